@@ -1,0 +1,30 @@
+dnl SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+AC_PREREQ([2.69])
+AC_INIT([fi_npu], [0.1.0])
+AC_CONFIG_SRCDIR([include/rdma/fi_ext_npu.h])
+AC_CONFIG_AUX_DIR([config])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0])
+PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
+	[have_criterion=no
+	 AC_MSG_WARN([Criterion not found: "make check" will not run its suites])])
+AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+AC_SEARCH_LIBS([dlopen], [dl])
+
+NPU_CFLAGS="-std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter"
+AC_ARG_ENABLE([werror],
+	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [NPU_CFLAGS="$NPU_CFLAGS -Werror"])
+AC_SUBST([NPU_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Small helpers that every layer uses. */
+#ifndef NPU_UTIL_BASE_H
+#define NPU_UTIL_BASE_H
+
+#include <errno.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define npu_likely(x)	__builtin_expect(!!(x), 1)
+#define npu_unlikely(x) __builtin_expect(!!(x), 0)
+#define NPU_INLINE	static inline __attribute__((always_inline))
+#define NPU_NOINLINE	__attribute__((noinline))
+
+#define NPU_KIB ((size_t) 1 << 10)
+#define NPU_MIB ((size_t) 1 << 20)
+#define NPU_GIB ((size_t) 1 << 30)
+
+#define NPU_CACHE_LINE 64
+/* Keeps different writers apart: x86 prefetches lines in pairs, and Kunpeng's
+ * L3 line is this long. */
+#define NPU_WRITER_GAP 128
+
+static inline size_t npu_min(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t npu_max(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
+/* align is a power of two. */
+static inline size_t npu_align_up(size_t value, size_t align)
+{
+	return (value + align - 1) & ~(align - 1);
+}
+
+/* Whether [offset, offset + len) lies in [0, size), safe against overflow. */
+static inline bool npu_range_fits(uint64_t offset, uint64_t len, uint64_t size)
+{
+	return offset <= size && len <= size - offset;
+}
+
+/* The failure of the last system call. FI_E* values below 256 are errno's. */
+static inline int npu_errno(void)
+{
+	int err = -errno;
+
+	return err < 0 ? err : -FI_EOTHER;
+}
+
+static inline void npu_cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+/* memcpy without the call for the sizes that fit a cache line. */
+NPU_INLINE void npu_copy(void *to, const void *from, size_t len)
+{
+	const char *src = from;
+	char *dst = to;
+
+	if (npu_likely(len >= 8 && len <= 16)) {
+		memcpy(dst, src, 8);
+		if (len > 8)
+			memcpy(dst + len - 8, src + len - 8, 8);
+	} else if (len > 16 && len <= 32) {
+		memcpy(dst, src, 16);
+		memcpy(dst + len - 16, src + len - 16, 16);
+	} else if (len) {
+		memcpy(dst, src, len);
+	}
+}
+
+#endif /* NPU_UTIL_BASE_H */

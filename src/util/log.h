@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* libfabric's log, for the layers that know no provider object. */
+#ifndef NPU_UTIL_LOG_H
+#define NPU_UTIL_LOG_H
+
+#include <errno.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+#include <stdatomic.h>
+
+extern struct fi_provider npu_prov;
+
+#define NPU_WARN(subsys, ...) FI_WARN(&npu_prov, subsys, __VA_ARGS__)
+#define NPU_INFO(subsys, ...) FI_INFO(&npu_prov, subsys, __VA_ARGS__)
+
+/* For fallbacks. Unlike FI_WARN_ONCE, safe on any thread. */
+#define NPU_WARN_ONCE(subsys, ...)                          \
+	do {                                                \
+		static atomic_flag said = ATOMIC_FLAG_INIT; \
+		if (!atomic_flag_test_and_set(&said))       \
+			NPU_WARN(subsys, __VA_ARGS__);      \
+	} while (0)
+
+#endif /* NPU_UTIL_LOG_H */

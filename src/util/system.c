@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/system.h"
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SPINS  64
+#define YIELDS 1024
+
+uint64_t npu_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t) now.tv_sec * 1000 * NPU_MS + (uint64_t) now.tv_nsec;
+}
+
+uint64_t npu_deadline(int timeout_ms)
+{
+	return timeout_ms < 0 ? UINT64_MAX :
+				npu_now_ns() + (uint64_t) timeout_ms * NPU_MS;
+}
+
+int npu_ms_until(uint64_t deadline)
+{
+	uint64_t now;
+
+	if (deadline == UINT64_MAX)
+		return -1;
+	now = npu_now_ns();
+	if (now >= deadline)
+		return 0;
+	return (int) npu_min((deadline - now + NPU_MS - 1) / NPU_MS, INT_MAX);
+}
+
+void npu_backoff(unsigned int *tries)
+{
+	static const struct timespec nap = {.tv_nsec = 50 * NPU_US};
+
+	if (*tries >= SPINS + YIELDS)
+		nanosleep(&nap, NULL);
+	else if ((*tries)++ >= SPINS)
+		sched_yield();
+	else
+		npu_cpu_relax();
+}
+
+int npu_random(void *buf, size_t len)
+{
+	ssize_t got;
+
+	do {
+		got = getrandom(buf, len, 0);
+	} while (got < 0 && errno == EINTR);
+	return got == (ssize_t) len ? 0 : npu_errno();
+}
+
+size_t npu_page_size(void)
+{
+	return (size_t) getpagesize();
+}
+
+int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+		     void *arg)
+{
+	sigset_t all, saved;
+	int ret;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	ret = pthread_create(thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (ret)
+		return ret == EAGAIN ? -FI_ENOMEM : -ret;
+	pthread_setname_np(*thread, name);
+	return 0;
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Time, randomness and threads. */
+#ifndef NPU_UTIL_SYSTEM_H
+#define NPU_UTIL_SYSTEM_H
+
+#include "util/base.h"
+#include <pthread.h>
+
+#define NPU_US 1000ULL
+#define NPU_MS 1000000ULL
+
+uint64_t npu_now_ns(void);
+
+/* A timeout in milliseconds as a time of npu_now_ns; negative means never. */
+uint64_t npu_deadline(int timeout_ms);
+/* What is left of a deadline, rounded up, as poll(2) takes it. */
+int npu_ms_until(uint64_t deadline);
+
+/* One step of a wait: spins at first, then yields, then sleeps. Start at 0. */
+void npu_backoff(unsigned int *tries);
+
+int npu_random(void *buf, size_t len);
+size_t npu_page_size(void);
+
+/* The new thread takes none of the application's signals. */
+int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+		     void *arg);
+
+#endif /* NPU_UTIL_SYSTEM_H */
