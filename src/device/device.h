@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The back ends, host and ascend, behind one table of operations. */
+#ifndef NPU_DEVICE_DEVICE_H
+#define NPU_DEVICE_DEVICE_H
+
+#include "util/options.h"
+
+enum npu_memory {
+	NPU_MEM_HOST,
+	NPU_MEM_DEVICE,
+};
+
+enum npu_soc {
+	NPU_SOC_NONE,
+	NPU_SOC_A2,
+	NPU_SOC_A3,
+	NPU_SOC_950,
+};
+
+#define NPU_NO_SUPERPOD UINT32_MAX
+#define NPU_DEVICES_MAX 64
+
+/* What a peer needs to work out reach. Part of the address. */
+struct npu_device_id {
+	uint32_t superpod;
+	uint16_t server;
+	uint8_t physical;
+	uint8_t soc; /* enum npu_soc */
+};
+
+struct npu_device_desc {
+	char name[32]; /* the domain's: "host", "ascend0", ... */
+	const char *backend;
+	int index; /* the runtime's user id */
+	struct npu_device_id id;
+	bool has_pci;
+	struct fi_pci_attr pci;
+	int numa_node; /* -1 if unknown */
+};
+
+/* Why something failed, as an error completion reports it. */
+struct npu_fault {
+	int err; /* -FI_E*, or 0 */
+	int code; /* the vendor's or the NIC's own */
+	char text[120];
+};
+
+struct npu_device {
+	const struct npu_device_ops *ops;
+	struct npu_device_desc desc;
+	/* False on the host back end, whose memory operations are NULL. */
+	bool has_memory;
+};
+
+/* Any thread may call these, and finds its runtime context as it left it. */
+struct npu_device_ops {
+	void (*close)(struct npu_device *device);
+	enum npu_memory (*memory_of)(struct npu_device *device,
+				     const void *ptr);
+	/* Zeroed, and aligned so that it can be exported. */
+	int (*alloc)(struct npu_device *device, size_t len, void **ptr);
+	void (*free)(struct npu_device *device, void *ptr);
+	/* Between the host and this process's device memory; done on return. */
+	int (*read)(struct npu_device *device, void *host, const void *ptr,
+		    size_t len, struct npu_fault *fault);
+	int (*write)(struct npu_device *device, void *ptr, const void *host,
+		     size_t len, struct npu_fault *fault);
+};
+
+/* Fills up to NPU_DEVICES_MAX, the thread's current device first. Returns the
+ * count. */
+int npu_device_list(const struct npu_options *options,
+		    struct npu_device_desc *descs);
+/* A NULL name opens the first of the list. */
+int npu_device_open(const struct npu_options *options, const char *name,
+		    struct npu_device **device);
+
+/* Whether two devices can map each other's memory. */
+bool npu_device_can_map(const struct npu_device_id *a,
+			const struct npu_device_id *b, bool same_host);
+
+/* Asks for the untouched pages of a mapping to come from the device's NUMA
+ * node. */
+void npu_device_place(struct npu_device *device, void *addr, size_t len);
+
+static inline enum npu_memory npu_memory_of(struct npu_device *device,
+					    const void *ptr)
+{
+	return device->has_memory ? device->ops->memory_of(device, ptr) :
+				    NPU_MEM_HOST;
+}
+
+#endif /* NPU_DEVICE_DEVICE_H */

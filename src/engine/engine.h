@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* One-sided movers behind one table of operations. */
+#ifndef NPU_ENGINE_ENGINE_H
+#define NPU_ENGINE_ENGINE_H
+
+#include "ctl/addr.h"
+#include "device/device.h"
+#include <rdma/fi_domain.h>
+#include <sys/types.h>
+
+#define NPU_ENGINE_COUNT      (NPU_PATH_COUNT - NPU_PATH_MTE)
+#define NPU_ENGINE_SLOT(path) ((path) -NPU_PATH_MTE)
+
+/* What an owner hands out so that an engine can address its memory. */
+struct npu_engine_token {
+	uint8_t bytes[256];
+};
+
+/* A peer's process. state belongs to the engines, a slot each. */
+struct npu_engine_peer {
+	struct npu_addr addr;
+	bool same_host;
+	pid_t pid; /* in our namespace; 0 if it has none here */
+	void *state[NPU_ENGINE_COUNT];
+};
+
+/* Registered memory of this process. */
+struct npu_local {
+	char *addr;
+	size_t len;
+	enum npu_memory memory;
+	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	void *state[NPU_ENGINE_COUNT];
+};
+
+/* Memory of a peer. */
+struct npu_remote {
+	struct npu_engine_peer *peer;
+	uint64_t addr; /* in the peer */
+	size_t len;
+	enum npu_memory memory;
+	char *mapped; /* the same bytes in this process, or NULL */
+	void *state[NPU_ENGINE_COUNT];
+};
+
+enum npu_move_kind {
+	NPU_MOVE_PUT,
+	NPU_MOVE_GET,
+	NPU_MOVE_ATOMIC, /* only with FI_NPU_ATOMICS=engine */
+};
+
+/* One contiguous piece of work. */
+struct npu_move {
+	enum npu_move_kind kind;
+	uint64_t offset; /* into the remote memory */
+	size_t len;
+	void *buf; /* local; an atomic's operand */
+	enum npu_memory memory; /* of buf */
+	struct npu_local *region; /* that holds buf, or NULL */
+	/* Atomics. compare and result are host memory, or NULL. */
+	enum fi_op op;
+	enum fi_datatype datatype;
+	const void *compare;
+	void *result;
+};
+
+/* The moves of one operation. */
+struct npu_job {
+	unsigned int pending;
+	/* The first failure. -ESTALE: the token was out of date, nothing moved.
+	 */
+	struct npu_fault fault;
+	void (*done)(struct npu_job *job);
+};
+
+/* An engine ends each move that it left in flight with this, from progress. */
+static inline void npu_job_end_move(struct npu_job *job,
+				    const struct npu_fault *fault)
+{
+	if (fault && fault->err && !job->fault.err)
+		job->fault = *fault;
+	if (!--job->pending)
+		job->done(job);
+}
+
+struct npu_ctl;
+
+struct npu_engine {
+	const struct npu_engine_ops *ops;
+	struct npu_device *device;
+	/* Moves in flight. While there are any, progress is called. */
+	unsigned int busy;
+};
+
+struct npu_engine_env {
+	const struct npu_options *options;
+	struct npu_device *device;
+	struct npu_ctl *ctl;
+};
+
+/*
+ * The data path makes one call at a time. Those marked "any thread" may come
+ * beside it. All but open, close, reaches, takes and move are optional.
+ */
+struct npu_engine_ops {
+	enum npu_path path;
+	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
+	bool needs_mapping; /* works on npu_remote.mapped */
+
+	/* -FI_ENODEV, with the reason logged, if this machine lacks the engine.
+	 */
+	int (*open)(const struct npu_engine_env *env,
+		    struct npu_engine **engine);
+	void (*close)(struct npu_engine *engine);
+
+	/* From the address alone, with no contact. Any thread. */
+	bool (*reaches)(struct npu_engine *engine, const struct npu_addr *peer,
+			bool same_host);
+	/* Whether the move suits it, judged before anything is mapped or bound.
+	 */
+	bool (*takes)(struct npu_engine *engine,
+		      const struct npu_remote *remote,
+		      const struct npu_move *move);
+	/*
+	 * Returns the bytes that it took, from the start of the move: they have
+	 * arrived, or it has raised job->pending for them. Otherwise nothing
+	 * has moved: -FI_EAGAIN for "later", -FI_EOPNOTSUPP for "try the next
+	 * engine", or the error, with job->fault filled in.
+	 */
+	ssize_t (*move)(struct npu_engine *engine, struct npu_remote *remote,
+			const struct npu_move *move, struct npu_job *job);
+	/* Every move ends within bounded time, even if the peer has died. */
+	void (*progress)(struct npu_engine *engine);
+	/* Returns once no move in flight touches mapped memory. Any thread. */
+	void (*quiesce)(struct npu_engine *engine);
+
+	/* Engines that address memory by token: the owner's side. Any thread.
+	 */
+	int (*expose)(struct npu_engine *engine, struct npu_local *local,
+		      struct npu_engine_token *token);
+	/* The region is closing. Called if its state slot is set. Any thread.
+	 */
+	void (*conceal)(struct npu_engine *engine, struct npu_local *local);
+	/* The initiator's side: bind sets the remote's state slot. */
+	int (*bind)(struct npu_engine *engine, struct npu_remote *remote,
+		    const struct npu_engine_token *token);
+	void (*unbind)(struct npu_engine *engine, struct npu_remote *remote);
+	/* Called if the peer's state slot is set, with none of its moves in
+	 * flight. */
+	void (*forget)(struct npu_engine *engine, struct npu_engine_peer *peer);
+
+	/* Whether it has this atomic, and for how many elements at once; 0 if
+	 * not. */
+	size_t (*atomic_count)(struct npu_engine *engine, enum fi_op op,
+			       enum fi_datatype datatype, bool fetching);
+};
+
+/* In order of preference; NULL ends it. */
+extern const struct npu_engine_ops *const npu_engines[];
+
+#endif /* NPU_ENGINE_ENGINE_H */

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Named memory, host and device alike. The owner exports a range under a name
+ * and says whom it trusts; the name travels by any means; a trusted process
+ * opens it. Every call is safe on any thread.
+ */
+#ifndef NPU_IPC_IPC_H
+#define NPU_IPC_IPC_H
+
+#include "device/device.h"
+
+#define NPU_IPC_VERSION 1
+
+/* Flag of npu_ipc_export: anyone who has the name may open it. */
+#define NPU_IPC_NO_PID_CHECK (1U << 0)
+/* Flag of npu_ipc_open: first let our device access the owner's. */
+#define NPU_IPC_PEER_ACCESS (1U << 0)
+
+struct npu_ipc_range {
+	void *addr;
+	size_t len;
+	enum npu_memory memory;
+	/* Host memory is this part of a file, which stays open until destroy.
+	 */
+	int fd;
+	uint64_t file_offset;
+};
+
+/* Plain bytes, for sending to other processes. */
+struct npu_ipc_name {
+	uint8_t version;
+	uint8_t memory; /* enum npu_memory */
+	uint8_t method;
+	uint8_t physical; /* the owner's device */
+	uint32_t reserved;
+	uint64_t process; /* random; tells an importer that it is the owner */
+	uint64_t id; /* never reused by that process */
+	uint64_t addr; /* in the owner */
+	uint64_t len;
+	uint64_t file_offset;
+	uint8_t key[128]; /* the driver's; never parsed */
+};
+
+/* A process, as the driver sees it. */
+struct npu_ipc_peer {
+	int32_t pid; /* for device memory, the bare tgid */
+	uint32_t sdid;
+	uint32_t other_server; /* reached through the super-pod, by sdid */
+	uint32_t physical;
+};
+
+struct npu_ipc;
+
+int npu_ipc_init(struct npu_device *device, struct npu_ipc **ipc);
+/* Closes and destroys whatever is left. */
+void npu_ipc_fini(struct npu_ipc *ipc);
+/* What an owner needs in order to trust this process. */
+void npu_ipc_self(struct npu_ipc *ipc, struct npu_ipc_peer *self);
+
+/* The exportable device allocation around a range; -FI_EOPNOTSUPP if none. */
+int npu_ipc_extent(struct npu_ipc *ipc, const void *addr, size_t len,
+		   struct npu_ipc_range *range);
+
+int npu_ipc_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
+		   unsigned int flags, struct npu_ipc_name *name);
+/* Adds to the trust list, and lets those peers' devices access ours. */
+int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peers, size_t count);
+/*
+ * The descriptor to send along with the name: borrowed, and -1 for device
+ * memory. -FI_EACCES if the peer is not trusted.
+ */
+int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peer, int *fd);
+int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name);
+
+/* Opening a name again returns the same address, and counts. fd stays the
+ * caller's. */
+int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
+		 unsigned int flags, void **ptr);
+int npu_ipc_close(struct npu_ipc *ipc, void *ptr);
+int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name);
+
+#endif /* NPU_IPC_IPC_H */

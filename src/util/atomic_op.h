@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What fi_atomic(3) defines: which operations exist, and their arithmetic. */
+#ifndef NPU_UTIL_ATOMIC_OP_H
+#define NPU_UTIL_ATOMIC_OP_H
+
+#include "util/base.h"
+#include <rdma/fi_domain.h>
+
+/* The three families of calls. */
+enum npu_atomic_form {
+	NPU_ATOMIC_BASE,
+	NPU_ATOMIC_FETCH,
+	NPU_ATOMIC_COMPARE,
+};
+
+/* Values come from callers and peers, so they are plain numbers. */
+struct npu_atomic {
+	unsigned int op; /* enum fi_op */
+	unsigned int datatype; /* enum fi_datatype */
+	size_t count;
+	/* These three may have any alignment. */
+	const void *operand; /* unused by FI_ATOMIC_READ */
+	const void *compare; /* used by the compare form alone */
+	void *result; /* or NULL */
+};
+
+/* 0 for an unknown datatype. */
+size_t npu_datatype_size(unsigned int datatype);
+/* What a target address must be a multiple of. */
+size_t npu_datatype_align(unsigned int datatype);
+bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
+		      unsigned int datatype);
+
+/* Whether the CPU's own instructions serve, so that any process may apply it.
+ */
+static inline bool npu_atomic_is_lock_free(size_t size, uintptr_t target)
+{
+	return size <= 8 && !(target & (size - 1));
+}
+
+/* Each of the following takes a valid operation and an aligned target. */
+
+/* Element by element: by the CPU's atomics if lock-free, else under a lock of
+ * this process. */
+void npu_atomic_apply(const struct npu_atomic *atomic, void *target);
+/* With ordinary, vectorised code, for a target that nobody else is updating. */
+void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target);
+
+/* That lock. It also serialises updates of device memory, which go through a
+ * copy. */
+void npu_atomic_lock(void);
+void npu_atomic_unlock(void);
+
+#endif /* NPU_UTIL_ATOMIC_OP_H */
