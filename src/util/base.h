@@ -17,6 +17,11 @@
 #define NPU_INLINE	static inline __attribute__((always_inline))
 #define NPU_NOINLINE	__attribute__((noinline))
 
+/* libfabric 2 no longer has this in its installed headers. */
+#ifndef count_of
+#define count_of(array) (sizeof(array) / sizeof((array)[0]))
+#endif
+
 #define NPU_KIB ((size_t) 1 << 10)
 #define NPU_MIB ((size_t) 1 << 20)
 #define NPU_GIB ((size_t) 1 << 30)

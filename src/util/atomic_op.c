@@ -1,0 +1,304 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/atomic_op.h"
+#include "util/lock.h"
+#include <pthread.h>
+
+/* At -O2 gcc vectorises only loops of a fixed length that cannot alias. */
+#define BLOCK 256
+
+/*
+ * The value that each operation leaves in the target, from its old value a, the
+ * operand b and the compare value c. wrap_t is the type in which sums and
+ * products are defined for all values. Each list extends the one before.
+ */
+#define COMPLEX_OPS(X)                              \
+	X(FI_SUM, (wrap_t) a[i] + (wrap_t) b[i])    \
+	X(FI_PROD, ((wrap_t) a[i]) * (wrap_t) b[i]) \
+	X(FI_LOR, (a[i] != 0) | (b[i] != 0))        \
+	X(FI_LAND, (a[i] != 0) & (b[i] != 0))       \
+	X(FI_LXOR, (a[i] != 0) ^ (b[i] != 0))       \
+	X(FI_ATOMIC_WRITE, b[i])                    \
+	X(FI_CSWAP, c[i] == a[i] ? b[i] : a[i])     \
+	X(FI_CSWAP_NE, c[i] != a[i] ? b[i] : a[i])
+
+#define REAL_OPS(X)                                \
+	COMPLEX_OPS(X)                             \
+	X(FI_MIN, b[i] < a[i] ? b[i] : a[i])       \
+	X(FI_MAX, b[i] > a[i] ? b[i] : a[i])       \
+	X(FI_CSWAP_LE, c[i] <= a[i] ? b[i] : a[i]) \
+	X(FI_CSWAP_LT, c[i] < a[i] ? b[i] : a[i])  \
+	X(FI_CSWAP_GE, c[i] >= a[i] ? b[i] : a[i]) \
+	X(FI_CSWAP_GT, c[i] > a[i] ? b[i] : a[i])
+
+#define INTEGER_OPS(X)          \
+	REAL_OPS(X)             \
+	X(FI_BOR, a[i] | b[i])  \
+	X(FI_BAND, a[i] & b[i]) \
+	X(FI_BXOR, a[i] ^ b[i]) \
+	X(FI_MSWAP, (b[i] & c[i]) | (a[i] & ~c[i]))
+
+#define DATATYPES(X)                                                          \
+	X(FI_INT8, int8_t, uint32_t, INTEGER_OPS)                             \
+	X(FI_UINT8, uint8_t, uint32_t, INTEGER_OPS)                           \
+	X(FI_INT16, int16_t, uint32_t, INTEGER_OPS)                           \
+	X(FI_UINT16, uint16_t, uint32_t, INTEGER_OPS)                         \
+	X(FI_INT32, int32_t, uint32_t, INTEGER_OPS)                           \
+	X(FI_UINT32, uint32_t, uint32_t, INTEGER_OPS)                         \
+	X(FI_INT64, int64_t, uint64_t, INTEGER_OPS)                           \
+	X(FI_UINT64, uint64_t, uint64_t, INTEGER_OPS)                         \
+	X(FI_INT128, __int128_t, __uint128_t, INTEGER_OPS)                    \
+	X(FI_UINT128, __uint128_t, __uint128_t, INTEGER_OPS)                  \
+	X(FI_FLOAT, float, float, REAL_OPS)                                   \
+	X(FI_DOUBLE, double, double, REAL_OPS)                                \
+	X(FI_LONG_DOUBLE, long double, long double, REAL_OPS)                 \
+	X(FI_FLOAT_COMPLEX, float _Complex, float _Complex, COMPLEX_OPS)      \
+	X(FI_DOUBLE_COMPLEX, double _Complex, double _Complex, COMPLEX_OPS)   \
+	X(FI_LONG_DOUBLE_COMPLEX, long double _Complex, long double _Complex, \
+	  COMPLEX_OPS)
+
+/* Updates a fixed number of elements. */
+typedef void update_fn(unsigned int op, void *target, const void *operand,
+		       const void *compare);
+
+#define UPDATE_CASE(op, value)                           \
+	case op:                                         \
+		for (size_t i = 0; i < count_of(b); i++) \
+			a[i] = (value_t) (value);        \
+		break;
+
+#define DEFINE_UPDATE(name, type, wrap, OPS, bytes)                          \
+	static void name(unsigned int op, void *target, const void *operand, \
+			 const void *compare)                                \
+	{                                                                    \
+		typedef __typeof__(type) __attribute__((may_alias)) value_t; \
+		typedef wrap wrap_t;                                         \
+		value_t b[(bytes) / sizeof(value_t)], c[count_of(b)];        \
+		value_t *a = target;                                         \
+                                                                             \
+		memcpy(b, operand, bytes);                                   \
+		if (op >= FI_CSWAP)                                          \
+			memcpy(c, compare, bytes);                           \
+		switch (op) {                                                \
+			OPS(UPDATE_CASE)                                     \
+		}                                                            \
+	}
+
+#define DEFINE_UPDATES(id, type, wrap, OPS)                           \
+	DEFINE_UPDATE(update_one_##id, type, wrap, OPS, sizeof(type)) \
+	DEFINE_UPDATE(update_block_##id, type, wrap, OPS, BLOCK)
+
+DATATYPES(DEFINE_UPDATES)
+
+struct datatype {
+	update_fn *update_one;
+	update_fn *update_block;
+	uint32_t ops; /* a bit for each enum fi_op */
+	uint16_t size;
+	uint16_t align;
+};
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a piece of an expression */
+#define OP_BIT(op, value) (1U << (op)) |
+#define DESCRIBE(id, type, wrap, OPS)                           \
+	[id] = {update_one_##id, update_block_##id,             \
+		OPS(OP_BIT) 1U << FI_ATOMIC_READ, sizeof(type), \
+		_Alignof(type)},
+
+static const struct datatype datatypes[] = {DATATYPES(DESCRIBE)};
+
+static struct npu_lock wide_lock = {.needed = true};
+
+size_t npu_datatype_size(unsigned int datatype)
+{
+	return datatype < count_of(datatypes) ? datatypes[datatype].size : 0;
+}
+
+size_t npu_datatype_align(unsigned int datatype)
+{
+	return datatype < count_of(datatypes) ? datatypes[datatype].align : 1;
+}
+
+bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
+		      unsigned int datatype)
+{
+	if (datatype >= count_of(datatypes) || op > FI_MSWAP ||
+	    !(datatypes[datatype].ops & 1U << op))
+		return false;
+	if (op >= FI_CSWAP)
+		return form == NPU_ATOMIC_COMPARE;
+	return form == NPU_ATOMIC_FETCH ||
+	       (form == NPU_ATOMIC_BASE && op != FI_ATOMIC_READ);
+}
+
+/* The result is written last, since it may share a buffer with an operand. */
+NPU_INLINE void update_at(const struct npu_atomic *atomic, update_fn *update,
+			  char *target, size_t at, size_t len)
+{
+	const char *operand = atomic->operand, *compare = atomic->compare;
+	char old[BLOCK];
+
+	if (atomic->result)
+		memcpy(old, target + at, len);
+	update(atomic->op, target + at, operand + at,
+	       atomic->op >= FI_CSWAP ? compare + at : operand);
+	if (atomic->result)
+		memcpy((char *) atomic->result + at, old, len);
+}
+
+void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target)
+{
+	const struct datatype *type = &datatypes[atomic->datatype];
+	size_t len = atomic->count * type->size, at = 0;
+
+	if (atomic->op == FI_ATOMIC_READ) {
+		if (atomic->result && len)
+			memmove(atomic->result, target, len);
+		return;
+	}
+	for (; len - at >= BLOCK; at += BLOCK)
+		update_at(atomic, type->update_block, target, at, BLOCK);
+	for (; at < len; at += type->size)
+		update_at(atomic, type->update_one, target, at, type->size);
+}
+
+/* Stands for the operations that the CPU has no instruction for. */
+#define BY_LOOP FI_MIN
+
+static unsigned int instruction_for(const struct npu_atomic *atomic)
+{
+	bool is_integer = atomic->datatype <= FI_UINT64;
+
+	if (is_integer || atomic->op == FI_ATOMIC_READ ||
+	    atomic->op == FI_ATOMIC_WRITE)
+		return atomic->op;
+	return BY_LOOP;
+}
+
+/* x86 has these as one instruction only if the old value is not wanted. */
+#define BITWISE(fetch) (atomic->result ? (fetch) : ((void) (fetch), 0))
+
+/* The loop stores nothing when the operation changes nothing. */
+#define DEFINE_LOCK_FREE(bits)                                                 \
+	static NPU_NOINLINE uint##bits##_t loop_##bits(                        \
+		const struct npu_atomic *atomic, _Atomic uint##bits##_t *word, \
+		uint##bits##_t b, uint##bits##_t c)                            \
+	{                                                                      \
+		update_fn *update = datatypes[atomic->datatype].update_one;    \
+		uint##bits##_t old = atomic_load(word), next;                  \
+                                                                               \
+		do {                                                           \
+			next = old;                                            \
+			update(atomic->op, &next, &b, &c);                     \
+		} while (next != old &&                                        \
+			 !atomic_compare_exchange_weak(word, &old, next));     \
+		return old;                                                    \
+	}                                                                      \
+                                                                               \
+	NPU_INLINE uint##bits##_t fetch_##bits(                                \
+		const struct npu_atomic *atomic, _Atomic uint##bits##_t *word, \
+		size_t at)                                                     \
+	{                                                                      \
+		uint##bits##_t b, c = 0;                                       \
+                                                                               \
+		if (atomic->op == FI_ATOMIC_READ)                              \
+			return atomic_load(word);                              \
+		memcpy(&b, (const char *) atomic->operand + at, sizeof(b));    \
+		if (atomic->op >= FI_CSWAP)                                    \
+			memcpy(&c, (const char *) atomic->compare + at,        \
+			       sizeof(c));                                     \
+		switch (instruction_for(atomic)) {                             \
+		case FI_SUM:                                                   \
+			return atomic_fetch_add(word, b);                      \
+		case FI_BOR:                                                   \
+			return BITWISE(atomic_fetch_or(word, b));              \
+		case FI_BAND:                                                  \
+			return BITWISE(atomic_fetch_and(word, b));             \
+		case FI_BXOR:                                                  \
+			return BITWISE(atomic_fetch_xor(word, b));             \
+		case FI_ATOMIC_WRITE:                                          \
+			return atomic_exchange(word, b);                       \
+		case FI_CSWAP:                                                 \
+			atomic_compare_exchange_strong(word, &c, b);           \
+			return c;                                              \
+		default:                                                       \
+			return loop_##bits(atomic, word, b, c);                \
+		}                                                              \
+	}                                                                      \
+                                                                               \
+	static NPU_NOINLINE void apply_##bits(const struct npu_atomic *atomic, \
+					      _Atomic uint##bits##_t *words)   \
+	{                                                                      \
+		uint##bits##_t old;                                            \
+                                                                               \
+		for (size_t i = 0; i < atomic->count; i++) {                   \
+			old = fetch_##bits(atomic, &words[i],                  \
+					   i * sizeof(old));                   \
+			if (atomic->result)                                    \
+				memcpy((char *) atomic->result +               \
+					       i * sizeof(old),                \
+				       &old, sizeof(old));                     \
+		}                                                              \
+	}
+
+DEFINE_LOCK_FREE(8)
+DEFINE_LOCK_FREE(16)
+DEFINE_LOCK_FREE(32)
+DEFINE_LOCK_FREE(64)
+
+static NPU_NOINLINE void apply_locked(const struct npu_atomic *atomic,
+				      void *target)
+{
+	npu_atomic_lock();
+	npu_atomic_apply_plain(atomic, target);
+	npu_atomic_unlock();
+}
+
+/* The commonest atomic by far: a counter. */
+static void add_to_counter(const struct npu_atomic *atomic,
+			   _Atomic uint64_t *word)
+{
+	uint64_t value;
+
+	memcpy(&value, atomic->operand, sizeof(value));
+	value = atomic_fetch_add(word, value);
+	if (atomic->result)
+		memcpy(atomic->result, &value, sizeof(value));
+}
+
+void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
+{
+	size_t size = datatypes[atomic->datatype].size;
+
+	if (atomic->op == FI_SUM && atomic->count == 1 &&
+	    (atomic->datatype == FI_INT64 || atomic->datatype == FI_UINT64))
+		add_to_counter(atomic, target);
+	else if (!npu_atomic_is_lock_free(size, (uintptr_t) target))
+		apply_locked(atomic, target);
+	else if (size == 8)
+		apply_64(atomic, target);
+	else if (size == 4)
+		apply_32(atomic, target);
+	else if (size == 2)
+		apply_16(atomic, target);
+	else
+		apply_8(atomic, target);
+}
+
+/* The thread that held the lock does not exist in a forked child. */
+static void unlock_in_children(void)
+{
+	pthread_atfork(NULL, NULL, npu_atomic_unlock);
+}
+
+void npu_atomic_lock(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, unlock_in_children);
+	npu_lock(&wide_lock);
+}
+
+void npu_atomic_unlock(void)
+{
+	npu_unlock(&wide_lock);
+}
