@@ -50,6 +50,13 @@ struct npu_device {
 	struct npu_device_desc desc;
 	/* False on the host back end, whose memory operations are NULL. */
 	bool has_memory;
+	/* This process and its device, as the driver's trust lists name them.
+	 */
+	int32_t pid;
+	uint32_t sdid;
+	/* What both addresses of a queued copy must be a multiple of. */
+	size_t copy_align;
+	struct npu_stage_pool *stages;
 };
 
 /* Any thread may call these, and finds its runtime context as it left it. */
@@ -65,6 +72,16 @@ struct npu_device_ops {
 		    size_t len, struct npu_fault *fault);
 	int (*write)(struct npu_device *device, void *ptr, const void *host,
 		     size_t len, struct npu_fault *fault);
+	/* Within this process's device memory; done on return. */
+	int (*copy)(struct npu_device *device, void *to, const void *from,
+		    size_t len, struct npu_fault *fault);
+	/* Host memory that queued copies may use. */
+	int (*alloc_pinned)(struct npu_device *device, size_t len, void **host);
+	void (*free_pinned)(struct npu_device *device, void *host);
+
+	const struct npu_queue_ops *queue; /* device/queue.h */
+	const struct npu_share_ops *share; /* device/share.h */
+	const struct npu_vmm_ops *vmm; /* device/vmm.h */
 };
 
 /* Fills up to NPU_DEVICES_MAX, the thread's current device first. Returns the

@@ -39,6 +39,7 @@ struct npu_ipc_name {
 	uint64_t len;
 	uint64_t file_offset;
 	uint8_t key[128]; /* the driver's; never parsed */
+	struct npu_device_id owner;
 };
 
 /* A process, as the driver sees it. */
@@ -73,6 +74,13 @@ int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peer, int *fd);
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name);
+/*
+ * For a peer that could not open a name: a name for the same memory by the next
+ * method, or -FI_EOPNOTSUPP. It trusts whom the first trusts now, and is
+ * destroyed with it. Asking again gives the same name.
+ */
+int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		     struct npu_ipc_name *other);
 
 /* Opening a name again returns the same address, and counts. fd stays the
  * caller's. */

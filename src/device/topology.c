@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "device/topology.h"
+#include "device/device.h"
+#include "util/log.h"
+#include <hwloc.h>
+#include <pthread.h>
+
+/* Set once and then only read, which hwloc allows on many threads. */
+static hwloc_topology_t topology;
+
+static void load_topology(void)
+{
+	hwloc_topology_t loading;
+
+	if (hwloc_topology_init(&loading))
+		return;
+	hwloc_topology_set_all_types_filter(loading,
+					    HWLOC_TYPE_FILTER_KEEP_NONE);
+	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_PCI_DEVICE,
+				       HWLOC_TYPE_FILTER_KEEP_ALL);
+	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_PACKAGE,
+				       HWLOC_TYPE_FILTER_KEEP_ALL);
+	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_GROUP,
+				       HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
+#if HWLOC_API_VERSION >= 0x00020100
+	/* It would move the calling thread from CPU to CPU. */
+	hwloc_topology_set_components(
+		loading, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+#endif
+	if (hwloc_topology_load(loading)) {
+		NPU_WARN(FI_LOG_DOMAIN,
+			 "hwloc found no topology (%s): buffers will not be "
+			 "placed near their device\n",
+			 strerror(errno));
+		hwloc_topology_destroy(loading);
+		return;
+	}
+	topology = loading;
+}
+
+static bool have_topology(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, load_topology);
+	return topology;
+}
+
+int npu_topology_numa_node(const struct fi_pci_attr *pci)
+{
+	hwloc_obj_t obj;
+
+	if (!have_topology())
+		return -1;
+	obj = hwloc_get_pcidev_by_busid(topology, pci->domain_id, pci->bus_id,
+					pci->device_id, pci->function_id);
+	if (!obj)
+		return -1;
+	obj = hwloc_get_non_io_ancestor_obj(topology, obj);
+	if (hwloc_bitmap_weight(obj->nodeset) != 1)
+		return -1;
+	return hwloc_bitmap_first(obj->nodeset);
+}
+
+void npu_device_place(struct npu_device *device, void *addr, size_t len)
+{
+	hwloc_obj_t node;
+
+	if (device->desc.numa_node < 0 || !have_topology())
+		return;
+	node = hwloc_get_numanode_obj_by_os_index(
+		topology, (unsigned int) device->desc.numa_node);
+	/* Without HWLOC_MEMBIND_STRICT this is a preference. */
+	if (node &&
+	    hwloc_set_area_membind(topology, addr, len, node->nodeset,
+				   HWLOC_MEMBIND_BIND, HWLOC_MEMBIND_BYNODESET))
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "cannot place buffers on NUMA node %d: %s\n",
+			      device->desc.numa_node, strerror(errno));
+}

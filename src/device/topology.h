@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Where PCI devices sit. The first call loads hwloc's topology, which is slow.
+ */
+#ifndef NPU_DEVICE_TOPOLOGY_H
+#define NPU_DEVICE_TOPOLOGY_H
+
+#include "util/base.h"
+
+/* The one NUMA node that is local to a PCI address, or -1. */
+int npu_topology_numa_node(const struct fi_pci_attr *pci);
+
+#endif /* NPU_DEVICE_TOPOLOGY_H */

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The owner's side: names and their trust lists. */
+#include "device/share.h"
+#include "ipc/method.h"
+#include "util/log.h"
+#include <stdlib.h>
+
+static const struct npu_ipc_method *method_of(const struct npu_export *export)
+{
+	return npu_ipc_methods[export->name.method];
+}
+
+static struct npu_export *find_id(struct npu_ipc_process *process, uint64_t id)
+{
+	return npu_hash_get(&process->exports, id, struct npu_export, by_id);
+}
+
+struct npu_export *npu_export_find(struct npu_ipc_process *process,
+				   const struct npu_ipc_name *name)
+{
+	struct npu_export *export = find_id(process, name->id);
+
+	return export && export->name.process == name->process ? export : NULL;
+}
+
+static struct npu_export *find_own(struct npu_ipc *ipc,
+				   const struct npu_ipc_name *name)
+{
+	struct npu_export *export = npu_export_find(ipc->process, name);
+
+	return export && export->ipc == ipc ? export : NULL;
+}
+
+static int try_methods(struct npu_export *export, unsigned int first)
+{
+	int ret = -FI_EOPNOTSUPP;
+
+	for (unsigned int id = first; ret && id < NPU_IPC_METHOD_COUNT; id++) {
+		if (npu_ipc_methods[id]->memory != export->range.memory)
+			continue;
+		memset(export->name.key, 0, sizeof(export->name.key));
+		export->name.method = (uint8_t) id;
+		ret = method_of(export)->export(export->ipc->device, export);
+	}
+	return ret;
+}
+
+static int create_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
+			 bool check_pid, unsigned int first_method,
+			 struct npu_export **out)
+{
+	struct npu_export *export = calloc(1, sizeof(*export));
+	int ret;
+
+	if (!export)
+		return -FI_ENOMEM;
+	export->ipc = ipc;
+	export->range = *range;
+	export->check_pid = check_pid;
+	export->name = (struct npu_ipc_name){
+		.version = NPU_IPC_VERSION,
+		.memory = (uint8_t) range->memory,
+		.physical = ipc->device->desc.id.physical,
+		.process = ipc->process->token,
+		.id = ++ipc->process->last_id,
+		.addr = (uintptr_t) range->addr,
+		.len = range->len,
+		.file_offset = range->file_offset,
+		.owner = ipc->device->desc.id,
+	};
+	ret = try_methods(export, first_method);
+	if (ret) {
+		free(export);
+		return ret;
+	}
+	npu_hash_insert(&ipc->process->exports, &export->by_id,
+			export->name.id);
+	npu_list_append(&ipc->exports, &export->entry);
+	*out = export;
+	return 0;
+}
+
+int npu_ipc_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
+		   unsigned int flags, struct npu_ipc_name *name)
+{
+	struct npu_export *export;
+	int ret;
+
+	if (!ipc || !range || !name || !range->addr || !range->len)
+		return npu_ipc_refuse("an argument is NULL or zero");
+	if (flags & ~NPU_IPC_NO_PID_CHECK)
+		return npu_ipc_refuse("unknown export flags");
+	if (range->memory != NPU_MEM_HOST && !ipc->device->has_memory)
+		return -FI_EOPNOTSUPP;
+
+	npu_ipc_lock(ipc);
+	ret = create_export(ipc, range, !(flags & NPU_IPC_NO_PID_CHECK), 0,
+			    &export);
+	if (!ret)
+		*name = export->name;
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+static bool is_listed(const struct npu_ipc_peer *list, size_t count,
+		      const struct npu_ipc_peer *peer)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (list[i].pid == peer->pid &&
+		    !list[i].other_server == !peer->other_server &&
+		    (!peer->other_server || list[i].sdid == peer->sdid))
+			return true;
+	}
+	return false;
+}
+
+/* Turning the check off opens a name to this server only. */
+static bool is_trusted(const struct npu_export *export, size_t listed,
+		       const struct npu_ipc_peer *peer)
+{
+	return (!export->check_pid && !peer->other_server) ||
+	       is_listed(export->trusted, listed, peer);
+}
+
+/* The driver's list is bounded, so it hears of each peer once. */
+static int extend_trust(struct npu_export *export,
+			const struct npu_ipc_peer *peers, size_t count)
+{
+	size_t before = export->trusted_count, after = before;
+	struct npu_ipc_peer *list;
+	int ret = 0;
+
+	if (!count)
+		return 0;
+	list = reallocarray(export->trusted, before + count, sizeof(*list));
+	if (!list)
+		return -FI_ENOMEM;
+	export->trusted = list;
+	for (size_t i = 0; i < count; i++) {
+		if (!is_trusted(export, after, &peers[i]))
+			list[after++] = peers[i];
+	}
+	if (after > before && method_of(export)->trust)
+		ret = method_of(export)->trust(export->ipc->device, export,
+					       list + before, after - before);
+	if (!ret)
+		export->trusted_count = after;
+	return ret;
+}
+
+static int allow_peers(struct npu_device *device,
+		       const struct npu_ipc_peer *peers, size_t count)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		if (!peers[i].other_server)
+			ret = device->ops->share->allow_peer(device,
+							     peers[i].physical);
+	}
+	return ret;
+}
+
+int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peers, size_t count)
+{
+	struct npu_export *export;
+	int ret = 0;
+
+	if (!ipc || !name || !peers || !count)
+		return npu_ipc_refuse("an argument is NULL or zero");
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	if (!export)
+		ret = -FI_ENOENT;
+	else if (export->range.memory == NPU_MEM_DEVICE)
+		ret = allow_peers(ipc->device, peers, count);
+	if (!ret)
+		ret = extend_trust(export, peers, count);
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peer, int *fd)
+{
+	struct npu_export *export;
+	int ret = 0;
+
+	if (!ipc || !name || !peer || !fd)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	if (!export)
+		ret = -FI_ENOENT;
+	else if (!is_trusted(export, export->trusted_count, peer))
+		ret = -FI_EACCES;
+	else if (export->range.memory == NPU_MEM_HOST)
+		*fd = export->range.fd;
+	else
+		*fd = -1;
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+static int fall_back(struct npu_export *export, struct npu_ipc_name *name)
+{
+	struct npu_ipc *ipc = export->ipc;
+	struct npu_export *other = find_id(ipc->process, export->fallback_id);
+	int ret;
+
+	if (!other) {
+		ret = create_export(ipc, &export->range, export->check_pid,
+				    export->name.method + 1U, &other);
+		if (ret)
+			return ret;
+		export->fallback_id = other->name.id;
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "a peer could not open an %s: offering a %s\n",
+			      method_of(export)->label,
+			      method_of(other)->label);
+	}
+	ret = extend_trust(other, export->trusted, export->trusted_count);
+	if (!ret)
+		*name = other->name;
+	return ret;
+}
+
+int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		     struct npu_ipc_name *other)
+{
+	struct npu_export *export;
+	int ret;
+
+	if (!ipc || !name || !other)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	ret = export ? fall_back(export, other) : -FI_ENOENT;
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+static void destroy_export(struct npu_ipc *ipc, struct npu_export *export)
+{
+	if (method_of(export)->destroy)
+		method_of(export)->destroy(ipc->device, export);
+	npu_hash_remove(&ipc->process->exports, &export->by_id);
+	npu_list_remove(&export->entry);
+	free(export->trusted);
+	free(export);
+}
+
+int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
+{
+	struct npu_export *export, *fallback;
+	int ret;
+
+	if (!ipc || !name)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	ret = export ? 0 : -FI_ENOENT;
+	for (; export; export = fallback) {
+		fallback = find_id(ipc->process, export->fallback_id);
+		destroy_export(ipc, export);
+	}
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+void npu_ipc_destroy_all(struct npu_ipc *ipc)
+{
+	struct npu_export *export;
+
+	while ((export = npu_list_pop(&ipc->exports, struct npu_export, entry)))
+		destroy_export(ipc, export);
+}

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The opener's side: one mapping of a name in a process, however many open it.
+ */
+#include "device/share.h"
+#include "ipc/method.h"
+#include "util/log.h"
+#include <stdlib.h>
+
+/* One domain's uses of a mapping. */
+struct opened {
+	struct npu_mapping *mapping;
+	unsigned int count;
+	struct npu_hash_node by_name;
+	struct npu_hash_node by_ptr;
+	struct npu_list entry;
+};
+
+/* Distinct for the names of one process, and random between processes. */
+static uint64_t name_hash(const struct npu_ipc_name *name)
+{
+	return name->process + name->id;
+}
+
+static int check_name(const struct npu_ipc_name *name)
+{
+	if (name->version != NPU_IPC_VERSION)
+		return npu_ipc_refuse("the name is of another version");
+	if (name->method >= NPU_IPC_METHOD_COUNT || !name->len || !name->id ||
+	    npu_ipc_methods[name->method]->memory != name->memory)
+		return npu_ipc_refuse("the name is malformed");
+	return 0;
+}
+
+/* A driver takes the close of its owner's import for the end of the export. */
+static int map_own(struct npu_ipc *ipc, struct npu_mapping *mapping)
+{
+	struct npu_export *export =
+		npu_export_find(ipc->process, &mapping->name);
+
+	if (!export)
+		return -FI_ENOENT;
+	mapping->ptr = export->range.addr;
+	return 0;
+}
+
+static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
+{
+	const struct npu_ipc_name *name = &mapping->name;
+
+	/* A file is mapped again if it can be, and then outlives its owner's.
+	 */
+	if (name->process == ipc->process->token &&
+	    (name->memory == NPU_MEM_DEVICE || fd < 0))
+		return map_own(ipc, mapping);
+	mapping->imported = true;
+	return npu_ipc_methods[name->method]->import(ipc->device, mapping, fd);
+}
+
+static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		       int fd, struct npu_mapping **out)
+{
+	struct npu_hash *mappings = &ipc->process->mappings;
+	struct npu_mapping *mapping = npu_hash_get(mappings, name_hash(name),
+						   struct npu_mapping, by_name);
+	int ret;
+
+	if (!mapping) {
+		mapping = calloc(1, sizeof(*mapping));
+		if (!mapping)
+			return -FI_ENOMEM;
+		mapping->name = *name;
+		mapping->physical = ipc->device->desc.id.physical;
+		ret = map_name(ipc, mapping, fd);
+		if (ret) {
+			free(mapping);
+			return ret;
+		}
+		npu_hash_insert(mappings, &mapping->by_name, name_hash(name));
+	}
+	mapping->users++;
+	*out = mapping;
+	return 0;
+}
+
+static void put_mapping(struct npu_ipc *ipc, struct npu_mapping *mapping)
+{
+	if (--mapping->users)
+		return;
+	if (mapping->imported)
+		npu_ipc_methods[mapping->name.method]->unimport(ipc->device,
+								mapping);
+	npu_hash_remove(&ipc->process->mappings, &mapping->by_name);
+	free(mapping);
+}
+
+static struct opened *find_name(struct npu_ipc *ipc,
+				const struct npu_ipc_name *name)
+{
+	return npu_hash_get(&ipc->opens_by_name, name_hash(name), struct opened,
+			    by_name);
+}
+
+static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		     int fd, void **ptr)
+{
+	struct opened *opened = find_name(ipc, name);
+	int ret;
+
+	if (!opened) {
+		opened = calloc(1, sizeof(*opened));
+		if (!opened)
+			return -FI_ENOMEM;
+		ret = get_mapping(ipc, name, fd, &opened->mapping);
+		if (ret) {
+			free(opened);
+			return ret;
+		}
+		npu_hash_insert(&ipc->opens_by_name, &opened->by_name,
+				name_hash(name));
+		npu_hash_insert(&ipc->opens_by_ptr, &opened->by_ptr,
+				(uintptr_t) opened->mapping->ptr);
+		npu_list_append(&ipc->opens, &opened->entry);
+	}
+	opened->count++;
+	*ptr = opened->mapping->ptr;
+	return 0;
+}
+
+static int prepare_device(struct npu_device *device,
+			  const struct npu_ipc_name *name, unsigned int flags)
+{
+	if (!device->has_memory)
+		return -FI_EOPNOTSUPP;
+	/* Physical ids, and so peer access, mean nothing beyond a server. */
+	if (!(flags & NPU_IPC_PEER_ACCESS) ||
+	    name->owner.server != device->desc.id.server)
+		return 0;
+	return device->ops->share->allow_peer(device, name->physical);
+}
+
+int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
+		 unsigned int flags, void **ptr)
+{
+	int ret;
+
+	if (!ipc || !name || !ptr)
+		return npu_ipc_refuse("an argument is NULL");
+	if (flags & ~NPU_IPC_PEER_ACCESS)
+		return npu_ipc_refuse("unknown open flags");
+	ret = check_name(name);
+	if (!ret && name->memory == NPU_MEM_DEVICE)
+		ret = prepare_device(ipc->device, name, flags);
+	if (ret)
+		return ret;
+
+	npu_ipc_lock(ipc);
+	ret = open_name(ipc, name, fd, ptr);
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+static void forget(struct npu_ipc *ipc, struct opened *opened)
+{
+	npu_hash_remove(&ipc->opens_by_name, &opened->by_name);
+	npu_hash_remove(&ipc->opens_by_ptr, &opened->by_ptr);
+	npu_list_remove(&opened->entry);
+	put_mapping(ipc, opened->mapping);
+	free(opened);
+}
+
+static int close_once(struct npu_ipc *ipc, struct opened *opened)
+{
+	if (!opened)
+		return -FI_ENOENT;
+	if (!--opened->count)
+		forget(ipc, opened);
+	return 0;
+}
+
+int npu_ipc_close(struct npu_ipc *ipc, void *ptr)
+{
+	int ret;
+
+	if (!ipc || !ptr)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	ret = close_once(ipc, npu_hash_get(&ipc->opens_by_ptr, (uintptr_t) ptr,
+					   struct opened, by_ptr));
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name)
+{
+	int ret;
+
+	if (!ipc || !name)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	ret = close_once(ipc, find_name(ipc, name));
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+void npu_ipc_close_all(struct npu_ipc *ipc)
+{
+	struct opened *opened;
+
+	while ((opened = npu_list_pop(&ipc->opens, struct opened, entry)))
+		forget(ipc, opened);
+}
