@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* fi_atomic(3) once more, written to be obvious and sharing no code with src/.
+ */
+#ifndef NPU_TEST_ATOMIC_MODEL_H
+#define NPU_TEST_ATOMIC_MODEL_H
+
+#include "support/check.h"
+#include <rdma/fi_domain.h>
+
+#define MODEL_TYPES (FI_UINT128 + 1)
+#define MODEL_OPS   (FI_MSWAP + 1)
+
+/* The buffers of one operation, and what they must hold after it. */
+struct model_case {
+	unsigned int op;
+	unsigned int datatype;
+	size_t count;
+	size_t len; /* in bytes */
+	/* These three are misaligned on purpose. */
+	char *operand;
+	char *compare;
+	char *result;
+	char *before;
+	char *after;
+};
+
+size_t model_size(unsigned int datatype);
+bool model_defined(unsigned int op, unsigned int datatype);
+
+/* Draws the values, writes the target and works out the answer. */
+struct model_case model_draw(unsigned int op, unsigned int datatype,
+			     size_t count, void *target);
+/* Checks the target, and the result if it was fetched. Frees the case. */
+void model_check(struct model_case *drawn, const void *target, bool fetched);
+
+#endif /* NPU_TEST_ATOMIC_MODEL_H */

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/options.h"
+#include "support/check.h"
+
+static struct npu_options options;
+
+static void start(void)
+{
+	check_ok(clearenv());
+	log_start();
+	npu_options_define();
+}
+
+TestSuite(options, .init = start);
+
+static int read_with(const char *name, const char *value)
+{
+	int ret;
+
+	note("%s=\"%s\"", name, value);
+	check_ok(setenv(name, value, 1));
+	ret = npu_options_read(&options);
+	check_ok(unsetenv(name));
+	return ret;
+}
+
+Test(options, a_blank_value_means_the_default)
+{
+	check_ok(read_with("FI_NPU_UNEXPECTED_LIMIT", " "));
+	check_eq(options.unexpected_limit, NPU_GIB);
+	check_eq(options.backend, NPU_BACKEND_AUTO);
+	check_eq(options.atomics, NPU_ATOMICS_SAFE);
+	check(!options.disabled && !options.enabled && !options.stats);
+}
+
+Test(options, spaces_and_letter_case_do_not_matter)
+{
+	check_ok(read_with("FI_NPU_DISABLE", " Ring , CMA,,mte "));
+	check_eq(options.disabled,
+		 1 << NPU_PATH_RING | 1 << NPU_PATH_CMA | 1 << NPU_PATH_MTE);
+	check_ok(read_with("FI_NPU_BACKEND", " HOST "));
+	check_eq(options.backend, NPU_BACKEND_HOST);
+	check_ok(read_with("FI_NPU_STATS", "Yes"));
+	check(options.stats);
+	check_ok(read_with("FI_NPU_STATS", "OFF"));
+	check(!options.stats);
+	check_ok(read_with("FI_NPU_UNEXPECTED_LIMIT", "3M "));
+	check_eq(options.unexpected_limit, 3 * MIB);
+	check_ok(read_with("FI_NPU_IFACE", " eth0 "));
+	check_ok(strcmp(options.iface, "eth0"));
+}
+
+Test(options, nonsense_is_refused_by_name)
+{
+	static const char *const cases[][2] = {
+		{"FI_NPU_BACKEND", "cuda"},
+		{"FI_NPU_DISABLE", "ring,rin"},
+		{"FI_NPU_ENABLE", "%s%n"},
+		{"FI_NPU_ATOMICS", "safe,engine"},
+		{"FI_NPU_STATS", "2"},
+		{"FI_NPU_IFACE", "longer-than-any-interface"},
+		{"FI_NPU_UNEXPECTED_LIMIT", "-1"},
+		{"FI_NPU_UNEXPECTED_LIMIT", "1t"},
+		{"FI_NPU_UNEXPECTED_LIMIT", "99999999999999g"},
+		{"FI_NPU_RDMA_GID_INDEX", "256"},
+	};
+
+	for (size_t i = 0; i < LENGTH(cases); i++) {
+		log_clear();
+		check_eq(read_with(cases[i][0], cases[i][1]), -FI_EINVAL);
+		check(log_count(cases[i][0]));
+	}
+}
