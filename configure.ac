@@ -20,6 +20,29 @@ PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 AC_SEARCH_LIBS([dlopen], [dl])
 
+AC_ARG_WITH([ucx],
+	[AS_HELP_STRING([--with-ucx@<:@=DIR@:>@],
+		[let "fi_npu bench" time UCX too (default: if its headers are found)])],
+	[], [with_ucx=check])
+ucx_library=libucp.so.0
+dnl -idirafter, since DIR may hold the headers of another libfabric.
+AS_CASE([$with_ucx], [yes|no|check], [],
+	[UCX_CPPFLAGS="-idirafter $with_ucx/include"
+	 AS_IF([test -e "$with_ucx/lib/$ucx_library"],
+		[ucx_library=$with_ucx/lib/$ucx_library])])
+have_ucx=no
+AS_IF([test "$with_ucx" != no],
+	[saved_CPPFLAGS=$CPPFLAGS
+	 CPPFLAGS="$CPPFLAGS $UCX_CPPFLAGS"
+	 AC_CHECK_DECL([UCP_OP_ATTR_FLAG_MULTI_SEND], [have_ucx=yes],
+		[AS_IF([test "$with_ucx" != check],
+			[AC_MSG_ERROR([found no headers of a recent UCX])])],
+		[#include <ucp/api/ucp.h>])
+	 CPPFLAGS=$saved_CPPFLAGS])
+AC_DEFINE_UNQUOTED([UCX_LIBRARY], ["$ucx_library"], [What to dlopen for UCX.])
+AC_SUBST([UCX_CPPFLAGS])
+AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
+
 NPU_CFLAGS="-std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter"
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
