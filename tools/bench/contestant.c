@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "bench/contestant.h"
+#include "bench/pair.h"
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define IDLE_MAX	 4096
+#define PARKED_MAX	 1000000
+#define TAG_GREETING	 0
+#define TAG_FIRST_PARKED 1
+
+static_assert(sizeof(struct blob) <= PAIR_SWAP_MAX, "a blob fits the mailbox");
+static_assert(TAG_FIRST_PARKED + PARKED_MAX <= TAG_FIRST_FREE,
+	      "no measured message matches a parked receive");
+
+static char *after(char *text, const char *prefix)
+{
+	size_t len = strlen(prefix);
+
+	return strncmp(text, prefix, len) ? NULL : text + len;
+}
+
+static bool parse_env(struct contestant *contestant, char *text)
+{
+	char *equals = strchr(text, '=');
+
+	if (!equals || equals == text ||
+	    contestant->env_count == CONTESTANT_ENV_MAX)
+		return false;
+	*equals = '\0';
+	contestant->env[contestant->env_count].name = text;
+	contestant->env[contestant->env_count++].value = equals + 1;
+	return true;
+}
+
+static bool parse_setting(struct contestant *contestant, char *word)
+{
+	if (after(word, "env:"))
+		return parse_env(contestant, after(word, "env:"));
+	if (after(word, "idle="))
+		return tool_parse_number(after(word, "idle="), 0, IDLE_MAX,
+					 &contestant->idle_count);
+	if (after(word, "posted="))
+		return tool_parse_number(after(word, "posted="), 0, PARKED_MAX,
+					 &contestant->parked_count);
+	if (!strcmp(word, "safe"))
+		contestant->settings.thread_safe = true;
+	else if (!strcmp(word, "delivery"))
+		contestant->settings.delivery = true;
+	else
+		return false;
+	return true;
+}
+
+bool contestant_parse(struct contestant *contestant, const char *name)
+{
+	char *rest = contestant->words, *word;
+
+	*contestant = (struct contestant){.name = name};
+	if (!*name || *name == '+' ||
+	    strlen(name) >= sizeof(contestant->words)) {
+		tool_warn("\"%s\" does not name a provider", name);
+		return false;
+	}
+	memcpy(contestant->words, name, strlen(name) + 1);
+	contestant->settings.provider = strsep(&rest, "+");
+	contestant->optional = !strcmp(contestant->words, "ucx");
+	contestant->transport =
+		contestant->optional ? &ucx_transport : &fabric_transport;
+	while ((word = strsep(&rest, "+"))) {
+		if (parse_setting(contestant, word))
+			continue;
+		tool_warn(
+			"%s: \"%s\" is not one of safe, delivery, idle=0..%d, "
+			"posted=0..%d and env:NAME=VALUE (up to %d)",
+			name, word, IDLE_MAX, PARKED_MAX, CONTESTANT_ENV_MAX);
+		return false;
+	}
+	return true;
+}
+
+/* The contestant's variables are set only while its port opens. */
+static struct port *open_port(const struct contestant *contestant,
+			      enum port_role role, const char **why)
+{
+	unsigned int count = contestant->env_count;
+	char *saved[CONTESTANT_ENV_MAX];
+	struct port *port;
+	const char *old;
+
+	for (unsigned int i = 0; i < count; i++) {
+		old = getenv(contestant->env[i].name);
+		saved[i] = old ? tool_format("%s", old) : NULL;
+		setenv(contestant->env[i].name, contestant->env[i].value, 1);
+	}
+	port = contestant->transport->open(&contestant->settings, role, why);
+	while (count--) {
+		if (saved[count])
+			setenv(contestant->env[count].name, saved[count], 1);
+		else
+			unsetenv(contestant->env[count].name);
+		free(saved[count]);
+	}
+	return port;
+}
+
+/* Connects port to the one that the other rank offers, and offers one. */
+static uint64_t introduce(struct port *port, struct port *offered)
+{
+	struct blob mine = {0}, theirs;
+
+	offered->ops->address(offered, &mine);
+	pair_swap(&mine, &theirs, sizeof(mine));
+	return port->ops->connect(port, &theirs);
+}
+
+/* One message each way. */
+static void greet(struct port *port, uint64_t peer)
+{
+	static uint64_t words[2];
+	struct memory memory = {.buf = (char *) words, .len = sizeof(words)};
+	struct batch batch = {.len = 8, .count = 1, .tag = TAG_GREETING};
+	struct blob unused;
+
+	port->ops->memory_open(port, &memory, false, &unused);
+	batch.desc = memory.desc;
+	batch.buf = (char *) &words[0];
+	port->ops->recv(port, &batch);
+	batch.buf = (char *) &words[1];
+	port->ops->send(port, peer, &batch);
+	port->ops->wait(port);
+	pair_sync(port);
+	port->ops->memory_close(port, &memory);
+}
+
+/* An idle peer has a domain to itself, as another process would. */
+static struct port *add_idle_peer(struct contestant *contestant)
+{
+	struct port *measured = contestant->ports[ROLE_MESSAGES], *idle;
+	uint64_t their_idle, their_measured;
+	const char *why;
+
+	idle = open_port(contestant, ROLE_MESSAGES, &why);
+	if (!idle)
+		tool_die("%s: %s", contestant->name, why);
+	their_idle = introduce(measured, idle);
+	their_measured = introduce(idle, measured);
+	for (int rank = 0; rank < 2; rank++) {
+		if (rank == pair_rank)
+			greet(measured, their_idle);
+		else
+			greet(idle, their_measured);
+	}
+	return idle;
+}
+
+static void add_load(struct contestant *contestant)
+{
+	struct port *port = contestant->ports[ROLE_MESSAGES];
+
+	contestant->idle =
+		tool_calloc(contestant->idle_count, sizeof(*contestant->idle));
+	for (unsigned int i = 0; i < contestant->idle_count; i++) {
+		pair_announce("the set-up of idle peer %u of %s", i + 1,
+			      contestant->name);
+		contestant->idle[i] = add_idle_peer(contestant);
+	}
+	port->ops->park(port, TAG_FIRST_PARKED, contestant->parked_count);
+}
+
+bool contestant_open(struct contestant *contestant, unsigned int roles)
+{
+	const char *why = NULL;
+	struct port *port;
+
+	pair_announce("the set-up of %s", contestant->name);
+	for (int role = 0; role < ROLE_COUNT; role++) {
+		if (!(roles & 1U << role))
+			continue;
+		port = open_port(contestant, role, &why);
+		if (pair_agree(port) != !!port)
+			tool_die("%s opened in one process only",
+				 contestant->name);
+		if (!port)
+			continue;
+		contestant->ports[role] = port;
+		contestant->peers[role] = introduce(port, port);
+		if (!contestant->library)
+			contestant->library = port->library;
+	}
+	if (contestant->ports[ROLE_MESSAGES])
+		add_load(contestant);
+	if (contestant->library)
+		return true;
+
+	if (pair_rank == 0 && !contestant->optional)
+		tool_die("%s: %s", contestant->name, why);
+	if (pair_rank == 0)
+		tool_warn("skipping %s: %s", contestant->name, why);
+	pair_sync(NULL);
+	return false;
+}
+
+static void disconnect(struct port *port)
+{
+	if (port->ops->disconnect)
+		port->ops->disconnect(port);
+	pair_sync(port);
+}
+
+static void close_port(struct port *port)
+{
+	port->ops->close(port);
+}
+
+static void each_port(struct contestant *contestant,
+		      void (*visit)(struct port *port))
+{
+	unsigned int idle_count = contestant->idle ? contestant->idle_count : 0;
+
+	for (int role = 0; role < ROLE_COUNT; role++) {
+		if (contestant->ports[role])
+			visit(contestant->ports[role]);
+	}
+	for (unsigned int i = 0; i < idle_count; i++) {
+		pair_announce("the closing of %s", contestant->name);
+		visit(contestant->idle[i]);
+	}
+}
+
+void contestant_close(struct contestant *contestant)
+{
+	pair_announce("the closing of %s", contestant->name);
+	each_port(contestant, disconnect);
+	pair_sync(NULL);
+	each_port(contestant, close_port);
+	free(contestant->idle);
+}

@@ -1,0 +1,451 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Any libfabric provider with RDM endpoints as a contestant. */
+#include "bench/pair.h"
+#include "bench/transport.h"
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_ext_npu.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(call, ...) check(#call, call(__VA_ARGS__))
+
+/* Starts an operation that will write a completion, once there is room. */
+#define START(port, call, ...)                                               \
+	do {                                                                 \
+		void *context_ = &(port)->contexts[(port)->started++];       \
+		while (must_retry(port, #call, call(__VA_ARGS__, context_))) \
+			;                                                    \
+	} while (0)
+
+struct fabric_port {
+	struct port port;
+	struct fid_ep *ep;
+	struct fid_cq *cq;
+	unsigned int started, completed;
+	size_t inject_size;
+	/* Elements that one atomic call takes: floats, then doubles. */
+	size_t sum_max[2];
+
+	enum port_role role;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	uint64_t next_key;
+	struct fi_context2 *parked;
+	struct fi_context2 contexts[PORT_DEPTH];
+};
+
+static struct fabric_port *to_fabric(struct port *port)
+{
+	return container_of(port, struct fabric_port, port);
+}
+
+static void check(const char *call, ssize_t ret)
+{
+	if (ret < 0)
+		tool_die("%s: %s", call, fi_strerror((int) -ret));
+}
+
+static _Noreturn void fail_completion(struct fabric_port *port, ssize_t ret)
+{
+	struct fi_cq_err_entry entry = {0};
+
+	if (ret == -FI_EAVAIL && fi_cq_readerr(port->cq, &entry, 0) == 1)
+		tool_die("an operation failed: %s", fi_strerror(entry.err));
+	tool_die("fi_cq_read: %s", fi_strerror((int) -ret));
+}
+
+static inline bool poll_cq(struct fabric_port *port)
+{
+	struct fi_cq_tagged_entry entries[PORT_DEPTH];
+	unsigned int due = port->started - port->completed;
+	ssize_t ret;
+
+	/* Asking for more than is due would make a provider look further. */
+	ret = fi_cq_read(port->cq, entries, due ? due : 1);
+	if (ret > 0) {
+		port->completed += ret;
+		return true;
+	}
+	if (ret && ret != -FI_EAGAIN)
+		fail_completion(port, ret);
+	return false;
+}
+
+static void make_room(struct fabric_port *port, const char *call, ssize_t ret)
+{
+	static unsigned int polls;
+
+	if (ret != -FI_EAGAIN)
+		check(call, ret);
+	if (!poll_cq(port))
+		pair_idle(&polls);
+}
+
+static inline bool must_retry(struct fabric_port *port, const char *call,
+			      ssize_t ret)
+{
+	if (__builtin_expect(!ret, 1))
+		return false;
+	make_room(port, call, ret);
+	return true;
+}
+
+static inline void drain(struct fabric_port *port)
+{
+	unsigned int polls = 0;
+
+	while (port->completed != port->started) {
+		if (!poll_cq(port))
+			pair_idle(&polls);
+	}
+	port->started = port->completed = 0;
+}
+
+static void fabric_progress(struct port *port)
+{
+	poll_cq(to_fabric(port));
+}
+
+static void fabric_wait(struct port *port)
+{
+	drain(to_fabric(port));
+}
+
+static void fabric_send(struct port *base, uint64_t peer,
+			const struct batch *batch)
+{
+	struct fabric_port *port = to_fabric(base);
+	const char *buf = batch->buf;
+
+	for (unsigned int n = batch->count; n; n--, buf += batch->stride) {
+		if (batch->len > port->inject_size) {
+			START(port, fi_tsend, port->ep, buf, batch->len,
+			      batch->desc, peer, batch->tag);
+			continue;
+		}
+		while (must_retry(port, "fi_tinject",
+				  fi_tinject(port->ep, buf, batch->len, peer,
+					     batch->tag)))
+			;
+	}
+}
+
+static void fabric_recv(struct port *base, const struct batch *batch)
+{
+	struct fabric_port *port = to_fabric(base);
+	char *buf = batch->buf;
+
+	for (unsigned int n = batch->count; n; n--, buf += batch->stride)
+		START(port, fi_trecv, port->ep, buf, batch->len, batch->desc,
+		      FI_ADDR_UNSPEC, batch->tag, 0);
+}
+
+static void fabric_park(struct port *base, uint64_t first_tag,
+			unsigned int count)
+{
+	struct fabric_port *port = to_fabric(base);
+	ssize_t ret;
+
+	port->parked = tool_calloc(count, sizeof(*port->parked));
+	for (unsigned int i = 0; i < count; i++) {
+		ret = fi_trecv(port->ep, NULL, 0, NULL, FI_ADDR_UNSPEC,
+			       first_tag + i, 0, &port->parked[i]);
+		if (ret)
+			tool_die("the provider took only %u receives: %s", i,
+				 fi_strerror((int) -ret));
+	}
+}
+
+static void fabric_put(struct port *base, const struct access *op)
+{
+	struct fabric_port *port = to_fabric(base);
+	const struct memory *memory = op->memory;
+
+	START(port, fi_write, port->ep, op->buf, op->len, memory->desc,
+	      op->peer, memory->peer_addr + op->offset, memory->peer_key);
+	drain(port);
+}
+
+static void fabric_get(struct port *base, const struct access *op)
+{
+	struct fabric_port *port = to_fabric(base);
+	const struct memory *memory = op->memory;
+
+	START(port, fi_read, port->ep, op->buf, op->len, memory->desc, op->peer,
+	      memory->peer_addr + op->offset, memory->peer_key);
+	drain(port);
+}
+
+static void fabric_fetch_add(struct port *base, const struct access *op)
+{
+	struct fabric_port *port = to_fabric(base);
+	const struct memory *memory = op->memory;
+
+	START(port, fi_fetch_atomic, port->ep, op->buf, 1, memory->desc,
+	      op->buf + sizeof(uint64_t), memory->desc, op->peer,
+	      memory->peer_addr + op->offset, memory->peer_key, FI_UINT64,
+	      FI_SUM);
+	drain(port);
+}
+
+/* A vector too long for one call goes in pieces that are in flight together. */
+static void fabric_sum(struct port *base, const struct access *op, size_t width)
+{
+	struct fabric_port *port = to_fabric(base);
+	const struct memory *memory = op->memory;
+	bool wide = width == sizeof(double);
+	size_t count;
+
+	for (size_t done = 0; done < op->len; done += count * width) {
+		count = (op->len - done) / width;
+		if (count > port->sum_max[wide])
+			count = port->sum_max[wide];
+		START(port, fi_atomic, port->ep, op->buf + done, count,
+		      memory->desc, op->peer,
+		      memory->peer_addr + op->offset + done, memory->peer_key,
+		      wide ? FI_DOUBLE : FI_FLOAT, FI_SUM);
+		if (port->started == BENCH_WINDOW)
+			drain(port);
+	}
+	drain(port);
+}
+
+static struct fi_npu_ops_domain *allocator(struct fabric_port *port)
+{
+	void *ops;
+
+	if (fi_open_ops(&port->domain->fid, FI_NPU_DOMAIN_OPS, 0, &ops, NULL))
+		return NULL;
+	return ops;
+}
+
+static void register_memory(struct fabric_port *port, struct memory *memory,
+			    struct blob *key)
+{
+	uint64_t access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+	bool by_address = port->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	struct fid_mr *mr;
+
+	if (port->role == ROLE_MESSAGES)
+		access = FI_SEND | FI_RECV;
+	CHECK(fi_mr_reg, port->domain, memory->buf, memory->len, access, 0,
+	      ++port->next_key, 0, &mr, NULL);
+	memory->handle = mr;
+	memory->desc = fi_mr_desc(mr);
+	key->data[0] = by_address ? (uintptr_t) memory->buf : 0;
+	key->data[1] = fi_mr_key(mr);
+}
+
+static void fabric_memory_open(struct port *base, struct memory *memory,
+			       bool heap, struct blob *key)
+{
+	struct fabric_port *port = to_fabric(base);
+	struct fi_npu_ops_domain *npu = heap ? allocator(port) : NULL;
+	void *buf;
+
+	if (npu) {
+		CHECK(npu->mem_alloc, port->domain, memory->len, 0, &buf);
+		memory->buf = buf;
+		memory->allocated = true;
+	}
+	if (port->role == ROLE_ONE_SIDED ||
+	    port->info->domain_attr->mr_mode & FI_MR_LOCAL)
+		register_memory(port, memory, key);
+}
+
+static void fabric_memory_import(struct port *port, struct memory *memory,
+				 uint64_t peer, const struct blob *key)
+{
+	memory->peer_addr = key->data[0];
+	memory->peer_key = key->data[1];
+}
+
+static void fabric_memory_close(struct port *base, struct memory *memory)
+{
+	struct fabric_port *port = to_fabric(base);
+	struct fi_npu_ops_domain *npu = allocator(port);
+	struct fid_mr *mr = memory->handle;
+
+	if (mr)
+		CHECK(fi_close, &mr->fid);
+	if (npu && memory->allocated)
+		CHECK(npu->mem_free, port->domain, memory->buf);
+}
+
+static void fabric_address(struct port *port, struct blob *address)
+{
+	address->len = sizeof(address->data);
+	CHECK(fi_getname, &to_fabric(port)->ep->fid, address->data,
+	      &address->len);
+}
+
+static uint64_t fabric_connect(struct port *port, const struct blob *address)
+{
+	fi_addr_t peer;
+
+	if (fi_av_insert(to_fabric(port)->av, address->data, 1, &peer, 0,
+			 NULL) != 1)
+		tool_die("fi_av_insert refused the peer's address");
+	return peer;
+}
+
+/* Loopback before other interfaces, then the provider itself before a utility
+ * provider over it. */
+static int merit(const struct fi_info *info, const char *provider)
+{
+	const char *domain = info->domain_attr->name;
+
+	return 2 * (domain && !strcmp(domain, "lo")) +
+	       !strcmp(info->fabric_attr->prov_name, provider);
+}
+
+static struct fi_info *choose_info(struct fi_info *list, const char *provider)
+{
+	struct fi_info *best = list;
+
+	for (struct fi_info *info = list; info; info = info->next) {
+		if (merit(info, provider) > merit(best, provider))
+			best = info;
+	}
+	return best;
+}
+
+static struct fi_info *find_info(const struct port_settings *settings,
+				 uint64_t caps)
+{
+	struct fi_info *hints = fi_allocinfo(), *list, *info = NULL;
+
+	if (!hints)
+		tool_die("out of memory");
+	hints->caps = caps;
+	hints->mode = FI_CONTEXT | FI_CONTEXT2;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->fabric_attr->prov_name = tool_format("%s", settings->provider);
+	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR |
+				      FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->threading =
+		settings->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	if (caps & FI_TAGGED)
+		hints->tx_attr->msg_order = hints->rx_attr->msg_order =
+			FI_ORDER_SAS;
+	if (settings->delivery || caps & FI_RMA)
+		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+
+	if (!fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list)) {
+		info = fi_dupinfo(choose_info(list, settings->provider));
+		fi_freeinfo(list);
+	}
+	if (info)
+		info->tx_attr->op_flags |= hints->tx_attr->op_flags;
+	fi_freeinfo(hints);
+	return info;
+}
+
+static struct fi_info *find_role(const struct port_settings *settings,
+				 enum port_role role)
+{
+	struct fi_info *info;
+
+	if (role == ROLE_MESSAGES)
+		return find_info(settings, FI_TAGGED);
+	info = find_info(settings, FI_RMA | FI_ATOMIC);
+	return info ? info : find_info(settings, FI_RMA);
+}
+
+static void open_endpoint(struct fabric_port *port)
+{
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+
+	CHECK(fi_fabric, port->info->fabric_attr, &port->fabric, NULL);
+	CHECK(fi_domain, port->fabric, port->info, &port->domain, NULL);
+	CHECK(fi_cq_open, port->domain, &cq_attr, &port->cq, NULL);
+	CHECK(fi_av_open, port->domain, &av_attr, &port->av, NULL);
+	CHECK(fi_endpoint, port->domain, port->info, &port->ep, NULL);
+	CHECK(fi_ep_bind, port->ep, &port->av->fid, 0);
+	CHECK(fi_ep_bind, port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV);
+	CHECK(fi_enable, port->ep);
+}
+
+static unsigned int find_features(struct fabric_port *port)
+{
+	unsigned int features = PORT_RMA;
+	size_t count;
+
+	if (port->role == ROLE_MESSAGES)
+		return PORT_TAGGED;
+	if (!(port->info->caps & FI_ATOMIC))
+		return features;
+	if (!fi_fetch_atomicvalid(port->ep, FI_UINT64, FI_SUM, &count))
+		features |= PORT_FETCH_ADD;
+	if (!fi_atomicvalid(port->ep, FI_FLOAT, FI_SUM, &port->sum_max[0]) &&
+	    !fi_atomicvalid(port->ep, FI_DOUBLE, FI_SUM, &port->sum_max[1]))
+		features |= PORT_VECTOR_SUM;
+	return features;
+}
+
+static struct port *fabric_open(const struct port_settings *settings,
+				enum port_role role, const char **why)
+{
+	struct fi_info *info = find_role(settings, role);
+	struct fabric_port *port;
+
+	if (!info) {
+		*why = "libfabric has no such provider with RDM endpoints and "
+		       "these settings (FI_LOG_LEVEL=info tells more)";
+		return NULL;
+	}
+	port = tool_calloc(1, sizeof(*port));
+	port->info = info;
+	port->role = role;
+	/* An injected send has no completion to tell of its delivery. */
+	port->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
+	open_endpoint(port);
+	port->port.ops = &fabric_transport;
+	port->port.features = find_features(port);
+	snprintf(port->port.library, sizeof(port->port.library),
+		 "%s on libfabric %u.%u", info->fabric_attr->prov_name,
+		 FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+	return &port->port;
+}
+
+static void fabric_close(struct port *base)
+{
+	struct fabric_port *port = to_fabric(base);
+
+	CHECK(fi_close, &port->ep->fid);
+	CHECK(fi_close, &port->av->fid);
+	CHECK(fi_close, &port->cq->fid);
+	CHECK(fi_close, &port->domain->fid);
+	CHECK(fi_close, &port->fabric->fid);
+	fi_freeinfo(port->info);
+	free(port->parked);
+	free(port);
+}
+
+const struct transport fabric_transport = {
+	.open = fabric_open,
+	.close = fabric_close,
+	.address = fabric_address,
+	.connect = fabric_connect,
+	.memory_open = fabric_memory_open,
+	.memory_import = fabric_memory_import,
+	.memory_close = fabric_memory_close,
+	.progress = fabric_progress,
+	.send = fabric_send,
+	.recv = fabric_recv,
+	.wait = fabric_wait,
+	.park = fabric_park,
+	.put = fabric_put,
+	.get = fabric_get,
+	.fetch_add = fabric_fetch_add,
+	.sum = fabric_sum,
+};

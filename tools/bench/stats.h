@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* From the times of rounds to medians and ratios. */
+#ifndef NPU_BENCH_STATS_H
+#define NPU_BENCH_STATS_H
+
+#include "bench/contestant.h"
+
+/* Times are nanoseconds an operation. NAN stands for "does not apply". */
+struct round {
+	double line;
+	double limit;
+	double time[CONTESTANTS_MAX];
+};
+
+/* Medians over some rounds. A ratio is a rival's time over that of the first
+ * contestant, taken within each round. */
+struct summary {
+	size_t rounds;
+	struct round median;
+	double ratio[CONTESTANTS_MAX];
+	/* Against the fastest rival of each round. */
+	double ratio_best;
+};
+
+/* Sorts values. NAN if there are none. */
+double stats_median(double *values, size_t count);
+
+void stats_summarize(const struct round *rounds, size_t count,
+		     size_t contestants, struct summary *summary);
+
+void stats_sort_by_line(struct round *rounds, size_t count);
+/* How many of the sorted rounds have a line much like the first one's. */
+size_t stats_group_size(const struct round *rounds, size_t count);
+
+#endif /* NPU_BENCH_STATS_H */

@@ -1,0 +1,307 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "bench/workload.h"
+#include "bench/contestant.h"
+#include "bench/pair.h"
+#include "bench/payload.h"
+#include <string.h>
+
+#define TAG_DATA TAG_FIRST_FREE
+#define TAG_ACK	 (TAG_FIRST_FREE + 1)
+
+/* How long a busy sender stays out of the library, at most. */
+#define BUSY_NS 1000000
+
+#define RANK_0 (1 << 0)
+#define RANK_1 (1 << 1)
+
+static double per_operation(uint64_t start, double operations)
+{
+	return (double) (pair_now_ns() - start) / operations;
+}
+
+/* The bytes of out, or of in, that a window covers. */
+static size_t used(const struct lane *lane)
+{
+	return lane->stride * (lane->window - 1) + lane->row->size;
+}
+
+static uint64_t seed_of(const struct lane *lane, int rank)
+{
+	return lane->seed * 2 + rank;
+}
+
+static bool receives(const struct lane *lane)
+{
+	return lane->row->workload->receivers & 1U << pair_rank;
+}
+
+static void fill_bytes(struct lane *lane)
+{
+	payload_fill(lane->out, used(lane), seed_of(lane, pair_rank));
+}
+
+static void reset_bytes(struct lane *lane)
+{
+	payload_spoil(lane->in, used(lane), seed_of(lane, !pair_rank));
+}
+
+static bool check_bytes(const struct lane *lane, unsigned int repeats)
+{
+	return !receives(lane) ||
+	       payload_matches(lane->in, used(lane), seed_of(lane, !pair_rank));
+}
+
+static struct batch data_batch(const struct lane *lane, char *buf)
+{
+	return (struct batch){
+		.buf = buf,
+		.len = lane->row->size,
+		.stride = lane->stride,
+		.count = lane->window,
+		.tag = TAG_DATA,
+		.desc = lane->memory.desc,
+	};
+}
+
+/* Reads each line that came in and dirties each that goes out, as a program
+ * that computes between its messages does. No byte changes. */
+static void use_buffers(const struct lane *lane)
+{
+	volatile char *in = lane->in, *out = lane->out;
+
+	for (size_t at = 0; at < lane->row->size; at += 64) {
+		(void) in[at];
+		out[at] = out[at];
+	}
+}
+
+static double run_latency(struct lane *lane, unsigned int repeats)
+{
+	const struct batch out = data_batch(lane, lane->out);
+	const struct batch in = data_batch(lane, lane->in);
+	const bool fresh = lane->row->flags & ROW_FRESH, leads = !pair_rank;
+	struct port *port = lane->port;
+	const struct transport *ops = port->ops;
+	uint64_t start = pair_now_ns();
+
+	for (unsigned int n = repeats; n; n--) {
+		if (leads)
+			ops->send(port, lane->peer, &out);
+		ops->recv(port, &in);
+		ops->wait(port);
+		if (fresh)
+			use_buffers(lane);
+		if (!leads)
+			ops->send(port, lane->peer, &out);
+	}
+	ops->wait(port);
+	return per_operation(start, 2.0 * repeats);
+}
+
+/* The receiver acknowledges each window with a message. */
+static double run_stream(struct lane *lane, unsigned int repeats)
+{
+	const bool leads = !pair_rank;
+	const struct batch data =
+		data_batch(lane, leads ? lane->out : lane->in);
+	const struct batch ack = {
+		.buf = lane->ack,
+		.len = 8,
+		.count = 1,
+		.tag = TAG_ACK,
+		.desc = lane->memory.desc,
+	};
+	struct port *port = lane->port;
+	const struct transport *ops = port->ops;
+	uint64_t start = pair_now_ns();
+
+	for (unsigned int n = repeats; n; n--) {
+		if (leads)
+			ops->send(port, lane->peer, &data);
+		ops->recv(port, leads ? &ack : &data);
+		ops->wait(port);
+		if (!leads)
+			ops->send(port, lane->peer, &ack);
+	}
+	ops->wait(port);
+	return per_operation(start, (double) repeats * lane->window);
+}
+
+/* The time from the call to send until the receiver has the message. */
+static uint64_t send_and_leave(struct lane *lane, const struct batch *data)
+{
+	struct port *port = lane->port;
+	unsigned int polls = 0;
+	uint64_t start, taken;
+
+	pair_sync(port);
+	start = pair_now_ns();
+	port->ops->send(port, lane->peer, data);
+	while (!pair_peer_waits() && pair_now_ns() - start < BUSY_NS)
+		pair_idle(&polls);
+	pair_sync(port);
+	taken = pair_now_ns() - start;
+	port->ops->wait(port);
+	return taken;
+}
+
+static double run_busy(struct lane *lane, unsigned int repeats)
+{
+	const struct batch out = data_batch(lane, lane->out);
+	const struct batch in = data_batch(lane, lane->in);
+	struct port *port = lane->port;
+	uint64_t total = 0;
+
+	for (unsigned int n = repeats; n; n--) {
+		if (pair_rank == 0) {
+			total += send_and_leave(lane, &out);
+			continue;
+		}
+		port->ops->recv(port, &in);
+		pair_sync(port);
+		port->ops->wait(port);
+		pair_sync(port);
+	}
+	return (double) total / repeats;
+}
+
+/* The target of these drives progress in the barrier that follows them. */
+static double repeat_access(struct lane *lane, unsigned int repeats,
+			    void (*call)(struct port *, const struct access *),
+			    char *local, const char *remote)
+{
+	const struct access access = {
+		.buf = local,
+		.len = lane->row->size,
+		.offset = remote - lane->memory.buf,
+		.peer = lane->peer,
+		.memory = &lane->memory,
+	};
+	struct port *port = lane->port;
+	uint64_t start = pair_now_ns();
+
+	for (unsigned int n = pair_rank ? 0 : repeats; n; n--)
+		call(port, &access);
+	return per_operation(start, repeats);
+}
+
+static double run_put(struct lane *lane, unsigned int repeats)
+{
+	return repeat_access(lane, repeats, lane->port->ops->put, lane->out,
+			     lane->in);
+}
+
+static double run_get(struct lane *lane, unsigned int repeats)
+{
+	return repeat_access(lane, repeats, lane->port->ops->get, lane->in,
+			     lane->out);
+}
+
+static uint64_t addend(const struct lane *lane)
+{
+	return lane->seed + 1;
+}
+
+static void fill_addend(struct lane *lane)
+{
+	uint64_t words[2] = {addend(lane), UINT64_MAX};
+
+	memcpy(lane->out, words, sizeof(words));
+}
+
+static void reset_to_zero(struct lane *lane)
+{
+	memset(lane->in, 0, lane->row->size);
+}
+
+static double run_fetch_add(struct lane *lane, unsigned int repeats)
+{
+	return repeat_access(lane, repeats, lane->port->ops->fetch_add,
+			     lane->out, lane->in);
+}
+
+static bool check_fetch_add(const struct lane *lane, unsigned int repeats)
+{
+	const uint64_t *out = (void *) lane->out, *in = (void *) lane->in;
+
+	if (pair_rank == 0)
+		return out[1] == addend(lane) * (repeats - 1);
+	return in[0] == addend(lane) * repeats;
+}
+
+/* Small whole numbers, whose sums over a turn are exact even as floats. */
+static unsigned int element(const struct lane *lane, size_t index)
+{
+	return (lane->seed + index) % 7 + 1;
+}
+
+static void fill_vector(struct lane *lane)
+{
+	size_t width = lane->row->workload->unit;
+
+	for (size_t i = 0; i < lane->row->size / width; i++) {
+		if (width == sizeof(float))
+			((float *) lane->out)[i] = (float) element(lane, i);
+		else
+			((double *) lane->out)[i] = element(lane, i);
+	}
+}
+
+static bool check_vector(const struct lane *lane, unsigned int repeats)
+{
+	size_t width = lane->row->workload->unit;
+	double sum;
+
+	for (size_t i = 0; receives(lane) && i < lane->row->size / width; i++) {
+		sum = width == sizeof(float) ? ((float *) lane->in)[i] :
+					       ((double *) lane->in)[i];
+		if (sum != (double) element(lane, i) * repeats)
+			return false;
+	}
+	return true;
+}
+
+static void sum_floats(struct port *port, const struct access *access)
+{
+	port->ops->sum(port, access, sizeof(float));
+}
+
+static void sum_doubles(struct port *port, const struct access *access)
+{
+	port->ops->sum(port, access, sizeof(double));
+}
+
+static double run_sum(struct lane *lane, unsigned int repeats)
+{
+	bool floats = lane->row->workload->unit == sizeof(float);
+
+	return repeat_access(lane, repeats, floats ? sum_floats : sum_doubles,
+			     lane->out, lane->in);
+}
+
+#define BYTES                                                \
+	.unit = 1, .fill = fill_bytes, .reset = reset_bytes, \
+	.check = check_bytes
+#define TAGGED BYTES, .role = ROLE_MESSAGES, .needs = PORT_TAGGED
+#define RMA    BYTES, .role = ROLE_ONE_SIDED, .needs = PORT_RMA
+#define ATOMIC \
+	.role = ROLE_ONE_SIDED, .receivers = RANK_1, .reset = reset_to_zero
+#define VECTOR                                                 \
+	ATOMIC, .needs = PORT_VECTOR_SUM, .limit = LIMIT_NONE, \
+		.fill = fill_vector, .run = run_sum, .check = check_vector
+
+const struct workload workloads[] = {
+	{"tag-lat", TAGGED, .flags = ROW_FRESH, .limit = LIMIT_LINE,
+	 .receivers = RANK_0 | RANK_1, .run = run_latency},
+	{"tag-stream", TAGGED, .flags = ROW_COLD, .windowed = true,
+	 .receivers = RANK_1, .run = run_stream},
+	{"tag-busy", TAGGED, .receivers = RANK_1, .run = run_busy},
+	{"put", RMA, .receivers = RANK_1, .run = run_put},
+	{"get", RMA, .receivers = RANK_0, .run = run_get},
+	{"fetch-add", ATOMIC, .needs = PORT_FETCH_ADD, .unit = sizeof(uint64_t),
+	 .one_unit = true, .limit = LIMIT_LOCKED_ADD, .fill = fill_addend,
+	 .run = run_fetch_add, .check = check_fetch_add},
+	{"sum-float", VECTOR, .unit = sizeof(float)},
+	{"sum-double", VECTOR, .unit = sizeof(double)},
+	{0},
+};

@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "tool.h"
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void report(const char *format, va_list args)
+{
+	char text[1024];
+
+	/* One write, so that the lines of two processes do not mix. */
+	vsnprintf(text, sizeof(text), format, args);
+	fprintf(stderr, "fi_npu: %s\n", text);
+}
+
+void tool_warn(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	report(format, args);
+	va_end(args);
+}
+
+void tool_die(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	report(format, args);
+	va_end(args);
+	exit(EXIT_FAILURE);
+}
+
+void *tool_calloc(size_t count, size_t size)
+{
+	void *memory = calloc(count ? count : 1, size);
+
+	if (!memory)
+		tool_die("out of memory");
+	return memory;
+}
+
+char *tool_format(const char *format, ...)
+{
+	va_list args;
+	char *text;
+	int len;
+
+	va_start(args, format);
+	len = vasprintf(&text, format, args);
+	va_end(args);
+	if (len < 0)
+		tool_die("out of memory");
+	return text;
+}
+
+bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
+		       unsigned int *number)
+{
+	unsigned long value;
+	char *end;
+
+	if (!isdigit((unsigned char) *text))
+		return false;
+	errno = 0;
+	value = strtoul(text, &end, 10);
+	if (errno || *end || value < min || value > max)
+		return false;
+	*number = (unsigned int) value;
+	return true;
+}
+
+void tool_print_json(const char *text)
+{
+	putchar('"');
+	for (; *text; text++) {
+		if (*text == '"' || *text == '\\')
+			printf("\\%c", *text);
+		else if ((unsigned char) *text < ' ')
+			printf("\\u%04x", *text);
+		else
+			putchar(*text);
+	}
+	putchar('"');
+}
+
+static bool try_provider_dir(const char *base, const char *dir)
+{
+	char *dso = tool_format("%s/%s/libnpu-fi.so", base, dir);
+	bool found = !access(dso, R_OK);
+	char real[PATH_MAX];
+
+	*strrchr(dso, '/') = '\0';
+	found = found && realpath(dso, real) &&
+		!setenv("FI_PROVIDER_PATH", real, 1);
+	free(dso);
+	return found;
+}
+
+void tool_find_provider(void)
+{
+	const char *set = getenv("FI_PROVIDER_PATH");
+	char self[PATH_MAX];
+
+	if (set && *set)
+		return;
+	/* Relative places come first, so that a moved tree finds its own. */
+	if (realpath("/proc/self/exe", self)) {
+		*strrchr(self, '/') = '\0';
+		if (try_provider_dir(self, "../prov/npu/.libs") ||
+		    try_provider_dir(self, "../lib/libfabric"))
+			return;
+	}
+	try_provider_dir(NPU_LIBDIR, "libfabric");
+}
