@@ -14,8 +14,11 @@ struct npu_backend {
 	int (*list)(bool demanded, struct npu_device_desc *descs);
 	int (*open)(const struct npu_device_desc *desc,
 		    struct npu_device **device);
+	/* Optional: the runtime that list uses, or why it finds no device. */
+	void (*explain)(bool demanded, char *buf, size_t len);
 };
 
+extern const struct npu_backend npu_ascend_backend;
 extern const struct npu_backend npu_host_backend;
 
 /* The stages that a device keeps for reuse. */

@@ -2,14 +2,23 @@
 /* Picks the back end, and says which devices reach each other. */
 #include "device/backend.h"
 #include "util/log.h"
+#include <stdio.h>
 
 /* A2 servers with more devices than this join them in separate meshes. */
 #define A2_MESH_SIZE 8
 
 /* In order of preference. */
 static const struct npu_backend *const backends[] = {
+	&npu_ascend_backend,
 	&npu_host_backend,
 };
+
+static bool is_allowed(const struct npu_backend *backend,
+		       const struct npu_options *options)
+{
+	return options->backend == NPU_BACKEND_AUTO ||
+	       options->backend == backend->choice;
+}
 
 static int list_devices(const struct npu_options *options,
 			struct npu_device_desc *descs,
@@ -20,7 +29,7 @@ static int list_devices(const struct npu_options *options,
 
 	for (size_t i = 0; i < count_of(backends) && count < 0; i++) {
 		*backend = backends[i];
-		if (!demanded || options->backend == backends[i]->choice)
+		if (is_allowed(backends[i], options))
 			count = backends[i]->list(demanded, descs);
 	}
 	return count;
@@ -53,13 +62,32 @@ int npu_device_open(const struct npu_options *options, const char *name,
 	return -FI_ENODEV;
 }
 
+void npu_device_explain(const struct npu_options *options, char *buf,
+			size_t len)
+{
+	bool demanded = options->backend != NPU_BACKEND_AUTO;
+
+	snprintf(buf, len, "FI_NPU_BACKEND rules out device runtimes");
+	for (size_t i = 0; i < count_of(backends); i++) {
+		if (backends[i]->explain && is_allowed(backends[i], options))
+			backends[i]->explain(demanded, buf, len);
+	}
+}
+
+bool npu_device_same_server(const struct npu_device_id *a,
+			    const struct npu_device_id *b, bool same_host)
+{
+	return same_host && a->server == b->server &&
+	       a->superpod == b->superpod;
+}
+
 bool npu_device_can_map(const struct npu_device_id *a,
 			const struct npu_device_id *b, bool same_host)
 {
 	if (a->soc == NPU_SOC_NONE || a->soc != b->soc)
 		return false;
-	if (!same_host)
-		return a->soc != NPU_SOC_A2 && a->superpod != NPU_NO_SUPERPOD &&
+	if (!npu_device_same_server(a, b, same_host))
+		return npu_device_spans_servers(a) &&
 		       a->superpod == b->superpod;
 	return a->soc != NPU_SOC_A2 ||
 	       a->physical / A2_MESH_SIZE == b->physical / A2_MESH_SIZE;

@@ -35,7 +35,7 @@ struct npu_device_desc {
 	struct npu_device_id id;
 	bool has_pci;
 	struct fi_pci_attr pci;
-	int numa_node; /* -1 if unknown */
+	int numa_node; /* -1 if unknown, and until the device is open */
 };
 
 /* Why something failed, as an error completion reports it. */
@@ -91,6 +91,20 @@ int npu_device_list(const struct npu_options *options,
 /* A NULL name opens the first of the list. */
 int npu_device_open(const struct npu_options *options, const char *name,
 		    struct npu_device **device);
+
+/* For people: the runtime's file, or the file, symbol or check that failed. */
+void npu_device_explain(const struct npu_options *options, char *buf,
+			size_t len);
+
+/* If not, physical ids mean nothing between them, and trust goes by sdid. */
+bool npu_device_same_server(const struct npu_device_id *a,
+			    const struct npu_device_id *b, bool same_host);
+
+/* Only the A3 shares memory with the other servers of its super-pod. */
+static inline bool npu_device_spans_servers(const struct npu_device_id *id)
+{
+	return id->soc == NPU_SOC_A3 && id->superpod != NPU_NO_SUPERPOD;
+}
 
 /* Whether two devices can map each other's memory. */
 bool npu_device_can_map(const struct npu_device_id *a,

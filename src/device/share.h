@@ -30,8 +30,10 @@ struct npu_share_ops {
 	/* Never of a key of this process. */
 	int (*import)(struct npu_device *device, const uint8_t *key,
 		      void **ptr);
-	/* Undoes an import or, in the owner, the export. */
-	void (*close)(struct npu_device *device, const uint8_t *key);
+	void (*unimport)(struct npu_device *device, const uint8_t *key,
+			 void *ptr);
+	/* The owner's, after every import has been undone. */
+	void (*destroy)(struct npu_device *device, const uint8_t *key);
 };
 
 #endif /* NPU_DEVICE_SHARE_H */

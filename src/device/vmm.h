@@ -40,6 +40,9 @@ struct npu_vmm_ops {
 	/* The whole handle, readable and writable by this device. */
 	int (*map)(struct npu_device *device, void *addr, size_t len,
 		   void *handle);
+	/* Opens to this device what another device of the process has mapped.
+	 */
+	int (*allow)(struct npu_device *device, void *addr, size_t len);
 	void (*unmap)(struct npu_device *device, void *addr);
 
 	/* Page-aligned host memory. Only kernels may use the alias. */

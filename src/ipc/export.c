@@ -33,7 +33,7 @@ static struct npu_export *find_own(struct npu_ipc *ipc,
 
 static int try_methods(struct npu_export *export, unsigned int first)
 {
-	int ret = -FI_EOPNOTSUPP;
+	int ret = -FI_EOPNOTSUPP, first_failure = 0;
 
 	for (unsigned int id = first; ret && id < NPU_IPC_METHOD_COUNT; id++) {
 		if (npu_ipc_methods[id]->memory != export->range.memory)
@@ -41,8 +41,11 @@ static int try_methods(struct npu_export *export, unsigned int first)
 		memset(export->name.key, 0, sizeof(export->name.key));
 		export->name.method = (uint8_t) id;
 		ret = method_of(export)->export(export->ipc->device, export);
+		/* The later methods suit little memory, and fail as a rule. */
+		if (ret && !first_failure)
+			first_failure = ret;
 	}
-	return ret;
+	return ret && first_failure ? first_failure : ret;
 }
 
 static int create_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
@@ -213,7 +216,7 @@ static int fall_back(struct npu_export *export, struct npu_ipc_name *name)
 		ret = create_export(ipc, &export->range, export->check_pid,
 				    export->name.method + 1U, &other);
 		if (ret)
-			return ret;
+			return ret == -FI_ENOMEM ? ret : -FI_EOPNOTSUPP;
 		export->fallback_id = other->name.id;
 		NPU_WARN_ONCE(FI_LOG_MR,
 			      "a peer could not open an %s: offering a %s\n",

@@ -31,6 +31,19 @@ static int check_name(const struct npu_ipc_name *name)
 	return 0;
 }
 
+/* Drivers refuse a second import, so the devices of a process share the first.
+ */
+static int extend_mapping(struct npu_device *device,
+			  struct npu_mapping *mapping)
+{
+	const struct npu_ipc_method *method =
+		npu_ipc_methods[mapping->name.method];
+
+	if (!method->extend || mapping->physical == device->desc.id.physical)
+		return 0;
+	return method->extend(device, mapping);
+}
+
 /* A driver takes the close of its owner's import for the end of the export. */
 static int map_own(struct npu_ipc *ipc, struct npu_mapping *mapping)
 {
@@ -40,7 +53,8 @@ static int map_own(struct npu_ipc *ipc, struct npu_mapping *mapping)
 	if (!export)
 		return -FI_ENOENT;
 	mapping->ptr = export->range.addr;
-	return 0;
+	mapping->physical = export->name.physical;
+	return extend_mapping(ipc->device, mapping);
 }
 
 static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
@@ -76,6 +90,10 @@ static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 			return ret;
 		}
 		npu_hash_insert(mappings, &mapping->by_name, name_hash(name));
+	} else {
+		ret = extend_mapping(ipc->device, mapping);
+		if (ret)
+			return ret;
 	}
 	mapping->users++;
 	*out = mapping;
@@ -133,7 +151,7 @@ static int prepare_device(struct npu_device *device,
 		return -FI_EOPNOTSUPP;
 	/* Physical ids, and so peer access, mean nothing beyond a server. */
 	if (!(flags & NPU_IPC_PEER_ACCESS) ||
-	    name->owner.server != device->desc.id.server)
+	    !npu_device_same_server(&name->owner, &device->desc.id, true))
 		return 0;
 	return device->ops->share->allow_peer(device, name->physical);
 }

@@ -71,6 +71,7 @@ static void leave_process(struct npu_ipc_process *process)
 		if (current == process)
 			current = NULL;
 		npu_hash_destroy(&process->exports);
+		npu_hash_destroy(&process->handles);
 		npu_hash_destroy(&process->mappings);
 		pthread_mutex_destroy(&process->lock);
 		free(process);

@@ -36,7 +36,7 @@ static int key_trust(struct npu_device *device, struct npu_export *export,
 
 static void key_destroy(struct npu_device *device, struct npu_export *export)
 {
-	device->ops->share->close(device, export->name.key);
+	device->ops->share->destroy(device, export->name.key);
 }
 
 static int key_import(struct npu_device *device, struct npu_mapping *mapping,
@@ -48,7 +48,7 @@ static int key_import(struct npu_device *device, struct npu_mapping *mapping,
 
 static void key_unimport(struct npu_device *device, struct npu_mapping *mapping)
 {
-	device->ops->share->close(device, mapping->name.key);
+	device->ops->share->unimport(device, mapping->name.key, mapping->ptr);
 }
 
 const struct npu_ipc_method npu_ipc_key_method = {

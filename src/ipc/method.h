@@ -27,6 +27,7 @@ struct npu_ipc_process {
 	uint64_t token; /* npu_ipc_name.process */
 	uint64_t last_id;
 	struct npu_hash exports; /* by id */
+	struct npu_hash handles; /* the VMM handles that are exported */
 	struct npu_hash mappings; /* by a hash of the name */
 };
 
@@ -65,7 +66,7 @@ struct npu_mapping {
 	bool imported; /* otherwise ptr is the owner's own address */
 };
 
-/* trust and destroy are optional. */
+/* trust, destroy and extend are optional. */
 struct npu_ipc_method {
 	const char *label;
 	enum npu_memory memory;
@@ -77,6 +78,8 @@ struct npu_ipc_method {
 	/* Sets ptr. */
 	int (*import)(struct npu_device *device, struct npu_mapping *mapping,
 		      int fd);
+	/* Makes a mapping usable by another device of this process too. */
+	int (*extend)(struct npu_device *device, struct npu_mapping *mapping);
 	void (*unimport)(struct npu_device *device,
 			 struct npu_mapping *mapping);
 };

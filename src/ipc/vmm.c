@@ -10,23 +10,69 @@ static enum npu_vmm_scope scope_of(const struct npu_ipc_name *name)
 						NPU_VMM_SERVER;
 }
 
+/* A handle can be exported only once, so all its names carry the same key. */
+struct shared_handle {
+	struct npu_hash_node by_handle;
+	void *handle;
+	unsigned int names;
+	uint8_t method;
+	bool check_pid;
+	uint8_t key[NPU_KEY_SIZE];
+};
+
+static int share_handle(struct npu_device *device, struct npu_export *export,
+			void *handle, struct shared_handle **out)
+{
+	struct shared_handle *shared = calloc(1, sizeof(*shared));
+	int ret;
+
+	if (!shared)
+		return -FI_ENOMEM;
+	ret = device->ops->vmm->export(device, handle, scope_of(&export->name),
+				       export->check_pid, shared->key);
+	if (ret) {
+		free(shared);
+		return ret;
+	}
+	shared->handle = handle;
+	shared->method = export->name.method;
+	shared->check_pid = export->check_pid;
+	npu_hash_insert(&export->ipc->process->handles, &shared->by_handle,
+			(uintptr_t) handle);
+	*out = shared;
+	return 0;
+}
+
 static int vmm_export(struct npu_device *device, struct npu_export *export)
 {
-	const struct npu_vmm_ops *vmm = device->ops->vmm;
-	int ret = vmm->retain(device, export->range.addr, &export->state);
+	struct shared_handle *shared;
+	void *handle;
+	int ret;
 
+	ret = device->ops->vmm->retain(device, export->range.addr, &handle);
 	if (ret)
 		return ret;
-	ret = vmm->export(device, export->state, scope_of(&export->name),
-			  export->check_pid, export->name.key);
-	if (ret)
-		vmm->release(device, export->state);
-	return ret;
+	shared =
+		npu_hash_get(&export->ipc->process->handles, (uintptr_t) handle,
+			     struct shared_handle, by_handle);
+	if (!shared)
+		ret = share_handle(device, export, handle, &shared);
+	else if (shared->method != export->name.method ||
+		 shared->check_pid != export->check_pid)
+		ret = -FI_EOPNOTSUPP;
+	if (ret) {
+		device->ops->vmm->release(device, handle);
+		return ret;
+	}
+	shared->names++;
+	export->state = shared;
+	memcpy(export->name.key, shared->key, NPU_KEY_SIZE);
+	return 0;
 }
 
 static int fabric_export(struct npu_device *device, struct npu_export *export)
 {
-	if (device->desc.id.superpod == NPU_NO_SUPERPOD)
+	if (!npu_device_spans_servers(&device->desc.id))
 		return -FI_EOPNOTSUPP;
 	return vmm_export(device, export);
 }
@@ -49,7 +95,13 @@ static int vmm_trust(struct npu_device *device, struct npu_export *export,
 
 static void vmm_destroy(struct npu_device *device, struct npu_export *export)
 {
-	device->ops->vmm->release(device, export->state);
+	struct shared_handle *shared = export->state;
+
+	device->ops->vmm->release(device, shared->handle);
+	if (--shared->names)
+		return;
+	npu_hash_remove(&export->ipc->process->handles, &shared->by_handle);
+	free(shared);
 }
 
 static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
@@ -77,6 +129,11 @@ release:
 	return ret;
 }
 
+static int vmm_extend(struct npu_device *device, struct npu_mapping *mapping)
+{
+	return device->ops->vmm->allow(device, mapping->ptr, mapping->name.len);
+}
+
 static void vmm_unimport(struct npu_device *device, struct npu_mapping *mapping)
 {
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
@@ -93,6 +150,7 @@ const struct npu_ipc_method npu_ipc_fabric_method = {
 	.trust = vmm_trust,
 	.destroy = vmm_destroy,
 	.import = vmm_import,
+	.extend = vmm_extend,
 	.unimport = vmm_unimport,
 };
 
@@ -103,5 +161,6 @@ const struct npu_ipc_method npu_ipc_vmm_method = {
 	.trust = vmm_trust,
 	.destroy = vmm_destroy,
 	.import = vmm_import,
+	.extend = vmm_extend,
 	.unimport = vmm_unimport,
 };

@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Finds, describes and opens Ascend devices. */
+#include "device/ascend/ascend.h"
+#include "device/backend.h"
+#include "device/topology.h"
+#include "util/log.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/*
+ * CANN 8.0 documents that queued copies need 64-byte alignment, and 9.1 does
+ * not. The releases between them get the careful treatment.
+ */
+#define OLD_COPY_ALIGN	      64
+#define ANY_ALIGNMENT_VERSION 90100000
+
+/* What a server outside any super-pod gives as its id. */
+#define NO_SERVER     0x3ff
+#define NO_SERVER_950 0xffff
+
+static enum npu_soc find_soc(void)
+{
+	static const char *const names[] = {
+		[NPU_SOC_A2] = "Ascend910B",
+		[NPU_SOC_A3] = "Ascend910_93",
+		[NPU_SOC_950] = "Ascend950",
+	};
+	const char *name = npu_cann.aclrtGetSocName();
+
+	for (unsigned int soc = NPU_SOC_A2; name && soc < count_of(names);
+	     soc++) {
+		if (strstr(name, names[soc]))
+			return soc;
+	}
+	return NPU_SOC_NONE;
+}
+
+int npu_ascend_physical(int index)
+{
+	uint32_t unsigned_id;
+	int32_t id = -1;
+
+	/* Despite their names, all three take a user id. */
+	if (CANN(NULL, aclrtGetPhyDevIdByUserDevId, index, &id) &&
+	    CANN(NULL, aclrtGetPhyDevIdByLogicDevId, index, &id)) {
+		if (CANN(NULL, rtGetDevicePhyIdByIndex, (uint32_t) index,
+			 &unsigned_id))
+			return -FI_ENODEV;
+		id = (int32_t) unsigned_id;
+	}
+	return id >= 0 && id <= UINT8_MAX ? id : -FI_ENODEV;
+}
+
+/* UINT32_MAX if the device does not say. */
+static uint32_t pod_attribute(int index, unsigned int acl_attr, int rt_info)
+{
+	int64_t value;
+
+	if (CANN(NULL, aclrtGetDeviceInfo, (uint32_t) index, acl_attr,
+		 &value) &&
+	    CANN(NULL, rtGetDeviceInfo, (uint32_t) index,
+		 NPU_RT_MODULE_TYPE_SYSTEM, rt_info, &value))
+		return UINT32_MAX;
+	return (uint32_t) value;
+}
+
+static struct npu_device_id identify(int index)
+{
+	struct npu_device_id id = {NPU_NO_SUPERPOD, NO_SERVER, 0, NPU_SOC_NONE};
+	int physical = npu_ascend_physical(index);
+	uint32_t server;
+
+	if (physical < 0)
+		return id;
+	id.physical = (uint8_t) physical;
+	id.soc = (uint8_t) find_soc();
+	if (id.soc == NPU_SOC_NONE || id.soc == NPU_SOC_A2)
+		return id;
+	server = pod_attribute(index, NPU_ACL_DEV_ATTR_SUPER_POD_SERVER_ID,
+			       NPU_INFO_TYPE_SERVER_ID);
+	if (server == NO_SERVER || server >= NO_SERVER_950)
+		return id;
+	id.server = (uint16_t) server;
+	id.superpod = pod_attribute(index, NPU_ACL_DEV_ATTR_SUPER_POD_ID,
+				    NPU_INFO_TYPE_SUPER_POD_ID);
+	return id;
+}
+
+/* Reads a hexadecimal field that ends in the given character. */
+static bool parse_field(char **text, char end, unsigned long *value)
+{
+	char *start = *text;
+
+	*value = strtoul(start, text, 16);
+	return *text != start && *(*text)++ == end;
+}
+
+/* There is none where the link to the host is not PCIe. */
+static bool find_pci(int index, struct fi_pci_attr *pci)
+{
+	unsigned long domain, bus, slot, function;
+	char buf[32] = "", *text = buf;
+
+	if (CANN(NULL, aclrtDeviceGetPCIBusId, index, buf, sizeof(buf) - 1) ||
+	    !parse_field(&text, ':', &domain) ||
+	    !parse_field(&text, ':', &bus) || !parse_field(&text, '.', &slot) ||
+	    !parse_field(&text, '\0', &function))
+		return false;
+	*pci = (struct fi_pci_attr){(uint16_t) domain, (uint8_t) bus,
+				    (uint8_t) slot, (uint8_t) function};
+	return true;
+}
+
+static void describe(int index, struct npu_device_desc *desc)
+{
+	*desc = (struct npu_device_desc){
+		.backend = "ascend",
+		.index = index,
+		.id = identify(index),
+		.numa_node = -1,
+	};
+	snprintf(desc->name, sizeof(desc->name), "ascend%d", index);
+	desc->has_pci = find_pci(index, &desc->pci);
+}
+
+/* The number of devices, or -FI_E*. Either way, why says how it came about. */
+static int count_devices(bool demanded, char *why, size_t len)
+{
+	struct npu_fault fault = {.text = "it shows no device"};
+	int ret = npu_cann_load(demanded);
+	uint32_t count = 0;
+	size_t used;
+
+	npu_cann_status(why, len);
+	if (ret)
+		return -FI_ENODEV;
+	if (!CANN(&fault, aclrtGetDeviceCount, &count) && count)
+		return (int) npu_min(count, NPU_DEVICES_MAX);
+	used = strlen(why);
+	snprintf(why + used, len - used, ": %s", fault.text);
+	return -FI_ENODEV;
+}
+
+static void ascend_explain(bool demanded, char *buf, size_t len)
+{
+	count_devices(demanded, buf, len);
+}
+
+static int ascend_list(bool demanded, struct npu_device_desc *descs)
+{
+	char why[512];
+	int count = count_devices(demanded, why, sizeof(why)), current;
+
+	if (count < 0) {
+		if (demanded || secure_getenv("ASCEND_HOME_PATH"))
+			NPU_WARN_ONCE(FI_LOG_CORE, "no Ascend device: %s\n",
+				      why);
+		return count;
+	}
+	current = npu_cann_current_device();
+	if (current >= 0 && current < count)
+		describe(current, descs++);
+	for (int index = 0; index < count; index++) {
+		if (index != current)
+			describe(index, descs++);
+	}
+	return count;
+}
+
+/* Inside a container this is not getpid(). */
+static int32_t find_bare_tgid(void)
+{
+	uint32_t unsigned_pid;
+	int32_t pid;
+
+	if (!CANN(NULL, aclrtDeviceGetBareTgid, &pid))
+		return pid;
+	if (!CANN(NULL, rtDeviceGetBareTgid, &unsigned_pid))
+		return (int32_t) unsigned_pid;
+	NPU_WARN_ONCE(FI_LOG_DOMAIN, "the driver does not tell this process's "
+				     "id: assuming that it is getpid()\n");
+	return getpid();
+}
+
+static size_t find_copy_align(void)
+{
+	char package[] = "runtime";
+	int32_t version;
+
+	if (!CANN(NULL, aclsysGetVersionNum, package, &version) &&
+	    version >= ANY_ALIGNMENT_VERSION)
+		return 1;
+	NPU_WARN_ONCE(FI_LOG_DOMAIN,
+		      "the runtime predates CANN 9.1: staging copies that are "
+		      "not %d-byte aligned\n",
+		      OLD_COPY_ALIGN);
+	return OLD_COPY_ALIGN;
+}
+
+/* Asks again with a context, which some runtimes need for these answers. */
+static int inspect(struct npu_device *device, int index,
+		   struct npu_fault *fault)
+{
+	struct npu_device_desc *desc = &device->desc;
+	void *saved;
+	int ret = npu_context_enter(npu_context_of(device), &saved, fault);
+
+	if (ret)
+		return ret;
+	describe(index, desc);
+	device->pid = find_bare_tgid();
+	device->copy_align = find_copy_align();
+	if (desc->id.superpod != NPU_NO_SUPERPOD)
+		device->sdid = pod_attribute(
+			index, NPU_ACL_DEV_ATTR_SUPER_POD_DEVICE_ID,
+			NPU_INFO_TYPE_SDID);
+	npu_context_leave(saved);
+
+	if (desc->has_pci)
+		desc->numa_node = npu_topology_numa_node(&desc->pci);
+	if (desc->id.soc == NPU_SOC_NONE)
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "the chip or physical id of %s is unknown: its "
+			      "memory will be staged through the host\n",
+			      desc->name);
+	return 0;
+}
+
+static int ascend_open(const struct npu_device_desc *desc,
+		       struct npu_device **device)
+{
+	struct npu_ascend *ascend = calloc(1, sizeof(*ascend));
+	struct npu_fault fault = {.text = "out of memory"};
+	int ret;
+
+	if (!ascend)
+		return -FI_ENOMEM;
+	ascend->device.ops = &npu_ascend_ops;
+	ascend->device.has_memory = true;
+	ret = npu_context_create(&ascend->context, desc->index, &fault);
+	if (ret)
+		goto free_device;
+	ret = inspect(&ascend->device, desc->index, &fault);
+	if (!ret)
+		ret = npu_stage_pool_create(&ascend->device);
+	if (ret)
+		goto destroy_context;
+	*device = &ascend->device;
+	return 0;
+
+destroy_context:
+	npu_context_destroy(&ascend->context);
+free_device:
+	free(ascend);
+	NPU_WARN(FI_LOG_DOMAIN, "cannot open %s: %s\n", desc->name, fault.text);
+	return ret;
+}
+
+void npu_ascend_close(struct npu_device *device)
+{
+	npu_stage_pool_destroy(device);
+	npu_context_destroy(npu_context_of(device));
+	free(npu_ascend_of(device));
+}
+
+const struct npu_backend npu_ascend_backend = {
+	.choice = NPU_BACKEND_ASCEND,
+	.list = ascend_list,
+	.open = ascend_open,
+	.explain = ascend_explain,
+};

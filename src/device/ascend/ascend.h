@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the files of the ascend back end share. */
+#ifndef NPU_DEVICE_ASCEND_ASCEND_H
+#define NPU_DEVICE_ASCEND_ASCEND_H
+
+#include "device/ascend/runtime.h"
+
+/* The most that the driver adds to a trust list in one call. */
+#define NPU_PIDS_PER_CALL 31
+
+struct npu_ascend {
+	struct npu_device device;
+	/* For all but queued copies, so a fault in one of those leaves it
+	 * usable. */
+	struct npu_context context;
+	/* By physical id: this device has been allowed to access that one. */
+	atomic_bool peer_allowed[UINT8_MAX + 1];
+	/* By user id: the application has given us memory of that device. */
+	atomic_bool sibling_seen[NPU_DEVICES_MAX];
+};
+
+static inline struct npu_ascend *npu_ascend_of(struct npu_device *device)
+{
+	return container_of(device, struct npu_ascend, device);
+}
+
+static inline struct npu_context *npu_context_of(struct npu_device *device)
+{
+	return &npu_ascend_of(device)->context;
+}
+
+/* The physical id of a user id, or -FI_E*. */
+int npu_ascend_physical(int index);
+/* Lets this device and another one of this process access each other. */
+void npu_ascend_join(struct npu_device *device, unsigned int index);
+/* False for any address that is not device memory. */
+bool npu_ascend_locate(struct npu_device *device, const void *ptr,
+		       struct npu_aclrtPtrAttributes *attr);
+void npu_ascend_close(struct npu_device *device);
+
+extern const struct npu_device_ops npu_ascend_ops;
+extern const struct npu_queue_ops npu_ascend_queue_ops;
+extern const struct npu_share_ops npu_ascend_share_ops;
+extern const struct npu_vmm_ops npu_ascend_vmm_ops;
+
+#endif /* NPU_DEVICE_ASCEND_ASCEND_H */

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Allocation, recognition and synchronous copies of device memory. */
+#include "device/ascend/ascend.h"
+
+#define HUGE_PAGE (2 * NPU_MIB)
+
+/* Needs no context. For host memory it may fail, or give any other type. */
+bool npu_ascend_locate(struct npu_device *device, const void *ptr,
+		       struct npu_aclrtPtrAttributes *attr)
+{
+	return ptr && !npu_context_is_inherited(npu_context_of(device)) &&
+	       !npu_cann.aclrtPointerGetAttributes(ptr, attr) &&
+	       attr->location.type == NPU_ACL_MEM_LOCATION_TYPE_DEVICE;
+}
+
+static enum npu_memory ascend_memory_of(struct npu_device *device,
+					const void *ptr)
+{
+	struct npu_aclrtPtrAttributes attr;
+
+	if (!npu_ascend_locate(device, ptr, &attr))
+		return NPU_MEM_HOST;
+	if (attr.location.id != (uint32_t) device->desc.index)
+		npu_ascend_join(device, attr.location.id);
+	return NPU_MEM_DEVICE;
+}
+
+static bool starts_a_page(struct npu_device *device, const void *ptr)
+{
+	struct npu_aclrtPtrAttributes attr;
+
+	return npu_ascend_locate(device, ptr, &attr) && attr.pageSize &&
+	       (uintptr_t) ptr % attr.pageSize == 0;
+}
+
+/* The runtime carves small blocks out of its own, and those cannot be exported.
+ */
+static int alloc_pages(struct npu_device *device, size_t len, void **ptr)
+{
+	int ret = CANN(NULL, aclrtMalloc, ptr, npu_align_up(len, 4 * NPU_KIB),
+		       NPU_ACL_MEM_MALLOC_HUGE_FIRST);
+
+	if (ret || len >= HUGE_PAGE || starts_a_page(device, *ptr))
+		return ret;
+	CANN(NULL, aclrtFree, *ptr);
+	return CANN(NULL, aclrtMalloc, ptr, HUGE_PAGE,
+		    NPU_ACL_MEM_MALLOC_HUGE_FIRST);
+}
+
+static int ascend_alloc(struct npu_device *device, size_t len, void **ptr)
+{
+	void *saved;
+	int ret;
+
+	if (!len)
+		return -FI_EINVAL;
+	if (len > SIZE_MAX / 2)
+		return -FI_ENOMEM;
+	ret = npu_context_enter(npu_context_of(device), &saved, NULL);
+	if (!ret)
+		ret = alloc_pages(device, len, ptr);
+	if (!ret) {
+		ret = CANN(NULL, aclrtMemset, *ptr, len, 0, len);
+		if (ret)
+			CANN(NULL, aclrtFree, *ptr);
+	}
+	npu_context_leave(saved);
+	return ret;
+}
+
+static void ascend_free(struct npu_device *device, void *ptr)
+{
+	if (ptr)
+		CANN_UNDO(npu_context_of(device), aclrtFree, ptr);
+}
+
+static int copy_now(struct npu_device *device, void *to, const void *from,
+		    size_t len, unsigned int kind, struct npu_fault *fault)
+{
+	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, to, len,
+		       from, len, kind);
+}
+
+static int ascend_read(struct npu_device *device, void *host, const void *ptr,
+		       size_t len, struct npu_fault *fault)
+{
+	return copy_now(device, host, ptr, len, NPU_ACL_MEMCPY_DEVICE_TO_HOST,
+			fault);
+}
+
+static int ascend_write(struct npu_device *device, void *ptr, const void *host,
+			size_t len, struct npu_fault *fault)
+{
+	return copy_now(device, ptr, host, len, NPU_ACL_MEMCPY_HOST_TO_DEVICE,
+			fault);
+}
+
+static int ascend_copy(struct npu_device *device, void *to, const void *from,
+		       size_t len, struct npu_fault *fault)
+{
+	return copy_now(device, to, from, len, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE,
+			fault);
+}
+
+/* The driver chooses the pages, and pins them at once. */
+static int ascend_alloc_pinned(struct npu_device *device, size_t len,
+			       void **host)
+{
+	return CANN_IN(npu_context_of(device), NULL, aclrtMallocHost, host,
+		       len);
+}
+
+static void ascend_free_pinned(struct npu_device *device, void *host)
+{
+	if (host)
+		CANN_UNDO(npu_context_of(device), aclrtFreeHost, host);
+}
+
+const struct npu_device_ops npu_ascend_ops = {
+	.close = npu_ascend_close,
+	.memory_of = ascend_memory_of,
+	.alloc = ascend_alloc,
+	.free = ascend_free,
+	.read = ascend_read,
+	.write = ascend_write,
+	.copy = ascend_copy,
+	.alloc_pinned = ascend_alloc_pinned,
+	.free_pinned = ascend_free_pinned,
+	.queue = &npu_ascend_queue_ops,
+	.share = &npu_ascend_share_ops,
+	.vmm = &npu_ascend_vmm_ops,
+};

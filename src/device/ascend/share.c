@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* IPC keys and peer access. Older runtimes have the keys in libruntime alone.
+ */
+#include "device/share.h"
+#include "device/ascend/ascend.h"
+#include "util/log.h"
+
+#define KEY_LEN 65
+
+/* A close undoes only its own family's open, so the two are never mixed. */
+static bool has_acl_keys(void)
+{
+	return npu_cann.aclrtIpcMemGetExportKey &&
+	       npu_cann.aclrtIpcMemSetImportPid &&
+	       npu_cann.aclrtIpcMemImportByKey && npu_cann.aclrtIpcMemClose;
+}
+
+static int share_extent(struct npu_device *device, const void *addr, size_t len,
+			void **base, size_t *size)
+{
+	struct npu_aclrtPtrAttributes attr;
+	size_t offset;
+
+	if (!npu_ascend_locate(device, addr, &attr) || !attr.pageSize ||
+	    attr.location.id != (uint32_t) device->desc.index ||
+	    len > SIZE_MAX / 2)
+		return -FI_EOPNOTSUPP;
+
+	if (CANN_IN(npu_context_of(device), NULL, aclrtMemGetAddressRange,
+		    (void *) addr, base, size)) {
+		NPU_WARN_ONCE(FI_LOG_MR, "the driver does not tell where "
+					 "allocations end: exporting pages\n");
+		offset = (uintptr_t) addr % attr.pageSize;
+		*base = (char *) addr - offset;
+		*size = npu_align_up(offset + len, attr.pageSize);
+		return 0;
+	}
+	if (!npu_range_fits((uintptr_t) addr - (uintptr_t) *base, len, *size))
+		return -FI_EOPNOTSUPP;
+	offset = (uintptr_t) *base % attr.pageSize;
+	*base = (char *) *base - offset;
+	*size += offset;
+	return 0;
+}
+
+/* ACL names a peer by user id, which a device hidden from us does not have. */
+static int allow_visible_peer(unsigned int physical, struct npu_fault *fault)
+{
+	uint32_t count;
+	int ret = CANN(fault, aclrtGetDeviceCount, &count);
+
+	if (ret)
+		return ret;
+	for (int index = 0; index < (int) count; index++) {
+		if (npu_ascend_physical(index) == (int) physical)
+			return CANN(fault, aclrtDeviceEnablePeerAccess, index,
+				    0);
+	}
+	return -FI_ENODEV;
+}
+
+/* Never undone: the application may have come to rely on it. */
+static int share_allow_peer(struct npu_device *device, unsigned int physical)
+{
+	struct npu_fault fault = {.text = "this process cannot see it"};
+	struct npu_ascend *ascend = npu_ascend_of(device);
+	void *saved;
+	int ret;
+
+	if (physical >= count_of(ascend->peer_allowed))
+		return -FI_EINVAL;
+	if (physical == device->desc.id.physical ||
+	    ascend->peer_allowed[physical])
+		return 0;
+	ret = npu_context_enter(&ascend->context, &saved, &fault);
+	if (!ret && npu_cann.rtEnableP2P)
+		ret = CANN(&fault, rtEnableP2P, (uint32_t) device->desc.index,
+			   physical, 0);
+	else if (!ret)
+		ret = allow_visible_peer(physical, &fault);
+	npu_context_leave(saved);
+	if (ret)
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "%s cannot access physical device %u: %s\n",
+			      device->desc.name, physical, fault.text);
+	else
+		ascend->peer_allowed[physical] = true;
+	return ret;
+}
+
+/* Where this fails, so does the copy, and reports it. */
+void npu_ascend_join(struct npu_device *device, unsigned int index)
+{
+	struct npu_ascend *ascend = npu_ascend_of(device);
+	int physical;
+
+	if (index >= NPU_DEVICES_MAX || ascend->sibling_seen[index])
+		return;
+	physical = npu_ascend_physical((int) index);
+	if (physical >= 0 && !share_allow_peer(device, (unsigned int) physical))
+		CANN_IN(&ascend->context, NULL, rtEnableP2P, index,
+			device->desc.id.physical, 0);
+	ascend->sibling_seen[index] = true;
+}
+
+static int share_export(struct npu_device *device, void *addr, size_t len,
+			bool check_pid, uint8_t *key)
+{
+	struct npu_context *context = npu_context_of(device);
+	struct npu_fault fault = {
+		.text = "this runtime cannot turn the pid check off",
+	};
+	uint64_t flags = NPU_ACL_RT_IPC_MEM_EXPORT_FLAG_DISABLE_PID_VALIDATION;
+	int ret = -FI_EOPNOTSUPP;
+
+	memset(key, 0, NPU_KEY_SIZE);
+	if (has_acl_keys())
+		ret = CANN_IN(context, &fault, aclrtIpcMemGetExportKey, addr,
+			      len, (char *) key, KEY_LEN,
+			      check_pid ? 0 : flags);
+	else if (check_pid)
+		ret = CANN_IN(context, &fault, rtIpcSetMemoryName, addr, len,
+			      (char *) key, KEY_LEN);
+	if (ret)
+		NPU_WARN_ONCE(FI_LOG_MR, "no IPC key for %zu bytes at %p: %s\n",
+			      len, addr, fault.text);
+	return ret;
+}
+
+static int share_trust(struct npu_device *device, const uint8_t *key,
+		       const int32_t *pids, size_t count)
+{
+	struct npu_context *context = npu_context_of(device);
+	int ret = 0;
+
+	for (size_t some; count && !ret; count -= some, pids += some) {
+		some = npu_min(count, NPU_PIDS_PER_CALL);
+		if (has_acl_keys())
+			ret = CANN_IN(context, NULL, aclrtIpcMemSetImportPid,
+				      (const char *) key, (int32_t *) pids,
+				      some);
+		else
+			ret = CANN_IN(context, NULL, rtSetIpcMemPid,
+				      (const char *) key, (int32_t *) pids,
+				      (int32_t) some);
+	}
+	return ret;
+}
+
+static int share_trust_remote(struct npu_device *device, const uint8_t *key,
+			      uint32_t sdid, int32_t pid)
+{
+	struct npu_aclrtServerPid server = {sdid, &pid, 1};
+
+	if (npu_cann.aclrtIpcMemImportPidInterServer)
+		return CANN_IN(npu_context_of(device), NULL,
+			       aclrtIpcMemImportPidInterServer,
+			       (const char *) key, &server, 1);
+	return CANN_IN(npu_context_of(device), NULL, rtSetIpcMemorySuperPodPid,
+		       (const char *) key, sdid, &pid, 1);
+}
+
+/* The import's own peer access flag fails where the owner's device is hidden.
+ */
+static int share_import(struct npu_device *device, const uint8_t *key,
+			void **ptr)
+{
+	struct npu_context *context = npu_context_of(device);
+	struct npu_fault fault;
+	int ret;
+
+	/* The key comes from a peer, and the runtime takes it for a string. */
+	if (!memchr(key, 0, KEY_LEN))
+		return -FI_EINVAL;
+	if (has_acl_keys())
+		ret = CANN_IN(context, &fault, aclrtIpcMemImportByKey, ptr,
+			      (const char *) key, 0);
+	else
+		ret = CANN_IN(context, &fault, rtIpcOpenMemory, ptr,
+			      (const char *) key);
+	if (ret)
+		NPU_WARN_ONCE(FI_LOG_MR, "cannot open a peer's IPC key: %s\n",
+			      fault.text);
+	return ret;
+}
+
+static void share_unimport(struct npu_device *device, const uint8_t *key,
+			   void *ptr)
+{
+	if (has_acl_keys())
+		CANN_UNDO(npu_context_of(device), aclrtIpcMemClose,
+			  (const char *) key);
+	else
+		CANN_UNDO(npu_context_of(device), rtIpcCloseMemory, ptr);
+}
+
+static void share_destroy(struct npu_device *device, const uint8_t *key)
+{
+	if (has_acl_keys())
+		CANN_UNDO(npu_context_of(device), aclrtIpcMemClose,
+			  (const char *) key);
+	else
+		CANN_UNDO(npu_context_of(device), rtIpcDestroyMemoryName,
+			  (const char *) key);
+}
+
+const struct npu_share_ops npu_ascend_share_ops = {
+	.extent = share_extent,
+	.allow_peer = share_allow_peer,
+	.export = share_export,
+	.trust = share_trust,
+	.trust_remote = share_trust_remote,
+	.import = share_import,
+	.unimport = share_unimport,
+	.destroy = share_destroy,
+};
