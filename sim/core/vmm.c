@@ -1,0 +1,542 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Reservations, physical memory, and the handles that share it. */
+#include "core/device.h"
+#include "core/region.h"
+#include "core/stream.h"
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define GRANULARITY SIM_HUGE_PAGE
+#define WANT_START  (16ULL << 40)
+#define WANT_SPAN   (8ULL << 40)
+/* A 64-bit handle is a pid, a descriptor and a record. */
+#define FD_BITS 20
+
+struct sim_reservation {
+	LIST_ENTRY(sim_reservation) entry;
+	char *base;
+	size_t size, mappings;
+	/* What all its mappings have in common. */
+	bool holds_imports;
+	uint64_t source;
+};
+
+struct sim_physical {
+	LIST_ENTRY(sim_physical) entry;
+	/* NULL once every reference to it has been freed. */
+	aclrtDrvMemHandle handle;
+	unsigned int handle_refs, mappings;
+	struct sim_device *device;
+	bool imported;
+	struct sim_block block;
+	struct sim_share share;
+	struct sim_view view;
+};
+
+static struct sim_reservation *reservation_at(const void *addr)
+{
+	struct sim_reservation *each;
+
+	LIST_FOREACH (each, &sim->reservations, entry) {
+		if (sim_range_has(each->base, each->size, addr))
+			return each;
+	}
+	return NULL;
+}
+
+bool sim_is_reserved(const void *addr)
+{
+	return reservation_at(addr);
+}
+
+bool sim_physical_is_shared(const struct sim_physical *physical)
+{
+	return physical->imported || physical->share.record;
+}
+
+static aclError check_size(size_t size)
+{
+	if (!size || size % GRANULARITY)
+		return sim_bad_param("%zu is not a multiple of 2 MiB", size);
+	return size > WANT_SPAN ? sim_no_memory("%zu bytes", size) : 0;
+}
+
+static aclError check_wanted_address(void *want, size_t size)
+{
+	if (!want)
+		return 0;
+	if (sim->config.soc == SIM_950)
+		return sim_unsupported("950 takes no requested address");
+	if ((uintptr_t) want - WANT_START > WANT_SPAN - size ||
+	    !sim_is_aligned(want, GRANULARITY))
+		return sim_bad_param("%p is not a page from 16 to 24 TiB",
+				     want);
+	return 0;
+}
+
+aclError sim_aclrtReserveMemAddress(void **ptr, size_t size, size_t align,
+				    void *want, uint64_t flags)
+{
+	aclError ret = check_size(size) ?: check_wanted_address(want, size);
+	struct sim_reservation *reservation;
+	char *base;
+
+	if (ret)
+		return ret;
+	if (!ptr || align || flags > 1)
+		return sim_bad_param(
+			"NULL result, an alignment or unknown flags");
+	base = sim_reserve_addresses(want, size, GRANULARITY);
+	if (!base)
+		return sim_no_memory("cannot reserve %zu bytes", size);
+	reservation = sim_new(sizeof(*reservation));
+	reservation->base = base;
+	reservation->size = size;
+	LIST_INSERT_HEAD(&sim->reservations, reservation, entry);
+	sim->live[SIM_OBJ_RESERVATION]++;
+	*ptr = base;
+	return 0;
+}
+
+aclError sim_aclrtReleaseMemAddress(void *ptr)
+{
+	struct sim_reservation *reservation = reservation_at(ptr);
+
+	if (!reservation || reservation->base != ptr)
+		return sim_bad_param("%p is not a reservation", ptr);
+	if (reservation->mappings)
+		return sim_bad_param("the reservation still has mappings");
+	munmap(reservation->base, reservation->size);
+	LIST_REMOVE(reservation, entry);
+	sim->live[SIM_OBJ_RESERVATION]--;
+	free(reservation);
+	return 0;
+}
+
+static aclError device_of_prop(const aclrtPhysicalMemProp *prop,
+			       struct sim_device **device)
+{
+	if (!prop)
+		return sim_null_argument();
+	if (prop->handleType || prop->allocationType || prop->reserve)
+		return sim_bad_param("a field that must be 0 is not");
+	if (prop->location.type != ACL_MEM_LOCATION_TYPE_DEVICE ||
+	    prop->memAttr != ACL_HBM_MEM_HUGE)
+		return sim_unsupported("only device huge pages are emulated");
+	return sim_find_device(prop->location.id, device);
+}
+
+aclError sim_aclrtMemGetAllocationGranularity(aclrtPhysicalMemProp *prop,
+					      aclrtMemGranularityOptions option,
+					      size_t *granularity)
+{
+	struct sim_device *device;
+	aclError ret = device_of_prop(prop, &device);
+
+	if (ret)
+		return ret;
+	if (!granularity || option > ACL_RT_MEM_ALLOC_GRANULARITY_RECOMMENDED)
+		return sim_bad_param("NULL result or unknown option");
+	*granularity = GRANULARITY;
+	return 0;
+}
+
+static aclrtDrvMemHandle take_handle(struct sim_physical *physical)
+{
+	if (!physical->handle_refs++)
+		physical->handle = sim_handle_new(SIM_OBJ_PHYSICAL, physical);
+	sim->live[SIM_OBJ_PHYSICAL]++;
+	return physical->handle;
+}
+
+static aclrtDrvMemHandle add_physical(const struct sim_physical *contents)
+{
+	struct sim_physical *physical = sim_new(sizeof(*physical));
+
+	*physical = *contents;
+	LIST_INSERT_HEAD(&sim->physicals, physical, entry);
+	return take_handle(physical);
+}
+
+static void free_if_unused(struct sim_physical *physical)
+{
+	if (physical->handle_refs || physical->mappings)
+		return;
+	if (physical->imported)
+		sim_view_close(&physical->view);
+	else
+		sim_block_free(&physical->block,
+			       !physical->share.record ||
+				       sim_share_release(&physical->share));
+	LIST_REMOVE(physical, entry);
+	free(physical);
+}
+
+aclError sim_aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
+				 const aclrtPhysicalMemProp *prop,
+				 uint64_t flags)
+{
+	struct sim_physical physical = {0};
+	aclError ret =
+		check_size(size) ?: device_of_prop(prop, &physical.device);
+
+	if (ret)
+		return ret;
+	if (!handle || flags)
+		return sim_bad_param("NULL result, or flags other than 0");
+	ret = sim_block_new(physical.device, size, &physical.block);
+	if (!ret)
+		*handle = add_physical(&physical);
+	return ret;
+}
+
+aclError sim_aclrtFreePhysical(aclrtDrvMemHandle handle)
+{
+	struct sim_physical *physical =
+		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+
+	if (!physical)
+		return sim_bad_handle("physical memory");
+	sim->live[SIM_OBJ_PHYSICAL]--;
+	if (!--physical->handle_refs) {
+		sim_handle_free(handle);
+		physical->handle = NULL;
+	}
+	free_if_unused(physical);
+	return 0;
+}
+
+static size_t size_of(const struct sim_physical *physical)
+{
+	return physical->imported ? physical->view.size : physical->block.size;
+}
+
+/* The server and device that the memory is on. */
+static uint64_t source_of(const struct sim_physical *physical)
+{
+	if (!physical->imported)
+		return physical->device->phy;
+	return (uint64_t) physical->view.owner->server << 32 |
+	       physical->view.phy;
+}
+
+static aclError admit_mapping(struct sim_reservation *reservation, char *ptr,
+			      const struct sim_physical *physical)
+{
+	size_t size = size_of(physical);
+
+	if (!reservation || !sim_is_aligned(ptr, GRANULARITY) ||
+	    size > (size_t) (reservation->base + reservation->size - ptr))
+		return sim_bad_param("%p is not a page of a large enough "
+				     "reservation",
+				     ptr);
+	if (sim_regions_overlap(ptr, size))
+		return sim_bad_param("%p is already mapped", ptr);
+	if (reservation->mappings && !sim->config.mixed_reservations &&
+	    (reservation->holds_imports != physical->imported ||
+	     reservation->source != source_of(physical)))
+		return sim_refused("a reservation holds one device's memory, "
+				   "all own or all imported");
+	reservation->holds_imports = physical->imported;
+	reservation->source = source_of(physical);
+	reservation->mappings++;
+	return 0;
+}
+
+static void add_mapping(char *ptr, struct sim_physical *physical)
+{
+	struct sim_region *region = sim_new(sizeof(*region));
+
+	region->kind = SIM_REGION_MAPPING;
+	region->base = ptr;
+	region->size = size_of(physical);
+	region->page_size = GRANULARITY;
+	region->device = physical->device;
+	region->physical = physical;
+	if (physical->imported) {
+		region->view = &physical->view;
+		region->bytes = physical->view.bytes;
+	} else {
+		region->block = &physical->block;
+		region->bytes = physical->block.bytes;
+	}
+	sim_region_add(region);
+	physical->mappings++;
+	sim->live[SIM_OBJ_MAPPING]++;
+}
+
+aclError sim_aclrtMapMem(void *ptr, size_t size, size_t offset,
+			 aclrtDrvMemHandle handle, uint64_t flags)
+{
+	struct sim_physical *physical =
+		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+	aclError ret;
+
+	if (!physical)
+		return sim_bad_handle("physical memory");
+	if (offset || flags || size != size_of(physical))
+		return sim_bad_param("a handle is mapped whole, with flags 0");
+	ret = admit_mapping(reservation_at(ptr), ptr, physical);
+	if (!ret)
+		add_mapping(ptr, physical);
+	return ret;
+}
+
+static struct sim_region *mapping_from(const void *ptr)
+{
+	struct sim_region *region = sim_region_at(ptr);
+
+	return region && region->physical && region->base == ptr ? region :
+								   NULL;
+}
+
+aclError sim_aclrtUnmapMem(void *ptr)
+{
+	struct sim_region *region = mapping_from(ptr);
+
+	if (!region)
+		return sim_bad_param("no mapping starts at %p", ptr);
+	sim_region_remove(region);
+	reservation_at(ptr)->mappings--;
+	if (!--region->physical->mappings && region->block)
+		sim_revoke_exports(region->block);
+	free_if_unused(region->physical);
+	sim->live[SIM_OBJ_MAPPING]--;
+	free(region);
+	return 0;
+}
+
+static aclError set_access(struct sim_region *region,
+			   const aclrtMemAccessDesc *desc)
+{
+	struct sim_device *device;
+	aclError ret;
+
+	if (desc->flags != ACL_RT_MEM_ACCESS_FLAGS_READ &&
+	    desc->flags != ACL_RT_MEM_ACCESS_FLAGS_READWRITE)
+		return sim_bad_param("unknown access %d", desc->flags);
+	if (desc->location.type != ACL_MEM_LOCATION_TYPE_DEVICE)
+		return sim_unsupported("only devices can be given access");
+	ret = sim_find_device(desc->location.id, &device);
+	if (!ret && device == region->device)
+		region->read_only = desc->flags == ACL_RT_MEM_ACCESS_FLAGS_READ;
+	return ret;
+}
+
+aclError sim_aclrtMemSetAccess(void *ptr, size_t size,
+			       aclrtMemAccessDesc *descs, size_t count)
+{
+	struct sim_region *region;
+	aclError ret = 0;
+
+	if (!size || !descs || !count)
+		return sim_bad_param("size 0, or no descriptors");
+	for (size_t done = 0; !ret && done < size; done += region->size) {
+		region = mapping_from((char *) ptr + done);
+		if (!region || region->size > size - done)
+			return sim_bad_param("the range is not whole mappings");
+		for (size_t i = 0; !ret && i < count; i++)
+			ret = set_access(region, &descs[i]);
+	}
+	return ret;
+}
+
+aclError sim_aclrtMemRetainAllocationHandle(void *ptr,
+					    aclrtDrvMemHandle *handle)
+{
+	struct sim_region *region = sim_region_at(ptr);
+
+	if (!handle)
+		return sim_null_argument();
+	if (!region || !region->physical)
+		return sim_refused("%p is not VMM memory", ptr);
+	*handle = take_handle(region->physical);
+	return 0;
+}
+
+static aclError kind_of_handle(const void *shared,
+			       aclrtMemSharedHandleType type,
+			       enum sim_share_kind *kind)
+{
+	if (!shared)
+		return sim_null_argument();
+	if (type == ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT)
+		*kind = SIM_SHARE_VMM;
+	else if (type != ACL_MEM_SHARE_HANDLE_TYPE_FABRIC)
+		return sim_bad_param("unknown handle type %d", type);
+	else if (sim->config.soc == SIM_A2)
+		return sim_unsupported("A2 has no fabric handles");
+	else
+		*kind = SIM_SHARE_FABRIC;
+	return 0;
+}
+
+static void write_handle(const struct sim_share_name *name,
+			 enum sim_share_kind kind, void *shared)
+{
+	uint64_t process =
+		(uint64_t) name->store.pid << FD_BITS | name->store.fd;
+	uint64_t word = process << SIM_RECORD_BITS | name->record;
+
+	if (kind == SIM_SHARE_VMM) {
+		memcpy(shared, &word, sizeof(word));
+		return;
+	}
+	memset(shared, 0, sizeof(aclrtMemFabricHandle));
+	memcpy(shared, name, sizeof(*name));
+}
+
+static struct sim_share_name read_handle(const void *shared,
+					 enum sim_share_kind kind)
+{
+	struct sim_share_name name = {0};
+	uint64_t word;
+
+	if (kind == SIM_SHARE_FABRIC) {
+		memcpy(&name, shared, sizeof(name));
+		return name;
+	}
+	memcpy(&word, shared, sizeof(word));
+	name.record = word % (1U << SIM_RECORD_BITS);
+	name.store.fd = (word >> SIM_RECORD_BITS) % (1U << FD_BITS);
+	name.store.pid = word >> (SIM_RECORD_BITS + FD_BITS);
+	return name;
+}
+
+aclError sim_aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
+					       uint64_t flags,
+					       aclrtMemSharedHandleType type,
+					       void *shared)
+{
+	struct sim_physical *physical =
+		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+	enum sim_share_kind kind;
+	aclError ret = physical ? kind_of_handle(shared, type, &kind) :
+				  sim_bad_handle("physical memory");
+
+	if (ret)
+		return ret;
+	if (flags > 1)
+		return sim_bad_param("unknown flags");
+	if (sim_physical_is_shared(physical))
+		return sim_refused("a handle is exported once, by its creator");
+	ret = sim_share_new(&physical->block, 0, physical->block.size,
+			    GRANULARITY, kind, flags, &physical->share);
+	if (!ret)
+		write_handle(&physical->share.name, kind, shared);
+	return ret;
+}
+
+aclError sim_aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle,
+					     aclrtMemHandleType type,
+					     uint64_t flags, uint64_t *shared)
+{
+	if (type)
+		return sim_bad_param("the handle type must be 0");
+	return sim_aclrtMemExportToShareableHandleV2(
+		handle, flags, ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT, shared);
+}
+
+static struct sim_share *find_own_share(const struct sim_share_name *name)
+{
+	struct sim_physical *each;
+
+	if (!sim_share_is_ours(name))
+		return NULL;
+	LIST_FOREACH (each, &sim->physicals, entry) {
+		if (each->share.record &&
+		    each->share.name.record == name->record)
+			return &each->share;
+	}
+	return NULL;
+}
+
+aclError sim_aclrtMemSetPidToShareableHandleV2(void *shared,
+					       aclrtMemSharedHandleType type,
+					       int32_t *pids, size_t count)
+{
+	struct sim_share_name name;
+	enum sim_share_kind kind;
+	struct sim_share *share;
+	aclError ret = kind_of_handle(shared, type, &kind);
+
+	if (ret)
+		return ret;
+	if (!pids || !count)
+		return sim_bad_param("no pids");
+	name = read_handle(shared, kind);
+	share = find_own_share(&name);
+	if (!share)
+		return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
+				     "not a handle that this process exports");
+	return sim_share_trust(share,
+			       kind == SIM_SHARE_FABRIC ? SIM_WHOLE_POD :
+							  SIM_THIS_SERVER,
+			       pids, count);
+}
+
+aclError sim_aclrtMemSetPidToShareableHandle(uint64_t shared, int32_t *pids,
+					     size_t count)
+{
+	return sim_aclrtMemSetPidToShareableHandleV2(
+		&shared, ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT, pids, count);
+}
+
+static aclError check_first_import(const struct sim_share_name *name)
+{
+	const struct sim_physical *each;
+
+	LIST_FOREACH (each, &sim->physicals, entry) {
+		if (each->imported && each->view.name.record == name->record &&
+		    each->view.name.store.nonce == name->store.nonce)
+			return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
+					     "the handle is already imported");
+	}
+	return 0;
+}
+
+static aclError import(const void *shared, enum sim_share_kind kind,
+		       struct sim_device *device, aclrtDrvMemHandle *handle)
+{
+	struct sim_physical physical = {.device = device, .imported = true};
+	struct sim_share_name name = read_handle(shared, kind);
+	aclError ret;
+
+	if (!handle)
+		return sim_null_argument();
+	if (sim_share_is_ours(&name))
+		return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
+				     "the handle is this process's own");
+	ret = sim_view_open(&name, kind, &physical.view);
+	if (ret)
+		return ret;
+	ret = sim_view_admit(&physical.view, device) ?:
+		      check_first_import(&physical.view.name);
+	if (ret)
+		sim_view_close(&physical.view);
+	else
+		*handle = add_physical(&physical);
+	return ret;
+}
+
+aclError sim_aclrtMemImportFromShareableHandle(uint64_t shared, int32_t user,
+					       aclrtDrvMemHandle *handle)
+{
+	struct sim_device *device;
+	aclError ret = sim_find_device(user, &device);
+
+	return ret ?: import(&shared, SIM_SHARE_VMM, device, handle);
+}
+
+aclError sim_aclrtMemImportFromShareableHandleV2(void *shared,
+						 aclrtMemSharedHandleType type,
+						 uint64_t flags,
+						 aclrtDrvMemHandle *handle)
+{
+	enum sim_share_kind kind;
+	aclError ret = flags ? sim_bad_param("flags must be 0") :
+			       kind_of_handle(shared, type, &kind);
+
+	return ret ?: import(shared, kind, sim_current_device(), handle);
+}
