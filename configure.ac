@@ -43,6 +43,8 @@ AC_DEFINE_UNQUOTED([UCX_LIBRARY], ["$ucx_library"], [What to dlopen for UCX.])
 AC_SUBST([UCX_CPPFLAGS])
 AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 
+NPU_WITH_CANN
+
 NPU_CFLAGS="-std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter"
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
