@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/check.h"
-#include <pthread.h>
+#include <criterion/hooks.h>
+#include <criterion/options.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -15,12 +16,50 @@ struct scratch {
 static _Atomic(struct scratch *) scratches;
 static _Thread_local char last_note[256];
 static _Thread_local uint64_t random_state;
+static const char *variant = "";
 static pid_t test_thread;
 
 /* Criterion executes the program afresh for each test. */
 __attribute__((constructor)) static void remember_test_thread(void)
 {
 	test_thread = gettid();
+}
+
+/*
+ * Criterion passes a test that dies in its teardown, with a warning. The
+ * harness makes checks there, so the runner turns the warning into a failure.
+ */
+static size_t failed_teardowns;
+
+static void fail_teardown(struct criterion_test_stats *stats)
+{
+	fprintf(stderr, "[FAIL] %s::%s: died in its setup or teardown\n",
+		stats->test->category, stats->test->name);
+	failed_teardowns++;
+}
+
+ReportHook(PRE_ALL)(struct criterion_test_set *tests)
+{
+	static struct criterion_logger logger;
+
+	logger = *criterion_options.logger;
+	logger.log_other_crash = fail_teardown;
+	logger.log_abnormal_exit = fail_teardown;
+	criterion_options.logger = &logger;
+}
+
+ReportHook(POST_ALL)(struct criterion_global_stats *stats)
+{
+	stats->tests_failed += failed_teardowns;
+}
+
+/* Present only under AddressSanitizer. */
+int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
+
+void check_no_leaks(void)
+{
+	if (__lsan_do_recoverable_leak_check)
+		check_ok(__lsan_do_recoverable_leak_check());
 }
 
 static uint64_t number_from_env(const char *name)
@@ -39,6 +78,11 @@ void note(const char *fmt, ...)
 	va_end(args);
 }
 
+void note_variant(const char *name)
+{
+	variant = name;
+}
+
 void fail_at(const char *file, int line, const char *fmt, ...)
 {
 	char what[512], text[1024];
@@ -47,8 +91,8 @@ void fail_at(const char *file, int line, const char *fmt, ...)
 	va_start(args, fmt);
 	vsnprintf(what, sizeof(what), fmt, args);
 	va_end(args);
-	snprintf(text, sizeof(text), "%s:%d: %s [%s] (seed %llu)", file, line,
-		 what, last_note,
+	snprintf(text, sizeof(text), "%s:%d: %s [%s; %s] (seed %llu)", file,
+		 line, what, variant, last_note,
 		 (unsigned long long) number_from_env("NPU_TEST_SEED"));
 	log_print();
 	if (gettid() == test_thread)

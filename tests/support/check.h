@@ -22,6 +22,8 @@ _Noreturn void fail_at(const char *file, int line, const char *fmt, ...)
 	__attribute__((format(printf, 3, 4)));
 /* Says which case of a loop this thread is at, should a check fail. */
 void note(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+/* The same for an outer loop, and for all threads. name must stay valid. */
+void note_variant(const char *name);
 
 #define fail(...)	 fail_at(__FILE__, __LINE__, __VA_ARGS__)
 #define check(condition) ((condition) ? (void) 0 : fail("%s", #condition))
@@ -38,6 +40,9 @@ static inline void check_eq_at(const char *file, int line, const char *what,
 			what, (long long) got, (long long) got,
 			(long long) want, (long long) want);
 }
+
+/* For a .fini: Criterion ignores the sanitizer's own check at exit. */
+void check_no_leaks(void);
 
 uint64_t now_ms(void);
 uint64_t cpu_ms(void); /* of the whole process */

@@ -28,11 +28,17 @@
 	 FI_ORDER_ATOMIC_WAW)
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-#define SUITE(name) TestSuite(name, .init = harness_init, .fini = harness_fini)
+/* The largest injected and the largest eager message. */
+#define INJECT_SIZE (4 * KIB)
+#define EAGER_SIZE  (16 * KIB)
+
+#define SUITE(name) TestSuite(name, .init = harness_init, .fini = harness_exit)
 
 void harness_init(void);
 /* Waits for the children and closes the nodes that are left. */
 void harness_fini(void);
+/* The same, and then a search for leaks. */
+void harness_exit(void);
 
 /* "ring", "socket" or "verbs". */
 const char *path_name(void);
@@ -112,7 +118,9 @@ struct node *node_open_info(struct fi_info *info, const struct node_opts *opts);
 void node_pair(struct node **a, struct node **b, const struct node_opts *opts);
 struct address node_address(const struct node *node);
 fi_addr_t node_insert(struct node *node, const struct node *other);
-/* Also closes its regions, and checks that no other path carried its bytes. */
+/* Checks that no other path carried its bytes. */
+struct stats node_close_endpoint(struct node *node);
+/* The endpoint if it is still open, then its regions and all the rest. */
 struct stats node_close(struct node *node);
 
 /* Memory. */
@@ -137,16 +145,15 @@ struct region *region_open(struct node *node, enum memory memory, size_t len,
 /* Closes the registration and keeps the memory. */
 void region_deregister(struct region *region);
 
-/* Defines a test for each kind of host memory; its body sees "memory". */
+/* Runs body for each kind of host memory, and closes everything in between. */
+void for_each_memory(void (*body)(enum memory memory));
+
+/* A test whose body sees "memory". */
 #define MEMORY_TEST(suite, name)                        \
 	static void suite##_##name(enum memory memory); \
-	Test(suite, name##_on_heap)                     \
+	Test(suite, name)                               \
 	{                                               \
-		suite##_##name(MEMORY_HEAP);            \
-	}                                               \
-	Test(suite, name##_on_mapped)                   \
-	{                                               \
-		suite##_##name(MEMORY_MAPPED);          \
+		for_each_memory(suite##_##name);        \
 	}                                               \
 	static void suite##_##name(enum memory memory)
 
@@ -212,6 +219,23 @@ void expect_quiet_at(const char *file, int line, struct fid_cq *cq);
 
 /* Sends a message from one node to its peer, and checks what arrives. */
 void check_delivery(struct node *from, struct node *to, size_t len);
+
+/* The *msg calls, with one buffer and the node's peer. */
+ssize_t send_with(struct node *node, void *buf, size_t len, void *context,
+		  uint64_t flags);
+ssize_t recv_with(struct node *node, void *buf, size_t len, void *context,
+		  uint64_t flags);
+ssize_t write_with(struct node *node, void *buf, size_t len, uint64_t addr,
+		   uint64_t key, void *context, uint64_t flags);
+ssize_t read_with(struct node *node, void *buf, size_t len, uint64_t addr,
+		  uint64_t key, void *context, uint64_t flags);
+/* The CQ data of those calls. */
+#define CQ_DATA 0xfedcba9876543210ULL
+
+/* Cuts a buffer at random places into count pieces, which may be empty. */
+void split(void *buf, size_t len, struct iovec *iov, size_t count);
+/* Mostly small, sometimes near a protocol's limit, and at most max. */
+size_t random_len(size_t max);
 
 /* Children: forked processes, each with a channel to its parent. */
 

@@ -26,6 +26,12 @@ void harness_fini(void)
 	nodes_close();
 }
 
+void harness_exit(void)
+{
+	harness_fini();
+	check_no_leaks();
+}
+
 struct fi_info *hints_for(uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo();
@@ -206,6 +212,15 @@ struct region *region_open(struct node *node, enum memory memory, size_t len,
 	return region;
 }
 
+void for_each_memory(void (*body)(enum memory memory))
+{
+	note_variant("heap");
+	body(MEMORY_HEAP);
+	harness_fini();
+	note_variant("mapped");
+	body(MEMORY_MAPPED);
+}
+
 void region_deregister(struct region *region)
 {
 	if (region->mr)
@@ -213,7 +228,7 @@ void region_deregister(struct region *region)
 	region->mr = NULL;
 }
 
-static struct stats close_endpoint(struct node *node)
+struct stats node_close_endpoint(struct node *node)
 {
 	struct stats stats;
 	char *text;
@@ -263,7 +278,7 @@ struct stats node_close(struct node *node)
 
 	node_drive(node, false);
 	if (node->ep)
-		stats = close_endpoint(node);
+		stats = node_close_endpoint(node);
 	close_regions(node);
 	close_queues(node);
 	if (!node->opts.share_av)

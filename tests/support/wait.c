@@ -108,23 +108,3 @@ void expect_quiet_at(const char *file, int line, struct fid_cq *cq)
 			entry.op_context, (unsigned long long) entry.flags,
 			fi_strerror(entry.err));
 }
-
-void check_delivery(struct node *from, struct node *to, size_t len)
-{
-	uint64_t id = random_u64() | 1;
-	struct iovec out = {patterned(len, id), len}, in = {scratch(len), len};
-	struct fi_msg send = {.msg_iov = &out,
-			      .iov_count = 1,
-			      .addr = from->peer,
-			      .context = &out};
-	struct fi_msg recv = {.msg_iov = &in,
-			      .iov_count = 1,
-			      .addr = FI_ADDR_UNSPEC,
-			      .context = &in};
-
-	post(fi_recvmsg(to->ep, &recv, FI_COMPLETION));
-	post(fi_sendmsg(from->ep, &send, FI_COMPLETION));
-	check_eq(expect_done(to->rx_cq, &in).len, len);
-	expect_done(from->tx_cq, &out);
-	check_pattern(in.iov_base, len, id);
-}

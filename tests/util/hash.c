@@ -9,6 +9,8 @@ struct item {
 	struct npu_hash_node node;
 };
 
+TestSuite(hash, .fini = check_no_leaks);
+
 Test(hash, agrees_with_an_array)
 {
 	struct item *items = scratch(ITEMS * sizeof(*items));

@@ -5,6 +5,8 @@
 #define SLOTS 500
 #define SIZE  100
 
+TestSuite(pool, .fini = check_no_leaks);
+
 Test(pool, ids_find_live_objects_only)
 {
 	void *objects[SLOTS] = {0};
