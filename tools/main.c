@@ -12,6 +12,9 @@ static const struct command {
 	const char *summary;
 } commands[] = {
 	{"bench", bench_main, "time providers side by side on this host"},
+	{"env", env_main,
+	 "print the settings that force a job onto the provider"},
+	{"exec", exec_main, "run a job with those settings"},
 };
 
 static void usage(FILE *out)

@@ -11,6 +11,8 @@
 
 /* argv[0] is the subcommand's name. Each returns the exit status. */
 int bench_main(int argc, char **argv);
+int env_main(int argc, char **argv);
+int exec_main(int argc, char **argv);
 
 /* One line on stderr. */
 void tool_warn(const char *format, ...) TOOL_PRINTF;
