@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "sim/fixture.h"
+#include <unistd.h>
+
+#define LEN	(2 * MIB)
+#define ANY_PID 1
+#define FABRIC	ACL_MEM_SHARE_HANDLE_TYPE_FABRIC
+#define WANTED	((void *) (20ULL << 40))
+
+SIM_SUITE(vmm);
+
+static aclrtDrvMemHandle new_physical(size_t len)
+{
+	aclrtPhysicalMemProp prop = {
+		.memAttr = ACL_HBM_MEM_HUGE,
+		.location.type = ACL_MEM_LOCATION_TYPE_DEVICE,
+	};
+	aclrtDrvMemHandle handle;
+	size_t granularity;
+
+	check_ok(aclrtGetDevice((int32_t *) &prop.location.id));
+	check_ok(aclrtMemGetAllocationGranularity(&prop, 0, &granularity));
+	check_eq(granularity, LEN);
+	check_ok(aclrtMallocPhysical(&handle, len, &prop, 0));
+	return handle;
+}
+
+static char *reserve(size_t len)
+{
+	void *base;
+
+	check_ok(aclrtReserveMemAddress(&base, len, 0, NULL, 1));
+	return base;
+}
+
+static char *map(aclrtDrvMemHandle handle)
+{
+	char *base = reserve(LEN);
+
+	check_ok(aclrtMapMem(base, LEN, 0, handle, 0));
+	return base;
+}
+
+static void release(char *base, aclrtDrvMemHandle handle)
+{
+	check_ok(aclrtUnmapMem(base));
+	check_ok(aclrtFreePhysical(handle));
+	check_ok(aclrtReleaseMemAddress(base));
+	check_ok(npu_sim_leaks());
+	check_ok(npu_sim_device_bytes());
+}
+
+/* Shares a pattern, frees it when told to, and waits to be killed. */
+static void own(struct channel *parent)
+{
+	aclrtDrvMemHandle handle = new_physical(LEN);
+	int32_t pid = receive_pid(parent);
+	char *base = map(handle);
+	uint64_t shared;
+
+	check_ok(npu_sim_poke(base, patterned(LEN, 1), LEN));
+	check_ok(aclrtMemExportToShareableHandle(handle, 0, 0, &shared));
+	check_ok(aclrtMemSetPidToShareableHandle(shared, &pid, 1));
+	channel_swap(parent, shared);
+	channel_barrier(parent);
+	release(base, handle);
+	channel_barrier(parent);
+	pause();
+}
+
+static aclrtDrvMemHandle import_from(struct channel *owner, int device)
+{
+	aclrtDrvMemHandle handle, again;
+	uint64_t shared;
+
+	check_ok(aclrtSetDevice(device));
+	send_pid(owner);
+	shared = channel_swap(owner, 0);
+	check_ok(aclrtMemImportFromShareableHandle(shared, device, &handle));
+	check_violates(
+		aclrtMemImportFromShareableHandle(shared, device, &again),
+		REFUSED);
+	return handle;
+}
+
+Test(vmm, trap_22_an_import_outlives_its_owner)
+{
+	struct channel *owner = peer_start("", 0, own);
+	aclrtDrvMemHandle handle = import_from(owner, 1);
+	char *base = map(handle), *local = device_buffer(LEN, 0);
+
+	channel_barrier(owner);
+	channel_barrier(owner);
+	child_kill(owner);
+	check_violates(copy_and_wait(local, base, LEN), BAD_PARAM);
+	check_ok(rtEnableP2P(0, 1, 0));
+	check_ok(rtEnableP2P(1, 0, 0));
+	check_ok(copy_and_wait(local, base, LEN));
+	check_device(local, LEN, 1);
+	check_ok(aclrtFree(local));
+	release(base, handle);
+}
+
+Test(vmm, trap_23_exports_once_and_maps_whole)
+{
+	aclrtDrvMemHandle handle, own_import;
+	uint64_t shared, again;
+	char *base;
+
+	check_ok(aclrtSetDevice(0));
+	handle = new_physical(2 * LEN);
+	base = reserve(2 * LEN);
+	check_ok(aclrtMemExportToShareableHandle(handle, 0, ANY_PID, &shared));
+	check_fails(aclrtMemExportToShareableHandle(handle, 0, ANY_PID, &again),
+		    REFUSED);
+	check_violates(
+		aclrtMemImportFromShareableHandle(shared, 0, &own_import),
+		REFUSED);
+	check_violates(aclrtMapMem(base, LEN, 0, handle, 0), BAD_PARAM);
+	check_violates(aclrtMapMem(base, 2 * LEN, LEN, handle, 0), BAD_PARAM);
+	check_ok(aclrtMapMem(base, 2 * LEN, 0, handle, 0));
+	check_violates(aclrtReleaseMemAddress(base), BAD_PARAM);
+	release(base, handle);
+}
+
+static aclError map_own_beside_imported(void)
+{
+	struct channel *owner = peer_start("", 0, own);
+	aclrtDrvMemHandle imported = import_from(owner, 0);
+	char *base = reserve(2 * LEN);
+
+	child_kill(owner);
+	check_ok(aclrtMapMem(base, LEN, 0, imported, 0));
+	return aclrtMapMem(base + LEN, LEN, 0, new_physical(LEN), 0);
+}
+
+Test(vmm, trap_24_a_reservation_does_not_mix)
+{
+	check_fails(map_own_beside_imported(), REFUSED);
+}
+
+Test(vmm, a_driver_may_allow_mixing)
+{
+	configure("MIXED_RESERVATIONS=1");
+	check_ok(map_own_beside_imported());
+}
+
+Test(vmm, trap_24_950_takes_no_address)
+{
+	void *base;
+
+	configure("SOC=950");
+	check_ok(aclrtSetDevice(0));
+	check_fails(aclrtReserveMemAddress(&base, LEN, 0, WANTED, 0),
+		    UNSUPPORTED);
+}
+
+Test(vmm, a_copy_crosses_mappings_but_not_holes)
+{
+	char *base, *data = patterned(2 * PAGE, 1);
+	size_t size;
+	void *block;
+
+	check_ok(aclrtSetDevice(0));
+	base = reserve(3 * LEN);
+	check_ok(aclrtMapMem(base, LEN, 0, new_physical(LEN), 0));
+	check_ok(aclrtMapMem(base + LEN, LEN, 0, new_physical(LEN), 0));
+	check_ok(aclrtMemcpy(base + LEN - 5, PAGE, data, PAGE, H2D));
+	check_device(base + LEN - 5, PAGE, 1);
+	check_violates(aclrtMemcpy(base + 2 * LEN - 5, 6, data, 6, H2D),
+		       BAD_PARAM);
+	check_ok(aclrtMemGetAddressRange(base + LEN + 1, &block, &size));
+	check(block == base + LEN && size == LEN);
+}
+
+Test(vmm, access_can_be_narrowed_and_a_handle_retained)
+{
+	aclrtMemAccessDesc desc = {
+		.flags = ACL_RT_MEM_ACCESS_FLAGS_READ,
+		.location.type = ACL_MEM_LOCATION_TYPE_DEVICE,
+	};
+	aclrtDrvMemHandle handle;
+	char *base;
+
+	check_ok(aclrtSetDevice(0));
+	handle = new_physical(LEN);
+	base = map(handle);
+	check_ok(aclrtFreePhysical(handle));
+	check_ok(aclrtMemset(base, LEN, 0, 1));
+	check_ok(aclrtMemSetAccess(base, LEN, &desc, 1));
+	check_violates(aclrtMemset(base, LEN, 0, 1), BAD_PARAM);
+	check_ok(aclrtMemRetainAllocationHandle(base + 1, &handle));
+	release(base, handle);
+}
+
+static aclError import_fabric(struct channel *parent, aclrtDrvMemHandle *handle)
+{
+	aclrtMemFabricHandle shared;
+
+	channel_recv(parent, &shared, sizeof(shared));
+	return aclrtMemImportFromShareableHandleV2(&shared, FABRIC, 0, handle);
+}
+
+static void write_through_fabric(struct channel *parent)
+{
+	aclrtDrvMemHandle handle;
+
+	check_ok(import_fabric(parent, &handle));
+	check_ok(copy_and_wait(map(handle), device_buffer(LEN, 2), LEN));
+}
+
+static void miss_the_fabric(struct channel *parent)
+{
+	aclrtDrvMemHandle handle;
+
+	check_fails(import_fabric(parent, &handle), REFUSED);
+}
+
+Test(vmm, a_fabric_handle_reaches_its_pod)
+{
+	struct channel *inside, *outside;
+	aclrtMemFabricHandle shared;
+	aclrtDrvMemHandle handle;
+
+	configure("SOC=a3 POD=1");
+	inside = peer_start("SERVER=1", 3, write_through_fabric);
+	outside = peer_start("SERVER=2 POD=2", 3, miss_the_fabric);
+	check_ok(aclrtSetDevice(0));
+	handle = new_physical(LEN);
+	check_ok(aclrtMemExportToShareableHandleV2(handle, ANY_PID, FABRIC,
+						   &shared));
+	channel_send(inside, &shared, sizeof(shared));
+	channel_send(outside, &shared, sizeof(shared));
+	children_finish();
+	check_device(map(handle), LEN, 2);
+}
