@@ -2,8 +2,8 @@
 #include "device/topology.h"
 #include "device/device.h"
 #include "util/log.h"
+#include "util/system.h"
 #include <hwloc.h>
-#include <pthread.h>
 
 /* Set once and then only read, which hwloc allows on many threads. */
 static hwloc_topology_t topology;
@@ -62,14 +62,52 @@ int npu_topology_numa_node(const struct fi_pci_attr *pci)
 	return hwloc_bitmap_first(obj->nodeset);
 }
 
+/* NULL if it is unknown, or the only one. */
+static hwloc_obj_t find_node(int numa_node)
+{
+	if (numa_node < 0 || !have_topology() ||
+	    hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) < 2)
+		return NULL;
+	return hwloc_get_numanode_obj_by_os_index(topology,
+						  (unsigned int) numa_node);
+}
+
+struct errand {
+	hwloc_obj_t node;
+	void (*run)(void *arg);
+	void *arg;
+};
+
+static void *run_errand(void *arg)
+{
+	const struct errand *errand = arg;
+
+	if (hwloc_set_membind(topology, errand->node->nodeset,
+			      HWLOC_MEMBIND_BIND,
+			      HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET))
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "cannot place staging on NUMA node %u: %s\n",
+			      errand->node->os_index, strerror(errno));
+	errand->run(errand->arg);
+	return NULL;
+}
+
+void npu_topology_run_near(int numa_node, void (*run)(void *), void *arg)
+{
+	struct errand errand = {find_node(numa_node), run, arg};
+	pthread_t thread;
+
+	if (errand.node &&
+	    !npu_thread_start(&thread, "npu-numa", run_errand, &errand))
+		pthread_join(thread, NULL);
+	else
+		run(arg);
+}
+
 void npu_device_place(struct npu_device *device, void *addr, size_t len)
 {
-	hwloc_obj_t node;
+	hwloc_obj_t node = find_node(device->desc.numa_node);
 
-	if (device->desc.numa_node < 0 || !have_topology())
-		return;
-	node = hwloc_get_numanode_obj_by_os_index(
-		topology, (unsigned int) device->desc.numa_node);
 	/* Without HWLOC_MEMBIND_STRICT this is a preference. */
 	if (node &&
 	    hwloc_set_area_membind(topology, addr, len, node->nodeset,

@@ -9,4 +9,11 @@
 /* The one NUMA node that is local to a PCI address, or -1. */
 int npu_topology_numa_node(const struct fi_pci_attr *pci);
 
+/*
+ * Calls run, such that the pages it makes the kernel allocate come from that
+ * NUMA node if they can. It may use a thread of its own: the caller's policy
+ * stays.
+ */
+void npu_topology_run_near(int numa_node, void (*run)(void *), void *arg);
+
 #endif /* NPU_DEVICE_TOPOLOGY_H */

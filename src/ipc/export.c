@@ -118,11 +118,11 @@ static bool is_listed(const struct npu_ipc_peer *list, size_t count,
 }
 
 /* Turning the check off opens a name to this server only. */
-static bool is_trusted(const struct npu_export *export, size_t listed,
+static bool is_trusted(const struct npu_export *export,
 		       const struct npu_ipc_peer *peer)
 {
 	return (!export->check_pid && !peer->other_server) ||
-	       is_listed(export->trusted, listed, peer);
+	       is_listed(export->trusted, export->trusted_count, peer);
 }
 
 /* The driver's list is bounded, so it hears of each peer once. */
@@ -140,7 +140,7 @@ static int extend_trust(struct npu_export *export,
 		return -FI_ENOMEM;
 	export->trusted = list;
 	for (size_t i = 0; i < count; i++) {
-		if (!is_trusted(export, after, &peers[i]))
+		if (!is_listed(list, after, &peers[i]))
 			list[after++] = peers[i];
 	}
 	if (after > before && method_of(export)->trust)
@@ -164,22 +164,80 @@ static int allow_peers(struct npu_device *device,
 	return ret;
 }
 
+static int trust(struct npu_export *export, const struct npu_ipc_peer *peers,
+		 size_t count)
+{
+	int ret = 0;
+
+	if (export->range.memory == NPU_MEM_DEVICE)
+		ret = allow_peers(export->ipc->device, peers, count);
+	return ret ? ret : extend_trust(export, peers, count);
+}
+
 int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peers, size_t count)
 {
 	struct npu_export *export;
-	int ret = 0;
+	int ret;
 
 	if (!ipc || !name || !peers || !count)
 		return npu_ipc_refuse("an argument is NULL or zero");
 	npu_ipc_lock(ipc);
 	export = find_own(ipc, name);
-	if (!export)
-		ret = -FI_ENOENT;
-	else if (export->range.memory == NPU_MEM_DEVICE)
-		ret = allow_peers(ipc->device, peers, count);
+	ret = export ? trust(export, peers, count) : -FI_ENOENT;
+	npu_ipc_unlock(ipc);
+	return ret;
+}
+
+/* Whether the peer's process was given this key for another of its devices. */
+static bool is_taken(const struct npu_export *export,
+		     const struct npu_ipc_peer *peer)
+{
+	const struct npu_ipc_peer *known = export->trusted;
+
+	if (export->name.method != NPU_IPC_KEY)
+		return false;
+	for (size_t i = 0; i < export->trusted_count; i++) {
+		if (known[i].pid == peer->pid)
+			return known[i].physical != peer->physical;
+	}
+	return false;
+}
+
+static int offer(struct npu_export *export, const struct npu_ipc_peer *peer,
+		 struct npu_ipc_name *name)
+{
+	struct npu_ipc *ipc = export->ipc;
+	struct npu_export *twin;
+	int ret;
+
+	for (; is_taken(export, peer); export = twin) {
+		twin = find_id(ipc->process, export->twin_id);
+		if (twin)
+			continue;
+		ret = create_export(ipc, &export->range, export->check_pid,
+				    export->name.method, &twin);
+		if (ret)
+			return ret;
+		export->twin_id = twin->name.id;
+	}
+	ret = trust(export, peer, 1);
 	if (!ret)
-		ret = extend_trust(export, peers, count);
+		*name = export->name;
+	return ret;
+}
+
+int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peer, struct npu_ipc_name *offered)
+{
+	struct npu_export *export;
+	int ret;
+
+	if (!ipc || !name || !peer || !offered)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	ret = export ? offer(export, peer, offered) : -FI_ENOENT;
 	npu_ipc_unlock(ipc);
 	return ret;
 }
@@ -196,7 +254,7 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 	export = find_own(ipc, name);
 	if (!export)
 		ret = -FI_ENOENT;
-	else if (!is_trusted(export, export->trusted_count, peer))
+	else if (!is_trusted(export, peer))
 		ret = -FI_EACCES;
 	else if (export->range.memory == NPU_MEM_HOST)
 		*fd = export->range.fd;
@@ -254,9 +312,22 @@ static void destroy_export(struct npu_ipc *ipc, struct npu_export *export)
 	free(export);
 }
 
+static void destroy_family(struct npu_ipc *ipc, struct npu_export *export)
+{
+	uint64_t fallback_id = export->fallback_id, twin_id = export->twin_id;
+
+	destroy_export(ipc, export);
+	export = find_id(ipc->process, fallback_id);
+	if (export)
+		destroy_family(ipc, export);
+	export = find_id(ipc->process, twin_id);
+	if (export)
+		destroy_family(ipc, export);
+}
+
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	struct npu_export *export, *fallback;
+	struct npu_export *export;
 	int ret;
 
 	if (!ipc || !name)
@@ -264,10 +335,8 @@ int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 	npu_ipc_lock(ipc);
 	export = find_own(ipc, name);
 	ret = export ? 0 : -FI_ENOENT;
-	for (; export; export = fallback) {
-		fallback = find_id(ipc->process, export->fallback_id);
-		destroy_export(ipc, export);
-	}
+	if (export)
+		destroy_family(ipc, export);
 	npu_ipc_unlock(ipc);
 	return ret;
 }

@@ -31,17 +31,25 @@ static int check_name(const struct npu_ipc_name *name)
 	return 0;
 }
 
-/* Drivers refuse a second import, so the devices of a process share the first.
- */
+/* Makes a mapping that the process has usable by another of its devices. */
 static int extend_mapping(struct npu_device *device,
 			  struct npu_mapping *mapping)
 {
 	const struct npu_ipc_method *method =
 		npu_ipc_methods[mapping->name.method];
 
-	if (!method->extend || mapping->physical == device->desc.id.physical)
+	if (method->memory == NPU_MEM_HOST ||
+	    mapping->physical == device->desc.id.physical)
 		return 0;
-	return method->extend(device, mapping);
+	if (!mapping->imported)
+		return method->extend ? method->extend(device, mapping) : 0;
+	/* An import serves one device, and drivers refuse a second of a name.
+	 */
+	NPU_WARN_ONCE(FI_LOG_MR,
+		      "%s cannot open a peer's %s that another device of this "
+		      "process has open\n",
+		      device->desc.name, method->label);
+	return -FI_EADDRINUSE;
 }
 
 /* A driver takes the close of its owner's import for the end of the export. */

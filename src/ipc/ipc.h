@@ -68,6 +68,15 @@ int npu_ipc_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
 int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peers, size_t count);
 /*
+ * Trusts one peer, and gives the name to send it. That is the same name, unless
+ * the peer's process has it for another device: a process can open a name of
+ * device memory for one device only. The other name is destroyed with the
+ * first.
+ */
+int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peer,
+		  struct npu_ipc_name *offered);
+/*
  * The descriptor to send along with the name: borrowed, and -1 for device
  * memory. -FI_EACCES if the peer is not trusted.
  */

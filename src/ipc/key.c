@@ -25,7 +25,7 @@ static int key_trust(struct npu_device *device, struct npu_export *export,
 		if (peers[i].other_server)
 			ret = share->trust_remote(device, export->name.key,
 						  peers[i].sdid, peers[i].pid);
-		else
+		else if (export->check_pid)
 			pids[local++] = peers[i].pid;
 	}
 	if (!ret)

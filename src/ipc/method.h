@@ -51,7 +51,9 @@ struct npu_export {
 	struct npu_list entry;
 	struct npu_ipc_peer *trusted;
 	size_t trusted_count;
-	uint64_t fallback_id; /* or 0 */
+	/* Other names for the same memory that end with this one; or 0. */
+	uint64_t fallback_id;
+	uint64_t twin_id;
 };
 
 /* A name's memory in this process. */
@@ -78,7 +80,7 @@ struct npu_ipc_method {
 	/* Sets ptr. */
 	int (*import)(struct npu_device *device, struct npu_mapping *mapping,
 		      int fd);
-	/* Makes a mapping usable by another device of this process too. */
+	/* Makes the process's own memory usable by another of its devices. */
 	int (*extend)(struct npu_device *device, struct npu_mapping *mapping);
 	void (*unimport)(struct npu_device *device,
 			 struct npu_mapping *mapping);

@@ -80,9 +80,12 @@ static int fabric_export(struct npu_device *device, struct npu_export *export)
 static int vmm_trust(struct npu_device *device, struct npu_export *export,
 		     const struct npu_ipc_peer *peers, size_t count)
 {
-	int32_t *pids = calloc(count, sizeof(*pids));
+	int32_t *pids;
 	int ret;
 
+	if (!export->check_pid)
+		return 0;
+	pids = calloc(count, sizeof(*pids));
 	if (!pids)
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < count; i++)

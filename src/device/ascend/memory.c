@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Allocation, recognition and synchronous copies of device memory. */
 #include "device/ascend/ascend.h"
+#include "device/topology.h"
 
 #define HUGE_PAGE (2 * NPU_MIB)
 
@@ -102,12 +103,29 @@ static int ascend_copy(struct npu_device *device, void *to, const void *from,
 			fault);
 }
 
-/* The driver chooses the pages, and pins them at once. */
+struct pinning {
+	struct npu_device *device;
+	size_t len;
+	void **host;
+	int ret;
+};
+
+static void pin(void *arg)
+{
+	struct pinning *pinning = arg;
+
+	pinning->ret = CANN_IN(npu_context_of(pinning->device), NULL,
+			       aclrtMallocHost, pinning->host, pinning->len);
+}
+
+/* The pages are pinned at once, so they cannot be placed afterwards. */
 static int ascend_alloc_pinned(struct npu_device *device, size_t len,
 			       void **host)
 {
-	return CANN_IN(npu_context_of(device), NULL, aclrtMallocHost, host,
-		       len);
+	struct pinning pinning = {device, len, host, 0};
+
+	npu_topology_run_near(device->desc.numa_node, pin, &pinning);
+	return pinning.ret;
 }
 
 static void ascend_free_pinned(struct npu_device *device, void *host)

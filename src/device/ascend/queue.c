@@ -40,10 +40,10 @@ static struct batch *batch_at(struct npu_queue *queue, uint64_t count)
 /* Destroying a stream waits for its work, unless that is forced. */
 static void release_stream(struct npu_queue *queue, bool stalled)
 {
-	bool force = stalled && npu_cann.aclrtDestroyStreamForce;
-
-	if (force || CANN(NULL, aclrtDestroyStream, queue->stream))
+	if (stalled && npu_cann.aclrtDestroyStreamForce)
 		CANN(NULL, aclrtDestroyStreamForce, queue->stream);
+	else
+		CANN(NULL, aclrtDestroyStream, queue->stream);
 	for (unsigned int i = 0; i < queue->depth; i++) {
 		if (queue->batches[i].event)
 			CANN(NULL, aclrtDestroyEvent, queue->batches[i].event);
@@ -54,8 +54,8 @@ static void tear_down(struct npu_queue *queue, bool stalled)
 {
 	void *saved;
 
-	if (queue->stream && !npu_context_is_inherited(&queue->context)) {
-		npu_context_enter(&queue->context, &saved, NULL);
+	if (queue->stream &&
+	    npu_context_enter_to_undo(&queue->context, &saved)) {
 		release_stream(queue, stalled);
 		npu_context_leave(saved);
 	}

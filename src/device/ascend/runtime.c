@@ -198,6 +198,15 @@ int npu_context_enter(const struct npu_context *context, void **saved,
 	return ret;
 }
 
+bool npu_context_enter_to_undo(const struct npu_context *context, void **saved)
+{
+	for (int tries = 0; tries < 2; tries++) {
+		if (!npu_context_enter(context, saved, NULL))
+			return true;
+	}
+	return false;
+}
+
 void npu_context_leave(void *saved)
 {
 	struct npu_fault fault;

@@ -53,6 +53,9 @@ bool npu_context_is_inherited(const struct npu_context *context);
  */
 int npu_context_enter(const struct npu_context *context, void **saved,
 		      struct npu_fault *fault);
+/* Whether it entered. A release cannot report a failure, so this tries twice.
+ */
+bool npu_context_enter_to_undo(const struct npu_context *context, void **saved);
 void npu_context_leave(void *saved);
 
 /* The user id of the application's device on this thread, or -1. */
@@ -69,16 +72,13 @@ int npu_cann_current_device(void);
 		ret_;                                                  \
 	})
 
-/* The same for a call that releases something: it is worth trying regardless.
- */
-#define CANN_UNDO(context, call, ...)                      \
-	do {                                               \
-		void *saved_;                              \
-		if (npu_context_is_inherited(context))     \
-			break;                             \
-		npu_context_enter(context, &saved_, NULL); \
-		CANN(NULL, call, __VA_ARGS__);             \
-		npu_context_leave(saved_);                 \
+/* The same for a call that releases something. */
+#define CANN_UNDO(context, call, ...)                            \
+	do {                                                     \
+		void *saved_;                                    \
+		if (npu_context_enter_to_undo(context, &saved_)) \
+			CANN(NULL, call, __VA_ARGS__);           \
+		npu_context_leave(saved_);                       \
 	} while (0)
 
 #endif /* NPU_DEVICE_ASCEND_RUNTIME_H */

@@ -7,12 +7,33 @@
 
 #define KEY_LEN 65
 
-/* A close undoes only its own family's open, so the two are never mixed. */
-static bool has_acl_keys(void)
+/*
+ * A close undoes only an open of its own family of calls, so the first family
+ * that works is kept. ACL's may be missing, or there and refused by the driver.
+ */
+static _Atomic enum {
+	KEYS_UNTRIED,
+	KEYS_ACL,
+	KEYS_RT
+} keys;
+
+static bool may_use_acl(void)
 {
-	return npu_cann.aclrtIpcMemGetExportKey &&
+	return keys != KEYS_RT && npu_cann.aclrtIpcMemGetExportKey &&
 	       npu_cann.aclrtIpcMemSetImportPid &&
 	       npu_cann.aclrtIpcMemImportByKey && npu_cann.aclrtIpcMemClose;
+}
+
+static bool may_use_rt(int acl_result)
+{
+	return keys != KEYS_ACL && acl_result == -FI_EOPNOTSUPP;
+}
+
+static int keep_if_working(int family, int ret)
+{
+	if (!ret)
+		keys = family;
+	return ret;
 }
 
 static int share_extent(struct npu_device *device, const void *addr, size_t len,
@@ -114,13 +135,16 @@ static int share_export(struct npu_device *device, void *addr, size_t len,
 	int ret = -FI_EOPNOTSUPP;
 
 	memset(key, 0, NPU_KEY_SIZE);
-	if (has_acl_keys())
-		ret = CANN_IN(context, &fault, aclrtIpcMemGetExportKey, addr,
-			      len, (char *) key, KEY_LEN,
-			      check_pid ? 0 : flags);
-	else if (check_pid)
-		ret = CANN_IN(context, &fault, rtIpcSetMemoryName, addr, len,
-			      (char *) key, KEY_LEN);
+	if (may_use_acl())
+		ret = keep_if_working(KEYS_ACL,
+				      CANN_IN(context, &fault,
+					      aclrtIpcMemGetExportKey, addr,
+					      len, (char *) key, KEY_LEN,
+					      check_pid ? 0 : flags));
+	if (may_use_rt(ret) && check_pid)
+		ret = keep_if_working(
+			KEYS_RT, CANN_IN(context, &fault, rtIpcSetMemoryName,
+					 addr, len, (char *) key, KEY_LEN));
 	if (ret)
 		NPU_WARN_ONCE(FI_LOG_MR, "no IPC key for %zu bytes at %p: %s\n",
 			      len, addr, fault.text);
@@ -135,7 +159,7 @@ static int share_trust(struct npu_device *device, const uint8_t *key,
 
 	for (size_t some; count && !ret; count -= some, pids += some) {
 		some = npu_min(count, NPU_PIDS_PER_CALL);
-		if (has_acl_keys())
+		if (keys == KEYS_ACL)
 			ret = CANN_IN(context, NULL, aclrtIpcMemSetImportPid,
 				      (const char *) key, (int32_t *) pids,
 				      some);
@@ -151,11 +175,12 @@ static int share_trust_remote(struct npu_device *device, const uint8_t *key,
 			      uint32_t sdid, int32_t pid)
 {
 	struct npu_aclrtServerPid server = {sdid, &pid, 1};
+	int ret = CANN_IN(npu_context_of(device), NULL,
+			  aclrtIpcMemImportPidInterServer, (const char *) key,
+			  &server, 1);
 
-	if (npu_cann.aclrtIpcMemImportPidInterServer)
-		return CANN_IN(npu_context_of(device), NULL,
-			       aclrtIpcMemImportPidInterServer,
-			       (const char *) key, &server, 1);
+	if (ret != -FI_EOPNOTSUPP)
+		return ret;
 	return CANN_IN(npu_context_of(device), NULL, rtSetIpcMemorySuperPodPid,
 		       (const char *) key, sdid, &pid, 1);
 }
@@ -167,17 +192,20 @@ static int share_import(struct npu_device *device, const uint8_t *key,
 {
 	struct npu_context *context = npu_context_of(device);
 	struct npu_fault fault;
-	int ret;
+	int ret = -FI_EOPNOTSUPP;
 
 	/* The key comes from a peer, and the runtime takes it for a string. */
 	if (!memchr(key, 0, KEY_LEN))
 		return -FI_EINVAL;
-	if (has_acl_keys())
-		ret = CANN_IN(context, &fault, aclrtIpcMemImportByKey, ptr,
-			      (const char *) key, 0);
-	else
-		ret = CANN_IN(context, &fault, rtIpcOpenMemory, ptr,
-			      (const char *) key);
+	if (may_use_acl())
+		ret = keep_if_working(KEYS_ACL,
+				      CANN_IN(context, &fault,
+					      aclrtIpcMemImportByKey, ptr,
+					      (const char *) key, 0));
+	if (may_use_rt(ret))
+		ret = keep_if_working(KEYS_RT,
+				      CANN_IN(context, &fault, rtIpcOpenMemory,
+					      ptr, (const char *) key));
 	if (ret)
 		NPU_WARN_ONCE(FI_LOG_MR, "cannot open a peer's IPC key: %s\n",
 			      fault.text);
@@ -187,7 +215,7 @@ static int share_import(struct npu_device *device, const uint8_t *key,
 static void share_unimport(struct npu_device *device, const uint8_t *key,
 			   void *ptr)
 {
-	if (has_acl_keys())
+	if (keys == KEYS_ACL)
 		CANN_UNDO(npu_context_of(device), aclrtIpcMemClose,
 			  (const char *) key);
 	else
@@ -196,7 +224,7 @@ static void share_unimport(struct npu_device *device, const uint8_t *key,
 
 static void share_destroy(struct npu_device *device, const uint8_t *key)
 {
-	if (has_acl_keys())
+	if (keys == KEYS_ACL)
 		CANN_UNDO(npu_context_of(device), aclrtIpcMemClose,
 			  (const char *) key);
 	else
