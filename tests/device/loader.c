@@ -142,11 +142,9 @@ Test(loader, says_where_it_looked)
 
 Test(loader, searches_the_system_only_when_asked)
 {
-	static const char *const system[] = {"libresolv.so.2", NULL};
+	static const char *const system[] = {"libBrokenLocale.so.1", NULL};
 	struct npu_library resolver = {.sonames = system};
 
-	if (dlopen(system[0], RTLD_NOW | RTLD_NOLOAD))
-		cr_skip_test("this process has the library already");
 	check_eq(npu_library_load(&resolver, 0), -FI_ENOENT);
 	check_ok(npu_library_load(&resolver, NPU_LOAD_SEARCH));
 }
