@@ -71,7 +71,7 @@ struct sim_process {
 	struct sim_store *store;
 };
 
-extern struct sim_process *sim;
+extern struct sim_process *sim __attribute__((visibility("hidden")));
 
 /* process.c */
 void sim_lock(void);

@@ -89,20 +89,14 @@ static void send_store(int sock, int fd)
 	sendmsg(sock, &msg.header, MSG_NOSIGNAL);
 }
 
-struct keeper_start {
-	struct sim_store *store;
-	pthread_barrier_t holding;
-};
-
 /* Runs without the lock, so two processes may ask each other at once. */
 static void *keep_store(void *arg)
 {
-	struct keeper_start *start = arg;
-	struct sim_store *store = start->store;
+	struct sim_store *store = arg;
 	int sock;
 
 	pthread_mutex_lock(&store->header->life);
-	pthread_barrier_wait(&start->holding);
+	sem_post(&store->keeper_ready);
 	for (;;) {
 		sock = accept4(store->listener, NULL, NULL, SOCK_CLOEXEC);
 		if (sock < 0) {
@@ -117,18 +111,14 @@ static void *keep_store(void *arg)
 
 static int start_keeper(struct sim_store *store)
 {
-	struct keeper_start start = {.store = store};
 	pthread_t thread;
-	int ret;
 
-	pthread_barrier_init(&start.holding, NULL, 2);
-	ret = sim_start_thread(&thread, keep_store, &start);
-	if (!ret) {
-		pthread_detach(thread);
-		pthread_barrier_wait(&start.holding);
-	}
-	pthread_barrier_destroy(&start.holding);
-	return ret;
+	sem_init(&store->keeper_ready, 0, 0);
+	errno = sim_start_thread(&thread, keep_store, store);
+	if (errno)
+		return -1;
+	pthread_detach(thread);
+	return TEMP_FAILURE_RETRY(sem_wait(&store->keeper_ready));
 }
 
 static int listen_for_peers(uint64_t nonce)

@@ -8,6 +8,7 @@
 #define SIM_STORE_H
 
 #include "core/sim.h"
+#include <semaphore.h>
 
 #define SIM_RECORD_BITS 22
 #define SIM_RECORD_SIZE ((size_t) 1 << 20)
@@ -32,6 +33,7 @@ struct sim_store {
 	struct sim_store_id id;
 	struct sim_header *header;
 	int listener;
+	sem_t keeper_ready;
 	uint64_t next_offset;
 	uint32_t next_record;
 };
