@@ -10,12 +10,14 @@ void emulator_select(enum profile profile)
 	static const struct {
 		const char *soc, *driver, *home, *unsupported;
 	} profiles[] = {
-		[PROFILE_A2] = {"a2"},
-		[PROFILE_A3] = {"a3"},
-		[PROFILE_950] = {"950"},
-		[PROFILE_OLD_DRIVER] = {"a2", .driver = "old"},
-		[PROFILE_OLD_RELEASE] = {"a3", "old", BUILDDIR "/sim/home-old"},
-		[PROFILE_NO_STOP_MODE] = {"a2",
+		[PROFILE_A2] = {.soc = "a2"},
+		[PROFILE_A3] = {.soc = "a3"},
+		[PROFILE_950] = {.soc = "950"},
+		[PROFILE_OLD_DRIVER] = {.soc = "a2", .driver = "old"},
+		[PROFILE_OLD_RELEASE] = {.soc = "a3",
+					 .driver = "old",
+					 .home = BUILDDIR "/sim/home-old"},
+		[PROFILE_NO_STOP_MODE] = {.soc = "a2",
 					  .unsupported =
 						  "aclrtSetStreamFailureMode"},
 	};
