@@ -35,19 +35,31 @@ static inline bool npu_addr_is_well_known(const struct npu_addr *addr)
 	return !addr->id;
 }
 
+/* 0 if the kernel will not say. */
 uint64_t npu_host_id(void);
+
+static inline bool npu_addr_may_share_host(const struct npu_addr *a,
+					   const struct npu_addr *b)
+{
+	return a->host == b->host || !a->host || !b->host;
+}
 
 /* -FI_EINVAL, with the reason logged, unless this is an address of our format.
  */
 int npu_addr_check(const struct npu_addr *addr);
 
-/* Makes a well-known address. Without a node, it is on iface or the default
- * one. */
+/*
+ * Makes a well-known address. Without a node it is on iface; failing that, on
+ * every interface if there is a service, and else on the default one.
+ */
 int npu_addr_resolve(const char *node, const char *service, const char *iface,
 		     bool numeric, struct npu_addr *addr);
 
-/* A hash of the IP address and the port. */
-uint64_t npu_addr_place(const struct npu_addr *addr);
+/* A hash of the whole address, which identifies a peer. */
+uint64_t npu_addr_key(const struct npu_addr *addr);
+/* The well-known address with the same IP address and port. */
+struct npu_addr npu_addr_place(const struct npu_addr *addr);
+bool npu_addr_is_wildcard(const struct npu_addr *addr);
 bool npu_addr_is_loopback(const struct npu_addr *addr);
 socklen_t npu_addr_to_sockaddr(const struct npu_addr *addr,
 			       struct sockaddr_storage *sa);
@@ -55,5 +67,12 @@ int npu_addr_from_sockaddr(struct npu_addr *addr, const struct sockaddr *sa);
 
 /* For people, so without the cookie. Returns what snprintf does. */
 int npu_addr_print(const struct npu_addr *addr, char *buf, size_t len);
+
+struct npu_addr_text {
+	char str[NPU_ADDR_STRLEN];
+};
+
+/* The same, for use as an argument: npu_addr_text(addr).str */
+struct npu_addr_text npu_addr_text(const struct npu_addr *addr);
 
 #endif /* NPU_CTL_ADDR_H */

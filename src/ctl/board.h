@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The board: one piece of shared memory a domain, which its same-host peers
+ * map. It shows that the domain lives, and has the words by which they call for
+ * an endpoint's attention or raise a counter.
+ */
+#ifndef NPU_CTL_BOARD_H
+#define NPU_CTL_BOARD_H
+
+#include "ctl/message.h"
+#include <linux/futex.h>
+#include <pthread.h>
+
+#define NPU_BOARD_PORTS	   4096
+#define NPU_BOARD_COUNTERS 4096
+/* Two CQs, six counters and the progress thread can wait for one endpoint. */
+#define NPU_PORT_WAITERS  9
+#define NPU_DOORBELL_BITS (64 * 64)
+
+/*
+ * Who sleeps. A sleeper sets its bit and then looks for work; a waker publishes
+ * work and then reads the bits. Both are sequentially consistent, so one of
+ * them sees the other.
+ */
+struct npu_sleepers {
+	_Atomic uint32_t armed; /* set by the owner, cleared by whoever wakes */
+	_Atomic uint64_t
+		bells[NPU_PORT_WAITERS]; /* the owner, before it sets the bit */
+};
+
+struct npu_board_port {
+	/* The owner: its address's id, or 0 once it has closed. */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t id;
+	_Atomic uint32_t write_counter; /* the owner; 0 for none */
+	_Atomic uint32_t read_counter;
+	struct npu_sleepers sleepers;
+
+	/* Set by senders, word before summary; exchanged for 0 by the owner,
+	 * summary first. */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t summary;
+	_Atomic uint64_t doorbell[NPU_DOORBELL_BITS / 64];
+};
+
+struct npu_board_counter {
+	/* Raised by peers after their stores; pairs with the owner's acquire.
+	 */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t value;
+	struct npu_sleepers sleepers;
+};
+
+struct npu_board {
+	uint32_t version;
+	/*
+	 * Robust, and held by the service thread, so the kernel marks it at
+	 * death. Peers only read its word: thread ids collide across pid
+	 * namespaces, and a peer that tried to lock it could fake a death.
+	 */
+	pthread_mutex_t pulse;
+	struct npu_board_port ports[NPU_BOARD_PORTS];
+	struct npu_board_counter counters[NPU_BOARD_COUNTERS]; /* 0 is unused */
+};
+
+/* Returns the descriptor. */
+int npu_board_create(struct npu_board **board);
+int npu_board_map(int fd, struct npu_board **board);
+void npu_board_unmap(struct npu_board *board);
+
+static inline bool npu_board_is_alive(const struct npu_board *board)
+{
+	return __atomic_load_n(&board->pulse.__data.__lock, __ATOMIC_ACQUIRE) &
+	       FUTEX_TID_MASK;
+}
+
+static inline void npu_doorbell_set(struct npu_board_port *port, uint32_t bit)
+{
+	atomic_fetch_or(&port->doorbell[bit / 64], 1ULL << bit % 64);
+	atomic_fetch_or(&port->summary, 1ULL << bit / 64);
+}
+
+#endif /* NPU_CTL_BOARD_H */

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "ctl/call.h"
+#include "util/fd.h"
+#include "util/system.h"
+#include <poll.h>
+#include <stdlib.h>
+
+#define IDENTIFY_TIMEOUT_MS 10000
+
+struct npu_call *npu_call_new(const struct npu_port *from,
+			      const struct npu_addr *to, unsigned int service,
+			      enum npu_route routes)
+{
+	struct npu_call *call = calloc(1, sizeof(*call));
+
+	if (!call)
+		return NULL;
+	call->ctl = from->ctl;
+	call->sock = -1;
+	call->routes = routes;
+	call->redials = NPU_CALL_REDIALS;
+	if (!npu_addr_may_share_host(&from->addr, to))
+		call->routes &= ~NPU_ROUTE_LOCAL;
+	if (!to->port)
+		call->routes &= ~NPU_ROUTE_NETWORK;
+	call->request.wire.service = (uint16_t) service;
+	call->request.wire.to = *to;
+	call->request.wire.from = from->addr;
+	call->request.wire.auth_key = from->auth_key;
+	return call;
+}
+
+static int connect_by_name(struct npu_call *call, enum npu_unix_kind kind,
+			   uint64_t id)
+{
+	struct npu_unix_name name;
+	int sock, ret;
+
+	npu_unix_name(&name, call->ctl->options->socket_dir, kind, id);
+	sock = npu_unix_connect(&name);
+	if (sock < 0)
+		return sock == -FI_ENOENT ? -FI_ECONNREFUSED : sock;
+	/* Anyone can take an abstract name, so check before telling it
+	 * anything. */
+	ret = npu_unix_peer(sock, &call->pid);
+	if (!ret)
+		return sock;
+	npu_socket_close(sock);
+	return ret;
+}
+
+static int connect_locally(struct npu_call *call)
+{
+	const struct npu_addr *to = &call->request.wire.to;
+	struct npu_addr wildcard = {
+		.version = to->version, .family = 4, .port = to->port};
+	int sock;
+
+	if (!npu_addr_is_well_known(to))
+		return connect_by_name(call, NPU_UNIX_DOMAIN,
+				       to->id >> NPU_SERIAL_BITS);
+	sock = connect_by_name(call, NPU_UNIX_WELL_KNOWN, npu_addr_key(to));
+	if (sock == -FI_ECONNREFUSED && npu_ip_is_ours(to))
+		sock = connect_by_name(call, NPU_UNIX_WELL_KNOWN,
+				       npu_addr_key(&wildcard));
+	return sock;
+}
+
+static int dial(struct npu_call *call)
+{
+	int sock = -FI_EHOSTUNREACH;
+
+	call->local = call->routes & NPU_ROUTE_LOCAL;
+	if (call->local) {
+		sock = connect_locally(call);
+		if (sock == -FI_ECONNREFUSED || sock == -FI_EACCES)
+			call->local = false;
+	}
+	if (!call->local && call->routes & NPU_ROUTE_NETWORK) {
+		call->routes = NPU_ROUTE_NETWORK;
+		sock = npu_tcp_connect(&call->request.wire.to);
+	}
+	if (sock < 0)
+		return sock;
+	call->sock = sock;
+	return 0;
+}
+
+static void hang_up(struct npu_call *call)
+{
+	npu_socket_close(call->sock);
+	call->sock = -1;
+	npu_message_release(&call->reply);
+	call->request.done = 0;
+	call->reply.done = 0;
+}
+
+static int reply_status(const struct npu_call *call)
+{
+	int64_t status = call->reply.wire.status;
+
+	/* -FI_EAGAIN would pass for "no reply yet". */
+	return status > 0 || status < -4095 || status == -FI_EAGAIN ?
+		       -EPROTO :
+		       (int) status;
+}
+
+static int step(struct npu_call *call)
+{
+	int ret = call->sock < 0 ? dial(call) : 0;
+
+	if (ret)
+		return ret;
+	ret = npu_message_send(&call->request, call->sock);
+	/* A refusal may have come before we had said everything. */
+	if (!ret || ret == -EPIPE)
+		ret = npu_message_recv(&call->reply, call->sock);
+	if (!ret)
+		return reply_status(call);
+	if (ret != -FI_ECONNRESET || !call->redials)
+		return ret;
+	call->redials--;
+	hang_up(call);
+	return -FI_EAGAIN;
+}
+
+int npu_call_poll(struct npu_call *call, int timeout_ms)
+{
+	uint64_t deadline = npu_deadline(timeout_ms);
+	struct pollfd ready;
+	int ret, left;
+	bool sent;
+
+	while ((ret = step(call)) == -FI_EAGAIN &&
+	       (left = npu_ms_until(deadline))) {
+		sent = call->request.done == sizeof(call->request.wire);
+		ready = (struct pollfd){.fd = call->sock,
+					.events = sent ? POLLIN : POLLOUT};
+		/* No event tells when a Unix socket will take a connection or
+		 * descriptors. */
+		if (call->sock < 0 || (call->local && !sent))
+			poll(NULL, 0, 1);
+		else
+			poll(&ready, 1, left);
+	}
+	return ret;
+}
+
+int npu_call_wait(struct npu_call *call, int timeout_ms)
+{
+	int ret = npu_call_poll(call, timeout_ms);
+
+	return ret == -FI_EAGAIN ? -FI_ETIMEDOUT : ret;
+}
+
+int npu_call_take_sock(struct npu_call *call)
+{
+	int sock = call->sock;
+
+	call->sock = -1;
+	return sock;
+}
+
+void npu_call_free(struct npu_call *call)
+{
+	if (call)
+		hang_up(call);
+	free(call);
+}
+
+int npu_call_identify(const struct npu_port *from, const struct npu_addr *to,
+		      struct npu_addr *found)
+{
+	struct npu_call *call =
+		npu_call_new(from, to, NPU_SERVICE_IDENTIFY, NPU_ROUTE_ANY);
+	int ret;
+
+	if (!call)
+		return -FI_ENOMEM;
+	ret = npu_call_wait(call, IDENTIFY_TIMEOUT_MS);
+	if (!ret)
+		ret = npu_addr_is_well_known(&call->reply.wire.from) ?
+			      -EPROTO :
+			      npu_addr_check(&call->reply.wire.from);
+	if (!ret)
+		*found = call->reply.wire.from;
+	npu_call_free(call);
+	return ret;
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * One request to a peer's service thread, and its reply, on a connection of
+ * their own. The caller drives it, so nothing is handed between threads. A
+ * request may be served twice.
+ */
+#ifndef NPU_CTL_CALL_H
+#define NPU_CTL_CALL_H
+
+#include "ctl/ctl.h"
+
+/* A running peer answers well within this, so first use rarely needs a second
+ * try. */
+#define NPU_CALL_PATIENCE_MS 20
+
+/* A crowded or impatient service thread hangs up without an answer. */
+#define NPU_CALL_REDIALS 16
+
+enum npu_route {
+	NPU_ROUTE_LOCAL = 1, /* a Unix socket, which can carry descriptors */
+	NPU_ROUTE_NETWORK = 2,
+	NPU_ROUTE_ANY = NPU_ROUTE_LOCAL | NPU_ROUTE_NETWORK,
+};
+
+struct npu_call {
+	struct npu_message request; /* the caller adds body and descriptors */
+	struct npu_message reply;
+	bool local; /* the route that was taken */
+	pid_t pid; /* the peer's, if local; 0 if it has none in our namespace */
+	int sock;
+
+	struct npu_ctl *ctl;
+	unsigned int routes; /* not ruled out yet */
+	unsigned int redials; /* that are left */
+};
+
+/* NULL if memory is short. Nothing is sent before npu_call_poll. */
+struct npu_call *npu_call_new(const struct npu_port *from,
+			      const struct npu_addr *to, unsigned int service,
+			      enum npu_route routes);
+/* Returns the reply's status or the failure; -FI_EAGAIN if neither came in
+ * time. */
+int npu_call_poll(struct npu_call *call, int timeout_ms);
+/* Like npu_call_poll, but giving up is -FI_ETIMEDOUT. */
+int npu_call_wait(struct npu_call *call, int timeout_ms);
+/* After the reply: the connection, for the caller to keep. */
+int npu_call_take_sock(struct npu_call *call);
+void npu_call_free(struct npu_call *call);
+
+/* Asks who is at a well-known address. */
+int npu_call_identify(const struct npu_port *from, const struct npu_addr *to,
+		      struct npu_addr *found);
+
+#endif /* NPU_CTL_CALL_H */

@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "ctl/ctl.h"
+#include "ctl/listen.h"
+#include "ctl/serve.h"
+#include "util/fd.h"
+#include "util/system.h"
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#define TICK_MS 200
+#define EVENTS	32
+
+static void tick(struct npu_ctl *ctl)
+{
+	struct npu_watch *watch;
+
+	npu_list_foreach (watch, &ctl->watches, entry)
+		watch->check(watch);
+	npu_callers_expire(ctl);
+}
+
+/* By descriptor, not by pointer: a listener may have closed since the event. */
+static void dispatch(struct npu_ctl *ctl, int fd)
+{
+	struct npu_listener *listener = npu_listener_find(ctl, fd);
+	eventfd_t kicks;
+
+	if (fd == ctl->kick)
+		eventfd_read(fd, &kicks);
+	else if (listener)
+		npu_callers_accept(ctl, fd, listener->local);
+	else
+		npu_callers_read(ctl, fd);
+}
+
+static void *service_thread(void *arg)
+{
+	struct epoll_event events[EVENTS];
+	struct npu_ctl *ctl = arg;
+	uint64_t next_tick = 0;
+	bool idle;
+	int count;
+
+	pthread_mutex_lock(&ctl->board->pulse);
+	pthread_mutex_lock(&ctl->lock);
+	while (!ctl->stopping) {
+		if (!npu_ms_until(next_tick)) {
+			tick(ctl);
+			next_tick = npu_deadline(TICK_MS);
+		}
+		idle = npu_list_empty(&ctl->watches) && !ctl->caller_count;
+		pthread_mutex_unlock(&ctl->lock);
+		count = epoll_wait(ctl->epoll, events, EVENTS,
+				   idle ? -1 : npu_ms_until(next_tick));
+		pthread_mutex_lock(&ctl->lock);
+		for (int i = 0; i < count; i++)
+			dispatch(ctl, events[i].data.fd);
+	}
+	npu_callers_drop(ctl);
+	pthread_mutex_unlock(&ctl->lock);
+	pthread_mutex_unlock(&ctl->board->pulse);
+	return NULL;
+}
+
+static int open_descriptors(struct npu_ctl *ctl)
+{
+	ctl->board_fd = npu_board_create(&ctl->board);
+	if (ctl->board_fd < 0)
+		return ctl->board_fd;
+	ctl->ringer = npu_socket(AF_UNIX, SOCK_DGRAM);
+	if (ctl->ringer < 0)
+		return ctl->ringer;
+	ctl->epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (ctl->epoll < 0)
+		return npu_errno();
+	ctl->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (ctl->kick < 0)
+		return npu_errno();
+	ctl->spare = eventfd(0, EFD_CLOEXEC);
+	if (ctl->spare < 0)
+		return npu_errno();
+	return npu_listen_to(ctl, ctl->kick);
+}
+
+static void release(struct npu_ctl *ctl)
+{
+	npu_fd_close(&ctl->spare);
+	npu_fd_close(&ctl->kick);
+	npu_fd_close(&ctl->epoll);
+	npu_socket_close(ctl->ringer);
+	npu_fd_close(&ctl->board_fd);
+	npu_board_unmap(ctl->board);
+	pthread_mutex_destroy(&ctl->lock);
+	free(ctl);
+}
+
+int npu_ctl_open(const struct npu_options *options,
+		 const struct npu_device_id *device, struct npu_ctl **opened)
+{
+	struct npu_ctl *ctl = calloc(1, sizeof(*ctl));
+	unsigned int tries = 0;
+	int ret;
+
+	if (!ctl)
+		return -FI_ENOMEM;
+	ctl->options = options;
+	ctl->device = *device;
+	ctl->board_fd = ctl->ringer = ctl->epoll = ctl->kick = ctl->spare = -1;
+	pthread_mutex_init(&ctl->lock, NULL);
+	npu_list_init(&ctl->ports);
+	npu_list_init(&ctl->listeners);
+	npu_list_init(&ctl->callers);
+	npu_list_init(&ctl->watches);
+
+	ret = npu_random(&ctl->id, sizeof(ctl->id));
+	if (ret)
+		goto err;
+	ctl->id = ctl->id >> NPU_SERIAL_BITS | 1;
+	ret = open_descriptors(ctl);
+	if (ret)
+		goto err;
+	ret = npu_thread_start(&ctl->thread, "fi_npu-service", service_thread,
+			       ctl);
+	if (ret)
+		goto err;
+	while (!npu_board_is_alive(ctl->board))
+		npu_backoff(&tries);
+	*opened = ctl;
+	return 0;
+err:
+	release(ctl);
+	return ret;
+}
+
+void npu_ctl_close(struct npu_ctl *ctl)
+{
+	pthread_mutex_lock(&ctl->lock);
+	ctl->stopping = true;
+	pthread_mutex_unlock(&ctl->lock);
+	eventfd_write(ctl->kick, 1);
+	pthread_join(ctl->thread, NULL);
+	release(ctl);
+}
+
+void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
+		   npu_handler *handler, void *context)
+{
+	pthread_mutex_lock(&ctl->lock);
+	ctl->services[service].handler = handler;
+	ctl->services[service].context = context;
+	pthread_mutex_unlock(&ctl->lock);
+}
+
+void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch)
+{
+	pthread_mutex_lock(&ctl->lock);
+	if (npu_list_empty(&ctl->watches))
+		eventfd_write(ctl->kick, 1);
+	npu_list_append(&ctl->watches, &watch->entry);
+	pthread_mutex_unlock(&ctl->lock);
+}
+
+void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch)
+{
+	pthread_mutex_lock(&ctl->lock);
+	if (watch->entry.next)
+		npu_list_detach(&watch->entry);
+	pthread_mutex_unlock(&ctl->lock);
+}
+
+int npu_ctl_counter_take(struct npu_ctl *ctl)
+{
+	int index = 1;
+
+	pthread_mutex_lock(&ctl->lock);
+	while (index < NPU_BOARD_COUNTERS && ctl->counter_taken[index])
+		index++;
+	if (index < NPU_BOARD_COUNTERS) {
+		ctl->counter_taken[index] = true;
+		atomic_store(&ctl->board->counters[index].value, 0);
+	}
+	pthread_mutex_unlock(&ctl->lock);
+	return index < NPU_BOARD_COUNTERS ? index : -FI_ENOSPC;
+}
+
+void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index)
+{
+	pthread_mutex_lock(&ctl->lock);
+	ctl->counter_taken[index] = false;
+	pthread_mutex_unlock(&ctl->lock);
+}

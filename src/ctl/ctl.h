@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A domain's service thread. It answers peers' calls and watches their
+ * liveness, so that neither waits for the application.
+ */
+#ifndef NPU_CTL_CTL_H
+#define NPU_CTL_CTL_H
+
+#include "ctl/bell.h"
+#include "util/list.h"
+
+/* An endpoint's id is its domain's, followed by a serial number. */
+#define NPU_SERIAL_BITS 20
+
+enum npu_service {
+	NPU_SERVICE_IDENTIFY, /* the reply's sender is the answer */
+	NPU_SERVICE_LINK,
+	NPU_SERVICE_ATTACH,
+	NPU_SERVICE_RESOLVE,
+	NPU_SERVICE_IMPORT,
+	NPU_SERVICE_EXPOSE,
+	NPU_SERVICE_REVOKE,
+	/* Plus an enum npu_path: an engine's own set-up. */
+	NPU_SERVICE_ENGINE,
+	NPU_SERVICE_COUNT = NPU_SERVICE_ENGINE + NPU_PATH_COUNT
+};
+
+/* An endpoint, as callers see it. */
+struct npu_port {
+	struct npu_ctl *ctl;
+	struct npu_addr addr;
+	struct npu_auth_key auth_key;
+	void *owner;
+	uint32_t slot;
+	struct npu_board_port *shared;
+	struct npu_listener *listeners[2];
+	struct npu_list entry;
+};
+
+/* An authenticated call. */
+struct npu_request {
+	struct npu_port *port;
+	const struct npu_message *in;
+	struct npu_message out;
+	bool local; /* came over a Unix socket, from our own user */
+	pid_t pid; /* if local; 0 if it has none in our namespace */
+	int sock;
+	bool keep_sock; /* set by a handler that takes the connection over */
+};
+
+/* Runs on the service thread with the lock held. Returns the reply's status. */
+typedef int npu_handler(void *context, struct npu_request *request);
+
+/* Checked a few times a second, on the service thread with the lock held. */
+struct npu_watch {
+	struct npu_list entry;
+	void (*check)(struct npu_watch *watch);
+};
+
+struct npu_ctl {
+	const struct npu_options *options;
+	struct npu_device_id device;
+	uint64_t id;
+	struct npu_board *board;
+	int board_fd;
+	int ringer;
+
+	/* Guards all below, and whatever handlers share with the data path. */
+	pthread_mutex_t lock;
+	struct {
+		npu_handler *handler;
+		void *context;
+	} services[NPU_SERVICE_COUNT];
+	struct npu_list ports;
+	struct npu_list listeners;
+	struct npu_list callers; /* oldest first */
+	struct npu_list watches;
+	size_t caller_count;
+	uint32_t serial;
+	bool counter_taken[NPU_BOARD_COUNTERS];
+	int epoll;
+	int kick;
+	int spare; /* given up when descriptors run out, in order to say so */
+	bool stopping;
+	pthread_t thread;
+};
+
+int npu_ctl_open(const struct npu_options *options,
+		 const struct npu_device_id *device, struct npu_ctl **ctl);
+void npu_ctl_close(struct npu_ctl *ctl);
+/* A NULL handler ends the service, after any call under way. */
+void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
+		   npu_handler *handler, void *context);
+
+/* Neither may be called from a handler or a check. Unwatching twice is
+ * harmless. */
+void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch);
+void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch);
+
+/* Returns the index of a zeroed counter on the board. */
+int npu_ctl_counter_take(struct npu_ctl *ctl);
+void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index);
+
+/* Listens at place's IP address and port. The caller fills in auth_key and
+ * owner. */
+int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
+		  const struct npu_addr *place);
+/* No handler sees the port after this. */
+void npu_port_close(struct npu_port *port);
+
+static inline void npu_port_wake(struct npu_port *port)
+{
+	npu_sleepers_wake(port->ctl, &port->shared->sleepers);
+}
+
+#endif /* NPU_CTL_CTL_H */

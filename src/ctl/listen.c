@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "ctl/listen.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+enum {
+	UNIX_LISTENER,
+	TCP_LISTENER
+};
+
+int npu_listen_to(struct npu_ctl *ctl, int fd)
+{
+	struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+
+	return epoll_ctl(ctl->epoll, EPOLL_CTL_ADD, fd, &event) ? npu_errno() :
+								  0;
+}
+
+struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd)
+{
+	struct npu_listener *listener;
+
+	npu_list_foreach (listener, &ctl->listeners, entry) {
+		if (listener->sock == fd)
+			return listener;
+	}
+	return NULL;
+}
+
+static bool port_is_behind(const struct npu_port *port, int sock)
+{
+	const struct npu_listener *tcp = port->listeners[TCP_LISTENER];
+
+	return tcp && tcp->well_known &&
+	       (tcp->sock == sock || tcp->well_known->sock == sock);
+}
+
+struct npu_port *npu_port_find(struct npu_ctl *ctl, int listener,
+			       const struct npu_addr *to)
+{
+	struct npu_port *port;
+
+	npu_list_foreach (port, &ctl->ports, entry) {
+		if (npu_addr_is_well_known(to) ?
+			    port_is_behind(port, listener) :
+			    port->addr.id == to->id)
+			return port;
+	}
+	return NULL;
+}
+
+static void listener_put(struct npu_ctl *ctl, struct npu_listener *listener)
+{
+	struct npu_listener *twin;
+
+	for (; listener && !--listener->users; listener = twin) {
+		twin = listener->well_known;
+		npu_list_remove(&listener->entry);
+		epoll_ctl(ctl->epoll, EPOLL_CTL_DEL, listener->sock, NULL);
+		npu_unix_unbind(&listener->name, listener->sock);
+		free(listener);
+	}
+}
+
+/* Takes over model->sock, which may be an error. */
+static int listener_add(struct npu_ctl *ctl, const struct npu_listener *model,
+			struct npu_listener **added)
+{
+	struct npu_listener *listener;
+	int ret;
+
+	if (model->sock < 0)
+		return model->sock;
+	listener = malloc(sizeof(*listener));
+	ret = listener ? npu_listen_to(ctl, model->sock) : -FI_ENOMEM;
+	if (ret) {
+		npu_unix_unbind(&model->name, model->sock);
+		free(listener);
+		return ret;
+	}
+	*listener = *model;
+	listener->users = 1;
+	npu_list_append(&ctl->listeners, &listener->entry);
+	*added = listener;
+	return 0;
+}
+
+static int listen_on_unix(struct npu_ctl *ctl, enum npu_unix_kind kind,
+			  uint64_t id, struct npu_listener **listener)
+{
+	struct npu_listener model = {.local = true};
+
+	npu_unix_name(&model.name, ctl->options->socket_dir, kind, id);
+	model.sock = npu_unix_bind(&model.name, SOCK_STREAM);
+	if (model.sock < 0 && *ctl->options->socket_dir)
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "cannot make a socket in FI_NPU_SOCKET_DIR=\"%s\": "
+			 "%s\n",
+			 ctl->options->socket_dir, fi_strerror(-model.sock));
+	return listener_add(ctl, &model, listener);
+}
+
+static int get_unix_listener(struct npu_ctl *ctl,
+			     struct npu_listener **listener)
+{
+	if (npu_list_empty(&ctl->ports))
+		return listen_on_unix(ctl, NPU_UNIX_DOMAIN, ctl->id, listener);
+	*listener = npu_list_first(&ctl->ports, struct npu_port, entry)
+			    ->listeners[UNIX_LISTENER];
+	(*listener)->users++;
+	return 0;
+}
+
+static int get_tcp_listener(struct npu_ctl *ctl, const struct npu_addr *place,
+			    struct npu_listener **listener)
+{
+	struct npu_listener model = {.place = *place}, *shared;
+	int ret;
+
+	npu_list_foreach (shared, &ctl->listeners, entry) {
+		if (!place->port && !shared->local && !shared->well_known &&
+		    shared->place.family == place->family &&
+		    !memcmp(shared->place.ip, place->ip, sizeof(place->ip))) {
+			shared->users++;
+			*listener = shared;
+			return 0;
+		}
+	}
+	model.sock = npu_tcp_listen(&model.place);
+	ret = listener_add(ctl, &model, listener);
+	if (ret || !place->port)
+		return ret;
+	return listen_on_unix(ctl, NPU_UNIX_WELL_KNOWN, npu_addr_key(place),
+			      &(*listener)->well_known);
+}
+
+static int port_listen(struct npu_ctl *ctl, struct npu_port *port,
+		       const struct npu_addr *place)
+{
+	int ret = get_unix_listener(ctl, &port->listeners[UNIX_LISTENER]);
+
+	if (ret)
+		return ret;
+	ret = get_tcp_listener(ctl, place, &port->listeners[TCP_LISTENER]);
+	if (!ret) {
+		port->addr.port = port->listeners[TCP_LISTENER]->place.port;
+		return 0;
+	}
+	if (!place->port && npu_addr_is_loopback(place) &&
+	    (ret == -FI_EADDRNOTAVAIL || ret == -EAFNOSUPPORT)) {
+		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
+			      "no network is up, so only shared memory can "
+			      "reach this process\n");
+		return 0;
+	}
+	NPU_WARN(FI_LOG_EP_CTRL, "cannot listen on %s: %s\n",
+		 npu_addr_text(place).str, fi_strerror(-ret));
+	return ret;
+}
+
+static void port_unlisten(struct npu_ctl *ctl, struct npu_port *port)
+{
+	for (size_t i = 0; i < count_of(port->listeners); i++) {
+		listener_put(ctl, port->listeners[i]);
+		port->listeners[i] = NULL;
+	}
+}
+
+static int port_take_slot(struct npu_ctl *ctl, struct npu_port *port)
+{
+	for (port->slot = 0; port->slot < NPU_BOARD_PORTS; port->slot++) {
+		port->shared = &ctl->board->ports[port->slot];
+		if (!atomic_load(&port->shared->id))
+			return 0;
+	}
+	NPU_WARN(FI_LOG_EP_CTRL, "a domain has room for %d endpoints\n",
+		 NPU_BOARD_PORTS);
+	return -FI_ENOSPC;
+}
+
+int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
+		  const struct npu_addr *where)
+{
+	struct npu_addr place = npu_addr_place(where);
+	int ret = 0;
+
+	port->ctl = ctl;
+	port->addr = place;
+	if (npu_addr_is_wildcard(&place))
+		ret = npu_addr_resolve(NULL, NULL, ctl->options->iface, true,
+				       &port->addr);
+	if (!ret)
+		ret = npu_random(port->addr.cookie, sizeof(port->addr.cookie));
+	if (ret)
+		return ret;
+	port->addr.host = npu_host_id();
+	port->addr.device = ctl->device;
+
+	pthread_mutex_lock(&ctl->lock);
+	ret = port_take_slot(ctl, port);
+	if (!ret)
+		ret = port_listen(ctl, port, &place);
+	if (ret) {
+		port_unlisten(ctl, port);
+	} else {
+		port->addr.id = ctl->id << NPU_SERIAL_BITS |
+				ctl->serial++ % (1U << NPU_SERIAL_BITS);
+		atomic_store(&port->shared->write_counter, 0);
+		atomic_store(&port->shared->read_counter, 0);
+		atomic_store(&port->shared->sleepers.armed, 0);
+		atomic_store(&port->shared->id, port->addr.id);
+		npu_list_append(&ctl->ports, &port->entry);
+	}
+	pthread_mutex_unlock(&ctl->lock);
+	return ret;
+}
+
+void npu_port_close(struct npu_port *port)
+{
+	struct npu_ctl *ctl = port->ctl;
+
+	pthread_mutex_lock(&ctl->lock);
+	npu_list_remove(&port->entry);
+	port_unlisten(ctl, port);
+	atomic_store(&port->shared->id, 0);
+	pthread_mutex_unlock(&ctl->lock);
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Listening sockets, and the ports behind them. A domain's endpoints share
+ * their listeners, unless one asks for an address of its own.
+ */
+#ifndef NPU_CTL_LISTEN_H
+#define NPU_CTL_LISTEN_H
+
+#include "ctl/ctl.h"
+
+struct npu_listener {
+	struct npu_list entry;
+	int sock;
+	bool local; /* a Unix socket */
+	unsigned int users;
+	struct npu_unix_name name;
+	/* TCP only. */
+	struct npu_addr place;
+	struct npu_listener
+		*well_known; /* its Unix twin, if the port was chosen */
+};
+
+/* These need the lock. */
+int npu_listen_to(struct npu_ctl *ctl, int fd);
+struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd);
+/* The port that a call on that listening socket is for, or NULL. */
+struct npu_port *npu_port_find(struct npu_ctl *ctl, int listener,
+			       const struct npu_addr *to);
+
+#endif /* NPU_CTL_LISTEN_H */

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "ctl/serve.h"
+#include "ctl/listen.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+/* Silent connections cost little and not for long. A real caller that is
+ * dropped calls again. */
+#define CALLERS_MAX	  32
+#define CALLER_TIMEOUT_MS 5000
+#define ACCEPTS_AT_ONCE	  16
+
+struct caller {
+	struct npu_list entry;
+	int sock;
+	int listener;
+	bool local;
+	uint64_t deadline;
+	struct npu_message in;
+};
+
+static void drop(struct npu_ctl *ctl, struct caller *caller, bool keep_sock)
+{
+	epoll_ctl(ctl->epoll, EPOLL_CTL_DEL, caller->sock, NULL);
+	if (!keep_sock)
+		npu_socket_close(caller->sock);
+	npu_message_release(&caller->in);
+	npu_list_remove(&caller->entry);
+	ctl->caller_count--;
+	free(caller);
+}
+
+/* Takes as long for a near miss as for a wild guess. */
+static bool secrets_equal(const void *a, const void *b, size_t len)
+{
+	const volatile uint8_t *x = a, *y = b;
+	uint8_t difference = 0;
+
+	while (len--)
+		difference |= *x++ ^ *y++;
+	return !difference;
+}
+
+static int authenticate(const struct npu_request *request)
+{
+	const struct npu_message_wire *in = &request->in->wire;
+	const struct npu_port *port = request->port;
+
+	if (!secrets_equal(&in->auth_key, &port->auth_key,
+			   sizeof(in->auth_key)))
+		return -FI_EACCES;
+	if (npu_addr_is_well_known(&in->to))
+		return in->service == NPU_SERVICE_IDENTIFY &&
+				       (request->local || port->auth_key.size) ?
+			       0 :
+			       -FI_EACCES;
+	if (!secrets_equal(in->to.cookie, port->addr.cookie,
+			   sizeof(in->to.cookie)))
+		return -FI_EACCES;
+	return npu_addr_is_well_known(&in->from) ? -FI_EINVAL :
+						   npu_addr_check(&in->from);
+}
+
+static int answer(struct npu_ctl *ctl, struct caller *caller,
+		  struct npu_request *request)
+{
+	unsigned int service = caller->in.wire.service;
+	int ret;
+
+	request->port =
+		npu_port_find(ctl, caller->listener, &caller->in.wire.to);
+	if (!request->port)
+		return -FI_ECONNREFUSED;
+	ret = caller->local ? npu_unix_peer(caller->sock, &request->pid) : 0;
+	if (!ret)
+		ret = authenticate(request);
+	if (ret) {
+		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
+			      "refused a caller that is another user's, or "
+			      "lacks the cookie or the auth_key\n");
+		return ret;
+	}
+	request->out.wire.from = request->port->addr;
+	if (service == NPU_SERVICE_IDENTIFY)
+		return 0;
+	if (service >= NPU_SERVICE_COUNT || !ctl->services[service].handler)
+		return -FI_EOPNOTSUPP;
+	return ctl->services[service].handler(ctl->services[service].context,
+					      request);
+}
+
+/* A reply fits any new socket's buffer. If it cannot be sent, the caller calls
+ * again. */
+static void reply(int sock, struct npu_message *out, int status)
+{
+	out->wire.status = status;
+	if (status)
+		out->fd_count = 0;
+	if (npu_message_send(out, sock))
+		shutdown(sock, SHUT_RDWR);
+}
+
+static void refuse(int sock, int status)
+{
+	struct npu_message out = {0};
+
+	reply(sock, &out, status);
+}
+
+static void read_request(struct npu_ctl *ctl, struct caller *caller)
+{
+	struct npu_request request = {.in = &caller->in,
+				      .local = caller->local,
+				      .sock = caller->sock};
+	int ret = npu_message_recv(&caller->in, caller->sock);
+
+	if (ret == -FI_EAGAIN)
+		return;
+	if (!ret)
+		ret = answer(ctl, caller, &request);
+	if (ret != -EPROTO && ret != -FI_ECONNRESET)
+		reply(caller->sock, &request.out, ret);
+	drop(ctl, caller, request.keep_sock);
+}
+
+static void admit(struct npu_ctl *ctl, int sock, int listener, bool local)
+{
+	struct caller *caller = calloc(1, sizeof(*caller));
+	int ret = caller ? npu_listen_to(ctl, sock) : -FI_ENOMEM;
+
+	if (ret) {
+		refuse(sock, ret);
+		npu_socket_close(sock);
+		free(caller);
+		return;
+	}
+	if (!local)
+		npu_tcp_configure(sock);
+	caller->sock = sock;
+	caller->listener = listener;
+	caller->local = local;
+	caller->deadline = npu_deadline(CALLER_TIMEOUT_MS);
+	npu_list_append(&ctl->callers, &caller->entry);
+	ctl->caller_count++;
+	read_request(ctl, caller);
+}
+
+static void drop_oldest(struct npu_ctl *ctl)
+{
+	drop(ctl, npu_list_pop(&ctl->callers, struct caller, entry), false);
+}
+
+/* Left in the backlog, the caller would wait for ever and this thread would
+ * spin. */
+static void refuse_for_lack_of_descriptors(struct npu_ctl *ctl, int listener)
+{
+	int sock;
+
+	NPU_WARN_ONCE(
+		FI_LOG_EP_CTRL,
+		"refusing peers: out of file descriptors (see ulimit -n)\n");
+	npu_fd_close(&ctl->spare);
+	sock = npu_accept(listener);
+	if (sock >= 0)
+		refuse(sock, -FI_EMFILE);
+	else if (sock != -FI_EAGAIN)
+		poll(NULL, 0, 1);
+	npu_socket_close(sock);
+	ctl->spare = eventfd(0, EFD_CLOEXEC);
+}
+
+void npu_callers_accept(struct npu_ctl *ctl, int listener, bool local)
+{
+	int sock;
+
+	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+		sock = npu_accept(listener);
+		if (sock < 0)
+			break;
+		admit(ctl, sock, listener, local);
+		if (ctl->caller_count > CALLERS_MAX)
+			drop_oldest(ctl);
+	}
+	if (sock != -FI_EMFILE && sock != -ENFILE)
+		return;
+	if (ctl->caller_count)
+		drop_oldest(ctl);
+	else
+		refuse_for_lack_of_descriptors(ctl, listener);
+}
+
+void npu_callers_read(struct npu_ctl *ctl, int sock)
+{
+	struct caller *caller;
+
+	npu_list_foreach (caller, &ctl->callers, entry) {
+		if (caller->sock == sock) {
+			read_request(ctl, caller);
+			return;
+		}
+	}
+}
+
+void npu_callers_expire(struct npu_ctl *ctl)
+{
+	while (ctl->caller_count &&
+	       !npu_ms_until(npu_list_first(&ctl->callers, struct caller, entry)
+				     ->deadline))
+		drop_oldest(ctl);
+}
+
+void npu_callers_drop(struct npu_ctl *ctl)
+{
+	while (ctl->caller_count)
+		drop_oldest(ctl);
+}

@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "ctl/transport.h"
+#include "util/fd.h"
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* A host that answers nothing for this long is gone. Its kernel answers for a
+ * stopped process. */
+#define SILENCE_SECONDS	       10
+#define KEEPALIVE_IDLE_SECONDS 2
+
+void npu_unix_name(struct npu_unix_name *name, const char *dir,
+		   enum npu_unix_kind kind, uint64_t id)
+{
+	bool abstract = !*dir;
+	int len;
+
+	*name = (struct npu_unix_name){.sun.sun_family = AF_UNIX};
+	len = snprintf(
+		name->sun.sun_path + abstract, sizeof(name->sun.sun_path) - 1,
+		"%s%sfi_npu.%c%016" PRIx64, dir, abstract ? "" : "/", kind, id);
+	name->len = (socklen_t) (offsetof(struct sockaddr_un, sun_path) + 1 +
+				 (size_t) len);
+}
+
+static int close_on_error(int sock, int failed)
+{
+	int err = npu_errno();
+
+	if (!failed)
+		return sock;
+	npu_socket_close(sock);
+	return err;
+}
+
+int npu_unix_connect(const struct npu_unix_name *name)
+{
+	int sock = npu_socket(AF_UNIX, SOCK_STREAM);
+
+	if (sock < 0)
+		return sock;
+	return close_on_error(
+		sock,
+		connect(sock, (const struct sockaddr *) &name->sun, name->len));
+}
+
+/* A killed process leaves its socket in a directory, where nobody answers on
+ * it. */
+static void remove_if_stale(const struct npu_unix_name *name)
+{
+	int sock = npu_unix_connect(name);
+
+	if (sock == -FI_ECONNREFUSED)
+		unlink(name->sun.sun_path);
+	npu_socket_close(sock);
+}
+
+int npu_unix_bind(const struct npu_unix_name *name, int type)
+{
+	int sock;
+
+	if (name->sun.sun_path[0])
+		remove_if_stale(name);
+	sock = npu_socket(AF_UNIX, type);
+	if (sock < 0)
+		return sock;
+	return close_on_error(
+		sock,
+		bind(sock, (const struct sockaddr *) &name->sun, name->len) ||
+			(type == SOCK_STREAM && listen(sock, SOMAXCONN)));
+}
+
+void npu_unix_unbind(const struct npu_unix_name *name, int sock)
+{
+	if (sock >= 0 && name->sun.sun_path[0])
+		unlink(name->sun.sun_path);
+	npu_socket_close(sock);
+}
+
+int npu_unix_peer(int sock, pid_t *pid)
+{
+	struct ucred cred;
+	socklen_t len = sizeof(cred);
+
+	if (getsockopt(sock, SOL_SOCKET, SO_PEERCRED, &cred, &len))
+		return npu_errno();
+	*pid = cred.pid;
+	return cred.uid == geteuid() ? 0 : -FI_EACCES;
+}
+
+static void set_option(int sock, int level, int name, int value)
+{
+	setsockopt(sock, level, name, &value, sizeof(value));
+}
+
+void npu_tcp_configure(int sock)
+{
+	set_option(sock, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_option(sock, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+	set_option(sock, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+	set_option(sock, IPPROTO_TCP, TCP_KEEPCNT,
+		   SILENCE_SECONDS - KEEPALIVE_IDLE_SECONDS);
+}
+
+/* TCP_USER_TIMEOUT would also end a connection to a peer that is merely not
+ * reading. */
+bool npu_tcp_is_silent(int sock)
+{
+	struct tcp_info info;
+	socklen_t len = sizeof(info);
+
+	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len))
+		return false;
+	return (info.tcpi_retransmits > 2 || info.tcpi_probes > 2) &&
+	       info.tcpi_last_ack_recv > SILENCE_SECONDS * 1000;
+}
+
+int npu_tcp_listen(struct npu_addr *place)
+{
+	struct sockaddr_storage sa;
+	socklen_t len = npu_addr_to_sockaddr(place, &sa);
+	struct sockaddr *name = (struct sockaddr *) &sa;
+	int sock = npu_socket(sa.ss_family, SOCK_STREAM);
+
+	if (sock < 0)
+		return sock;
+	set_option(sock, SOL_SOCKET, SO_REUSEADDR, 1);
+	sock = close_on_error(sock, bind(sock, name, len) ||
+					    listen(sock, SOMAXCONN) ||
+					    getsockname(sock, name, &len));
+	if (sock >= 0)
+		npu_addr_from_sockaddr(place, name);
+	return sock;
+}
+
+int npu_tcp_connect(const struct npu_addr *addr)
+{
+	struct sockaddr_storage sa;
+	socklen_t len = npu_addr_to_sockaddr(addr, &sa);
+	int sock = npu_socket(sa.ss_family, SOCK_STREAM);
+
+	if (sock < 0)
+		return sock;
+	npu_tcp_configure(sock);
+	/* Three tries over seven seconds. */
+	set_option(sock, IPPROTO_TCP, TCP_SYNCNT, 2);
+	return close_on_error(sock,
+			      connect(sock, (struct sockaddr *) &sa, len) &&
+				      errno != EINPROGRESS);
+}
+
+bool npu_ip_is_ours(const struct npu_addr *addr)
+{
+	struct npu_addr any_port = *addr;
+	struct sockaddr_storage sa;
+	socklen_t len;
+	bool ours;
+	int sock;
+
+	if (npu_addr_is_loopback(addr))
+		return true;
+	any_port.port = 0;
+	len = npu_addr_to_sockaddr(&any_port, &sa);
+	sock = npu_socket(sa.ss_family, SOCK_DGRAM);
+	ours = sock >= 0 && !bind(sock, (struct sockaddr *) &sa, len);
+	npu_socket_close(sock);
+	return ours;
+}

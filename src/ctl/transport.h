@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Unix and TCP sockets as this layer names and configures them. */
+#ifndef NPU_CTL_TRANSPORT_H
+#define NPU_CTL_TRANSPORT_H
+
+#include "ctl/addr.h"
+#include <sys/un.h>
+
+/* Letters that keep the kinds of Unix socket apart. */
+enum npu_unix_kind {
+	NPU_UNIX_DOMAIN = 'd',
+	NPU_UNIX_WELL_KNOWN = 'w',
+	NPU_UNIX_BELL = 'b',
+};
+
+struct npu_unix_name {
+	struct sockaddr_un sun;
+	socklen_t len;
+};
+
+/* Abstract, unless dir names a directory. */
+void npu_unix_name(struct npu_unix_name *name, const char *dir,
+		   enum npu_unix_kind kind, uint64_t id);
+/* Returns the bound socket. */
+int npu_unix_bind(const struct npu_unix_name *name, int type);
+void npu_unix_unbind(const struct npu_unix_name *name, int sock);
+int npu_unix_connect(const struct npu_unix_name *name);
+/* -FI_EACCES if another user is at the other end. */
+int npu_unix_peer(int sock, pid_t *pid);
+
+/* Returns the listening socket, and fills in a port of 0. */
+int npu_tcp_listen(struct npu_addr *place);
+/* Returns a socket whose connection is under way. */
+int npu_tcp_connect(const struct npu_addr *addr);
+void npu_tcp_configure(int sock);
+/* Whether the other host has stopped acknowledging what we send. */
+bool npu_tcp_is_silent(int sock);
+bool npu_ip_is_ours(const struct npu_addr *addr);
+
+#endif /* NPU_CTL_TRANSPORT_H */

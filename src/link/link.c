@@ -1,0 +1,305 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "link/link.h"
+#include "util/log.h"
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+/* In order of preference. */
+static const struct npu_link_ops *const link_table[] = {
+	&npu_ring_link,
+	&npu_socket_link,
+};
+
+struct link_body {
+	uint64_t path;
+	struct npu_link_terms terms;
+};
+
+struct npu_dial {
+	struct npu_links *links;
+	struct npu_addr peer;
+	size_t next; /* in link_table */
+	unsigned int offers;
+	struct npu_call *call;
+	struct npu_channel *channel;
+	int err;
+	enum npu_path failed;
+};
+
+static void channel_init(struct npu_channel *channel, struct npu_link *link,
+			 const struct npu_addr *peer)
+{
+	channel->ops = link->ops;
+	channel->link = link;
+	channel->peer = *peer;
+	npu_list_init(&channel->entry);
+}
+
+static void list_active(struct npu_links *links)
+{
+	struct npu_link **active = links->active;
+
+	memset(links->active, 0, sizeof(links->active));
+	for (size_t path = 0; path < NPU_LINK_COUNT; path++) {
+		if (links->all[path] && links->all[path]->channel_count)
+			*active++ = links->all[path];
+	}
+}
+
+/* Closes the channel on failure. */
+static int channel_start(struct npu_channel *channel)
+{
+	struct npu_link *link = channel->link;
+	int ret = link->ops->start(channel);
+
+	if (ret) {
+		link->ops->close_channel(channel, 0);
+		return ret;
+	}
+	if (!link->channel_count++) {
+		list_active(link->links);
+		/* Whoever sleeps has not armed this link. */
+		npu_port_wake(&link->links->port);
+	}
+	return 0;
+}
+
+void npu_channel_close(struct npu_channel *channel, uint64_t deadline)
+{
+	struct npu_link *link = channel->link;
+
+	link->ops->close_channel(channel, deadline);
+	if (!--link->channel_count)
+		list_active(link->links);
+}
+
+static int serve_link(void *context, struct npu_request *request)
+{
+	struct npu_links *links = request->port->owner;
+	struct link_body offer, answer = {0};
+	struct npu_channel *channel;
+	struct npu_link *link;
+	int ret;
+
+	npu_message_get(request->in, &offer);
+	link = offer.path < NPU_LINK_COUNT ? links->all[offer.path] : NULL;
+	if (!link || !(link->ops->route &
+		       (request->local ? NPU_ROUTE_LOCAL : NPU_ROUTE_NETWORK)))
+		return -FI_EOPNOTSUPP;
+	ret = link->ops->accept(link, request, &offer.terms, &answer.terms,
+				&channel);
+	if (ret)
+		return ret;
+	npu_message_put(&request->out, &answer);
+	channel_init(channel, link, &request->in->wire.from);
+	npu_list_append(&links->inbox, &channel->entry);
+	atomic_store(&links->inbox_filled, true);
+	npu_port_wake(&links->port);
+	return 0;
+}
+
+/* The lock is held until the reply is out, so no frame can overtake that. */
+int npu_links_adopt(struct npu_links *links)
+{
+	struct npu_ctl *ctl = links->port.ctl;
+	struct npu_channel *channel;
+	struct npu_list arrived;
+	int count = 0;
+
+	npu_list_init(&arrived);
+	pthread_mutex_lock(&ctl->lock);
+	atomic_store(&links->inbox_filled, false);
+	npu_list_splice(&arrived, &links->inbox);
+	pthread_mutex_unlock(&ctl->lock);
+
+	for (; (channel = npu_list_pop(&arrived, struct npu_channel, entry));
+	     count++) {
+		if (!channel_start(channel) && links->sink->accepted(channel))
+			npu_channel_close(channel, 0);
+	}
+	return count;
+}
+
+void npu_links_prepare(const struct npu_options *options)
+{
+	for (size_t i = 0; i < count_of(link_table); i++) {
+		if (link_table[i]->prepare &&
+		    npu_path_allowed(options, link_table[i]->path))
+			link_table[i]->prepare();
+	}
+}
+
+void npu_links_serve(struct npu_ctl *ctl)
+{
+	npu_ctl_serve(ctl, NPU_SERVICE_LINK, serve_link, NULL);
+}
+
+static void close_links(struct npu_links *links)
+{
+	for (size_t path = 0; path < NPU_LINK_COUNT; path++) {
+		if (links->all[path])
+			links->all[path]->ops->close(links->all[path]);
+		links->all[path] = NULL;
+	}
+}
+
+int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
+		   const struct npu_addr *place)
+{
+	const struct npu_link_ops *ops;
+	struct npu_link *link;
+	int ret;
+
+	npu_list_init(&links->inbox);
+	links->port.ctl = ctl;
+	links->port.owner = links;
+	for (size_t i = 0; i < count_of(link_table); i++) {
+		ops = link_table[i];
+		ret = npu_path_allowed(ctl->options, ops->path) ?
+			      ops->open(links, &link) :
+			      -FI_ENODEV;
+		if (ret == -FI_ENODEV)
+			continue;
+		if (ret)
+			goto err;
+		link->ops = ops;
+		link->links = links;
+		links->all[ops->path] = link;
+	}
+	ret = npu_port_open(ctl, &links->port, place);
+	if (!ret)
+		return 0;
+err:
+	close_links(links);
+	return ret;
+}
+
+void npu_links_close(struct npu_links *links)
+{
+	struct npu_channel *channel;
+
+	npu_port_close(&links->port);
+	while ((channel =
+			npu_list_pop(&links->inbox, struct npu_channel, entry)))
+		channel->ops->close_channel(channel, 0);
+	close_links(links);
+}
+
+int npu_links_arm(struct npu_links *links, int epoll)
+{
+	struct epoll_event event = {.events = EPOLLIN};
+	int fd;
+
+	for (struct npu_link **link = links->active; *link; link++) {
+		fd = (*link)->ops->arm(*link);
+		if (fd >= 0 && epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) &&
+		    errno != EEXIST)
+			return npu_errno();
+	}
+	return 0;
+}
+
+struct npu_dial *npu_dial_new(struct npu_links *links,
+			      const struct npu_addr *peer)
+{
+	struct npu_dial *dial = calloc(1, sizeof(*dial));
+
+	if (dial) {
+		dial->links = links;
+		dial->peer = *peer;
+	}
+	return dial;
+}
+
+static void abandon_attempt(struct npu_dial *dial)
+{
+	npu_call_free(dial->call);
+	dial->call = NULL;
+	if (dial->channel)
+		dial->channel->ops->close_channel(dial->channel, 0);
+	dial->channel = NULL;
+}
+
+static int make_offer(struct npu_dial *dial, struct npu_link *link)
+{
+	struct link_body offer = {.path = link->ops->path};
+	int ret;
+
+	dial->call = npu_call_new(&dial->links->port, &dial->peer,
+				  NPU_SERVICE_LINK, link->ops->route);
+	if (!dial->call)
+		return -FI_ENOMEM;
+	/* An offer that was accepted twice would leave the channel with two
+	 * readers. */
+	dial->call->redials = 0;
+	if (!dial->call->routes)
+		return -FI_EHOSTUNREACH;
+	ret = link->ops->offer(link, dial->call, &offer.terms, &dial->channel);
+	if (ret)
+		return ret;
+	channel_init(dial->channel, link, &dial->peer);
+	npu_message_put(&dial->call->request, &offer);
+	return 0;
+}
+
+static int attempt(struct npu_dial *dial, struct npu_link *link, int timeout_ms,
+		   struct npu_channel **channel)
+{
+	int ret = dial->call ? 0 : make_offer(dial, link);
+	struct link_body answer;
+
+	if (!ret)
+		ret = npu_call_poll(dial->call, timeout_ms);
+	if (ret)
+		return ret;
+	npu_message_get(&dial->call->reply, &answer);
+	ret = link->ops->confirm(dial->channel, dial->call, &answer.terms);
+	if (ret)
+		return ret;
+	*channel = dial->channel;
+	dial->channel = NULL;
+	return channel_start(*channel);
+}
+
+int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
+		  struct npu_channel **channel)
+{
+	struct npu_link *link;
+	int ret;
+
+	for (; dial->next < count_of(link_table); dial->next++) {
+		link = dial->links->all[link_table[dial->next]->path];
+		if (!link)
+			continue;
+		ret = attempt(dial, link, timeout_ms, channel);
+		while (ret == -FI_ECONNRESET &&
+		       dial->offers++ < NPU_CALL_REDIALS) {
+			abandon_attempt(dial);
+			ret = attempt(dial, link, timeout_ms, channel);
+		}
+		if (!ret && dial->err)
+			NPU_WARN_ONCE(FI_LOG_EP_CTRL,
+				      "using the %s link to %s, as the %s link "
+				      "failed: %s\n",
+				      npu_path_names[link->ops->path],
+				      npu_addr_text(&dial->peer).str,
+				      npu_path_names[dial->failed],
+				      fi_strerror(-dial->err));
+		if (!ret || ret == -FI_EAGAIN)
+			return ret;
+		/* A link with no route to this peer has not failed. */
+		if (!dial->call || dial->call->routes) {
+			dial->err = ret;
+			dial->failed = link->ops->path;
+		}
+		abandon_attempt(dial);
+	}
+	return dial->err ? dial->err : -FI_EHOSTUNREACH;
+}
+
+void npu_dial_free(struct npu_dial *dial)
+{
+	if (dial)
+		abandon_attempt(dial);
+	free(dial);
+}

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A ring of frames with one writer and one reader, in memory that both map.
+ *
+ * A frame takes one slot, which is one cache line, and a short payload shares
+ * it. Longer payloads go to a separate data area, so old bytes can never pass
+ * for a header and the reader need not clear anything. Both ends work out a
+ * payload's place from the lengths alone.
+ */
+#ifndef NPU_LINK_RING_H
+#define NPU_LINK_RING_H
+
+#include "link/link.h"
+
+#define NPU_RING_INLINE (NPU_CACHE_LINE - sizeof(struct npu_frame))
+
+struct npu_ring_slot {
+	/* The writer stores frame.word last, with release; npu_ring_peek
+	 * acquires it. */
+	_Alignas(NPU_CACHE_LINE) struct npu_frame frame;
+	char payload[NPU_RING_INLINE];
+};
+
+_Static_assert(sizeof(struct npu_ring_slot) == NPU_CACHE_LINE,
+	       "a slot is a line");
+
+/* One end's private view. The counts run on for ever, modulo 2^32. */
+struct npu_ring {
+	struct npu_ring_slot *slots;
+	char *data;
+	/*
+	 * The reader's two counts. It stores them with release, after reading;
+	 * the writer acquires them, and only when it seems to be short of room.
+	 */
+	_Atomic uint64_t *credit;
+	uint32_t slot_count; /* a power of two, below 2^15 */
+	uint32_t data_size; /* a power of two */
+	uint32_t frames;
+	uint32_t bytes;
+	uint32_t credited_frames;
+	uint32_t credited_bytes;
+};
+
+static inline size_t npu_ring_size(uint32_t slot_count, uint32_t data_size)
+{
+	return NPU_WRITER_GAP + slot_count * sizeof(struct npu_ring_slot) +
+	       data_size;
+}
+
+/* memory starts out zeroed. */
+static inline void npu_ring_init(struct npu_ring *ring, char *memory,
+				 uint32_t slot_count, uint32_t data_size)
+{
+	*ring = (struct npu_ring){
+		.credit = (void *) memory,
+		.slots = (void *) (memory + NPU_WRITER_GAP),
+		.data = memory + npu_ring_size(slot_count, 0),
+		.slot_count = slot_count,
+		.data_size = data_size,
+	};
+}
+
+/* Up to a quarter may be read but not credited, and as much again skipped. */
+static inline size_t npu_ring_max_payload(const struct npu_ring *ring)
+{
+	return ring->data_size / 4;
+}
+
+NPU_INLINE struct npu_ring_slot *npu_ring_slot(const struct npu_ring *ring)
+{
+	return &ring->slots[ring->frames & (ring->slot_count - 1)];
+}
+
+/* Differs from what the slot held a lap ago, and from zero. */
+NPU_INLINE uint16_t npu_ring_stamp(const struct npu_ring *ring)
+{
+	return (uint16_t) (ring->frames | 0x8000);
+}
+
+/* The place of the next payload in the data area, and the byte count after it.
+ */
+NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
+				 uint32_t *bytes)
+{
+	uint32_t span = (uint32_t) npu_align_up(len, NPU_CACHE_LINE);
+	uint32_t offset = ring->bytes & (ring->data_size - 1);
+
+	*bytes = ring->bytes + span;
+	if (offset + span <= ring->data_size)
+		return ring->data + offset;
+	*bytes += ring->data_size - offset;
+	return ring->data;
+}
+
+/* One slot stays free, for a last word from npu_ring_publish without a
+ * reservation. */
+NPU_INLINE bool npu_ring_has_slot(const struct npu_ring *ring)
+{
+	return ring->frames - ring->credited_frames < ring->slot_count - 1;
+}
+
+NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
+{
+	return npu_ring_has_slot(ring) &&
+	       bytes - ring->credited_bytes <= ring->data_size;
+}
+
+/* Where to write the payload, or NULL if the ring is full. npu_ring_publish
+ * must follow. */
+NPU_INLINE void *npu_ring_reserve(struct npu_ring *ring, size_t len)
+{
+	char *payload = npu_ring_slot(ring)->payload;
+	uint32_t bytes = ring->bytes;
+	uint64_t credit;
+
+	if (len > NPU_RING_INLINE)
+		payload = npu_ring_locate(ring, len, &bytes);
+	if (npu_unlikely(!npu_ring_has_room(ring, bytes))) {
+		credit = atomic_load_explicit(ring->credit,
+					      memory_order_acquire);
+		ring->credited_frames = (uint32_t) credit;
+		ring->credited_bytes = (uint32_t) (credit >> 32);
+		if (!npu_ring_has_room(ring, bytes))
+			return NULL;
+	}
+	ring->bytes = bytes;
+	return payload;
+}
+
+NPU_INLINE void npu_ring_publish(struct npu_ring *ring, uint64_t word,
+				 uint64_t tag, uint64_t data)
+{
+	struct npu_frame *frame = &npu_ring_slot(ring)->frame;
+
+	word |= npu_ring_stamp(ring);
+	ring->frames++;
+	frame->tag = tag;
+	frame->data = data;
+	__atomic_store_n(&frame->word, word, __ATOMIC_RELEASE);
+}
+
+/* The next frame, or NULL. */
+NPU_INLINE const struct npu_frame *npu_ring_peek(const struct npu_ring *ring)
+{
+	const struct npu_frame *frame = &npu_ring_slot(ring)->frame;
+
+	return (uint16_t) __atomic_load_n(&frame->word, __ATOMIC_ACQUIRE) ==
+			       npu_ring_stamp(ring) ?
+		       frame :
+		       NULL;
+}
+
+/* That frame's payload, and the byte count to give npu_ring_consume. */
+NPU_INLINE const void *npu_ring_payload(const struct npu_ring *ring,
+					const struct npu_frame *frame,
+					uint32_t *bytes)
+{
+	*bytes = ring->bytes;
+	return frame->len <= NPU_RING_INLINE ?
+		       (const void *) (frame + 1) :
+		       npu_ring_locate(ring, frame->len, bytes);
+}
+
+/* Returns whether it gave the writer credit, as it does each quarter of the
+ * ring. */
+NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, uint32_t bytes)
+{
+	ring->frames++;
+	ring->bytes = bytes;
+	if (npu_likely(ring->frames - ring->credited_frames <
+			       ring->slot_count / 4 &&
+		       bytes - ring->credited_bytes < ring->data_size / 4))
+		return false;
+	ring->credited_frames = ring->frames;
+	ring->credited_bytes = bytes;
+	atomic_store_explicit(ring->credit,
+			      (uint64_t) bytes << 32 | ring->frames,
+			      memory_order_release);
+	return true;
+}
+
+#endif /* NPU_LINK_RING_H */

@@ -1,0 +1,629 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The shared-memory link: a ring each way for each pair of endpoints.
+ *
+ * A receiver polls its few busy ("hot") rings directly, and their senders do
+ * nothing but publish. The sender of any other ring fences, sets a bit in the
+ * receiver's doorbell and wakes its sleepers. So idle peers cost a poll
+ * nothing.
+ *
+ * A hot sender has no fence between its store to the slot and its load of the
+ * state, so it can miss a ring going cold while its frame is still invisible.
+ * The receiver therefore keeps an eye on such "cooling" rings until it has run
+ * membarrier(2), which it does only before sleeping.
+ */
+#include "ipc/memfd.h"
+#include "link/ring.h"
+#include "util/fd.h"
+#include "util/hash.h"
+#include "util/log.h"
+#include <linux/membarrier.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A pair starts on small rings, and a sender moves on for good when it outgrows
+ * its own. */
+#define SMALL_SLOTS    64
+#define SMALL_DATA     (4 * NPU_KIB)
+#define LARGE_SLOTS    1024
+#define LARGE_DATA     (256 * NPU_KIB)
+#define STREAM_PAYLOAD (16 * NPU_KIB)
+/* The last frame of a small ring. No real frame is this long. */
+#define MOVE_ON_LEN UINT32_MAX
+
+#define HOT_MAX		16
+#define FRAMES_TO_WARM	16
+#define FRAMES_AT_ONCE	64
+#define POLLS_PER_CHORE 256
+#define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
+
+enum reader_state {
+	COLD,
+	HOT,
+	CLOSED
+};
+
+/* At the start of the shared memory, one for each direction. The caller's
+ * frames are direction 0. */
+struct direction {
+	/* The reader's enum reader_state. The writer loads it after each frame.
+	 */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint32_t state;
+};
+
+struct terms {
+	uint32_t port_slot;
+	uint32_t doorbell_bit;
+	uint32_t takes_barriers;
+};
+
+struct ring_channel {
+	struct npu_ring out;
+	_Atomic uint32_t *out_state;
+	struct npu_board *board; /* the peer's */
+	struct npu_ring in;
+	uint32_t warmth; /* frames since it was cold, or since the last look if
+			    hot */
+	bool hot;
+	bool may_be_hot;
+	struct npu_channel channel;
+
+	_Atomic uint32_t *in_state;
+	struct npu_board_port *peer_port;
+	uint32_t peer_bit;
+	uint32_t bit;
+	unsigned int side;
+	int fd; /* until the handshake is over */
+	char *memory;
+	bool started;
+	struct npu_hash_node by_bit;
+	struct npu_list cooling;
+	struct npu_watch watch;
+};
+
+struct ring_link {
+	struct npu_link link;
+	unsigned int polls;
+	unsigned int hot_count;
+	struct ring_channel *hot[HOT_MAX];
+	struct npu_list cooling;
+	struct npu_hash by_bit;
+	atomic_uint next_bit;
+};
+
+static atomic_bool takes_barriers;
+
+static struct ring_channel *ring_of(struct npu_channel *channel)
+{
+	return container_of(channel, struct ring_channel, channel);
+}
+
+static struct ring_link *link_of(struct npu_link *link)
+{
+	return container_of(link, struct ring_link, link);
+}
+
+static struct npu_port *port_of(const struct ring_channel *ring)
+{
+	return &ring->channel.link->links->port;
+}
+
+static size_t small_ring_offset(unsigned int direction)
+{
+	return 2 * sizeof(struct direction) +
+	       direction * npu_ring_size(SMALL_SLOTS, SMALL_DATA);
+}
+
+/* Direction 2 is the end of the memory. */
+static size_t large_ring_offset(unsigned int direction)
+{
+	return npu_align_up(small_ring_offset(2), 4 * NPU_KIB) +
+	       direction * npu_align_up(npu_ring_size(LARGE_SLOTS, LARGE_DATA),
+					4 * NPU_KIB);
+}
+
+static void move_on(struct ring_channel *ring, struct npu_ring *end,
+		    unsigned int direction)
+{
+	npu_ring_init(end, ring->memory + large_ring_offset(direction),
+		      LARGE_SLOTS, LARGE_DATA);
+}
+
+NPU_INLINE bool peer_is_gone(const struct ring_channel *ring)
+{
+	return atomic_load_explicit(ring->out_state, memory_order_acquire) ==
+		       CLOSED ||
+	       !npu_board_is_alive(ring->board);
+}
+
+/* Has our own next poll visit the ring. */
+static void revisit(struct ring_channel *ring)
+{
+	npu_doorbell_set(port_of(ring)->shared, ring->bit);
+}
+
+static NPU_NOINLINE int ring_doorbell(struct ring_channel *ring)
+{
+	npu_doorbell_set(ring->peer_port, ring->peer_bit);
+	npu_sleepers_wake(port_of(ring)->ctl, &ring->peer_port->sleepers);
+	return 0;
+}
+
+NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
+		       uint64_t data)
+{
+	npu_ring_publish(&ring->out, word, tag, data);
+	ring->channel.link->bytes += word >> 32;
+	/* The compiler must keep the order; the receiver's membarrier does the
+	 * rest. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (npu_likely(atomic_load_explicit(ring->out_state,
+					    memory_order_relaxed) == HOT))
+		return 0;
+	return ring_doorbell(ring);
+}
+
+static int reserve(struct ring_channel *ring, size_t len, char **payload)
+{
+	if (peer_is_gone(ring)) {
+		revisit(ring);
+		return -FI_ECONNRESET;
+	}
+	*payload = len <= npu_ring_max_payload(&ring->out) ?
+			   npu_ring_reserve(&ring->out, len) :
+			   NULL;
+	if (!*payload && ring->out.slot_count == SMALL_SLOTS) {
+		npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN),
+				 0, 0);
+		move_on(ring, &ring->out, ring->side);
+		*payload = npu_ring_reserve(&ring->out, len);
+	}
+	return *payload ? 0 : -FI_EAGAIN;
+}
+
+static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
+				 uint64_t tag, uint64_t data,
+				 const void *payload)
+{
+	char *place;
+	int ret = reserve(ring, word >> 32, &place);
+
+	if (ret)
+		return ret;
+	npu_copy(place, payload, word >> 32);
+	return publish(ring, word, tag, data);
+}
+
+static int ring_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
+		     uint64_t data, const void *payload)
+{
+	struct ring_channel *ring = ring_of(channel);
+	size_t len = word >> 32;
+
+	if (npu_unlikely(len > NPU_RING_INLINE ||
+			 !npu_ring_has_slot(&ring->out) || peer_is_gone(ring)))
+		return send_any(ring, word, tag, data, payload);
+	npu_copy_short(npu_ring_slot(&ring->out)->payload, payload, len);
+	return publish(ring, word, tag, data);
+}
+
+static int ring_sendv(struct npu_channel *channel,
+		      const struct npu_frame *frame, const struct iovec *iov,
+		      size_t count)
+{
+	struct ring_channel *ring = ring_of(channel);
+	char *place;
+	int ret = reserve(ring, frame->len, &place);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < count; place += iov[i++].iov_len)
+		npu_copy(place, iov[i].iov_base, iov[i].iov_len);
+	return publish(ring, frame->word, frame->tag, frame->data);
+}
+
+/* Returns the frames delivered, or the error with which it has ended the
+ * channel. */
+static int drain(struct ring_channel *ring)
+{
+	const struct npu_link_sink *sink = ring->channel.link->links->sink;
+	const struct npu_frame *frame;
+	int count = 0, ret;
+	uint32_t bytes;
+
+	while (count < FRAMES_AT_ONCE && (frame = npu_ring_peek(&ring->in))) {
+		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
+			if (frame->len != MOVE_ON_LEN ||
+			    ring->in.slot_count != SMALL_SLOTS) {
+				ret = -EPROTO;
+				goto end;
+			}
+			move_on(ring, &ring->in, !ring->side);
+			continue;
+		}
+		ret = sink->deliver(&ring->channel, frame,
+				    npu_ring_payload(&ring->in, frame, &bytes));
+		if (npu_unlikely(ret)) {
+			if (ret == -FI_EAGAIN)
+				break;
+			goto end;
+		}
+		/* Unfenced: a sender that waits for room also has a timer. */
+		if (npu_ring_consume(&ring->in, bytes))
+			npu_sleepers_wake(port_of(ring)->ctl,
+					  &ring->peer_port->sleepers);
+		count++;
+	}
+	ring->warmth += (uint32_t) count;
+	return count;
+end:
+	sink->ended(&ring->channel, ret);
+	return ret;
+}
+
+/* Leaves a closed ring closed. */
+static void set_state(struct ring_channel *ring, enum reader_state state)
+{
+	if (atomic_load_explicit(ring->in_state, memory_order_relaxed) !=
+	    CLOSED)
+		atomic_store(ring->in_state, state);
+}
+
+static void warm(struct ring_link *link, struct ring_channel *ring)
+{
+	npu_list_detach(&ring->cooling);
+	link->hot[link->hot_count++] = ring;
+	ring->hot = true;
+	set_state(ring, HOT);
+}
+
+static void cool(struct ring_link *link, struct ring_channel *ring)
+{
+	unsigned int i = 0;
+
+	while (link->hot[i] != ring)
+		i++;
+	link->hot[i] = link->hot[--link->hot_count];
+	ring->hot = false;
+	ring->warmth = 0;
+	set_state(ring, COLD);
+	npu_list_append(&link->cooling, &ring->cooling);
+	revisit(ring);
+}
+
+static int visit(struct ring_link *link, struct ring_channel *ring)
+{
+	/* Before draining, so that the peer's last frames are not missed. */
+	bool gone = peer_is_gone(ring) ||
+		    atomic_load_explicit(ring->in_state,
+					 memory_order_relaxed) == CLOSED;
+	int count = drain(ring);
+
+	if (count < 0)
+		return 1;
+	if (npu_ring_peek(&ring->in)) {
+		revisit(ring);
+	} else if (gone) {
+		link->link.links->sink->ended(&ring->channel, -FI_ECONNRESET);
+		return count + 1;
+	}
+	if (!ring->hot && ring->may_be_hot && ring->warmth >= FRAMES_TO_WARM &&
+	    link->hot_count < HOT_MAX)
+		warm(link, ring);
+	return count;
+}
+
+static int visit_bit(struct ring_link *link, uint64_t bit)
+{
+	struct npu_hash_node *node, *next;
+	int count = 0;
+
+	for (node = npu_hash_find(&link->by_bit, bit); node; node = next) {
+		next = node->next;
+		if (node->key == bit)
+			count += visit(link,
+				       container_of(node, struct ring_channel,
+						    by_bit));
+	}
+	return count;
+}
+
+static NPU_NOINLINE int answer_doorbell(struct ring_link *link,
+					struct npu_board_port *port)
+{
+	int count = 0, word;
+
+	for (uint64_t words = atomic_exchange(&port->summary, 0); words;
+	     words &= words - 1) {
+		word = __builtin_ctzll(words);
+		for (uint64_t bits = atomic_exchange(&port->doorbell[word], 0);
+		     bits; bits &= bits - 1)
+			count += visit_bit(
+				link, (uint64_t) word * 64 +
+					      (uint64_t) __builtin_ctzll(bits));
+	}
+	return count;
+}
+
+static NPU_NOINLINE void do_chores(struct ring_link *link)
+{
+	struct ring_channel *ring =
+		npu_list_pop(&link->cooling, struct ring_channel, cooling);
+
+	if (ring) {
+		npu_list_append(&link->cooling, &ring->cooling);
+		if (npu_ring_peek(&ring->in))
+			revisit(ring);
+	}
+	if (link->polls % POLLS_TO_COOL || link->hot_count < 2)
+		return;
+	for (unsigned int i = link->hot_count; i-- > 0;) {
+		ring = link->hot[i];
+		if (!ring->warmth)
+			cool(link, ring);
+		ring->warmth = 0;
+	}
+}
+
+static int ring_poll(struct npu_link *base)
+{
+	struct npu_board_port *port = base->links->port.shared;
+	struct ring_link *link = link_of(base);
+	int count = 0, ret;
+
+	for (unsigned int i = 0; i < link->hot_count; i++) {
+		if (npu_ring_peek(&link->hot[i]->in)) {
+			ret = drain(link->hot[i]);
+			count += ret < 0 ? 1 : ret;
+		}
+	}
+	if (npu_unlikely(atomic_load(&port->summary)))
+		count += answer_doorbell(link, port);
+	if (npu_unlikely(!(++link->polls % POLLS_PER_CHORE)))
+		do_chores(link);
+	return count;
+}
+
+static long membarrier(int command)
+{
+	return syscall(SYS_membarrier, command, 0, 0);
+}
+
+static int ring_arm(struct npu_link *base)
+{
+	struct ring_link *link = link_of(base);
+	struct ring_channel *ring;
+
+	while (link->hot_count)
+		cool(link, link->hot[0]);
+	if (npu_list_empty(&link->cooling))
+		return -1;
+	/* If a filter installed since forbids the call, let the store buffers
+	 * drain by waiting. */
+	if (membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
+		usleep(1000);
+	while ((ring = npu_list_pop(&link->cooling, struct ring_channel,
+				    cooling)))
+		revisit(ring);
+	return -1;
+}
+
+/* Registering is slow once a process has threads. */
+static void ring_prepare(void)
+{
+	takes_barriers = !membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+	if (!takes_barriers)
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "every small message will need a fence, as "
+			      "membarrier(2) failed: %s\n",
+			      fi_strerror(errno));
+}
+
+static int ring_open(struct npu_links *links, struct npu_link **opened)
+{
+	struct ring_link *link = calloc(1, sizeof(*link));
+
+	if (!link)
+		return -FI_ENOMEM;
+	npu_list_init(&link->cooling);
+	*opened = &link->link;
+	return 0;
+}
+
+static void ring_close(struct npu_link *base)
+{
+	struct ring_link *link = link_of(base);
+
+	npu_hash_destroy(&link->by_bit);
+	free(link);
+}
+
+static void check_peer(struct npu_watch *watch)
+{
+	struct ring_channel *ring =
+		container_of(watch, struct ring_channel, watch);
+
+	if (peer_is_gone(ring)) {
+		revisit(ring);
+		npu_port_wake(port_of(ring));
+	}
+}
+
+static int ring_start(struct npu_channel *channel)
+{
+	struct ring_channel *ring = ring_of(channel);
+
+	npu_hash_insert(&link_of(channel->link)->by_bit, &ring->by_bit,
+			ring->bit);
+	ring->started = true;
+	ring->watch.check = check_peer;
+	npu_ctl_watch(port_of(ring)->ctl, &ring->watch);
+	revisit(ring);
+	return 0;
+}
+
+static void ring_shutdown(struct npu_channel *channel)
+{
+	struct ring_channel *ring = ring_of(channel);
+
+	atomic_store(ring->in_state, CLOSED);
+	ring_doorbell(ring);
+	revisit(ring);
+}
+
+static void ring_close_channel(struct npu_channel *channel, uint64_t deadline)
+{
+	struct ring_channel *ring = ring_of(channel);
+
+	if (ring->started) {
+		npu_ctl_unwatch(port_of(ring)->ctl, &ring->watch);
+		if (ring->hot)
+			cool(link_of(channel->link), ring);
+		npu_list_remove(&ring->cooling);
+		npu_hash_remove(&link_of(channel->link)->by_bit, &ring->by_bit);
+	}
+	if (ring->memory) {
+		atomic_store(ring->in_state, CLOSED);
+		if (ring->board)
+			ring_doorbell(ring);
+		munmap(ring->memory, large_ring_offset(2));
+	}
+	npu_board_unmap(ring->board);
+	npu_fd_close(&ring->fd);
+	free(ring);
+}
+
+/* On the service thread too, so it touches nothing that poll does. */
+static int ring_new(struct npu_link *link, int fd, unsigned int side,
+		    struct npu_link_terms *ours, struct ring_channel **made)
+{
+	struct ring_channel *ring = calloc(1, sizeof(*ring));
+	struct direction *directions;
+	struct terms terms;
+	void *memory;
+	int ret;
+
+	if (!ring)
+		return -FI_ENOMEM;
+	ret = npu_memfd_map(fd, 0, large_ring_offset(2), true, &memory);
+	if (ret) {
+		free(ring);
+		return ret;
+	}
+	ring->memory = memory;
+	directions = memory;
+	if (!side)
+		npu_device_place(link->links->device, memory,
+				 large_ring_offset(2));
+	ring->channel.link = link;
+	ring->fd = -1;
+	ring->side = side;
+	ring->out_state = &directions[side].state;
+	ring->in_state = &directions[!side].state;
+	npu_ring_init(&ring->out, ring->memory + small_ring_offset(side),
+		      SMALL_SLOTS, SMALL_DATA);
+	npu_ring_init(&ring->in, ring->memory + small_ring_offset(!side),
+		      SMALL_SLOTS, SMALL_DATA);
+	npu_list_init(&ring->cooling);
+	ring->bit = atomic_fetch_add(&link_of(link)->next_bit, 1) %
+		    NPU_DOORBELL_BITS;
+
+	terms = (struct terms){link->links->port.slot, ring->bit,
+			       takes_barriers};
+	memcpy(ours, &terms, sizeof(terms));
+	*made = ring;
+	return 0;
+}
+
+/* The peer's board is the first descriptor of its message. */
+static int meet_peer(struct ring_channel *ring,
+		     const struct npu_message *message,
+		     const struct npu_link_terms *theirs)
+{
+	struct terms terms;
+	int ret;
+
+	memcpy(&terms, theirs, sizeof(terms));
+	if (!message->fd_count || terms.port_slot >= NPU_BOARD_PORTS ||
+	    terms.doorbell_bit >= NPU_DOORBELL_BITS)
+		return -FI_EINVAL;
+	ret = npu_board_map(message->fds[0], &ring->board);
+	if (ret)
+		return ret;
+	ring->peer_port = &ring->board->ports[terms.port_slot];
+	ring->peer_bit = terms.doorbell_bit;
+	ring->may_be_hot = takes_barriers && terms.takes_barriers;
+	return 0;
+}
+
+static int ring_offer(struct npu_link *link, struct npu_call *call,
+		      struct npu_link_terms *offer,
+		      struct npu_channel **channel)
+{
+	int fd = npu_memfd_create("fi_npu-ring", large_ring_offset(2));
+	struct ring_channel *ring;
+	int ret = fd < 0 ? fd : ring_new(link, fd, 0, offer, &ring);
+
+	if (ret) {
+		npu_fd_close(&fd);
+		return ret;
+	}
+	ring->fd = fd;
+	npu_message_add_fd(&call->request, link->links->port.ctl->board_fd);
+	npu_message_add_fd(&call->request, fd);
+	*channel = &ring->channel;
+	return 0;
+}
+
+static int ring_accept(struct npu_link *link, struct npu_request *request,
+		       const struct npu_link_terms *offer,
+		       struct npu_link_terms *answer,
+		       struct npu_channel **channel)
+{
+	struct ring_channel *ring;
+	int ret =
+		request->in->fd_count == 2 ?
+			ring_new(link, request->in->fds[1], 1, answer, &ring) :
+			-FI_EINVAL;
+
+	if (ret)
+		return ret;
+	ret = meet_peer(ring, request->in, offer);
+	if (ret) {
+		ring_close_channel(&ring->channel, 0);
+		return ret;
+	}
+	npu_message_add_fd(&request->out, request->port->ctl->board_fd);
+	*channel = &ring->channel;
+	return 0;
+}
+
+static int ring_confirm(struct npu_channel *channel, struct npu_call *call,
+			const struct npu_link_terms *answer)
+{
+	struct ring_channel *ring = ring_of(channel);
+
+	npu_fd_close(&ring->fd);
+	return meet_peer(ring, &call->reply, answer);
+}
+
+const struct npu_link_ops npu_ring_link = {
+	.send = ring_send,
+	.sendv = ring_sendv,
+	.poll = ring_poll,
+	.stream_payload = STREAM_PAYLOAD,
+	.path = NPU_PATH_RING,
+	.route = NPU_ROUTE_LOCAL,
+	.prepare = ring_prepare,
+	.open = ring_open,
+	.close = ring_close,
+	.offer = ring_offer,
+	.accept = ring_accept,
+	.confirm = ring_confirm,
+	.start = ring_start,
+	.shutdown = ring_shutdown,
+	.close_channel = ring_close_channel,
+	.arm = ring_arm,
+};

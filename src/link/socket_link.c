@@ -1,0 +1,476 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The TCP link. It keeps the connection on which the peer was authenticated. */
+#include "link/link.h"
+#include "util/fd.h"
+#include "util/system.h"
+#include <linux/sockios.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#define STREAM_PAYLOAD NPU_MIB
+#define READ_SIZE      (64 * NPU_KIB)
+#define EVENTS	       32
+
+/* Bytes that wait. The memory is freed when they are gone, so idle peers cost
+ * none. */
+struct backlog {
+	char *bytes;
+	size_t start;
+	size_t end;
+};
+
+struct socket_channel {
+	struct npu_channel channel;
+	int sock;
+	uint32_t events; /* that epoll reports */
+	int err; /* of sending */
+	struct backlog out;
+	struct backlog
+		in; /* part of a frame, or frames that the sink refused */
+	struct npu_frame stream; /* what is still to come of a stream frame */
+	struct npu_list stalled;
+	struct npu_watch watch;
+};
+
+struct socket_link {
+	struct npu_link link;
+	int epoll;
+	char *buffer; /* what one read fills, for all channels */
+	struct npu_list stalled;
+};
+
+static struct socket_channel *socket_of(struct npu_channel *channel)
+{
+	return container_of(channel, struct socket_channel, channel);
+}
+
+static struct socket_link *link_of(struct npu_link *link)
+{
+	return container_of(link, struct socket_link, link);
+}
+
+static size_t backlog_len(const struct backlog *backlog)
+{
+	return backlog->end - backlog->start;
+}
+
+static void backlog_clear(struct backlog *backlog)
+{
+	free(backlog->bytes);
+	*backlog = (struct backlog){0};
+}
+
+/* Fills an empty backlog with the iov's bytes after the first skip. */
+static int backlog_fill(struct backlog *backlog, const struct iovec *iov,
+			size_t count, size_t skip, size_t total)
+{
+	size_t len;
+
+	if (skip == total)
+		return 0;
+	backlog->bytes = malloc(total - skip);
+	if (!backlog->bytes)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < count; skip -= npu_min(skip, iov[i++].iov_len)) {
+		len = iov[i].iov_len - npu_min(skip, iov[i].iov_len);
+		if (len)
+			memcpy(backlog->bytes + backlog->end,
+			       (char *) iov[i].iov_base + skip, len);
+		backlog->end += len;
+	}
+	return 0;
+}
+
+static int update_events(struct socket_channel *conn)
+{
+	struct epoll_event event = {
+		.events = (npu_list_empty(&conn->stalled) ? EPOLLIN : 0) |
+			  (backlog_len(&conn->out) ? EPOLLOUT : 0),
+		.data.ptr = conn,
+	};
+	int op = !event.events ? EPOLL_CTL_DEL :
+		 conn->events  ? EPOLL_CTL_MOD :
+				 EPOLL_CTL_ADD;
+
+	if (event.events == conn->events)
+		return 0;
+	if (epoll_ctl(link_of(conn->channel.link)->epoll, op, conn->sock,
+		      &event))
+		return npu_errno();
+	conn->events = event.events;
+	return 0;
+}
+
+/* Reading goes on, and ends the channel after what has arrived. */
+static int stop_sending(struct socket_channel *conn, int err)
+{
+	conn->err = err == -EPIPE ? -FI_ECONNRESET : err;
+	backlog_clear(&conn->out);
+	shutdown(conn->sock, SHUT_RDWR);
+	return conn->err;
+}
+
+static bool would_block(void)
+{
+	return errno == EAGAIN || errno == EINTR;
+}
+
+static int flush(struct socket_channel *conn)
+{
+	ssize_t sent;
+
+	if (conn->err || !backlog_len(&conn->out))
+		return conn->err;
+	sent = send(conn->sock, conn->out.bytes + conn->out.start,
+		    backlog_len(&conn->out), MSG_NOSIGNAL);
+	if (sent < 0)
+		return would_block() ? -FI_EAGAIN :
+				       stop_sending(conn, npu_errno());
+	conn->out.start += (size_t) sent;
+	if (backlog_len(&conn->out))
+		return -FI_EAGAIN;
+	backlog_clear(&conn->out);
+	return 0;
+}
+
+static int socket_sendv(struct npu_channel *channel,
+			const struct npu_frame *frame,
+			const struct iovec *payload, size_t count)
+{
+	struct iovec iov[1 + NPU_FRAME_IOVS] = {
+		{(void *) frame, sizeof(*frame)}};
+	struct msghdr message = {.msg_iov = iov, .msg_iovlen = 1 + count};
+	struct socket_channel *conn = socket_of(channel);
+	size_t total = sizeof(*frame) + frame->len;
+	int ret = flush(conn);
+	ssize_t sent;
+
+	if (ret)
+		return ret;
+	memcpy(iov + 1, payload, count * sizeof(*iov));
+	sent = sendmsg(conn->sock, &message, MSG_NOSIGNAL);
+	if (sent < 0)
+		return would_block() ? -FI_EAGAIN :
+				       stop_sending(conn, npu_errno());
+	ret = backlog_fill(&conn->out, iov, 1 + count, (size_t) sent, total);
+	if (!ret)
+		ret = update_events(conn);
+	if (ret)
+		return stop_sending(conn, ret);
+	channel->sent += total;
+	channel->link->bytes += frame->len;
+	return 0;
+}
+
+static int socket_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
+		       uint64_t data, const void *payload)
+{
+	struct npu_frame frame = {.word = word, .tag = tag, .data = data};
+	struct iovec iov = {(void *) payload, frame.len};
+
+	return socket_sendv(channel, &frame, &iov, 1);
+}
+
+/* Closing a socket with unread input discards what the kernel has not yet put
+ * on the wire. */
+static uint64_t socket_settled(struct npu_channel *channel)
+{
+	struct socket_channel *conn = socket_of(channel);
+	int unsent;
+
+	if (conn->err || ioctl(conn->sock, SIOCOUTQNSD, &unsent))
+		return 0;
+	return channel->sent - npu_min(channel->sent, backlog_len(&conn->out) +
+							      (size_t) unsent);
+}
+
+static int deliver_piece(struct socket_channel *conn, const void *payload,
+			 size_t len)
+{
+	struct npu_frame piece = conn->stream;
+	int ret;
+
+	piece.len = (uint32_t) len;
+	ret = conn->channel.link->links->sink->deliver(&conn->channel, &piece,
+						       payload);
+	if (!ret) {
+		conn->stream.len -= piece.len;
+		conn->stream.data += len;
+	}
+	return ret;
+}
+
+/* Returns the bytes that it used, which is 0 if it needs more. */
+static ssize_t parse_one(struct socket_channel *conn, const char *bytes,
+			 size_t len)
+{
+	struct npu_frame frame;
+	int ret;
+
+	if (conn->stream.len) {
+		len = npu_min(len, conn->stream.len);
+		ret = deliver_piece(conn, bytes, len);
+		return ret ? ret : (ssize_t) len;
+	}
+	if (len < sizeof(frame))
+		return 0;
+	memcpy(&frame, bytes, sizeof(frame));
+	if (frame.flags & NPU_FRAME_STREAM && frame.len) {
+		conn->stream = frame;
+		return sizeof(frame);
+	}
+	if (frame.len > NPU_FRAME_PAYLOAD)
+		return -EPROTO;
+	if (len < sizeof(frame) + frame.len)
+		return 0;
+	ret = conn->channel.link->links->sink->deliver(&conn->channel, &frame,
+						       bytes + sizeof(frame));
+	return ret ? ret : (ssize_t) (sizeof(frame) + frame.len);
+}
+
+/* Delivers what is whole and keeps the rest. Returns whether it used anything,
+ * or an error. */
+static int parse(struct socket_link *link, struct socket_channel *conn,
+		 size_t len)
+{
+	struct iovec all = {link->buffer, len};
+	ssize_t used = 0;
+	size_t done = 0;
+	int ret;
+
+	while (done < len &&
+	       (used = parse_one(conn, link->buffer + done, len - done)) > 0)
+		done += (size_t) used;
+	npu_list_detach(&conn->stalled);
+	if (used == -FI_EAGAIN)
+		npu_list_append(&link->stalled, &conn->stalled);
+	else if (used < 0)
+		return (int) used;
+	backlog_clear(&conn->in);
+	ret = backlog_fill(&conn->in, &all, 1, done, len);
+	return ret ? ret : done > 0;
+}
+
+/* Returns the bytes read, 0 if there are none yet, or why there will be none.
+ */
+static ssize_t read_some(struct socket_channel *conn, void *buf, size_t len)
+{
+	ssize_t got = recv(conn->sock, buf, len, 0);
+
+	if (got < 0)
+		return would_block() ? 0 : npu_errno();
+	return got ? got : -FI_ECONNRESET;
+}
+
+static int receive(struct socket_link *link, struct socket_channel *conn)
+{
+	size_t kept = backlog_len(&conn->in), len = conn->stream.len;
+	void *place = len && !kept ?
+			      link->link.links->sink->place(
+				      &conn->channel, &conn->stream, &len) :
+			      NULL;
+	ssize_t got = 0;
+	int ret;
+
+	if (place) {
+		got = read_some(conn, place, len);
+		if (got <= 0)
+			return (int) got;
+		ret = deliver_piece(conn, place, (size_t) got);
+		return ret ? ret : 1;
+	}
+	if (npu_list_empty(&conn->stalled)) {
+		got = read_some(conn, link->buffer + kept, READ_SIZE - kept);
+		if (got <= 0)
+			return (int) got;
+	}
+	if (kept)
+		memcpy(link->buffer, conn->in.bytes, kept);
+	return parse(link, conn, kept + (size_t) got);
+}
+
+static int serve(struct socket_link *link, struct socket_channel *conn)
+{
+	int events, ret;
+
+	flush(conn);
+	events = receive(link, conn);
+	ret = events < 0 ? events : update_events(conn);
+	if (!ret)
+		return events;
+	link->link.links->sink->ended(&conn->channel, ret);
+	return 1;
+}
+
+static int socket_poll(struct npu_link *base)
+{
+	struct socket_link *link = link_of(base);
+	struct epoll_event events[EVENTS];
+	int ready = epoll_wait(link->epoll, events, EVENTS, 0), count = 0;
+
+	for (int i = 0; i < ready; i++)
+		count += serve(link, events[i].data.ptr);
+	/* One at a time: a channel that stalls again goes to the back. */
+	if (!npu_list_empty(&link->stalled))
+		count += serve(link,
+			       npu_list_first(&link->stalled,
+					      struct socket_channel, stalled));
+	return count;
+}
+
+static int socket_arm(struct npu_link *link)
+{
+	return link_of(link)->epoll;
+}
+
+static int socket_open(struct npu_links *links, struct npu_link **opened)
+{
+	struct socket_link *link = calloc(1, sizeof(*link));
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->epoll = -1;
+	npu_list_init(&link->stalled);
+	*opened = &link->link;
+	return 0;
+}
+
+static void socket_close(struct npu_link *base)
+{
+	struct socket_link *link = link_of(base);
+
+	npu_fd_close(&link->epoll);
+	free(link->buffer);
+	free(link);
+}
+
+static int socket_new(int sock, struct npu_channel **channel)
+{
+	struct socket_channel *conn = calloc(1, sizeof(*conn));
+
+	if (!conn)
+		return -FI_ENOMEM;
+	conn->sock = sock;
+	npu_list_init(&conn->stalled);
+	*channel = &conn->channel;
+	return 0;
+}
+
+static int socket_offer(struct npu_link *link, struct npu_call *call,
+			struct npu_link_terms *offer,
+			struct npu_channel **channel)
+{
+	return socket_new(-1, channel);
+}
+
+static int socket_accept(struct npu_link *link, struct npu_request *request,
+			 const struct npu_link_terms *offer,
+			 struct npu_link_terms *answer,
+			 struct npu_channel **channel)
+{
+	int ret = socket_new(request->sock, channel);
+
+	request->keep_sock = !ret;
+	return ret;
+}
+
+static int socket_confirm(struct npu_channel *channel, struct npu_call *call,
+			  const struct npu_link_terms *answer)
+{
+	socket_of(channel)->sock = npu_call_take_sock(call);
+	return 0;
+}
+
+static void check_peer(struct npu_watch *watch)
+{
+	struct socket_channel *conn =
+		container_of(watch, struct socket_channel, watch);
+
+	if (npu_tcp_is_silent(conn->sock))
+		shutdown(conn->sock, SHUT_RDWR);
+}
+
+static int socket_start(struct npu_channel *channel)
+{
+	struct socket_link *link = link_of(channel->link);
+	struct socket_channel *conn = socket_of(channel);
+	int ret;
+
+	if (link->epoll < 0)
+		link->epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (link->epoll < 0)
+		return npu_errno();
+	if (!link->buffer)
+		link->buffer = malloc(READ_SIZE);
+	ret = link->buffer ? update_events(conn) : -FI_ENOMEM;
+	if (ret)
+		return ret;
+	conn->watch.check = check_peer;
+	npu_ctl_watch(link->link.links->port.ctl, &conn->watch);
+	return 0;
+}
+
+/* The peer ends its side on seeing this, so nothing that it has sent is cut
+ * off. */
+static void socket_shutdown(struct npu_channel *channel)
+{
+	shutdown(socket_of(channel)->sock, SHUT_WR);
+}
+
+static void linger(struct socket_channel *conn, uint64_t deadline)
+{
+	struct pollfd input = {.fd = conn->sock, .events = POLLIN};
+	ssize_t got;
+
+	for (;;) {
+		flush(conn);
+		/* The peer may be lingering too, and waiting for room just as
+		 * we are. */
+		got = read_some(conn, link_of(conn->channel.link)->buffer,
+				READ_SIZE);
+		if (got < 0 || conn->err || !npu_ms_until(deadline))
+			return;
+		if (!got &&
+		    socket_settled(&conn->channel) == conn->channel.sent)
+			return;
+		poll(&input, 1, 1);
+	}
+}
+
+static void socket_close_channel(struct npu_channel *channel, uint64_t deadline)
+{
+	struct socket_channel *conn = socket_of(channel);
+
+	npu_ctl_unwatch(channel->link->links->port.ctl, &conn->watch);
+	if (channel->sent && deadline)
+		linger(conn, deadline);
+	if (conn->events)
+		epoll_ctl(link_of(channel->link)->epoll, EPOLL_CTL_DEL,
+			  conn->sock, NULL);
+	npu_socket_close(conn->sock);
+	npu_list_remove(&conn->stalled);
+	backlog_clear(&conn->in);
+	backlog_clear(&conn->out);
+	free(conn);
+}
+
+const struct npu_link_ops npu_socket_link = {
+	.send = socket_send,
+	.sendv = socket_sendv,
+	.poll = socket_poll,
+	.settled = socket_settled,
+	.stream_payload = STREAM_PAYLOAD,
+	.path = NPU_PATH_SOCKET,
+	.route = NPU_ROUTE_NETWORK,
+	.open = socket_open,
+	.close = socket_close,
+	.offer = socket_offer,
+	.accept = socket_accept,
+	.confirm = socket_confirm,
+	.start = socket_start,
+	.shutdown = socket_shutdown,
+	.close_channel = socket_close_channel,
+	.arm = socket_arm,
+};
