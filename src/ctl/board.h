@@ -13,8 +13,9 @@
 
 #define NPU_BOARD_PORTS	   4096
 #define NPU_BOARD_COUNTERS 4096
-/* Two CQs, six counters and the progress thread can wait for one endpoint. */
-#define NPU_PORT_WAITERS  9
+/* Room for an endpoint's two CQs and six counters, the progress thread, and
+ * more. */
+#define NPU_PORT_WAITERS  12
 #define NPU_DOORBELL_BITS (64 * 64)
 
 /*

@@ -105,6 +105,8 @@ void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index);
  * owner. */
 int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
 		  const struct npu_addr *place);
+/* Listens elsewhere, and so has another address. On failure nothing changes. */
+int npu_port_move(struct npu_port *port, const struct npu_addr *place);
 /* No handler sees the port after this. */
 void npu_port_close(struct npu_port *port);
 

@@ -218,13 +218,39 @@ int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
 	return ret;
 }
 
+static void retire(struct npu_port *port)
+{
+	npu_list_remove(&port->entry);
+	port_unlisten(port->ctl, port);
+	atomic_store(&port->shared->id, 0);
+}
+
+int npu_port_move(struct npu_port *port, const struct npu_addr *place)
+{
+	struct npu_port moved = {.auth_key = port->auth_key,
+				 .owner = port->owner};
+	struct npu_ctl *ctl = port->ctl;
+	int ret;
+
+	if (!memcmp(place, &port->addr, sizeof(*place)))
+		return 0;
+	ret = npu_port_open(ctl, &moved, place);
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&ctl->lock);
+	retire(port);
+	npu_list_remove(&moved.entry);
+	*port = moved;
+	npu_list_append(&ctl->ports, &port->entry);
+	pthread_mutex_unlock(&ctl->lock);
+	return 0;
+}
+
 void npu_port_close(struct npu_port *port)
 {
 	struct npu_ctl *ctl = port->ctl;
 
 	pthread_mutex_lock(&ctl->lock);
-	npu_list_remove(&port->entry);
-	port_unlisten(ctl, port);
-	atomic_store(&port->shared->id, 0);
+	retire(port);
 	pthread_mutex_unlock(&ctl->lock);
 }

@@ -38,12 +38,21 @@ struct npu_device_desc {
 	int numa_node; /* -1 if unknown, and until the device is open */
 };
 
+#define NPU_FAULT_TEXT 120
+
 /* Why something failed, as an error completion reports it. */
 struct npu_fault {
 	int err; /* -FI_E*, or 0 */
 	int code; /* the vendor's or the NIC's own */
-	char text[120];
+	char text[NPU_FAULT_TEXT];
 };
+
+static inline void npu_fault_clear(struct npu_fault *fault)
+{
+	fault->err = 0;
+	fault->code = 0;
+	fault->text[0] = '\0';
+}
 
 struct npu_device {
 	const struct npu_device_ops *ops;

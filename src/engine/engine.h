@@ -16,9 +16,12 @@ struct npu_engine_token {
 	uint8_t bytes[256];
 };
 
+struct npu_port;
+
 /* A peer's process. state belongs to the engines, a slot each. */
 struct npu_engine_peer {
 	struct npu_addr addr;
+	const struct npu_port *via; /* our endpoint, to call it from */
 	bool same_host;
 	pid_t pid; /* in our namespace; 0 if it has none here */
 	void *state[NPU_ENGINE_COUNT];
@@ -54,6 +57,7 @@ struct npu_move {
 	enum npu_move_kind kind;
 	uint64_t offset; /* into the remote memory */
 	size_t len;
+	size_t total; /* of the whole operation */
 	void *buf; /* local; an atomic's operand */
 	enum npu_memory memory; /* of buf */
 	struct npu_local *region; /* that holds buf, or NULL */
@@ -106,6 +110,9 @@ struct npu_engine_ops {
 	enum npu_path path;
 	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
 	bool needs_mapping; /* works on npu_remote.mapped */
+	bool by_address; /* needs nothing from the owner but an address */
+	enum npu_memory
+		atomic_memory; /* where its atomics work, if it has any */
 
 	/* -FI_ENODEV, with the reason logged, if this machine lacks the engine.
 	 */
@@ -154,6 +161,13 @@ struct npu_engine_ops {
 	size_t (*atomic_count)(struct npu_engine *engine, enum fi_op op,
 			       enum fi_datatype datatype, bool fetching);
 };
+
+extern const struct npu_engine_ops npu_mte_engine;
+extern const struct npu_engine_ops npu_cma_engine;
+
+int npu_stateless_engine_open(const struct npu_engine_env *env,
+			      struct npu_engine **engine);
+void npu_stateless_engine_close(struct npu_engine *engine);
 
 /* In order of preference; NULL ends it. */
 extern const struct npu_engine_ops *const npu_engines[];

@@ -61,6 +61,16 @@ static inline int npu_errno(void)
 	return err < 0 ? err : -FI_EOTHER;
 }
 
+/* ThreadSanitizer has no fences, and gcc refuses to build one for it. */
+static inline void npu_fence(memory_order order)
+{
+#ifdef __SANITIZE_THREAD__
+	atomic_signal_fence(order);
+#else
+	atomic_thread_fence(order);
+#endif
+}
+
 static inline void npu_cpu_relax(void)
 {
 #if defined(__x86_64__)

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Accesses to a peer's regions: RMA and atomics. */
+#ifndef NPU_ACCESS_H
+#define NPU_ACCESS_H
+
+#include "npu_msg.h"
+#include "util/atomic_op.h"
+
+/* A call of the user's, with its arguments checked. */
+struct npu_access {
+	fi_addr_t dest;
+	void *context;
+	uint64_t flags;
+	uint64_t data;
+	struct npu_access_request request;
+	struct npu_buf buf; /* RMA's buffer, or an atomic's operands */
+	struct npu_buf compare;
+	struct npu_buf result;
+};
+
+/* Whether it returns data, and so counts as a read. */
+static inline bool npu_access_is_read(const struct npu_access_request *request)
+{
+	return request->kind == NPU_ACCESS_READ ||
+	       (request->kind == NPU_ACCESS_ATOMIC &&
+		request->form != NPU_ATOMIC_BASE);
+}
+
+/* The rights that it needs. */
+static inline uint64_t
+npu_access_rights(const struct npu_access_request *request)
+{
+	bool only_reads = request->kind == NPU_ACCESS_READ ||
+			  (request->kind == NPU_ACCESS_ATOMIC &&
+			   request->op == FI_ATOMIC_READ);
+
+	return (npu_access_is_read(request) ? FI_REMOTE_READ : 0) |
+	       (only_reads ? 0 : FI_REMOTE_WRITE);
+}
+
+static inline size_t npu_access_len(const struct npu_access_request *request)
+{
+	size_t len = 0;
+
+	for (size_t i = 0; i < request->segment_count; i++)
+		len += request->segments[i].len;
+	return len;
+}
+
+/* The bytes that go to the target, for an access of len bytes. */
+static inline size_t
+npu_access_input_len(const struct npu_access_request *request, size_t len)
+{
+	if (!(npu_access_rights(request) & FI_REMOTE_WRITE))
+		return 0;
+	return request->kind == NPU_ACCESS_ATOMIC &&
+			       request->form == NPU_ATOMIC_COMPARE ?
+		       2 * len :
+		       len;
+}
+
+/* The atomic for [offset, offset + len) of an access of total bytes, whose
+ * input and results are contiguous. */
+struct npu_atomic npu_access_atomic(const struct npu_access_request *request,
+				    size_t total, size_t offset, size_t len,
+				    const char *input, char *results);
+
+/* Raises the counters that an access concerns, each region's once. By initiator
+ * and target alike. */
+NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
+				 const struct npu_board_port *port,
+				 uint64_t rights,
+				 const uint32_t *region_counters, size_t count)
+{
+	size_t first;
+
+	npu_board_counter_raise(
+		ctl, board,
+		atomic_load_explicit(rights & FI_REMOTE_READ ?
+					     &port->read_counter :
+					     &port->write_counter,
+				     memory_order_relaxed));
+	for (size_t i = 0; i < count && rights & FI_REMOTE_WRITE; i++) {
+		for (first = 0; region_counters[first] != region_counters[i];)
+			first++;
+		if (first == i)
+			npu_board_counter_raise(ctl, board, region_counters[i]);
+	}
+}
+
+/* Where a plain access can be made by load and store, or NULL. The domain's
+ * lock is held. */
+NPU_INLINE char *npu_access_shortcut(struct npu_ep *ep, struct npu_peer *peer,
+				     uint64_t key, uint64_t addr, size_t len,
+				     uint64_t rights, uint64_t flags)
+{
+	if (npu_unlikely(!peer || flags & (FI_FENCE | FI_REMOTE_CQ_DATA) ||
+			 (flags & FI_INJECT && len > NPU_INJECT_SIZE) ||
+			 !npu_list_empty(&peer->queues[NPU_Q_GATE]) ||
+			 !npu_ep_can_report(ep, flags)))
+		return NULL;
+	return npu_import_shortcut(&peer->memory, key, addr, len, rights);
+}
+
+/* After the load or store. */
+NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
+					 struct npu_peer *peer, size_t len,
+					 uint64_t rights, uint64_t kind,
+					 uint64_t flags, void *context)
+{
+	struct npu_hybm_peer *memory = &peer->memory;
+	bool is_read = rights & FI_REMOTE_READ;
+
+	ep->bytes[NPU_PATH_MTE] += len;
+	/* Whoever learns of the completion from us must see the data. */
+	npu_fence(is_read ? memory_order_acq_rel : memory_order_release);
+	npu_access_count(ep->domain->ctl, memory->board, memory->port, rights,
+			 &memory->recent->info.counter, 1);
+	npu_ep_report(ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
+		      is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE, context);
+}
+
+/* The initiator. Needs the domain's lock. */
+ssize_t npu_access_start(struct npu_ep *ep, const struct npu_access *access);
+
+/* The target. */
+npu_frame_handler npu_on_access, npu_on_access_data;
+/* The operation that takes an initiator's NPU_ACCESS_DATA, or NULL. */
+struct npu_op *npu_target_find(struct npu_peer *peer, uint64_t id);
+/* Fails the accesses that are under way on a slice. */
+void npu_target_abort(struct npu_domain *domain, uint64_t slice);
+
+#endif /* NPU_ACCESS_H */

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A user's buffer: a few pieces, each in host or device memory. */
+#ifndef NPU_BUF_H
+#define NPU_BUF_H
+
+#include "hybm/slice.h"
+#include "npu.h"
+
+struct npu_buf {
+	size_t len;
+	uint8_t count;
+	uint8_t on_device; /* a bit for each piece */
+	uint64_t desc; /* of the first piece */
+	struct iovec iov[NPU_IOV_LIMIT];
+};
+
+struct npu_piece {
+	char *addr;
+	size_t len;
+	enum npu_memory memory;
+};
+
+NPU_INLINE bool npu_is_on_device(struct npu_domain *domain, const void *addr,
+				 size_t len, void *desc)
+{
+	return npu_unlikely(domain->has_device_memory) &&
+	       npu_slice_memory_of(domain->hybm, (uintptr_t) desc, addr, len) ==
+		       NPU_MEM_DEVICE;
+}
+
+NPU_INLINE void npu_buf_set(struct npu_buf *buf, const void *addr, size_t len,
+			    bool on_device, void *desc)
+{
+	buf->len = len;
+	buf->count = 1;
+	buf->on_device = on_device;
+	buf->desc = (uintptr_t) desc;
+	buf->iov[0] = (struct iovec){(void *) addr, len};
+}
+
+static inline void npu_buf_clear(struct npu_buf *buf)
+{
+	buf->len = 0;
+	buf->count = 0;
+	buf->on_device = 0;
+	buf->desc = 0;
+}
+
+/* -FI_EINVAL for too many pieces. desc may be NULL. */
+int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
+		     const struct iovec *iov, void **desc, size_t count);
+void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
+		    enum npu_memory memory);
+/* The part of buf at [offset, offset + len), which must exist. */
+void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
+		   size_t offset, size_t len);
+
+/* What is contiguous from an offset within the buffer, up to max bytes. */
+struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
+			       size_t max);
+
+/* The region that the buffer's descriptor names, if it holds the piece and an
+ * engine cares. */
+struct npu_local *npu_buf_region(const struct npu_buf *buf,
+				 struct npu_hybm *hybm, struct npu_piece piece);
+
+/* Synchronous copies of the buffer's first len bytes. Only device memory can
+ * fail. */
+int npu_buf_read(const struct npu_buf *buf, struct npu_device *device, void *to,
+		 size_t len, struct npu_fault *fault);
+int npu_buf_write(const struct npu_buf *buf, struct npu_device *device,
+		  const void *from, size_t len, struct npu_fault *fault);
+
+#endif /* NPU_BUF_H */

@@ -1,0 +1,362 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "npu_ep.h"
+#include "npu_nosys.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_SIZE   65536
+#define FIRST_CAPACITY 128
+/* A reader that always finds entries must still serve its peers. */
+#define READS_PER_PROGRESS 8
+
+static struct npu_cq *cq_of(struct fid *fid)
+{
+	return container_of(fid, struct npu_cq, fid.fid);
+}
+
+int npu_cq_grow(struct npu_cq *cq)
+{
+	size_t capacity = cq->entries ? 2 * (cq->mask + 1) : FIRST_CAPACITY;
+	struct npu_cq_entry *entries =
+		aligned_alloc(NPU_CACHE_LINE, capacity * sizeof(*entries));
+
+	if (!entries)
+		return -FI_EAGAIN;
+	for (size_t at = cq->head; cq->entries && at != cq->tail; at++)
+		entries[at & (capacity - 1)] = cq->entries[at & cq->mask];
+	free(cq->entries);
+	cq->entries = entries;
+	cq->mask = capacity - 1;
+	cq->open_limit = npu_min(cq->size, capacity);
+	return 0;
+}
+
+int npu_cq_write_error(struct npu_cq *cq,
+		       const struct fi_cq_tagged_entry *public, size_t olen,
+		       const struct npu_fault *fault)
+{
+	struct npu_cq_error *error =
+		npu_cq_reserve(cq) ? NULL : malloc(sizeof(*error));
+
+	if (!error)
+		return -FI_EAGAIN;
+	*error = (struct npu_cq_error){olen, *fault};
+	cq->entries[cq->tail++ & cq->mask] =
+		(struct npu_cq_entry){*public, FI_ADDR_NOTAVAIL, error};
+	npu_wait_signal(&cq->wait);
+	return 0;
+}
+
+/* Each format is a prefix of the next. Field by field, as they were just stored
+ * that way. */
+NPU_INLINE void copy_entry(void *buf, const struct fi_cq_tagged_entry *entry,
+			   size_t size)
+{
+	volatile struct fi_cq_tagged_entry *to = buf;
+
+	to->op_context = entry->op_context;
+	if (size < sizeof(struct fi_cq_msg_entry))
+		return;
+	to->flags = entry->flags;
+	to->len = entry->len;
+	if (size < sizeof(struct fi_cq_data_entry))
+		return;
+	to->buf = entry->buf;
+	to->data = entry->data;
+	if (size == sizeof(*entry))
+		to->tag = entry->tag;
+}
+
+NPU_INLINE ssize_t take_entries(struct npu_cq *cq, char *buf, size_t count,
+				fi_addr_t *sources)
+{
+	size_t head = cq->head, size = cq->entry_size, taken = 0;
+	const struct npu_cq_entry *entry;
+
+	if (head == cq->tail)
+		return -FI_EAGAIN;
+	if (npu_unlikely(cq->entries[head & cq->mask].error))
+		return -FI_EAVAIL;
+	for (count = npu_min(count, cq->tail - head); taken < count;
+	     taken++, buf += size) {
+		entry = &cq->entries[(head + taken) & cq->mask];
+		if (npu_unlikely(entry->error))
+			break;
+		copy_entry(buf, &entry->public, size);
+		if (sources)
+			sources[taken] = entry->source;
+	}
+	cq->head = head + taken;
+	return (ssize_t) taken;
+}
+
+NPU_INLINE ssize_t poll_entries(struct fid_cq *fid, void *buf, size_t count,
+				fi_addr_t *sources)
+{
+	struct npu_cq *cq = cq_of(&fid->fid);
+	struct npu_domain *domain = cq->wait.domain;
+	ssize_t ret;
+
+	npu_lock(&domain->lock);
+	if (!npu_cq_count(cq) || !count ||
+	    !(++cq->reads % READS_PER_PROGRESS)) {
+		domain->polls++;
+		npu_wait_progress(&cq->wait);
+	}
+	ret = take_entries(cq, buf, count, sources);
+	npu_unlock(&domain->lock);
+	return ret;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return poll_entries(fid, buf, count, NULL);
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
+			   fi_addr_t *sources)
+{
+	return poll_entries(fid, buf, count, sources);
+}
+
+static void copy_err_data(struct npu_cq *cq, const struct npu_fault *fault,
+			  struct fi_cq_err_entry *buf)
+{
+	size_t size = strnlen(fault->text, sizeof(fault->text) - 1) + 1;
+
+	/* Older callers' structs end before err_data_size. */
+	if (FI_VERSION_LT(cq->wait.domain->fabric->fid.api_version,
+			  FI_VERSION(1, 5))) {
+		buf->err_data = cq->err_data;
+	} else if (buf->err_data_size && buf->err_data) {
+		size = buf->err_data_size = npu_min(size, buf->err_data_size);
+	} else {
+		buf->err_data = cq->err_data;
+		buf->err_data_size = size;
+	}
+	memcpy(buf->err_data, fault->text, size - 1);
+	((char *) buf->err_data)[size - 1] = '\0';
+}
+
+static void copy_error(struct npu_cq *cq, const struct npu_cq_entry *entry,
+		       struct fi_cq_err_entry *buf)
+{
+	const struct npu_fault *fault = &entry->error->fault;
+
+	memcpy(buf, &entry->public, sizeof(entry->public));
+	buf->olen = entry->error->olen;
+	buf->err = -fault->err;
+	buf->prov_errno = fault->code ? fault->code : -fault->err;
+	copy_err_data(cq, fault, buf);
+	/* API 1.20 appended src_addr, which the oldest supported headers lack.
+	 */
+	if (FI_VERSION_GE(cq->wait.domain->fabric->fid.api_version,
+			  FI_VERSION(1, 20)))
+		memcpy((char *) buf +
+			       offsetof(struct fi_cq_err_entry, err_data_size) +
+			       sizeof(size_t),
+		       &entry->source, sizeof(entry->source));
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf,
+			  uint64_t flags)
+{
+	struct npu_cq *cq = cq_of(&fid->fid);
+	struct npu_cq_entry *entry;
+	ssize_t ret = -FI_EAGAIN;
+
+	npu_lock(&cq->wait.domain->lock);
+	entry = &cq->entries[cq->head & cq->mask];
+	if (npu_cq_count(cq) && entry->error) {
+		copy_error(cq, entry, buf);
+		free(entry->error);
+		cq->head++;
+		ret = 1;
+	}
+	npu_unlock(&cq->wait.domain->lock);
+	return ret;
+}
+
+struct awaited {
+	struct npu_cq *cq;
+	size_t threshold;
+	unsigned int signals;
+};
+
+static bool cq_is_ready(void *arg)
+{
+	const struct awaited *awaited = arg;
+	struct npu_cq *cq = awaited->cq;
+
+	if (npu_cq_count(cq) >= awaited->threshold ||
+	    cq->signals != awaited->signals)
+		return true;
+	for (size_t at = cq->head; at != cq->tail; at++) {
+		if (cq->entries[at & cq->mask].error)
+			return true;
+	}
+	return false;
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
+			    fi_addr_t *sources, const void *cond, int timeout)
+{
+	struct npu_cq *cq = cq_of(&fid->fid);
+	struct awaited awaited = {cq, 1, cq->signals};
+	ssize_t ret;
+
+	if (cq->wait.kind == FI_WAIT_NONE)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CQ,
+				  "the CQ has no wait object\n");
+	if (cq->has_threshold && cond)
+		awaited.threshold = npu_max(
+			1, npu_min(npu_min(*(const size_t *) cond, count),
+				   cq->size));
+	npu_lock(&cq->wait.domain->lock);
+	cq->wait.domain->polls++;
+	ret = npu_wait_until(&cq->wait, cq->signal_pending ? 0 : timeout,
+			     cq_is_ready, &awaited);
+	if (!ret || ret == -FI_ETIMEDOUT)
+		ret = take_entries(cq, buf, count, sources);
+	if (ret == -FI_EAGAIN)
+		cq->signal_pending = false;
+	npu_unlock(&cq->wait.domain->lock);
+	return ret;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count,
+			const void *cond, int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, cond, timeout);
+}
+
+/* Ends every wait under way; or, if there is none, the next. */
+static int cq_signal(struct fid_cq *fid)
+{
+	struct npu_cq *cq = cq_of(&fid->fid);
+
+	if (cq->wait.kind == FI_WAIT_NONE)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CQ,
+				  "the CQ has no wait object\n");
+	cq->signal_pending = true;
+	cq->signals++;
+	npu_wait_interrupt(&cq->wait);
+	return 0;
+}
+
+int npu_cq_trywait(struct npu_cq *cq)
+{
+	struct awaited awaited = {cq, 1, cq->signals};
+	int ret;
+
+	if (atomic_exchange(&cq->signal_pending, false))
+		return -FI_EAGAIN;
+	npu_lock(&cq->wait.domain->lock);
+	ret = npu_wait_try(&cq->wait, cq_is_ready, &awaited);
+	npu_unlock(&cq->wait.domain->lock);
+	return ret;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno,
+			       const void *err_data, char *buf, size_t len)
+{
+	const char *text = err_data && *(const char *) err_data ?
+				   err_data :
+				   fi_strerror(abs(prov_errno));
+
+	if (!buf || !len)
+		return text;
+	snprintf(buf, len, "%.*s", NPU_FAULT_TEXT - 1, text);
+	return buf;
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return npu_wait_control(&cq_of(fid)->wait, fid, command, arg);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct npu_cq *cq = cq_of(fid);
+	struct npu_domain *domain = cq->wait.domain;
+	int ret;
+
+	if (npu_domain_is_inherited(domain))
+		return 0;
+	npu_lock(&domain->lock);
+	ret = cq->users ? -FI_EBUSY : 0;
+	if (!ret)
+		npu_wait_destroy(&cq->wait);
+	npu_unlock(&domain->lock);
+	if (ret)
+		return NPU_REFUSE(ret, FI_LOG_CQ,
+				  "the CQ is still bound to an endpoint\n");
+	for (; cq->head != cq->tail; cq->head++)
+		free(cq->entries[cq->head & cq->mask].error);
+	free(cq->entries);
+	free(cq);
+	domain->users--;
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cq_close,
+	.bind = npu_no_bind,
+	.control = cq_control,
+	.ops_open = npu_no_ops_open,
+};
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+int npu_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr,
+		struct fid_cq **opened, void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct npu_domain *domain = container_of(fid, struct npu_domain, fid);
+	struct npu_cq *cq;
+	int ret;
+
+	if (!attr || attr->format >= count_of(entry_sizes) ||
+	    attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CQ,
+				  "attr is NULL, or has an unknown format or "
+				  "wait_cond\n");
+	if (attr->flags & ~FI_AFFINITY)
+		return npu_nosys("a CQ flag other than FI_AFFINITY");
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq_ops};
+	cq->size = attr->size ? attr->size : DEFAULT_SIZE;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	ret = npu_cq_grow(cq) ?
+		      -FI_ENOMEM :
+		      npu_wait_init(&cq->wait, domain, attr->wait_obj);
+	if (ret) {
+		free(cq->entries);
+		free(cq);
+		return ret;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	domain->users++;
+	*opened = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "npu_av.h"
+#include "npu_ep.h"
+#include "npu_info.h"
+#include "npu_nosys.h"
+#include <stdlib.h>
+
+NPU_NOSYS(int, scalable_ep, struct fid_domain *domain, struct fi_info *info,
+	  struct fid_ep **sep, void *context)
+NPU_NOSYS(int, poll_open, struct fid_domain *domain, struct fi_poll_attr *attr,
+	  struct fid_poll **pollset)
+NPU_NOSYS(int, stx_context, struct fid_domain *domain, struct fi_tx_attr *attr,
+	  struct fid_stx **stx, void *context)
+NPU_NOSYS(int, srx_context, struct fid_domain *domain, struct fi_rx_attr *attr,
+	  struct fid_ep **srx, void *context)
+NPU_NOSYS(int, query_collective, struct fid_domain *domain,
+	  enum fi_collective_op op, struct fi_collective_attr *attr,
+	  uint64_t flags)
+
+static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info,
+			    struct fid_ep **ep, uint64_t flags, void *context)
+{
+	return flags ? npu_nosys("fi_endpoint2 with flags") :
+		       npu_ep_open(domain, info, ep, context);
+}
+
+static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags,
+			   void **ops, void *context)
+{
+	if (!name || strcmp(name, FI_NPU_DOMAIN_OPS) != 0)
+		return npu_no_ops_open(fid, name, flags, ops, context);
+	if (flags)
+		return NPU_REFUSE(-FI_EBADFLAGS, FI_LOG_DOMAIN,
+				  "fi_open_ops takes no flags\n");
+	*ops = &npu_ext_ops;
+	return 0;
+}
+
+/* Every control operation is synchronous, so the EQ will hear nothing. */
+static int domain_bind(struct fid *fid, struct fid *bfid, uint64_t flags)
+{
+	if (!bfid || bfid->fclass != FI_CLASS_EQ)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_DOMAIN,
+				  "only an EQ can be bound to a domain\n");
+	return flags ? npu_nosys("asynchronous memory registration") : 0;
+}
+
+static void domain_free(struct npu_domain *domain)
+{
+	npu_auto_stop(domain);
+	if (domain->hybm)
+		npu_hybm_close(domain->hybm);
+	if (domain->ctl)
+		npu_ctl_close(domain->ctl);
+	if (domain->device)
+		domain->device->ops->close(domain->device);
+	free(domain);
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct npu_domain *domain =
+		container_of(fid, struct npu_domain, fid.fid);
+
+	if (npu_domain_is_inherited(domain)) {
+		domain->fabric->users--;
+		return 0;
+	}
+	if (domain->users)
+		return NPU_REFUSE(-FI_EBUSY, FI_LOG_DOMAIN,
+				  "the domain still has %u open objects\n",
+				  domain->users);
+	domain->fabric->users--;
+	domain_free(domain);
+	return 0;
+}
+
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = npu_no_control,
+	.ops_open = domain_ops_open,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = npu_av_open,
+	.cq_open = npu_cq_open,
+	.endpoint = npu_ep_open,
+	.scalable_ep = no_scalable_ep,
+	.cntr_open = npu_cntr_open,
+	.poll_open = no_poll_open,
+	.stx_ctx = no_stx_context,
+	.srx_ctx = no_srx_context,
+	.query_atomic = npu_query_atomic,
+	.query_collective = no_query_collective,
+	.endpoint2 = domain_endpoint2,
+};
+
+int npu_auth_key_set(struct npu_auth_key *key, const uint8_t *bytes,
+		     size_t size)
+{
+	if (!size)
+		return 0;
+	if (!bytes || size > sizeof(key->bytes))
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_DOMAIN,
+				  "auth_key is NULL or longer than %zu bytes\n",
+				  sizeof(key->bytes));
+	*key = (struct npu_auth_key){.size = size};
+	memcpy(key->bytes, bytes, size);
+	return 0;
+}
+
+static int domain_start(struct npu_domain *domain, const struct fi_info *info)
+{
+	const struct fi_domain_attr *attr = info->domain_attr;
+	int ret = npu_options_read(&domain->options);
+
+	if (!ret)
+		ret = npu_device_open(&domain->options, attr->name,
+				      &domain->device);
+	if (!ret)
+		ret = npu_info_check(info, domain);
+	if (!ret)
+		ret = npu_auth_key_set(&domain->auth_key, attr->auth_key,
+				       attr->auth_key_size);
+	if (ret)
+		return ret;
+	domain->has_device_memory = domain->device->has_memory;
+
+	npu_links_prepare(&domain->options);
+	ret = npu_ctl_open(&domain->options, &domain->device->desc.id,
+			   &domain->ctl);
+	if (ret)
+		return ret;
+	npu_links_serve(domain->ctl);
+	ret = npu_hybm_open(&domain->options, domain->device, domain->ctl,
+			    &domain->hybm);
+	if (ret)
+		return ret;
+	return attr->data_progress == FI_PROGRESS_AUTO ?
+		       npu_auto_start(domain) :
+		       0;
+}
+
+int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
+		    struct fid_domain **opened, void *context)
+{
+	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
+	struct npu_domain *domain;
+	int ret;
+
+	if (!attr)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_DOMAIN,
+				  "info has no domain_attr\n");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	domain->fid =
+		(struct fid_domain){{FI_CLASS_DOMAIN, context, &domain_fid_ops},
+				    &domain_ops,
+				    &npu_mr_ops};
+	domain->fabric = container_of(fabric, struct npu_fabric, fid);
+	domain->fork_count = npu_fork_count();
+	domain->lock.needed = attr->threading != FI_THREAD_DOMAIN ||
+			      attr->data_progress == FI_PROGRESS_AUTO;
+	domain->virtual_addresses =
+		attr->mr_mode & (NPU_MR_BASIC | FI_MR_VIRT_ADDR);
+	domain->provider_keys = attr->mr_mode & (NPU_MR_BASIC | FI_MR_PROV_KEY);
+	npu_list_init(&domain->endpoints);
+	npu_list_init(&domain->serving);
+	npu_list_init(&domain->waits);
+	ret = domain_start(domain, info);
+	if (ret) {
+		domain_free(domain);
+		return ret;
+	}
+	domain->fabric->users++;
+	*opened = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The calls of fi_ext_npu.h. */
+#include "hybm/heap.h"
+#include "npu_av.h"
+#include "npu_peer.h"
+#include "util/system.h"
+
+#define PEER_PTR_TIMEOUT_MS 10000
+
+static int ext_mem_alloc(struct fid_domain *fid, size_t len, uint64_t flags,
+			 void **buf)
+{
+	struct npu_domain *domain = container_of(fid, struct npu_domain, fid);
+	int ret;
+
+	if (flags & ~FI_NPU_MEM_DEVICE)
+		return NPU_REFUSE(-FI_EBADFLAGS, FI_LOG_MR,
+				  "mem_alloc takes only FI_NPU_MEM_DEVICE\n");
+	if (!fid || !len || !buf)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_MR,
+				  "an argument of mem_alloc is NULL or 0\n");
+	npu_lock(&domain->lock);
+	ret = npu_heap_alloc(
+		domain->hybm, len,
+		flags & FI_NPU_MEM_DEVICE ? NPU_MEM_DEVICE : NPU_MEM_HOST, buf);
+	npu_unlock(&domain->lock);
+	return ret;
+}
+
+static int ext_mem_free(struct fid_domain *fid, void *buf)
+{
+	struct npu_domain *domain = container_of(fid, struct npu_domain, fid);
+	int ret;
+
+	if (!fid)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_MR,
+				  "the domain of mem_free is NULL\n");
+	if (npu_domain_is_inherited(domain))
+		return 0;
+	npu_lock(&domain->lock);
+	ret = npu_heap_free(domain->hybm, buf);
+	npu_unlock(&domain->lock);
+	return ret;
+}
+
+static int map_peer(struct npu_ep *ep, fi_addr_t index, uint64_t addr,
+		    uint64_t key, void **ptr)
+{
+	struct npu_import *import;
+	struct npu_peer *peer;
+	int ret = npu_peer_for(ep, index, &peer);
+
+	if (!ret)
+		ret = peer->error ? peer->error :
+				    npu_import_access(&peer->memory, key, addr,
+						      1, 0, &import);
+	if (ret)
+		return ret;
+	ret = peer->memory.paths & 1U << NPU_PATH_MTE ? npu_import_map(import) :
+							-FI_EOPNOTSUPP;
+	if (!ret) {
+		import->pinned = true;
+		*ptr = import->remote.mapped + (addr - import->info.origin);
+	} else if (ret == -ESTALE) {
+		npu_import_drop(import);
+		ret = -FI_EAGAIN;
+	}
+	npu_import_put(import);
+	return ret;
+}
+
+static int ext_peer_ptr(struct fid_ep *fid, fi_addr_t peer, uint64_t addr,
+			uint64_t key, void **ptr)
+{
+	uint64_t deadline = npu_deadline(PEER_PTR_TIMEOUT_MS);
+	struct npu_ep *ep = npu_ep_of(fid);
+	unsigned int tries = 0;
+	int ret;
+
+	if (!fid || !ptr)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_MR,
+				  "an argument of peer_ptr is NULL\n");
+	for (;; npu_backoff(&tries)) {
+		npu_lock(&ep->domain->lock);
+		ret = map_peer(ep, peer, addr, key, ptr);
+		npu_unlock(&ep->domain->lock);
+		if (ret != -FI_EAGAIN)
+			return ret;
+		if (!npu_ms_until(deadline))
+			return -FI_ETIMEDOUT;
+	}
+}
+
+static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
+{
+	const struct npu_av_entry *entry =
+		ep->av ? npu_av_entry(ep->av, index) : NULL;
+	struct npu_peer *peer = npu_peer_known(ep, index);
+	int ret;
+
+	if (!entry)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
+				  "address %llu is not in the endpoint's AV\n",
+				  (unsigned long long) index);
+	/* node:service does not say where the peer is. */
+	ret = npu_addr_is_well_known(&entry->addr) ?
+		      npu_peer_for(ep, index, &peer) :
+		      0;
+	if (!ret)
+		*engines = npu_hybm_reach(ep->domain->hybm,
+					  peer ? peer->memory.paths :
+						 entry->paths);
+	return ret;
+}
+
+static int ext_reach(struct fid_ep *fid, fi_addr_t peer, uint64_t *engines)
+{
+	struct npu_ep *ep = npu_ep_of(fid);
+	int ret;
+
+	if (!fid || !engines)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
+				  "an argument of reach is NULL\n");
+	npu_lock(&ep->domain->lock);
+	ret = find_reach(ep, peer, engines);
+	npu_unlock(&ep->domain->lock);
+	return ret;
+}
+
+struct fi_npu_ops_domain npu_ext_ops = {
+	.size = sizeof(struct fi_npu_ops_domain),
+	.mem_alloc = ext_mem_alloc,
+	.mem_free = ext_mem_free,
+	.peer_ptr = ext_peer_ptr,
+	.reach = ext_reach,
+};

@@ -1,0 +1,337 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "npu_info.h"
+#include <stdlib.h>
+#include <strings.h>
+
+#define MSG_ORDER                                                   \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+/* The top bit marks a protocol as a provider's own. */
+#define PROTOCOL (1U << 31 | 0x6e7075)
+/* The core's flag on a query from a layering provider. */
+#define NPU_CORE_PROVIDERS_ONLY (1ULL << 59)
+/* All 64 bits, in fields of one bit each. */
+#define TAG_FORMAT 0xaaaaaaaaaaaaaaaaULL
+
+static void offer_endpoint(struct fi_info *info)
+{
+	*info->tx_attr = (struct fi_tx_attr){
+		.caps = info->caps & NPU_TX_CAPS,
+		.msg_order = MSG_ORDER,
+		.inject_size = NPU_INJECT_SIZE,
+		.size = NPU_QUEUE_SIZE,
+		.iov_limit = NPU_IOV_LIMIT,
+		.rma_iov_limit = NPU_IOV_LIMIT,
+	};
+	*info->rx_attr = (struct fi_rx_attr){
+		.caps = info->caps & NPU_RX_CAPS,
+		.msg_order = MSG_ORDER,
+		.size = NPU_QUEUE_SIZE,
+		.iov_limit = NPU_IOV_LIMIT,
+	};
+	*info->ep_attr = (struct fi_ep_attr){
+		.type = FI_EP_RDM,
+		.protocol = PROTOCOL,
+		.protocol_version = NPU_WIRE_VERSION,
+		.max_msg_size = NPU_MAX_MSG_SIZE,
+		.max_order_raw_size = NPU_MAX_MSG_SIZE,
+		.max_order_war_size = NPU_MAX_MSG_SIZE,
+		.max_order_waw_size = NPU_MAX_MSG_SIZE,
+		.mem_tag_format = TAG_FORMAT,
+		.tx_ctx_cnt = 1,
+		.rx_ctx_cnt = 1,
+	};
+}
+
+static void offer_domain(struct fi_info *info)
+{
+	*info->domain_attr = (struct fi_domain_attr){
+		.threading = FI_THREAD_SAFE,
+		.control_progress = FI_PROGRESS_AUTO,
+		.data_progress = FI_PROGRESS_MANUAL,
+		.resource_mgmt = FI_RM_ENABLED,
+		.av_type = FI_AV_UNSPEC,
+		.mr_key_size = sizeof(uint64_t),
+		.cq_data_size = sizeof(uint64_t),
+		.cq_cnt = 2 * NPU_BOARD_PORTS,
+		.ep_cnt = NPU_BOARD_PORTS,
+		.tx_ctx_cnt = NPU_BOARD_PORTS,
+		.rx_ctx_cnt = NPU_BOARD_PORTS,
+		.max_ep_tx_ctx = 1,
+		.max_ep_rx_ctx = 1,
+		.cntr_cnt = NPU_BOARD_COUNTERS - 1,
+		.mr_iov_limit = 1,
+		.caps = info->caps & NPU_COMM_CAPS,
+		.max_err_data = NPU_FAULT_TEXT,
+		.mr_cnt = NPU_TABLE_RECORDS,
+	};
+}
+
+struct fi_info *npu_info_offer(const struct npu_device_desc *device,
+			       const struct npu_options *options)
+{
+	bool has_device = device->id.soc != NPU_SOC_NONE;
+	struct fi_info *info = fi_allocinfo();
+
+	if (!info)
+		return NULL;
+	info->caps = NPU_TX_CAPS | NPU_RX_CAPS | NPU_COMM_CAPS;
+	if (!has_device)
+		info->caps &= ~FI_HMEM;
+	if (!npu_path_allowed(options, NPU_PATH_SOCKET) &&
+	    !npu_path_allowed(options, NPU_PATH_VERBS))
+		info->caps &= ~FI_REMOTE_COMM;
+	offer_endpoint(info);
+	offer_domain(info);
+	info->domain_attr->name = strdup(device->name);
+	info->fabric_attr->name = strdup(NPU_FABRIC_NAME);
+	if (device->has_pci)
+		info->nic = npu_nic_new(device);
+	if (info->domain_attr->name && info->fabric_attr->name &&
+	    (info->nic || !device->has_pci))
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+uint64_t npu_caps_with_modifiers(uint64_t caps)
+{
+	if (!(caps & NPU_PRIMARY_CAPS))
+		caps |= NPU_PRIMARY_CAPS;
+	if (caps & (FI_MSG | FI_TAGGED) && !(caps & NPU_MSG_MODIFIERS))
+		caps |= NPU_MSG_MODIFIERS;
+	if (caps & (FI_RMA | FI_ATOMIC) && !(caps & NPU_RMA_MODIFIERS))
+		caps |= NPU_RMA_MODIFIERS;
+	return caps;
+}
+
+static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
+{
+	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0,
+		 rx = hints->rx_attr ? hints->rx_attr->caps : 0;
+
+	if (hints->caps)
+		info->caps = npu_caps_with_modifiers(hints->caps) | tx | rx |
+			     (info->caps & NPU_COMM_CAPS);
+	info->tx_attr->caps = (tx ? npu_caps_with_modifiers(tx) : info->caps) &
+			      info->caps & NPU_TX_CAPS;
+	info->rx_attr->caps = (rx ? npu_caps_with_modifiers(rx) : info->caps) &
+			      info->caps & NPU_RX_CAPS;
+}
+
+static int copy_bytes(void *to, size_t *to_len, const void *bytes, size_t len)
+{
+	void *copy;
+
+	if (!bytes || !len)
+		return 0;
+	copy = malloc(len);
+	if (!copy)
+		return -FI_ENOMEM;
+	memcpy(copy, bytes, len);
+	memcpy(to, &copy, sizeof(copy));
+	*to_len = len;
+	return 0;
+}
+
+static int adopt_domain_hints(struct fi_domain_attr *attr,
+			      const struct fi_domain_attr *hints)
+{
+	attr->domain = hints->domain;
+	if (hints->threading)
+		attr->threading = hints->threading;
+	if (hints->control_progress)
+		attr->control_progress = hints->control_progress;
+	if (hints->data_progress == FI_PROGRESS_AUTO)
+		attr->data_progress = FI_PROGRESS_AUTO;
+	attr->av_type = hints->av_type;
+	attr->tclass = hints->tclass;
+	/* These two are choices, where the other bits are only what the caller
+	 * can bear. */
+	if (hints->mr_mode == NPU_MR_BASIC || hints->mr_mode == NPU_MR_SCALABLE)
+		attr->mr_mode = hints->mr_mode;
+	return copy_bytes(&attr->auth_key, &attr->auth_key_size,
+			  hints->auth_key, hints->auth_key_size);
+}
+
+static int adopt_hints(struct fi_info *info, const struct fi_info *hints)
+{
+	int ret = 0;
+
+	narrow_caps(info, hints);
+	if (hints->fabric_attr)
+		info->fabric_attr->fabric = hints->fabric_attr->fabric;
+	if (hints->tx_attr) {
+		info->tx_attr->op_flags = hints->tx_attr->op_flags;
+		info->tx_attr->size =
+			npu_max(info->tx_attr->size, hints->tx_attr->size);
+		info->tx_attr->tclass = hints->tx_attr->tclass;
+	}
+	if (hints->rx_attr) {
+		info->rx_attr->op_flags = hints->rx_attr->op_flags;
+		info->rx_attr->size =
+			npu_max(info->rx_attr->size, hints->rx_attr->size);
+	}
+	if (hints->ep_attr) {
+		if (hints->ep_attr->mem_tag_format)
+			info->ep_attr->mem_tag_format =
+				hints->ep_attr->mem_tag_format;
+		ret = copy_bytes(&info->ep_attr->auth_key,
+				 &info->ep_attr->auth_key_size,
+				 hints->ep_attr->auth_key,
+				 hints->ep_attr->auth_key_size);
+	}
+	return ret || !hints->domain_attr ?
+		       ret :
+		       adopt_domain_hints(info->domain_attr,
+					  hints->domain_attr);
+}
+
+/* An address's version is 0 until it is known. */
+struct addresses {
+	struct npu_addr src;
+	struct npu_addr dest;
+};
+
+static int resolve(const char *node, const char *service, uint64_t flags,
+		   const struct fi_info *hints,
+		   const struct npu_options *options, struct addresses *ends)
+{
+	struct npu_addr checked;
+
+	*ends = (struct addresses){0};
+	if (hints && hints->src_addr && hints->src_addrlen == sizeof(ends->src))
+		memcpy(&ends->src, hints->src_addr, sizeof(ends->src));
+	if (hints && hints->dest_addr &&
+	    hints->dest_addrlen == sizeof(ends->dest))
+		memcpy(&ends->dest, hints->dest_addr, sizeof(ends->dest));
+	if (*options->iface &&
+	    npu_addr_resolve(NULL, NULL, options->iface, true, &checked))
+		return -FI_ENODATA;
+	if (!node && !service)
+		return 0;
+	if (flags & FI_SOURCE)
+		return npu_addr_resolve(node, service, options->iface,
+					flags & FI_NUMERICHOST, &ends->src);
+	return npu_addr_resolve(node ? node : "localhost", service,
+				options->iface, flags & FI_NUMERICHOST,
+				&ends->dest);
+}
+
+static int tailor(struct fi_info *info, uint32_t version,
+		  const struct fi_info *hints, const struct addresses *ends)
+{
+	int ret = hints ? npu_hints_check(hints, info) : 0;
+
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
+		info->domain_attr->mr_mode = NPU_MR_SCALABLE;
+	if (!ret && hints)
+		ret = adopt_hints(info, hints);
+	if (!ret && ends->src.version)
+		ret = copy_bytes(&info->src_addr, &info->src_addrlen,
+				 &ends->src, sizeof(ends->src));
+	if (!ret && ends->dest.version)
+		ret = copy_bytes(&info->dest_addr, &info->dest_addrlen,
+				 &ends->dest, sizeof(ends->dest));
+	return ret;
+}
+
+/* A list such as "npu,tcp". One that starts with ^ names what is not wanted. */
+static bool list_names_us(const char *list)
+{
+	size_t len;
+
+	if (!list || *list == '^')
+		return false;
+	for (; *list; list += len + (list[len] != '\0')) {
+		len = strcspn(list, ",;");
+		if (len == strlen(npu_prov.name) &&
+		    !strncasecmp(list, npu_prov.name, len))
+			return true;
+	}
+	return false;
+}
+
+/* Installing the provider must not change which one an existing job gets. */
+static bool asked_for(const struct fi_info *hints)
+{
+	const struct fi_fabric_attr *fabric = hints ? hints->fabric_attr : NULL;
+
+	if (fabric && fabric->name &&
+	    strcasecmp(fabric->name, NPU_FABRIC_NAME) != 0) {
+		NPU_INFO(FI_LOG_CORE,
+			 "refused the hint fabric_attr->name: \"%s\" is not "
+			 "\"%s\"\n",
+			 fabric->name, NPU_FABRIC_NAME);
+		return false;
+	}
+	if (list_names_us(getenv("FI_PROVIDER")) ||
+	    (fabric && (fabric->name || list_names_us(fabric->prov_name))))
+		return true;
+	NPU_INFO(FI_LOG_CORE,
+		 "not offered, as neither FI_PROVIDER nor the hints name it\n");
+	return false;
+}
+
+static bool is_wanted(const struct npu_device_desc *device,
+		      const struct fi_info *hints)
+{
+	const struct fi_domain_attr *attr = hints ? hints->domain_attr : NULL;
+
+	if (attr && attr->domain && attr->domain->mr == &npu_mr_ops)
+		return !strcmp(
+			device->name,
+			container_of(attr->domain, struct npu_domain, fid)
+				->device->desc.name);
+	return !attr || !attr->name || !strcasecmp(attr->name, device->name);
+}
+
+static int list_infos(uint32_t version, const struct fi_info *hints,
+		      const struct npu_options *options,
+		      const struct addresses *ends, struct fi_info **list)
+{
+	struct npu_device_desc devices[NPU_DEVICES_MAX];
+	int count = npu_device_list(options, devices), ret = 0;
+	struct fi_info **tail = list;
+
+	if (count <= 0)
+		return count == -FI_ENOMEM ? count : -FI_ENODATA;
+	for (int i = 0; i < count && !ret; i++) {
+		if (!is_wanted(&devices[i], hints))
+			continue;
+		*tail = npu_info_offer(&devices[i], options);
+		if (!*tail)
+			return -FI_ENOMEM;
+		ret = tailor(*tail, version, hints, ends);
+		tail = &(*tail)->next;
+	}
+	return *list ? ret :
+		       NPU_REFUSE(-FI_ENODATA, FI_LOG_CORE,
+				  "refused the hint domain_attr->name: there "
+				  "is no such domain\n");
+}
+
+int npu_getinfo(uint32_t version, const char *node, const char *service,
+		uint64_t flags, const struct fi_info *hints,
+		struct fi_info **info)
+{
+	struct npu_options options;
+	struct addresses ends;
+	int ret;
+
+	*info = NULL;
+	/* The layering providers ask everyone for other endpoint types, which
+	 * is no mistake of the user's. */
+	if (flags & NPU_CORE_PROVIDERS_ONLY || !asked_for(hints))
+		return -FI_ENODATA;
+	ret = npu_options_read(&options);
+	if (!ret)
+		ret = resolve(node, service, flags, hints, &options, &ends);
+	if (!ret)
+		ret = list_infos(version, hints, &options, &ends, info);
+	if (ret) {
+		fi_freeinfo(*info);
+		*info = NULL;
+	}
+	return ret;
+}

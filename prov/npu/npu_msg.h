@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Messages, tagged or not. Which, a flag says: FI_TAGGED or FI_MSG. */
+#ifndef NPU_MSG_H
+#define NPU_MSG_H
+
+#include "npu_op.h"
+
+/* A posted receive. */
+struct npu_recv {
+	struct npu_posted match;
+	void *context;
+	uint64_t flags;
+	struct npu_buf buf;
+	/* With FI_MULTI_RECV. */
+	size_t used;
+	unsigned int
+		unreported; /* messages that are still on their way into it */
+	bool retired;
+};
+
+struct npu_send_args {
+	fi_addr_t dest;
+	uint64_t tag;
+	uint64_t data;
+	void *context;
+	uint64_t flags;
+};
+
+NPU_INLINE unsigned int npu_message_frame_flags(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? NPU_FRAME_TAGGED : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? NPU_FRAME_CQ_DATA : 0);
+}
+
+/* All need the domain's lock. */
+ssize_t npu_send(struct npu_ep *ep, const struct iovec *iov, void **desc,
+		 size_t count, const struct npu_send_args *args);
+/* The receive has all filled in but its source, and is this call's from now on.
+ */
+int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source);
+int npu_recv_cancel(struct npu_ep *ep, void *context);
+/* -FI_EAGAIN if the CQ had no memory for them all. */
+int npu_recv_fail_directed(struct npu_peer *peer, int err);
+void npu_recv_discard_all(struct npu_ep *ep);
+/* fault may be NULL. -FI_EAGAIN if the CQ has no memory. */
+int npu_recv_report(struct npu_ep *ep, const struct npu_receipt *receipt,
+		    uint64_t flags, fi_addr_t source,
+		    const struct npu_fault *fault);
+
+int npu_rendezvous_send(struct npu_op *op);
+/* The operation that reports a message, and fetches it first if it was only
+ * announced. */
+struct npu_op *npu_receipt_op_new(struct npu_peer *peer,
+				  const struct npu_frame *frame,
+				  const void *payload);
+/* Once its buffer and receipt are filled in. */
+void npu_rendezvous_start(struct npu_op *op);
+bool npu_ready_to_send_is_valid(const struct npu_frame *frame,
+				const void *payload);
+extern const struct npu_op_class npu_rendezvous_send_class;
+
+/* Frame handlers. They return what the link sink's deliver does. */
+typedef int npu_frame_handler(struct npu_peer *peer,
+			      const struct npu_frame *frame,
+			      const void *payload);
+npu_frame_handler npu_on_message, npu_on_ready_to_send, npu_on_clear_to_send,
+	npu_on_offer;
+
+static inline void npu_ack_later(struct npu_peer *peer)
+{
+	peer->acks_due++;
+	npu_peer_mark_busy(peer);
+}
+
+/* Copies a short message into a plain host buffer and reports it, if that is
+ * all there is to do. */
+NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
+				 const struct npu_frame *frame,
+				 const void *payload)
+{
+	struct npu_ep *ep = peer->ep;
+	unsigned int flags = frame->flags;
+	struct npu_posted *posted = npu_posted_find(
+		&ep->matchers[flags & NPU_FRAME_TAGGED], frame->tag, peer);
+	struct npu_recv *recv = container_of(posted, struct npu_recv, match);
+	struct npu_cq *cq = ep->rx.cq;
+	size_t len = frame->len;
+
+	if (npu_unlikely(!posted || recv->flags & FI_MULTI_RECV ||
+			 recv->buf.on_device || recv->buf.count != 1 ||
+			 len > recv->buf.len || npu_cq_count(cq) > cq->mask))
+		return false;
+	if (npu_unlikely(flags & NPU_FRAME_WANTS_ACK))
+		npu_ack_later(peer);
+	npu_copy(recv->buf.iov[0].iov_base, payload, len);
+	if (npu_likely(recv->flags & FI_COMPLETION)) {
+		npu_cq_write(
+			cq,
+			&(struct fi_cq_tagged_entry){
+				.op_context = recv->context,
+				.flags = FI_RECV |
+					 (recv->flags & (FI_MSG | FI_TAGGED)) |
+					 (flags & NPU_FRAME_CQ_DATA ?
+						  FI_REMOTE_CQ_DATA :
+						  0),
+				.len = len,
+				.buf = recv->buf.iov[0].iov_base,
+				.data = frame->data,
+				.tag = frame->tag,
+			},
+			peer->index);
+	}
+	npu_cntr_count(ep->cntrs[NPU_COUNT_RECV], false);
+	npu_posted_remove(posted);
+	npu_pool_put(&ep->recvs, recv);
+	return true;
+}
+
+#endif /* NPU_MSG_H */

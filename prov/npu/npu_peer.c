@@ -1,0 +1,412 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "npu_av.h"
+#include "npu_msg.h"
+#include "util/system.h"
+#include <stdlib.h>
+
+/* How long closing an endpoint waits for what it has sent to leave. */
+#define LINGER_MS 5000
+
+static struct npu_peer *find(struct npu_ep *ep, const struct npu_addr *addr)
+{
+	return npu_hash_get(&ep->peers_by_addr, npu_addr_key(addr),
+			    struct npu_peer, node);
+}
+
+/* The caller gets a reference. */
+static struct npu_peer *get(struct npu_ep *ep, const struct npu_addr *addr)
+{
+	struct npu_peer *peer = find(ep, addr);
+
+	if (peer) {
+		npu_peer_hold(peer);
+		return peer;
+	}
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return NULL;
+	peer->ep = ep;
+	peer->users = 1;
+	peer->index = npu_av_find(ep->av, addr);
+	for (size_t i = 0; i < NPU_Q_COUNT; i++)
+		npu_list_init(&peer->queues[i]);
+	npu_list_init(&peer->channels);
+	npu_list_init(&peer->ops);
+	npu_list_init(&peer->unacked);
+	npu_list_init(&peer->incoming);
+	npu_list_init(&peer->busy);
+	npu_hybm_peer_init(&peer->memory, ep->domain->hybm, &ep->links.port,
+			   addr, ep->bytes);
+	npu_list_append(&ep->all_peers, &peer->entry);
+	npu_hash_insert(&ep->peers_by_addr, &peer->node, npu_addr_key(addr));
+	return peer;
+}
+
+void npu_peer_put(struct npu_peer *peer)
+{
+	if (--peer->users)
+		return;
+	npu_dial_free(peer->dial);
+	npu_hybm_peer_reset(&peer->memory);
+	npu_hash_remove(&peer->ep->peers_by_addr, &peer->node);
+	npu_list_remove(&peer->entry);
+	free(peer);
+}
+
+static int grow_slots(struct npu_ep *ep)
+{
+	struct npu_peer **peers = calloc(ep->av->capacity, sizeof(*peers));
+
+	if (!peers)
+		return -FI_ENOMEM;
+	npu_copy(peers, ep->peers, ep->peer_slots * sizeof(*peers));
+	free(ep->peers);
+	ep->peers = peers;
+	ep->peer_slots = ep->av->capacity;
+	return 0;
+}
+
+static int cannot_reach(const struct npu_addr *addr, int err)
+{
+	return NPU_REFUSE(err, FI_LOG_EP_CTRL, "cannot reach %s: %s\n",
+			  npu_addr_text(addr).str, fi_strerror(-err));
+}
+
+int npu_peer_for(struct npu_ep *ep, fi_addr_t index, struct npu_peer **found)
+{
+	struct npu_av_entry *entry;
+	struct npu_addr addr;
+	int ret;
+
+	*found = npu_peer_known(ep, index);
+	if (*found)
+		return 0;
+	if (!ep->enabled)
+		return NPU_REFUSE(-FI_EOPBADSTATE, FI_LOG_EP_DATA,
+				  "the endpoint is not enabled\n");
+	entry = npu_av_entry(ep->av, index);
+	if (!entry)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
+				  "address %llu is not in the AV\n",
+				  (unsigned long long) index);
+	addr = entry->addr;
+	ret = npu_addr_is_well_known(&addr) ?
+		      npu_call_identify(&ep->links.port, &entry->addr, &addr) :
+		      0;
+	if (ret)
+		return cannot_reach(&entry->addr, ret);
+	if (index >= ep->peer_slots && grow_slots(ep))
+		return -FI_ENOMEM;
+	*found = ep->peers[index] = get(ep, &addr);
+	if (!*found)
+		return -FI_ENOMEM;
+	if ((*found)->index == FI_ADDR_NOTAVAIL)
+		(*found)->index = index;
+	return 0;
+}
+
+void npu_peer_mark_busy(struct npu_peer *peer)
+{
+	if (!npu_list_empty(&peer->busy))
+		return;
+	npu_peer_hold(peer);
+	npu_list_append(&peer->ep->busy_peers, &peer->busy);
+	/* A sleeper has set no timer for this. */
+	npu_port_wake(&peer->ep->links.port);
+}
+
+static void add_channel(struct npu_peer *peer, struct npu_channel *channel)
+{
+	channel->owner = peer;
+	npu_list_append(&peer->channels, &channel->entry);
+}
+
+static void set_tx(struct npu_peer *peer, struct npu_channel *channel)
+{
+	peer->tx = channel;
+	peer->express = channel && !channel->ops->settled ? channel : NULL;
+	peer->settled = 0;
+	peer->unreachable = 0;
+	npu_dial_free(peer->dial);
+	peer->dial = NULL;
+}
+
+static int poll_dial(struct npu_peer *peer, int timeout_ms)
+{
+	struct npu_channel *channel;
+	int ret = npu_dial_poll(peer->dial, timeout_ms, &channel);
+
+	if (ret == -FI_EAGAIN)
+		return ret;
+	set_tx(peer, ret ? NULL : channel);
+	peer->ep->activity++;
+	if (ret) {
+		peer->unreachable = cannot_reach(&peer->memory.base.addr, ret);
+		peer->drained = false;
+		return ret;
+	}
+	npu_peer_hold(peer);
+	add_channel(peer, channel);
+	/* A new channel has room. If it is broken, it will end. */
+	channel->ops->send(channel, npu_frame_word(NPU_HELLO, 0, 0), 0, 0,
+			   NULL);
+	return 0;
+}
+
+int npu_peer_connect(struct npu_peer *peer, int timeout_ms)
+{
+	bool is_new = !peer->dial;
+	int ret;
+
+	if (peer->tx)
+		return 0;
+	if (peer->error || peer->unreachable)
+		return peer->error ? peer->error : peer->unreachable;
+	if (is_new)
+		peer->dial =
+			npu_dial_new(&peer->ep->links, &peer->memory.base.addr);
+	if (!peer->dial)
+		return -FI_ENOMEM;
+	/* Only the first caller that can wait does. */
+	ret = poll_dial(peer, is_new || !peer->waited ? timeout_ms : 0);
+	peer->waited = timeout_ms || (peer->waited && !is_new);
+	if (ret)
+		npu_peer_mark_busy(peer);
+	return ret;
+}
+
+int npu_peer_send(struct npu_peer *peer, uint64_t word, uint64_t tag,
+		  uint64_t data, const void *payload)
+{
+	return !peer->tx || peer->tx->ops->send(peer->tx, word, tag, data,
+						payload) ?
+		       -FI_EAGAIN :
+		       0;
+}
+
+int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
+		   const struct iovec *iov, size_t count)
+{
+	return !peer->tx || peer->tx->ops->sendv(peer->tx, frame, iov, count) ?
+		       -FI_EAGAIN :
+		       0;
+}
+
+int npu_peer_accepted(struct npu_channel *channel)
+{
+	struct npu_peer *peer =
+		get(container_of(channel->link->links, struct npu_ep, links),
+		    &channel->peer);
+
+	if (!peer)
+		return -FI_ENOMEM;
+	/* It lives after all, and only the network had failed. */
+	if (npu_list_empty(&peer->channels))
+		peer->error = 0;
+	add_channel(peer, channel);
+	return 0;
+}
+
+/* Until now the caller might have dropped the channel, and anything sent on it.
+ */
+void npu_peer_greeted(struct npu_channel *channel)
+{
+	struct npu_peer *peer = channel->owner;
+
+	if (!peer->tx && !peer->error)
+		set_tx(peer, channel);
+}
+
+static void drop_channel(struct npu_channel *channel, uint64_t deadline)
+{
+	struct npu_peer *peer = channel->owner;
+
+	if (peer->tx == channel)
+		set_tx(peer, NULL);
+	npu_list_remove(&channel->entry);
+	npu_channel_close(channel, deadline);
+	npu_peer_put(peer);
+}
+
+/* Returns false if the CQ had no memory for it all. */
+static bool fail_dependents(struct npu_peer *peer, int err)
+{
+	npu_ops_abort(peer, err);
+	peer->acks_due = 0;
+	peer->unflushed = false;
+	return !npu_recv_fail_directed(peer, err);
+}
+
+void npu_peer_channel_ended(struct npu_channel *channel, int err)
+{
+	struct npu_peer *peer = channel->owner;
+	struct npu_channel *other;
+
+	if (err != -FI_ECONNRESET)
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "the connection to %s has failed: %s\n",
+			 npu_addr_text(&channel->peer).str, fi_strerror(-err));
+	npu_peer_hold(peer);
+	if (channel == peer->tx || (peer->tx && err != -FI_ECONNRESET)) {
+		npu_queue_run(peer, NPU_Q_SETTLE);
+		peer->error =
+			err == -EPROTO ? -FI_ECONNABORTED : -FI_ECONNRESET;
+		set_tx(peer, NULL);
+	}
+	drop_channel(channel, 0);
+	if (peer->error) {
+		/* What the others hold is delivered before anything fails. */
+		npu_list_foreach (other, &peer->channels, entry)
+			other->ops->shutdown(other);
+		npu_peer_mark_busy(peer);
+	}
+	npu_peer_put(peer);
+}
+
+static bool has_queued_ops(const struct npu_peer *peer)
+{
+	for (size_t i = 0; i < NPU_Q_COUNT; i++) {
+		if (!npu_list_empty(&peer->queues[i]))
+			return true;
+	}
+	return false;
+}
+
+static void send_acks(struct npu_peer *peer)
+{
+	if (peer->acks_due &&
+	    !npu_peer_send(peer, npu_frame_word(NPU_ACK, 0, 0), 0,
+			   peer->acks_due, NULL))
+		peer->acks_due = 0;
+}
+
+/* Returns whether there is more to do. */
+static bool attend(struct npu_peer *peer)
+{
+	if (peer->dial)
+		poll_dial(peer, 0);
+	if (peer->error)
+		return npu_list_empty(&peer->channels) &&
+		       !fail_dependents(peer, peer->error);
+	if (peer->unreachable) {
+		/* It may have called us, sent and left: poll the links once
+		 * more first. */
+		if (peer->drained && fail_dependents(peer, peer->unreachable))
+			peer->unreachable = 0;
+		peer->drained = true;
+		peer->ep->activity++;
+		return peer->unreachable;
+	}
+	send_acks(peer);
+	for (enum npu_queue queue = 0; queue < NPU_Q_COUNT; queue++) {
+		if (!npu_list_empty(&peer->queues[queue]))
+			npu_queue_run(peer, queue);
+	}
+	return peer->dial || peer->unreachable || peer->acks_due ||
+	       has_queued_ops(peer);
+}
+
+void npu_peer_work(struct npu_peer *peer)
+{
+	if (attend(peer))
+		return;
+	npu_list_detach(&peer->busy);
+	npu_peer_put(peer);
+}
+
+void npu_peers_note_insert(struct npu_av *av, const struct npu_av_entry *entry)
+{
+	struct npu_peer *peer;
+	struct npu_ep *ep;
+
+	npu_list_foreach (ep, &av->domain->endpoints, entry) {
+		if (ep->av != av)
+			continue;
+		peer = find(ep, &entry->addr);
+		if (peer && peer->index == FI_ADDR_NOTAVAIL)
+			peer->index = entry->index;
+		if (!npu_addr_is_well_known(&entry->addr))
+			continue;
+		npu_list_foreach (peer, &ep->all_peers, entry) {
+			if (peer->index == FI_ADDR_NOTAVAIL)
+				peer->index = npu_av_find(
+					av, &peer->memory.base.addr);
+		}
+	}
+}
+
+/* The channels stay, as the peer may still be sending. */
+static void forget_index(struct npu_ep *ep, const struct npu_av_entry *entry)
+{
+	struct npu_peer *peer = npu_peer_known(ep, entry->index), *other;
+
+	if (npu_addr_is_well_known(&entry->addr)) {
+		npu_list_foreach (other, &ep->all_peers, entry) {
+			if (other->index == entry->index)
+				other->index = npu_av_find(
+					ep->av, &other->memory.base.addr);
+		}
+	} else if ((other = find(ep, &entry->addr))) {
+		other->index = npu_av_find(ep->av, &entry->addr);
+	}
+	if (!peer)
+		return;
+	ep->peers[entry->index] = NULL;
+	npu_recv_fail_directed(peer, -FI_ECANCELED);
+	peer->unmap_due = peer->op_count;
+	if (!peer->unmap_due)
+		npu_hybm_peer_reset(&peer->memory);
+	npu_peer_put(peer);
+}
+
+void npu_peers_note_remove(struct npu_av *av, const struct npu_av_entry *entry)
+{
+	struct npu_ep *ep;
+
+	npu_list_foreach (ep, &av->domain->endpoints, entry) {
+		if (ep->av != av)
+			continue;
+		forget_index(ep, entry);
+		/* If the peer has gone already, let go of it now. */
+		npu_ep_progress(ep);
+	}
+}
+
+static void close_peer(struct npu_peer *peer, uint64_t deadline)
+{
+	struct npu_channel *channel;
+	unsigned int tries = 0;
+
+	/* The peer's operations wait for these. */
+	send_acks(peer);
+	npu_queue_run(peer, NPU_Q_REPLY);
+	npu_ops_abort(peer, -FI_ECANCELED);
+	/* Engines may still be using the buffers. */
+	while (peer->op_count) {
+		npu_hybm_progress(peer->ep->domain->hybm);
+		npu_ops_report(peer->ep);
+		npu_backoff(&tries);
+	}
+	while ((channel = npu_list_pop(&peer->channels, struct npu_channel,
+				       entry)))
+		drop_channel(channel, deadline);
+}
+
+void npu_peers_close(struct npu_ep *ep)
+{
+	uint64_t deadline = npu_deadline(LINGER_MS);
+	struct npu_peer *peer;
+
+	npu_recv_discard_all(ep);
+	/* With everything else gone, the references that are left are the
+	 * endpoint's own. */
+	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
+		npu_peer_hold(peer);
+		close_peer(peer, deadline);
+		npu_list_remove(&peer->busy);
+		peer->users = 1;
+		npu_peer_put(peer);
+	}
+	npu_hash_destroy(&ep->peers_by_addr);
+	free(ep->peers);
+}

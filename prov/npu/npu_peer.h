@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * What an endpoint knows of one other endpoint.
+ *
+ * It sends on one channel for the peer's whole life, which keeps frames in
+ * order, and receives on all. So when both sides connect at once there is
+ * nothing to settle: there are two channels for a while.
+ */
+#ifndef NPU_PEER_H
+#define NPU_PEER_H
+
+#include "npu_ep.h"
+#include "npu_proto.h"
+
+/* Each is first in, first out. They are kept apart by what can hold them up. */
+enum npu_queue {
+	NPU_Q_REPLY, /* short answers to the peer */
+	NPU_Q_GATE, /* behind a fence */
+	NPU_Q_SEND, /* messages */
+	NPU_Q_ATOMIC,
+	NPU_Q_DIRECT, /* for engines, which need nothing of the peer's
+			 application */
+	NPU_Q_PUSH, /* bulk data, as frames */
+	NPU_Q_ASSIST, /* receives that fetch what a busy sender does not push */
+	NPU_Q_SETTLE, /* sent, but not yet safe from our exit */
+	NPU_Q_COUNT
+};
+
+struct npu_peer {
+	/* tx, if a send may skip the queues and complete at once. */
+	struct npu_channel *express;
+	fi_addr_t index; /* FI_ADDR_NOTAVAIL if it is not in the AV */
+	struct npu_ep *ep;
+	bool unflushed; /* messages have gone without asking for an
+			   acknowledgement */
+	unsigned int atomics; /* that have not completed */
+	struct npu_list queues[NPU_Q_COUNT];
+	struct npu_hybm_peer memory;
+
+	struct npu_channel *tx;
+	struct npu_list channels;
+	struct npu_dial *dial;
+	int error; /* it has closed or died */
+	int unreachable; /* the last dial failed; what waited for it has yet to
+			    be told */
+	bool drained; /* progress has run since that */
+	bool waited; /* a call has waited for this dial */
+	bool unmap_due; /* it has left the AV, but operations still use its
+			   memory */
+
+	struct npu_list ops; /* that have not ended */
+	struct npu_list unacked;
+	struct npu_list incoming; /* its accesses whose data is still coming */
+	size_t op_count;
+	size_t load; /* transmits that count against the queue size */
+	size_t unfenced; /* transmits that a new fence would wait for */
+	unsigned int framed_atomics;
+	uint64_t acks_due;
+	uint64_t settled;
+	/* When it last pushed data, or was last asked to; 0 if that was just
+	 * now. */
+	uint64_t quiet_since;
+
+	unsigned int users;
+	struct npu_list busy;
+	struct npu_list entry;
+	struct npu_hash_node node;
+};
+
+NPU_INLINE struct npu_peer *npu_peer_known(const struct npu_ep *ep,
+					   fi_addr_t index)
+{
+	return npu_likely(index < ep->peer_slots) ? ep->peers[index] : NULL;
+}
+
+/* Makes it on first use. The AV's entry keeps it alive. */
+int npu_peer_for(struct npu_ep *ep, fi_addr_t index, struct npu_peer **peer);
+
+static inline void npu_peer_hold(struct npu_peer *peer)
+{
+	peer->users++;
+}
+
+void npu_peer_put(struct npu_peer *peer);
+/* Has progress attend to it. */
+void npu_peer_mark_busy(struct npu_peer *peer);
+void npu_peer_work(struct npu_peer *peer);
+
+/* 0 if there is a channel to send on, -FI_EAGAIN if there may be one later. */
+int npu_peer_connect(struct npu_peer *peer, int timeout_ms);
+/*
+ * These return 0 or -FI_EAGAIN. A broken channel ends soon, and only that
+ * fails the operations: the answers that they wait for may be on their way.
+ */
+int npu_peer_send(struct npu_peer *peer, uint64_t word, uint64_t tag,
+		  uint64_t data, const void *payload);
+int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
+		   const struct iovec *iov, size_t count);
+
+/* The endpoint's side of struct npu_link_sink. */
+int npu_peer_accepted(struct npu_channel *channel);
+void npu_peer_greeted(struct npu_channel *channel);
+void npu_peer_channel_ended(struct npu_channel *channel, int err);
+
+struct npu_av_entry;
+
+void npu_peers_note_insert(struct npu_av *av, const struct npu_av_entry *entry);
+void npu_peers_note_remove(struct npu_av *av, const struct npu_av_entry *entry);
+/* Discards all that the endpoint has under way. */
+void npu_peers_close(struct npu_ep *ep);
+
+#endif /* NPU_PEER_H */

@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The frames. An id names an operation of whoever issued it; one that has
+ * ended since is ignored. docs/architecture.md shows the exchanges.
+ */
+#ifndef NPU_PROTO_H
+#define NPU_PROTO_H
+
+#include "hybm/source.h"
+#include "link/link.h"
+#include "npu.h"
+
+enum npu_frame_type {
+	/* The caller's first frame: it has confirmed the channel. */
+	NPU_HELLO,
+	/* A whole message. tag, data: the user's. */
+	NPU_MESSAGE,
+	/* A message to be asked for. tag, data: the user's; payload:
+	 * npu_ready_to_send. */
+	NPU_READY_TO_SEND,
+	/* tag: the sender's id; data: the receiver's; payload:
+	 * npu_clear_to_send. */
+	NPU_CLEAR_TO_SEND,
+	/* A staged part of a message. tag: the receiver's id; data: offset;
+	 * payload: npu_ready_to_send. */
+	NPU_OFFER,
+	/* A stream frame. tag: the id of the operation that takes it; data:
+	 * offset. */
+	NPU_DATA,
+	/* Ends an operation. tag: its id; data: a positive FI_E*, or 0;
+	 * payload: none or npu_fault_detail. */
+	NPU_FINISH,
+	/* Asks for an acknowledgement, and nothing else. */
+	NPU_FLUSH,
+	/* data: how many more of the frames that asked for one have been
+	 * handled. */
+	NPU_ACK,
+	/* RMA or an atomic. tag: the initiator's id; data: the user's; payload:
+	 * npu_access_request. */
+	NPU_ACCESS,
+	/* A stream frame for that. tag: the initiator's id; data: offset.
+	 * Empty: it has failed. */
+	NPU_ACCESS_DATA,
+	NPU_FRAME_TYPES
+};
+
+#define NPU_FRAME_TAGGED    0x01
+#define NPU_FRAME_CQ_DATA   0x02
+#define NPU_FRAME_WANTS_ACK 0x04
+/* NPU_ACCESS: an engine has done the work, so this only reports it. */
+#define NPU_FRAME_MOVED 0x08
+/* With that: the initiator could not raise the counters itself. */
+#define NPU_FRAME_UNCOUNTED 0x10
+/* NPU_CLEAR_TO_SEND: the receiver would rather fetch from staging buffers. */
+#define NPU_FRAME_WANTS_OFFERS 0x20
+
+struct npu_ready_to_send {
+	uint64_t id;
+	uint64_t len;
+	struct npu_source source; /* npu_source_size bytes of it */
+};
+
+struct npu_clear_to_send {
+	uint64_t len; /* may be less than was offered */
+};
+
+struct npu_fault_detail {
+	int32_t code;
+	char text[NPU_FAULT_TEXT];
+};
+
+enum npu_access_kind {
+	NPU_ACCESS_READ,
+	NPU_ACCESS_WRITE,
+	NPU_ACCESS_ATOMIC,
+};
+
+/*
+ * Only the segments in use are sent. A write's data, or an atomic's operands
+ * and then its compare values, follow if they fit, and come as NPU_ACCESS_DATA
+ * if not.
+ */
+struct npu_access_request {
+	uint8_t kind;
+	uint8_t segment_count;
+	uint8_t form; /* enum npu_atomic_form */
+	uint8_t op;
+	uint8_t datatype;
+	uint8_t reserved[3];
+	struct fi_rma_iov segments[NPU_IOV_LIMIT];
+};
+
+static inline size_t npu_access_request_size(size_t segment_count)
+{
+	return offsetof(struct npu_access_request, segments) +
+	       segment_count * sizeof(struct fi_rma_iov);
+}
+
+_Static_assert(sizeof(struct npu_access_request) + NPU_EAGER_SIZE <=
+		       NPU_FRAME_PAYLOAD,
+	       "an eager access fits a frame");
+
+#endif /* NPU_PROTO_H */

@@ -1,0 +1,458 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Receives, and the messages that arrive before theirs. */
+#include "npu_msg.h"
+#include <stdlib.h>
+
+/* An unexpected message, or the announcement of one. */
+struct arrival {
+	struct npu_unexpected match;
+	struct npu_peer *peer;
+	void *claimant;
+	struct npu_frame frame;
+	char payload[];
+};
+
+static struct npu_matcher *matcher_for(struct npu_ep *ep, bool tagged)
+{
+	return &ep->matchers[tagged];
+}
+
+static struct npu_recv *recv_of(struct npu_posted *posted)
+{
+	return container_of(posted, struct npu_recv, match);
+}
+
+static size_t message_len(const struct npu_frame *frame, const void *payload)
+{
+	uint64_t len = frame->len;
+
+	if (frame->type == NPU_READY_TO_SEND)
+		memcpy(&len,
+		       (const char *) payload +
+			       offsetof(struct npu_ready_to_send, len),
+		       sizeof(len));
+	return len;
+}
+
+static struct fi_cq_tagged_entry entry_for(const struct npu_recv *recv,
+					   const struct npu_frame *frame,
+					   size_t len)
+{
+	return (struct fi_cq_tagged_entry){
+		.op_context = recv->context,
+		.flags = FI_RECV | (recv->flags & (FI_MSG | FI_TAGGED)) |
+			 (frame->flags & NPU_FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA :
+							     0),
+		.len = len,
+		.data = frame->data,
+		.tag = frame->tag,
+	};
+}
+
+int npu_recv_report(struct npu_ep *ep, const struct npu_receipt *receipt,
+		    uint64_t flags, fi_addr_t source,
+		    const struct npu_fault *fault)
+{
+	static const struct npu_fault truncated = {.err = -FI_ETRUNC};
+	struct fi_cq_tagged_entry entry = receipt->entry;
+	struct npu_recv *multi = receipt->multi;
+	bool is_last = multi && multi->retired && multi->unreported == 1;
+
+	if (is_last)
+		entry.flags |= FI_MULTI_RECV;
+	if (!fault || !fault->err)
+		fault = receipt->olen ? &truncated : NULL;
+	if (fault ? npu_cq_write_error(ep->rx.cq, &entry, receipt->olen,
+				       fault) :
+		    npu_cq_reserve(ep->rx.cq))
+		return -FI_EAGAIN;
+	if (!fault && (flags & FI_COMPLETION || is_last))
+		npu_cq_write(ep->rx.cq, &entry, source);
+	npu_cntr_count(ep->cntrs[NPU_COUNT_RECV], fault);
+	if (multi)
+		multi->unreported--;
+	if (is_last)
+		npu_pool_put(&ep->recvs, multi);
+	return 0;
+}
+
+/* The receive's share of a message: where it goes, and what will be said of it.
+ */
+static void allot(const struct npu_recv *recv, const struct npu_frame *frame,
+		  const void *payload, struct npu_buf *buf,
+		  struct npu_receipt *receipt)
+{
+	size_t offset = recv->flags & FI_MULTI_RECV ? recv->used : 0,
+	       whole = message_len(frame, payload);
+	size_t len = recv->flags & FI_DISCARD ?
+			     0 :
+			     npu_min(whole, recv->buf.len - offset);
+
+	npu_buf_slice(buf, &recv->buf, offset, len);
+	*receipt = (struct npu_receipt){.entry = entry_for(recv, frame, len),
+					.olen = whole - len};
+	if (recv->buf.count)
+		receipt->entry.buf =
+			(char *) recv->buf.iov[0].iov_base + offset;
+	if (recv->flags & FI_DISCARD) {
+		receipt->entry.len = whole;
+		receipt->olen = 0;
+	}
+}
+
+/* Returns whether the receive has room for more. If not, it is no longer
+ * posted, nor the caller's. */
+static bool consume(struct npu_ep *ep, struct npu_recv *recv, bool is_posted,
+		    struct npu_receipt *receipt)
+{
+	bool is_multi = recv->flags & FI_MULTI_RECV;
+
+	if (is_multi) {
+		receipt->multi = recv;
+		recv->unreported++;
+		recv->used += receipt->entry.len;
+		if (recv->buf.len - recv->used >=
+		    npu_max(ep->min_multi_recv, 1))
+			return true;
+		recv->retired = true;
+	}
+	if (is_posted)
+		npu_posted_remove(&recv->match);
+	if (!is_multi)
+		npu_pool_put(&ep->recvs, recv);
+	return false;
+}
+
+/*
+ * Gives a message to a receive. Returns whether that has room for more; or
+ * -FI_EAGAIN, with nothing changed, if memory is short.
+ */
+static int take(struct npu_peer *peer, struct npu_recv *recv, bool is_posted,
+		const struct npu_frame *frame, const void *payload)
+{
+	struct npu_op *op = npu_receipt_op_new(peer, frame, payload);
+	bool has_room;
+
+	if (!op)
+		return -FI_EAGAIN;
+	op->flags = recv->flags;
+	allot(recv, frame, payload, &op->buf, &op->rx.receipt);
+	op->len = op->buf.len;
+	has_room = consume(peer->ep, recv, is_posted, &op->rx.receipt);
+	if (frame->type == NPU_READY_TO_SEND)
+		npu_rendezvous_start(op);
+	else
+		npu_op_end(op, npu_buf_write(&op->buf, peer->ep->domain->device,
+					     payload, op->len, &op->job.fault));
+	return has_room;
+}
+
+static size_t arrival_size(const struct npu_frame *frame)
+{
+	return sizeof(struct arrival) + frame->len;
+}
+
+static int keep(struct npu_peer *peer, const struct npu_frame *frame,
+		const void *payload)
+{
+	struct npu_ep *ep = peer->ep;
+	size_t limit = ep->domain->options.unexpected_limit;
+	struct arrival *arrival;
+
+	if (ep->unexpected_bytes &&
+	    ep->unexpected_bytes + arrival_size(frame) > limit) {
+		NPU_WARN_ONCE(
+			FI_LOG_EP_DATA,
+			"unexpected messages fill FI_NPU_UNEXPECTED_LIMIT (%zu "
+			"bytes): senders must wait until receives are posted\n",
+			limit);
+		return -FI_EAGAIN;
+	}
+	arrival = malloc(arrival_size(frame));
+	if (!arrival)
+		return -FI_EAGAIN;
+	arrival->match.tag = frame->tag;
+	arrival->match.source = peer;
+	arrival->peer = peer;
+	arrival->frame = *frame;
+	npu_copy(arrival->payload, payload, frame->len);
+	npu_peer_hold(peer);
+	ep->unexpected_bytes += arrival_size(frame);
+	npu_unexpected_add(matcher_for(ep, frame->flags & NPU_FRAME_TAGGED),
+			   &arrival->match);
+	return 0;
+}
+
+/* It is in no list any more. */
+static void arrival_free(struct arrival *arrival)
+{
+	arrival->peer->ep->unexpected_bytes -= arrival_size(&arrival->frame);
+	npu_peer_put(arrival->peer);
+	free(arrival);
+}
+
+int npu_on_message(struct npu_peer *peer, const struct npu_frame *frame,
+		   const void *payload)
+{
+	struct npu_posted *posted = npu_posted_find(
+		matcher_for(peer->ep, frame->flags & NPU_FRAME_TAGGED),
+		frame->tag, peer);
+	int ret = posted ? take(peer, recv_of(posted), true, frame, payload) :
+			   keep(peer, frame, payload);
+
+	if (ret < 0)
+		return ret;
+	if (frame->flags & NPU_FRAME_WANTS_ACK)
+		npu_ack_later(peer);
+	return 0;
+}
+
+int npu_on_ready_to_send(struct npu_peer *peer, const struct npu_frame *frame,
+			 const void *payload)
+{
+	return npu_ready_to_send_is_valid(frame, payload) ?
+		       npu_on_message(peer, frame, payload) :
+		       -EPROTO;
+}
+
+static struct arrival *find_arrival(struct npu_ep *ep,
+				    const struct npu_recv *recv)
+{
+	struct npu_unexpected *message =
+		npu_unexpected_find(matcher_for(ep, recv->flags & FI_TAGGED),
+				    &recv->match.selector);
+
+	return message ? container_of(message, struct arrival, match) : NULL;
+}
+
+/* Ends a receive that is posted nowhere, without a message. */
+static int fail(struct npu_ep *ep, struct npu_recv *recv, int err)
+{
+	struct npu_receipt receipt = {
+		.entry = {.op_context = recv->context,
+			  .flags = FI_RECV |
+				   (recv->flags & (FI_MSG | FI_TAGGED)),
+			  .tag = recv->match.selector.tag}};
+	struct npu_fault fault = {.err = err};
+	bool releases = recv->flags & FI_MULTI_RECV && !recv->unreported;
+
+	receipt.entry.flags |= releases ? FI_MULTI_RECV : 0;
+	if (npu_cq_write_error(ep->rx.cq, &receipt.entry, 0, &fault))
+		return -FI_EAGAIN;
+	if (err != -FI_ENOMSG)
+		npu_cntr_count(ep->cntrs[NPU_COUNT_RECV], true);
+	return 0;
+}
+
+/* Messages that are on their way into a multi-receive buffer keep it, and the
+ * last one frees it. */
+static void retire(struct npu_ep *ep, struct npu_recv *recv)
+{
+	if (recv->flags & FI_MULTI_RECV && recv->unreported)
+		recv->retired = true;
+	else
+		npu_pool_put(&ep->recvs, recv);
+}
+
+static int peek(struct npu_ep *ep, struct npu_recv *recv)
+{
+	struct fi_cq_tagged_entry entry;
+	struct arrival *arrival;
+
+	npu_ep_progress(ep);
+	arrival = find_arrival(ep, recv);
+	if (!arrival)
+		return fail(ep, recv, -FI_ENOMSG);
+	if (npu_cq_reserve(ep->rx.cq))
+		return -FI_EAGAIN;
+	entry = entry_for(recv, &arrival->frame,
+			  message_len(&arrival->frame, arrival->payload));
+	/* The answer is the whole point, so it is not subject to selective
+	 * completion. */
+	npu_cq_write(ep->rx.cq, &entry, arrival->peer->index);
+	if (recv->flags & FI_CLAIM) {
+		npu_unexpected_remove(matcher_for(ep, true), &arrival->match);
+		arrival->claimant = recv->context;
+		npu_list_append(&ep->claimed, &arrival->match.order);
+	}
+	return 0;
+}
+
+static int take_claimed(struct npu_ep *ep, struct npu_recv *recv)
+{
+	struct arrival *arrival;
+
+	npu_list_foreach (arrival, &ep->claimed, match.order) {
+		if (arrival->claimant != recv->context)
+			continue;
+		if (take(arrival->peer, recv, false, &arrival->frame,
+			 arrival->payload) < 0)
+			return -FI_EAGAIN;
+		npu_list_remove(&arrival->match.order);
+		arrival_free(arrival);
+		return 0;
+	}
+	return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
+			  "no message was claimed with the context %p\n",
+			  recv->context);
+}
+
+/* Returns 1 if the receive still has room, 0 if it is used up, or -FI_EAGAIN.
+ */
+static int take_unexpected(struct npu_ep *ep, struct npu_recv *recv)
+{
+	struct npu_matcher *matcher = matcher_for(ep, recv->flags & FI_TAGGED);
+	struct arrival *arrival;
+	int has_room = 1;
+
+	while (has_room && (arrival = find_arrival(ep, recv))) {
+		has_room = take(arrival->peer, recv, false, &arrival->frame,
+				arrival->payload);
+		if (has_room < 0)
+			return has_room;
+		npu_unexpected_remove(matcher, &arrival->match);
+		arrival_free(arrival);
+	}
+	return has_room;
+}
+
+/* Only a connection shows that the peer has gone. Progress fails the receive
+ * then. */
+static void watch_source(struct npu_peer *peer)
+{
+	if (npu_peer_connect(peer, 0))
+		npu_peer_mark_busy(peer);
+}
+
+/* Returns 1 if the receive is still the caller's to free. */
+static int post(struct npu_ep *ep, struct npu_recv *recv,
+		struct npu_peer *source)
+{
+	int ret;
+
+	if (recv->flags & FI_PEEK && recv->flags & FI_DISCARD) {
+		npu_ep_progress(ep);
+		ret = take_unexpected(ep, recv);
+		return ret <= 0			  ? ret :
+		       fail(ep, recv, -FI_ENOMSG) ? -FI_EAGAIN :
+						    1;
+	}
+	if (recv->flags & FI_PEEK)
+		return peek(ep, recv) ? -FI_EAGAIN : 1;
+	if (recv->flags & FI_CLAIM)
+		return take_claimed(ep, recv);
+
+	ret = take_unexpected(ep, recv);
+	if (ret < 0 && (recv->used || recv->unreported)) {
+		/* Later messages must not overtake those that it had no memory
+		 * for. */
+		fail(ep, recv, -FI_ENOMEM);
+		retire(ep, recv);
+		return 0;
+	}
+	if (ret <= 0)
+		return ret;
+	npu_posted_add(matcher_for(ep, recv->flags & FI_TAGGED), &recv->match);
+	if (source)
+		watch_source(source);
+	return 0;
+}
+
+int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source)
+{
+	bool by_context = (recv->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+	struct npu_peer *peer = NULL;
+	int ret = 0;
+
+	recv->used = 0;
+	recv->unreported = 0;
+	recv->retired = false;
+	if (recv->flags & FI_PEEK)
+		recv->flags |= FI_COMPLETION;
+	if (recv->flags & FI_MULTI_RECV && recv->buf.count > 1)
+		ret = NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
+				 "FI_MULTI_RECV takes one buffer\n");
+	else if (ep->directed && source != FI_ADDR_UNSPEC && !by_context)
+		ret = npu_peer_for(ep, source, &peer);
+	recv->match.selector.source = peer;
+	if (!ret)
+		ret = post(ep, recv, peer);
+	if (ret)
+		npu_pool_put(&ep->recvs, recv);
+	return ret < 0 ? ret : 0;
+}
+
+struct withdrawal {
+	struct npu_ep *ep;
+	const void *which;
+	int err;
+};
+
+static int withdraw(struct npu_posted *posted,
+		    const struct withdrawal *withdrawal)
+{
+	if (fail(withdrawal->ep, recv_of(posted), withdrawal->err))
+		return -FI_EAGAIN;
+	npu_posted_remove(posted);
+	retire(withdrawal->ep, recv_of(posted));
+	return 0;
+}
+
+static int withdraw_by_context(struct npu_posted *posted, void *arg)
+{
+	const struct withdrawal *withdrawal = arg;
+
+	if (recv_of(posted)->context != withdrawal->which)
+		return 0;
+	return withdraw(posted, withdrawal) ? -FI_EAGAIN : 1;
+}
+
+static int withdraw_by_source(struct npu_posted *posted, void *arg)
+{
+	const struct withdrawal *withdrawal = arg;
+
+	return posted->selector.source == withdrawal->which ?
+		       withdraw(posted, withdrawal) :
+		       0;
+}
+
+static int each_posted(struct withdrawal withdrawal,
+		       int (*visit)(struct npu_posted *posted, void *arg))
+{
+	int ret = npu_posted_each(matcher_for(withdrawal.ep, true), visit,
+				  &withdrawal);
+
+	return ret ? ret :
+		     npu_posted_each(matcher_for(withdrawal.ep, false), visit,
+				     &withdrawal);
+}
+
+/* What has completed or been matched already is no error. */
+int npu_recv_cancel(struct npu_ep *ep, void *context)
+{
+	int ret = context ? each_posted((struct withdrawal){ep, context,
+							    -FI_ECANCELED},
+					withdraw_by_context) :
+			    0;
+
+	return ret < 0 ? ret : 0;
+}
+
+int npu_recv_fail_directed(struct npu_peer *peer, int err)
+{
+	return peer->ep->directed ?
+		       each_posted((struct withdrawal){peer->ep, peer, err},
+				   withdraw_by_source) :
+		       0;
+}
+
+/* The posted receives go with their pool. */
+void npu_recv_discard_all(struct npu_ep *ep)
+{
+	struct arrival *arrival;
+
+	npu_list_splice(&ep->claimed, &matcher_for(ep, false)->unexpected);
+	npu_list_splice(&ep->claimed, &matcher_for(ep, true)->unexpected);
+	npu_list_foreach_safe (arrival, &ep->claimed, match.order)
+		arrival_free(arrival);
+}

@@ -1,0 +1,344 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "npu_ep.h"
+#include "npu_nosys.h"
+#include "util/system.h"
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* Going to sleep and being woken costs about this much. */
+#define SPIN_NS (50 * NPU_US)
+/* Work that no event announces is looked at less and less often. */
+#define NAP_MIN_NS (20 * NPU_US)
+#define NAP_MAX_NS (10 * NPU_MS)
+
+int npu_wait_obj_check(enum fi_wait_obj kind)
+{
+	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ||
+	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD)
+		return 0;
+	return npu_nosys("a wait object other than FI_WAIT_NONE, "
+			 "FI_WAIT_UNSPEC, FI_WAIT_FD or FI_WAIT_YIELD");
+}
+
+static void close_descriptors(struct npu_wait *wait)
+{
+	npu_fd_close(&wait->epoll);
+	npu_fd_close(&wait->timer);
+	npu_bell_close(&wait->bell);
+}
+
+static int open_descriptors(struct npu_wait *wait)
+{
+	struct epoll_event event = {.events = EPOLLIN};
+	int ret;
+
+	if (wait->epoll >= 0)
+		return 0;
+	ret = npu_bell_open(wait->domain->ctl, &wait->bell);
+	if (ret)
+		return ret;
+	if ((wait->timer = timerfd_create(CLOCK_MONOTONIC,
+					  TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
+	    (wait->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->bell.fd, &event) ||
+	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->timer, &event)) {
+		ret = npu_errno();
+		close_descriptors(wait);
+	}
+	return ret;
+}
+
+int npu_wait_init(struct npu_wait *wait, struct npu_domain *domain,
+		  enum fi_wait_obj kind)
+{
+	int ret = npu_wait_obj_check(kind);
+
+	*wait = (struct npu_wait){.domain = domain,
+				  .kind = kind,
+				  .epoll = -1,
+				  .timer = -1,
+				  .bell.fd = -1,
+				  .nap_ns = NAP_MIN_NS};
+	return ret || kind != FI_WAIT_FD ? ret : open_descriptors(wait);
+}
+
+/* The waiter's place among the endpoint's sleepers; -1 if it has none. */
+static int find_seat(const struct npu_ep *ep, const struct npu_wait *wait)
+{
+	for (int seat = 0; seat < NPU_PORT_WAITERS; seat++) {
+		if (ep->waiters[seat] == wait)
+			return seat;
+	}
+	return -1;
+}
+
+static void disarm(struct npu_wait *wait)
+{
+	struct npu_ep *ep;
+	int seat;
+
+	atomic_store(&wait->armed, false);
+	if (wait->board_sleepers)
+		npu_sleepers_leave(wait->board_sleepers, 0);
+	npu_list_foreach (ep, &wait->domain->endpoints, entry) {
+		seat = find_seat(ep, wait);
+		if (seat >= 0) {
+			npu_sleepers_leave(&ep->links.port.shared->sleepers,
+					   (unsigned int) seat);
+			ep->waiters[seat] = NULL;
+		}
+	}
+}
+
+void npu_wait_destroy(struct npu_wait *wait)
+{
+	disarm(wait);
+	if (wait->whole_domain)
+		npu_list_remove(&wait->entry);
+	close_descriptors(wait);
+	free(wait->endpoints);
+}
+
+static size_t find_endpoint(const struct npu_wait *wait,
+			    const struct npu_ep *ep)
+{
+	size_t i = 0;
+
+	while (i < wait->endpoint_count && wait->endpoints[i] != ep)
+		i++;
+	return i;
+}
+
+int npu_wait_add(struct npu_wait *wait, struct npu_ep *ep)
+{
+	struct npu_ep **grown;
+
+	if (find_endpoint(wait, ep) < wait->endpoint_count)
+		return 0;
+	grown = realloc(wait->endpoints,
+			(wait->endpoint_count + 1) * sizeof(*grown));
+	if (!grown)
+		return -FI_ENOMEM;
+	wait->endpoints = grown;
+	wait->endpoints[wait->endpoint_count++] = ep;
+	npu_wait_signal(wait);
+	return 0;
+}
+
+void npu_wait_remove(struct npu_wait *wait, struct npu_ep *ep)
+{
+	size_t i = find_endpoint(wait, ep);
+
+	if (i < wait->endpoint_count)
+		wait->endpoints[i] = wait->endpoints[--wait->endpoint_count];
+}
+
+void npu_wait_add_domain(struct npu_wait *wait)
+{
+	if (wait->whole_domain)
+		return;
+	wait->whole_domain = true;
+	npu_list_append(&wait->domain->waits, &wait->entry);
+	npu_wait_signal(wait);
+}
+
+void npu_wait_signal_domain(struct npu_domain *domain)
+{
+	struct npu_wait *wait;
+
+	npu_list_foreach (wait, &domain->waits, entry)
+		npu_wait_signal(wait);
+}
+
+int npu_wait_control(struct npu_wait *wait, struct fid *fid, int command,
+		     void *arg)
+{
+	int ret;
+
+	switch (command) {
+	case FI_GETWAITOBJ:
+		*(enum fi_wait_obj *) arg =
+			wait->kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : wait->kind;
+		return 0;
+	case FI_GETWAIT:
+		if (wait->kind != FI_WAIT_FD && wait->kind != FI_WAIT_UNSPEC)
+			return -FI_ENODATA;
+		npu_lock(&wait->domain->lock);
+		ret = open_descriptors(wait);
+		*(int *) arg = wait->epoll;
+		npu_unlock(&wait->domain->lock);
+		return ret;
+	default:
+		return npu_no_control(fid, command, arg);
+	}
+}
+
+/* Sums what visit returns. */
+NPU_INLINE int for_each_endpoint(struct npu_wait *wait,
+				 int (*visit)(struct npu_wait *wait,
+					      struct npu_ep *ep))
+{
+	struct npu_ep *ep;
+	int sum = 0;
+
+	if (npu_unlikely(wait->whole_domain)) {
+		npu_list_foreach (ep, &wait->domain->endpoints, entry)
+			sum += visit(wait, ep);
+		return sum;
+	}
+	for (size_t i = 0; i < wait->endpoint_count; i++)
+		sum += visit(wait, wait->endpoints[i]);
+	return sum;
+}
+
+NPU_INLINE int progress_endpoint(struct npu_wait *wait, struct npu_ep *ep)
+{
+	return npu_ep_progress(ep);
+}
+
+int npu_wait_progress(struct npu_wait *wait)
+{
+	return for_each_endpoint(wait, progress_endpoint);
+}
+
+/* Returns 1 if the endpoint cannot wake this waiter. */
+static int arm_endpoint(struct npu_wait *wait, struct npu_ep *ep)
+{
+	int seat = find_seat(ep, wait);
+
+	if (seat < 0)
+		seat = find_seat(ep, NULL);
+	if (seat < 0)
+		return 1;
+	ep->waiters[seat] = wait;
+	ep->stalled = false;
+	npu_sleepers_join(&ep->links.port.shared->sleepers, (unsigned int) seat,
+			  &wait->bell);
+	return npu_links_arm(&ep->links, wait->epoll) != 0;
+}
+
+static int endpoint_has_work(struct npu_wait *wait, struct npu_ep *ep)
+{
+	return ep->stalled || npu_ep_has_work(ep);
+}
+
+static void set_timer(struct npu_wait *wait, bool needed)
+{
+	struct itimerspec when = {.it_value.tv_nsec =
+					  needed ? (long) wait->nap_ns : 0};
+
+	if (needed || wait->timer_set)
+		timerfd_settime(wait->timer, 0, &when, NULL);
+	wait->timer_set = needed;
+	wait->nap_ns =
+		needed ? npu_min(wait->nap_ns + wait->nap_ns / 2, NAP_MAX_NS) :
+			 NAP_MIN_NS;
+}
+
+int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
+{
+	int ret, deaf;
+
+	if (wait->kind != FI_WAIT_FD && wait->kind != FI_WAIT_UNSPEC)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CQ,
+				  "the object has no descriptor to wait on\n");
+	ret = ready(arg) ? -FI_EAGAIN : open_descriptors(wait);
+	if (ret)
+		return ret;
+	if (!wait->has_sleeper)
+		npu_bell_silence(&wait->bell);
+	atomic_store(&wait->armed, true);
+	if (wait->board_sleepers)
+		npu_sleepers_join(wait->board_sleepers, 0, &wait->bell);
+	deaf = for_each_endpoint(wait, arm_endpoint);
+	npu_fence(memory_order_seq_cst);
+
+	if (npu_wait_progress(wait) || ready(arg)) {
+		wait->nap_ns = NAP_MIN_NS;
+		return -FI_EAGAIN;
+	}
+	set_timer(wait, deaf || for_each_endpoint(wait, endpoint_has_work));
+	return 0;
+}
+
+void npu_wait_interrupt(struct npu_wait *wait)
+{
+	if (atomic_exchange(&wait->armed, false))
+		npu_bell_ring(wait->domain->ctl, wait->bell.id);
+}
+
+static void follow(struct npu_wait *wait, int timeout_ms)
+{
+	struct timespec timeout = {timeout_ms / 1000,
+				   (long) (timeout_ms % 1000 * NPU_MS)};
+	uint32_t turn = wait->turn;
+
+	wait->followers++;
+	npu_unlock(&wait->domain->lock);
+	syscall(SYS_futex, &wait->turn, FUTEX_WAIT_PRIVATE, turn,
+		timeout_ms < 0 ? NULL : &timeout);
+	npu_lock(&wait->domain->lock);
+	wait->followers--;
+}
+
+static int lead(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
+		void *arg)
+{
+	int ret = npu_wait_try(wait, ready, arg);
+	struct pollfd event = {.fd = wait->epoll, .events = POLLIN};
+
+	if (!ret) {
+		wait->has_sleeper = true;
+		npu_unlock(&wait->domain->lock);
+		poll(&event, 1, timeout_ms);
+		npu_lock(&wait->domain->lock);
+		wait->has_sleeper = false;
+		wait->turn++;
+		if (wait->followers)
+			syscall(SYS_futex, &wait->turn, FUTEX_WAKE_PRIVATE,
+				INT_MAX);
+	}
+	/* Another thread may be polling the descriptor itself. */
+	if (wait->kind == FI_WAIT_FD)
+		npu_wait_signal(wait);
+	disarm(wait);
+	return ret == -FI_EAGAIN ? 0 : ret;
+}
+
+int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
+		   void *arg)
+{
+	uint64_t deadline = 0, spin_end = 0;
+	unsigned int tries = 0;
+	int ret = 0, events;
+
+	while (!ret) {
+		events = npu_wait_progress(wait);
+		if (ready(arg))
+			return 0;
+		if (events || !deadline) {
+			deadline =
+				deadline ? deadline : npu_deadline(timeout_ms);
+			spin_end = npu_now_ns() + SPIN_NS;
+			tries = 0;
+		}
+		timeout_ms = npu_ms_until(deadline);
+		if (!timeout_ms)
+			return -FI_ETIMEDOUT;
+		if (wait->kind == FI_WAIT_YIELD || npu_now_ns() < spin_end) {
+			npu_unlock(&wait->domain->lock);
+			npu_backoff(&tries);
+			npu_lock(&wait->domain->lock);
+		} else if (wait->has_sleeper) {
+			follow(wait, timeout_ms);
+		} else {
+			ret = lead(wait, timeout_ms, ready, arg);
+		}
+	}
+	return ret;
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Cross-memory attach: the kernel copies between two processes. */
+#include "engine/engine.h"
+#include "util/log.h"
+#include <sys/uio.h>
+
+/* Below this, a frame and its answer are quicker than pinning pages. */
+#define MIN_LEN (16 * NPU_KIB + 1)
+#define MAX_LEN NPU_GIB
+
+static bool cma_reaches(struct npu_engine *engine, const struct npu_addr *peer,
+			bool same_host)
+{
+	return same_host;
+}
+
+/* The state slot only marks a peer for which the kernel has said no. */
+static bool cma_takes(struct npu_engine *engine,
+		      const struct npu_remote *remote,
+		      const struct npu_move *move)
+{
+	return remote->memory == NPU_MEM_HOST && move->memory == NPU_MEM_HOST &&
+	       move->total >= MIN_LEN &&
+	       !remote->peer->state[NPU_ENGINE_SLOT(NPU_PATH_CMA)];
+}
+
+static ssize_t give_up(struct npu_engine *engine, struct npu_engine_peer *peer,
+		       const char *reason)
+{
+	NPU_WARN_ONCE(FI_LOG_EP_DATA,
+		      "large transfers to %s go as frames, as process_vm_readv "
+		      "cannot be used: %s\n",
+		      npu_addr_text(&peer->addr).str, reason);
+	peer->state[NPU_ENGINE_SLOT(NPU_PATH_CMA)] = engine;
+	return -FI_EOPNOTSUPP;
+}
+
+static ssize_t cma_move(struct npu_engine *engine, struct npu_remote *remote,
+			const struct npu_move *move, struct npu_job *job)
+{
+	struct iovec ours = {move->buf, npu_min(move->len, MAX_LEN)};
+	struct iovec theirs = {
+		(void *) (uintptr_t) (remote->addr + move->offset),
+		ours.iov_len};
+	pid_t pid = remote->peer->pid;
+	ssize_t moved;
+
+	if (!pid)
+		return give_up(engine, remote->peer,
+			       "the peer is outside our pid namespace");
+	moved = move->kind == NPU_MOVE_PUT ?
+			process_vm_writev(pid, &ours, 1, &theirs, 1, 0) :
+			process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
+	if (moved > 0)
+		return moved;
+	if (errno == ESRCH)
+		return -FI_ECONNRESET;
+	if (errno != EFAULT)
+		return give_up(engine, remote->peer, fi_strerror(errno));
+	/* Some mappings, such as a driver's, can be read but not pinned. */
+	NPU_WARN_ONCE(FI_LOG_EP_DATA, "a transfer goes as frames, as the "
+				      "kernel cannot pin its memory\n");
+	return -FI_EOPNOTSUPP;
+}
+
+const struct npu_engine_ops npu_cma_engine = {
+	.path = NPU_PATH_CMA,
+	.by_address = true,
+	.open = npu_stateless_engine_open,
+	.close = npu_stateless_engine_close,
+	.reaches = cma_reaches,
+	.takes = cma_takes,
+	.move = cma_move,
+};

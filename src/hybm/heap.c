@@ -1,0 +1,245 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/heap.h"
+#include "ipc/memfd.h"
+#include "util/extents.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#define SEGMENT_MIN	(64 * NPU_MIB)
+#define SEGMENT_ALIGN	(2 * NPU_MIB)
+#define STAGING_BUFFERS 16
+
+/* One export: a part of the host arena, or a single device allocation. */
+struct segment {
+	struct npu_list entry;
+	struct npu_ipc_range range;
+	struct npu_extents extents;
+	struct npu_backing *backing; /* host memory only */
+	struct npu_slice *slice;
+};
+
+static void segment_free(struct npu_hybm *hybm, struct segment *segment)
+{
+	if (segment->slice)
+		npu_slice_deregister(hybm, segment->slice);
+	if (segment->backing)
+		npu_backing_put(hybm, segment->backing);
+	if (segment->range.addr && segment->range.memory == NPU_MEM_DEVICE)
+		hybm->device->ops->free(hybm->device, segment->range.addr);
+	else if (segment->range.addr)
+		munmap(segment->range.addr, segment->range.len);
+	npu_extents_destroy(&segment->extents);
+	free(segment);
+}
+
+/* With the lock. */
+static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
+{
+	struct npu_ipc_range *range = &segment->range;
+	int ret;
+
+	if (hybm->arena_fd < 0)
+		hybm->arena_fd = npu_memfd_create("fi_npu-heap", 0);
+	if (hybm->arena_fd < 0)
+		return hybm->arena_fd;
+	if (ftruncate(hybm->arena_fd, (off_t) (hybm->arena_size + range->len)))
+		return npu_errno();
+	range->fd = hybm->arena_fd;
+	range->file_offset = hybm->arena_size;
+	hybm->arena_size += range->len;
+	ret = npu_memfd_map(range->fd, range->file_offset, range->len, true,
+			    &range->addr);
+	return ret ? ret : npu_backing_export(hybm, range, &segment->backing);
+}
+
+static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
+{
+	struct npu_slice_attr attr = {.len = segment->range.len};
+	int ret;
+
+	if (segment->range.memory == NPU_MEM_DEVICE) {
+		ret = hybm->device->ops->alloc(hybm->device, attr.len,
+					       &segment->range.addr);
+	} else {
+		pthread_mutex_lock(&hybm->lock);
+		ret = grow_arena(hybm, segment);
+		pthread_mutex_unlock(&hybm->lock);
+	}
+	attr.addr = segment->range.addr;
+	return ret ? ret : npu_slice_register(hybm, &attr, &segment->slice);
+}
+
+/* The first len bytes of the new segment are taken. */
+static int alloc_in_new_segment(struct npu_hybm *hybm, size_t size, size_t len,
+				enum npu_memory memory, void **addr)
+{
+	struct segment *segment = calloc(1, sizeof(*segment));
+	size_t offset;
+	int ret;
+
+	if (!segment)
+		return -FI_ENOMEM;
+	segment->range = (struct npu_ipc_range){.len = size, .memory = memory};
+	ret = npu_extents_init(&segment->extents, size);
+	if (!ret)
+		ret = npu_extents_take(&segment->extents, len, 1, &offset);
+	if (!ret)
+		ret = segment_fill(hybm, segment);
+	if (ret) {
+		segment_free(hybm, segment);
+		return ret;
+	}
+	*addr = segment->range.addr;
+	pthread_mutex_lock(&hybm->lock);
+	if (segment->slice->backing)
+		segment->slice->backing->whole = npu_slice_id(segment->slice);
+	npu_list_append(&hybm->segments, &segment->entry);
+	pthread_mutex_unlock(&hybm->lock);
+	return 0;
+}
+
+/* Whole pages go back to the kernel. */
+static void zero(char *addr, size_t len)
+{
+	size_t page = npu_page_size();
+	size_t head = npu_min(len, -(uintptr_t) addr & (page - 1)),
+	       body = (len - head) & ~(page - 1);
+
+	if (body && madvise(addr + head, body, MADV_REMOVE))
+		body = 0;
+	memset(addr, 0, head);
+	memset(addr + head + body, 0, len - head - body);
+}
+
+static bool exceeds_host_memory(size_t len)
+{
+	struct sysinfo host;
+
+	return len > SIZE_MAX / 2 ||
+	       (!sysinfo(&host) &&
+		len / host.mem_unit > host.totalram + host.totalswap);
+}
+
+static int alloc_host(struct npu_hybm *hybm, size_t len, void **addr)
+{
+	size_t align = len >= npu_page_size() ? npu_page_size() :
+						NPU_CACHE_LINE,
+	       offset, size;
+	struct segment *segment;
+	int ret = -FI_ENOSPC;
+
+	if (exceeds_host_memory(len))
+		return -FI_ENOMEM;
+	len = npu_align_up(len, align);
+	pthread_mutex_lock(&hybm->lock);
+	size = npu_align_up(
+		npu_max(npu_max(len, SEGMENT_MIN), hybm->arena_size / 4),
+		SEGMENT_ALIGN);
+	npu_list_foreach (segment, &hybm->segments, entry) {
+		if (segment->range.memory == NPU_MEM_HOST)
+			ret = npu_extents_take(&segment->extents, len, align,
+					       &offset);
+		if (!ret)
+			*addr = (char *) segment->range.addr + offset;
+		if (ret != -FI_ENOSPC)
+			break;
+	}
+	pthread_mutex_unlock(&hybm->lock);
+	return ret == -FI_ENOSPC ? alloc_in_new_segment(hybm, size, len,
+							NPU_MEM_HOST, addr) :
+				   ret;
+}
+
+int npu_heap_alloc(struct npu_hybm *hybm, size_t len, enum npu_memory memory,
+		   void **addr)
+{
+	if (memory == NPU_MEM_HOST)
+		return alloc_host(hybm, len, addr);
+	if (hybm->device->has_memory)
+		return alloc_in_new_segment(hybm, len, len, memory, addr);
+	NPU_WARN(FI_LOG_MR, "the %s back end has no device memory\n",
+		 hybm->device->desc.backend);
+	return -FI_ENODEV;
+}
+
+/* With the lock. Returns a segment that is no longer needed in *spent. */
+static int give_back(struct npu_hybm *hybm, char *addr, struct segment **spent)
+{
+	struct segment *segment;
+	size_t offset, len;
+
+	npu_list_foreach (segment, &hybm->segments, entry) {
+		offset = (uintptr_t) addr - (uintptr_t) segment->range.addr;
+		len = npu_extents_len(&segment->extents, offset);
+		if (!len)
+			continue;
+		if (npu_ranges_touching(&hybm->regions, addr, len))
+			return -FI_EBUSY;
+		if (segment->range.memory == NPU_MEM_DEVICE) {
+			npu_list_remove(&segment->entry);
+			*spent = segment;
+		} else {
+			zero(addr, len);
+			npu_extents_give(&segment->extents, offset);
+		}
+		return 0;
+	}
+	return -FI_EINVAL;
+}
+
+int npu_heap_free(struct npu_hybm *hybm, void *addr)
+{
+	struct segment *spent = NULL;
+	int ret;
+
+	pthread_mutex_lock(&hybm->lock);
+	ret = give_back(hybm, addr, &spent);
+	pthread_mutex_unlock(&hybm->lock);
+	if (spent)
+		segment_free(hybm, spent);
+	if (ret)
+		NPU_WARN(FI_LOG_MR, "cannot free %p: %s\n", addr,
+			 ret == -FI_EBUSY ?
+				 "a region is still open on it" :
+				 "it is not from mem_alloc of this domain");
+	return ret;
+}
+
+void npu_heap_destroy(struct npu_hybm *hybm)
+{
+	struct segment *segment;
+
+	npu_list_foreach_safe (segment, &hybm->segments, entry)
+		segment_free(hybm, segment);
+	npu_fd_close(&hybm->arena_fd);
+}
+
+int npu_staging_take(struct npu_hybm *hybm, void **buf)
+{
+	int index = __builtin_ctz(~hybm->staging_taken), ret;
+	void *staging;
+
+	if (index == STAGING_BUFFERS)
+		return -FI_EAGAIN;
+	if (!hybm->staging) {
+		ret = npu_heap_alloc(hybm, STAGING_BUFFERS * NPU_STAGING_SIZE,
+				     NPU_MEM_DEVICE, &staging);
+		if (ret)
+			return ret;
+		hybm->staging = staging;
+	}
+	hybm->staging_taken |= 1U << index;
+	*buf = hybm->staging + (size_t) index * NPU_STAGING_SIZE;
+	return 0;
+}
+
+void npu_staging_give(struct npu_hybm *hybm, void *buf)
+{
+	hybm->staging_taken &= ~(1U << (size_t) ((char *) buf - hybm->staging) /
+					       NPU_STAGING_SIZE);
+}

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/hybm.h"
+#include "hybm/heap.h"
+#include "hybm/mapping.h"
+#include "hybm/owner.h"
+#include "ipc/memfd.h"
+#include "util/fd.h"
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static const struct {
+	enum npu_service service;
+	npu_handler *handler;
+} services[] = {
+	{NPU_SERVICE_ATTACH, npu_serve_attach},
+	{NPU_SERVICE_RESOLVE, npu_serve_resolve},
+	{NPU_SERVICE_IMPORT, npu_serve_import},
+	{NPU_SERVICE_EXPOSE, npu_serve_expose},
+	{NPU_SERVICE_REVOKE, npu_serve_revoke},
+};
+
+static int open_engines(struct npu_hybm *hybm)
+{
+	const struct npu_engine_env env = {hybm->options, hybm->device,
+					   hybm->ctl};
+	struct npu_engine **slot = hybm->engines, *engine;
+	int ret;
+
+	for (const struct npu_engine_ops *const *ops = npu_engines; *ops;
+	     ops++) {
+		ret = npu_path_allowed(hybm->options, (*ops)->path) ?
+			      (*ops)->open(&env, &engine) :
+			      -FI_ENODEV;
+		if (ret == -FI_ENODEV)
+			continue;
+		if (ret)
+			return ret;
+		engine->ops = *ops;
+		engine->device = hybm->device;
+		hybm->has_tokens |= (*ops)->expose != NULL;
+		*slot++ = engine;
+	}
+	return 0;
+}
+
+int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
+		  struct npu_ctl *ctl, struct npu_hybm **opened)
+{
+	struct npu_hybm *hybm = calloc(1, sizeof(*hybm));
+	void *table = NULL;
+	int ret;
+
+	if (!hybm)
+		return -FI_ENOMEM;
+	hybm->options = options;
+	hybm->device = device;
+	hybm->ctl = ctl;
+	hybm->arena_fd = -1;
+	pthread_mutex_init(&hybm->lock, NULL);
+	pthread_mutex_init(&hybm->mapping_lock, NULL);
+	npu_pool_init(&hybm->slices, sizeof(struct npu_slice));
+	npu_list_init(&hybm->imports);
+	npu_list_init(&hybm->segments);
+	npu_list_init(&hybm->mappings);
+
+	hybm->table_fd =
+		npu_memfd_alloc("fi_npu-keys", sizeof(*hybm->table), &table);
+	hybm->table = table;
+	ret = hybm->table_fd < 0 ? hybm->table_fd :
+				   npu_ipc_init(device, &hybm->ipc);
+	if (!ret)
+		ret = open_engines(hybm);
+	if (ret) {
+		npu_hybm_close(hybm);
+		return ret;
+	}
+	for (size_t i = 0; i < count_of(services); i++)
+		npu_ctl_serve(ctl, services[i].service, services[i].handler,
+			      hybm);
+	*opened = hybm;
+	return 0;
+}
+
+void npu_hybm_close(struct npu_hybm *hybm)
+{
+	for (size_t i = 0; i < count_of(services); i++)
+		npu_ctl_serve(hybm->ctl, services[i].service, NULL, NULL);
+	npu_heap_destroy(hybm);
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++)
+		(*engine)->ops->close(*engine);
+	if (hybm->ipc)
+		npu_ipc_fini(hybm->ipc);
+	if (hybm->table)
+		munmap(hybm->table, sizeof(*hybm->table));
+	npu_fd_close(&hybm->table_fd);
+	npu_pool_destroy(&hybm->slices);
+	pthread_mutex_destroy(&hybm->mapping_lock);
+	pthread_mutex_destroy(&hybm->lock);
+	free(hybm);
+}
+
+unsigned int npu_hybm_paths(struct npu_hybm *hybm, const struct npu_addr *peer,
+			    bool same_host)
+{
+	unsigned int paths = 0;
+
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if ((*engine)->ops->reaches(*engine, peer, same_host))
+			paths |= 1U << (*engine)->ops->path;
+	}
+	return paths;
+}
+
+uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths)
+{
+	uint64_t reach = 0;
+
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if (paths & 1U << (*engine)->ops->path)
+			reach |= (*engine)->ops->reach;
+	}
+	return reach;
+}
+
+struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path)
+{
+	struct npu_engine **engine = hybm->engines;
+
+	while (*engine && (*engine)->ops->path != path)
+		engine++;
+	return *engine;
+}
+
+void npu_hybm_progress(struct npu_hybm *hybm)
+{
+	hybm->busy = false;
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if ((*engine)->busy)
+			(*engine)->ops->progress(*engine);
+		hybm->busy |= (*engine)->busy > 0;
+	}
+}
+
+ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,
+			     const struct npu_move *move, struct npu_job *job)
+{
+	struct npu_remote own = {.addr = (uintptr_t) target,
+				 .len = move->offset + move->len,
+				 .memory = NPU_MEM_DEVICE,
+				 .mapped = target};
+
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if ((*engine)->ops->needs_mapping &&
+		    (*engine)->ops->takes(*engine, &own, move)) {
+			hybm->busy = true;
+			return (*engine)->ops->move(*engine, &own, move, job);
+		}
+	}
+	return -FI_EOPNOTSUPP;
+}
+
+struct npu_engine *npu_hybm_atomic_engine(struct npu_hybm *hybm,
+					  enum fi_datatype datatype,
+					  enum npu_memory memory)
+{
+	const struct npu_engine_ops *ops;
+
+	if (hybm->options->atomics != NPU_ATOMICS_ENGINE)
+		return NULL;
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		ops = (*engine)->ops;
+		/* Every engine that has atomics on a datatype can add. */
+		if (ops->atomic_count && ops->atomic_memory == memory &&
+		    ops->atomic_count(*engine, FI_SUM, datatype, false))
+			return *engine;
+	}
+	return NULL;
+}
+
+size_t npu_hybm_atomic_count(struct npu_hybm *hybm, enum fi_op op,
+			     enum fi_datatype datatype, bool fetching)
+{
+	struct npu_engine *engine;
+	size_t count = SIZE_MAX;
+
+	for (enum npu_memory memory = NPU_MEM_HOST; memory <= NPU_MEM_DEVICE;
+	     memory++) {
+		engine = npu_hybm_atomic_engine(hybm, datatype, memory);
+		if (engine)
+			count = npu_min(
+				count, engine->ops->atomic_count(
+					       engine, op, datatype, fetching));
+	}
+	return count;
+}

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Peers' memory: finding a slice by key, mapping it, and picking the engine.
+ * Everything happens on first use and is for the data path alone. -FI_EAGAIN
+ * means that the owner's service thread has not answered yet.
+ */
+#ifndef NPU_HYBM_IMPORT_H
+#define NPU_HYBM_IMPORT_H
+
+#include "ctl/call.h"
+#include "hybm/hybm.h"
+
+struct npu_hybm_peer {
+	struct npu_import *recent; /* one that is direct, or NULL */
+	/* Of a same-host peer, once attached. */
+	struct npu_board *board;
+	struct npu_board_port *port;
+	struct npu_engine_peer base;
+	const struct npu_table *table;
+
+	struct npu_hybm *hybm;
+	uint64_t *bytes; /* moved, by enum npu_path */
+	unsigned int paths;
+	bool attached;
+	struct npu_call *call;
+	struct npu_hash imports[2]; /* by key, and by id */
+	struct npu_list all;
+};
+
+struct npu_import {
+	/* info is current while these two are equal. */
+	const _Atomic uint32_t *witness;
+	uint32_t generation;
+	unsigned int users;
+	char *direct; /* where the CPU may load and store it, or NULL */
+	struct npu_slice_info info;
+
+	struct npu_remote remote;
+	struct npu_hybm_peer *peer;
+	struct npu_mapping *mapping;
+	struct npu_call *call;
+	unsigned int call_path; /* which engine the call is for */
+	unsigned int refused; /* paths that have proved unable */
+	bool unmappable;
+	bool resolved;
+	bool proven; /* an access has passed its check */
+	bool counted; /* without a table: the owner counts accesses, and must be
+			 told */
+	bool pinned; /* the application has its address */
+	struct npu_hash *cache; /* NULL once it is dropped */
+	struct npu_hash_node node;
+	struct npu_list by_peer;
+	struct npu_list by_age;
+};
+
+/* Makes no contact. */
+void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
+			const struct npu_port *via, const struct npu_addr *addr,
+			uint64_t *bytes);
+/* Removes the imports and unmaps. None may be in use. The peer can be used
+ * again. */
+void npu_hybm_peer_reset(struct npu_hybm_peer *peer);
+int npu_hybm_peer_attach(struct npu_hybm_peer *peer);
+
+/* Only for a peer that has a board. */
+static inline bool npu_hybm_peer_is_alive(const struct npu_hybm_peer *peer)
+{
+	return npu_board_is_alive(peer->board) &&
+	       atomic_load_explicit(&peer->port->id, memory_order_acquire) ==
+		       peer->base.addr.id;
+}
+
+static inline bool npu_import_is_current(const struct npu_import *import)
+{
+	return atomic_load_explicit(import->witness, memory_order_acquire) ==
+	       import->generation;
+}
+
+/* Where to load or store, if everything is in place and in order. Otherwise
+ * take the long way. */
+NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
+				     uint64_t addr, size_t len, uint64_t access)
+{
+	struct npu_import *import = peer->recent;
+
+	if (npu_unlikely(!import || import->info.key != key)) {
+		import = npu_hash_get(&peer->imports[0], key, struct npu_import,
+				      node);
+		if (!import || !import->direct)
+			return NULL;
+		peer->recent = import;
+	}
+	if (npu_unlikely(!npu_import_is_current(import) ||
+			 !npu_slice_allows(&import->info, addr, len, access) ||
+			 !npu_hybm_peer_is_alive(peer)))
+		return NULL;
+	return import->direct + (addr - import->info.origin);
+}
+
+/* -FI_ENOKEY if there is no such slice; -FI_EOPNOTSUPP if no engine reaches the
+ * peer. */
+int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
+		   struct npu_import **import);
+/* The same by key, with -FI_EACCES unless the access is allowed. */
+int npu_import_access(struct npu_hybm_peer *peer, uint64_t key, uint64_t addr,
+		      uint64_t len, uint64_t access,
+		      struct npu_import **import);
+/* For memory that the peer has described in a message, outside any slice. */
+struct npu_import *npu_import_new(struct npu_hybm_peer *peer);
+void npu_import_put(struct npu_import *import);
+/* Has the next use ask the owner again. */
+void npu_import_drop(struct npu_import *import);
+
+/* Sets remote.mapped. -FI_EOPNOTSUPP if it cannot be mapped; -ESTALE if the
+ * slice has gone. */
+int npu_import_map(struct npu_import *import);
+/* Hands the move to the best engine, and returns as that does; or -ESTALE. */
+ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
+			struct npu_job *job);
+
+static inline void npu_board_counter_raise(struct npu_ctl *ctl,
+					   struct npu_board *board,
+					   uint32_t index)
+{
+	struct npu_board_counter *counter =
+		&board->counters[index % NPU_BOARD_COUNTERS];
+
+	if (npu_unlikely(index)) {
+		atomic_fetch_add(&counter->value, 1);
+		npu_sleepers_wake(ctl, &counter->sleepers);
+	}
+}
+
+#endif /* NPU_HYBM_IMPORT_H */

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Mappings: a peer's backings, opened in this process. All but the handler are
+ * for the data path. */
+#ifndef NPU_HYBM_MAPPING_H
+#define NPU_HYBM_MAPPING_H
+
+#include "hybm/hybm.h"
+
+struct npu_mapping {
+	struct npu_list entry;
+	const void *peer;
+	uint64_t backing;
+	unsigned int users;
+	enum npu_memory memory;
+	/* Raised by the service thread when the owner closes a slice of it. */
+	_Atomic uint32_t epoch;
+	/* These need mapping_lock. */
+	struct npu_ipc_name name;
+	char *base; /* NULL before it is opened, and once it is revoked */
+	bool revoked;
+	uint64_t owner; /* the domain's id */
+};
+
+/* A new mapping is not open yet, but can be revoked already. NULL if memory is
+ * short. */
+struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
+				    const struct npu_engine_peer *peer,
+				    const struct npu_slice_info *slice);
+void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping);
+/*
+ * The slice's address here. Opens the mapping from the owner's reply if need
+ * be; -FI_EAGAIN if there is none. -ESTALE if it has been revoked.
+ */
+int npu_mapping_locate(struct npu_hybm *hybm, struct npu_mapping *mapping,
+		       const struct npu_message *reply,
+		       const struct npu_slice_info *slice, char **addr);
+
+npu_handler npu_serve_revoke;
+
+#endif /* NPU_HYBM_MAPPING_H */

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/owner.h"
+
+int npu_serve_attach(void *context, struct npu_request *request)
+{
+	struct npu_attach_reply reply = {request->port->slot};
+	struct npu_hybm *hybm = context;
+
+	if (!request->local)
+		return -FI_EOPNOTSUPP;
+	npu_message_put(&request->out, &reply);
+	npu_message_add_fd(&request->out, hybm->ctl->board_fd);
+	npu_message_add_fd(&request->out, hybm->table_fd);
+	return 0;
+}
+
+int npu_serve_resolve(void *context, struct npu_request *request)
+{
+	const struct npu_board_port *port = request->port->shared;
+	struct npu_resolve_reply reply = {.counted = port->write_counter ||
+						     port->read_counter};
+	struct npu_hybm *hybm = context;
+	struct npu_slice_ref ref;
+	uint32_t generation;
+	int ret;
+
+	npu_message_get(request->in, &ref);
+	pthread_mutex_lock(&hybm->lock);
+	ret = npu_table_find(hybm->table, ref, &reply.info, &generation);
+	pthread_mutex_unlock(&hybm->lock);
+	if (!ret)
+		npu_message_put(&request->out, &reply);
+	return ret;
+}
+
+int npu_serve_import(void *context, struct npu_request *request)
+{
+	struct npu_hybm *hybm = context;
+	struct npu_import_request body;
+	struct npu_slice *slice;
+	int ret = -ESTALE;
+
+	npu_message_get(request->in, &body);
+	pthread_mutex_lock(&hybm->lock);
+	slice = npu_pool_find(&hybm->slices, body.slice);
+	if (slice)
+		ret = slice->backing ?
+			      npu_backing_grant(hybm, slice->backing,
+						&body.importer, body.has_table,
+						request) :
+			      -FI_EOPNOTSUPP;
+	pthread_mutex_unlock(&hybm->lock);
+	return ret;
+}
+
+int npu_serve_expose(void *context, struct npu_request *request)
+{
+	struct npu_engine_token token = {0};
+	struct npu_hybm *hybm = context;
+	struct npu_expose_request body;
+	struct npu_engine *engine;
+	struct npu_slice *slice;
+	int ret = -ESTALE;
+
+	npu_message_get(request->in, &body);
+	engine = npu_hybm_engine(hybm, (unsigned int) body.path);
+	if (!engine || !engine->ops->expose)
+		return -FI_EOPNOTSUPP;
+	pthread_mutex_lock(&hybm->lock);
+	slice = npu_pool_find(&hybm->slices, body.slice);
+	if (slice)
+		ret = engine->ops->expose(engine, &slice->local, &token);
+	pthread_mutex_unlock(&hybm->lock);
+	npu_message_put(&request->out, &token);
+	return ret;
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What importers ask of the owner of memory, and the handlers that answer. */
+#ifndef NPU_HYBM_OWNER_H
+#define NPU_HYBM_OWNER_H
+
+#include "hybm/slice.h"
+
+/* NPU_SERVICE_ATTACH: no request. The reply also carries the board and the
+ * table. */
+struct npu_attach_reply {
+	uint64_t port_slot;
+};
+
+/* NPU_SERVICE_RESOLVE, for peers without the table: a struct npu_slice_ref. */
+struct npu_resolve_reply {
+	struct npu_slice_info info;
+	uint64_t counted; /* the endpoint counts remote accesses */
+};
+
+/* NPU_SERVICE_IMPORT. The reply is a struct npu_ipc_name, and a descriptor for
+ * host memory. */
+struct npu_import_request {
+	uint64_t slice;
+	uint64_t has_table;
+	struct npu_ipc_peer importer;
+};
+
+/* NPU_SERVICE_EXPOSE. The reply is a struct npu_engine_token. */
+struct npu_expose_request {
+	uint64_t slice;
+	uint64_t path;
+};
+
+npu_handler npu_serve_attach, npu_serve_resolve, npu_serve_import,
+	npu_serve_expose;
+
+#endif /* NPU_HYBM_OWNER_H */

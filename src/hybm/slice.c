@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/slice.h"
+#include "util/log.h"
+
+static int find_own(struct npu_hybm *hybm, struct npu_slice_ref ref,
+		    struct npu_slice_info *info)
+{
+	uint32_t generation;
+	int ret;
+
+	/* The writer is a thread of ours, and holds the lock until it has
+	 * finished. */
+	while ((ret = npu_table_find(hybm->table, ref, info, &generation)) ==
+	       -FI_EAGAIN) {
+		pthread_mutex_lock(&hybm->lock);
+		pthread_mutex_unlock(&hybm->lock);
+	}
+	return ret;
+}
+
+static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
+		   struct npu_slice *slice)
+{
+	struct npu_slice_info twin,
+		info = {
+			.id = npu_slice_id(slice),
+			.key = attr->key_kind == NPU_KEY_IS_ID ?
+				       npu_slice_id(slice) :
+				       attr->key,
+			.origin = attr->origin,
+			.addr = (uintptr_t) attr->addr,
+			.len = attr->len,
+			.access = (uint16_t) slice->local.access,
+			.memory = (uint8_t) slice->local.memory,
+			.has_key = attr->key_kind != NPU_KEY_NONE,
+		};
+	uint32_t generation;
+
+	if ((uint32_t) info.id >= NPU_TABLE_RECORDS) {
+		NPU_WARN(FI_LOG_MR, "a domain has room for %u regions\n",
+			 NPU_TABLE_RECORDS);
+		return -FI_ENOSPC;
+	}
+	if (info.has_key &&
+	    !npu_table_find(hybm->table,
+			    (struct npu_slice_ref){.value = info.key}, &twin,
+			    &generation)) {
+		NPU_WARN(FI_LOG_MR, "key %#llx is in use\n",
+			 (unsigned long long) info.key);
+		return -FI_ENOKEY;
+	}
+	/* A region from address 0 says nothing about what lies in it. */
+	if (attr->addr && attr->len) {
+		slice->backing = npu_backing_get(hybm, &slice->local);
+		if (info.has_key)
+			npu_ranges_insert(&hybm->regions, &slice->range,
+					  attr->addr, attr->len);
+	}
+	if (slice->backing)
+		info.backing = slice->backing->name.id;
+	npu_table_add(hybm->table, &info);
+	return 0;
+}
+
+int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
+		       struct npu_slice **registered)
+{
+	struct npu_local local = {
+		.addr = attr->addr,
+		.len = attr->len,
+		.memory = attr->len ? npu_memory_of(hybm->device, attr->addr) :
+				      NPU_MEM_HOST,
+		.access = attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE),
+	};
+	struct npu_slice *slice;
+	int ret = -FI_ENOMEM;
+
+	pthread_mutex_lock(&hybm->lock);
+	slice = npu_pool_get(&hybm->slices);
+	if (slice) {
+		*slice = (struct npu_slice){.local = local};
+		ret = publish(hybm, attr, slice);
+		if (ret)
+			npu_pool_put(&hybm->slices, slice);
+		else
+			*registered = slice;
+	}
+	pthread_mutex_unlock(&hybm->lock);
+	return ret;
+}
+
+void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
+{
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if (local->state[NPU_ENGINE_SLOT((*engine)->ops->path)])
+			(*engine)->ops->conceal(*engine, local);
+	}
+}
+
+void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
+{
+	struct npu_backing *backing;
+
+	pthread_mutex_lock(&hybm->lock);
+	backing = slice->backing;
+	npu_table_remove(hybm->table, npu_slice_id(slice));
+	if (slice->range.end)
+		npu_ranges_remove(&hybm->regions, &slice->range);
+	npu_local_conceal(hybm, &slice->local);
+	npu_pool_put(&hybm->slices, slice);
+	pthread_mutex_unlock(&hybm->lock);
+	if (backing)
+		npu_backing_put(hybm, backing);
+}
+
+void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
+			   uint32_t counter)
+{
+	pthread_mutex_lock(&hybm->lock);
+	npu_table_set_counter(hybm->table, npu_slice_id(slice), counter);
+	pthread_mutex_unlock(&hybm->lock);
+}
+
+static bool holds(const struct npu_slice_info *info, uint64_t id,
+		  const void *addr, size_t len)
+{
+	return info->id == id && info->addr &&
+	       npu_range_fits((uintptr_t) addr - info->addr, len, info->len);
+}
+
+struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
+				   const void *addr, size_t len)
+{
+	struct npu_slice *slice;
+
+	if (!hint)
+		return NULL;
+	pthread_mutex_lock(&hybm->lock);
+	slice = npu_pool_find(&hybm->slices, hint);
+	if (slice &&
+	    !holds(&npu_table_record(hybm->table, hint)->info, hint, addr, len))
+		slice = NULL;
+	pthread_mutex_unlock(&hybm->lock);
+	return slice;
+}
+
+static uint64_t search(struct npu_hybm *hybm, const void *addr, size_t len)
+{
+	struct npu_backing *backing;
+	struct npu_range *range;
+	uint64_t id = 0;
+
+	pthread_mutex_lock(&hybm->lock);
+	backing = npu_backing_find(hybm, addr, len);
+	if (backing && backing->whole)
+		id = backing->whole;
+	else if ((range = npu_ranges_covering(&hybm->regions, addr, len)))
+		id = npu_slice_id(container_of(range, struct npu_slice, range));
+	pthread_mutex_unlock(&hybm->lock);
+	return id;
+}
+
+/* The record of a slice that holds the buffer. It lasts while the caller may
+ * use the buffer. */
+static const struct npu_slice_info *locate(struct npu_hybm *hybm, uint64_t id,
+					   const void *addr, size_t len)
+{
+	const struct npu_slice_info *info =
+		&npu_table_record(hybm->table, id)->info;
+
+	if (id && holds(info, id, addr, len))
+		return info;
+	for (size_t i = 0; i < NPU_RECENT_SLICES; i++) {
+		id = hybm->recent[i];
+		info = &npu_table_record(hybm->table, id)->info;
+		if (id && holds(info, id, addr, len))
+			return info;
+	}
+	id = search(hybm, addr, len);
+	if (!id)
+		return NULL;
+	hybm->recent[hybm->recent_count++ % NPU_RECENT_SLICES] = id;
+	return &npu_table_record(hybm->table, id)->info;
+}
+
+bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
+		      size_t len, struct npu_slice_info *info)
+{
+	const struct npu_slice_info *found = locate(hybm, hint, addr, len);
+
+	if (found)
+		*info = *found;
+	return found;
+}
+
+enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
+				    const void *addr, size_t len)
+{
+	const struct npu_slice_info *info;
+
+	if (!len)
+		return NPU_MEM_HOST;
+	info = locate(hybm, hint, addr, len);
+	return info ? info->memory : npu_memory_of(hybm->device, addr);
+}
+
+int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
+		    uint64_t len, uint64_t access, struct npu_slice_info *info,
+		    char **target)
+{
+	int ret = find_own(hybm, (struct npu_slice_ref){.value = key}, info);
+
+	if (ret)
+		return ret;
+	if (!npu_slice_allows(info, addr, len, access))
+		return -FI_EACCES;
+	*target = (char *) (uintptr_t) (info->addr + (addr - info->origin));
+	return 0;
+}

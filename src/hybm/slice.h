@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Slices: registered ranges of this process's memory. */
+#ifndef NPU_HYBM_SLICE_H
+#define NPU_HYBM_SLICE_H
+
+#include "hybm/backing.h"
+
+struct npu_slice {
+	struct npu_local local;
+	struct npu_backing *backing; /* or NULL */
+	struct npu_range range; /* among the regions, if its end is not 0 */
+};
+
+struct npu_slice_attr {
+	void *addr;
+	size_t len;
+	uint64_t access;
+	uint64_t origin;
+	uint64_t key;
+	enum {
+		NPU_KEY_NONE, /* the provider's own slice, known by its id */
+		NPU_KEY_GIVEN,
+		NPU_KEY_IS_ID,
+	} key_kind;
+};
+
+/* Registers the memory, and exports it if it can be mapped. -FI_ENOKEY if the
+ * key is taken. */
+int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
+		       struct npu_slice **slice);
+/* An access that starts after this fails. */
+void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice);
+void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
+			   uint32_t counter);
+
+/* Takes back whatever the engines have handed out for the memory. */
+void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local);
+
+static inline uint64_t npu_slice_id(const struct npu_slice *slice)
+{
+	return npu_pool_id(slice);
+}
+
+/* The rest are for the data path. hint is the id of a slice that may hold the
+ * buffer, or anything else. */
+
+/* The slice that the hint names, if it does hold the buffer. */
+struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
+				   const void *addr, size_t len);
+/* Some slice that holds the buffer. */
+bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
+		      size_t len, struct npu_slice_info *info);
+/* Asks the runtime only about memory that is not registered. */
+enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
+				    const void *addr, size_t len);
+/* Checks a peer's access, and says where it goes. */
+int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
+		    uint64_t len, uint64_t access, struct npu_slice_info *info,
+		    char **target);
+
+#endif /* NPU_HYBM_SLICE_H */

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/source.h"
+#include "hybm/heap.h"
+#include <stdlib.h>
+
+/* Pinning a buffer for one transfer does not pay below this. */
+#define LOAN_MIN (64 * NPU_KIB)
+
+/* Whether the engine would fetch such memory into a buffer of the same kind. */
+static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
+		       size_t len, enum npu_memory memory)
+{
+	struct npu_remote remote = {
+		.peer = &peer->base, .len = len, .memory = memory};
+	struct npu_move move = {.kind = NPU_MOVE_GET,
+				.len = len,
+				.total = len,
+				.memory = memory};
+
+	return peer->paths & 1U << engine->ops->path &&
+	       engine->ops->takes(engine, &remote, &move);
+}
+
+static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
+			      enum npu_memory memory,
+			      struct npu_engine_token *token)
+{
+	struct npu_local *loan = len >= LOAN_MIN ? malloc(sizeof(*loan)) : NULL;
+
+	if (!loan)
+		return NULL;
+	*loan = (struct npu_local){.addr = addr,
+				   .len = len,
+				   .memory = memory,
+				   .access = FI_REMOTE_READ};
+	*token = (struct npu_engine_token){0};
+	if (!engine->ops->expose(engine, loan, token))
+		return loan;
+	free(loan);
+	return NULL;
+}
+
+void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
+			 size_t len, enum npu_memory memory,
+			 struct npu_source *source, struct npu_local **loan)
+{
+	const struct npu_engine_ops *ops;
+	struct npu_slice_info slice;
+
+	memset(source, 0, offsetof(struct npu_source, token));
+	source->memory = (uint8_t) memory;
+	*loan = NULL;
+	for (struct npu_engine **engine = peer->hybm->engines;
+	     *engine && !source->kind; engine++) {
+		ops = (*engine)->ops;
+		if (!would_take(peer, *engine, len, memory))
+			continue;
+		source->path = (uint8_t) ops->path;
+		if (ops->by_address) {
+			source->kind = NPU_SOURCE_ADDRESS;
+		} else if (ops->expose) {
+			*loan = lend(*engine, addr, len, memory,
+				     &source->token);
+			source->kind =
+				*loan ? NPU_SOURCE_TOKEN : NPU_SOURCE_NONE;
+		} else if ((memory == NPU_MEM_DEVICE || peer->base.same_host) &&
+			   npu_slice_locate(peer->hybm, hint, addr, len,
+					    &slice) &&
+			   slice.backing) {
+			source->kind = NPU_SOURCE_SLICE;
+			source->slice = slice.id;
+		} else if (memory == NPU_MEM_DEVICE) {
+			/* Exported staging serves a peer that can map better
+			 * than a network does. */
+			break;
+		}
+	}
+	if (source->kind)
+		source->addr = (uintptr_t) addr;
+}
+
+void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan)
+{
+	npu_local_conceal(hybm, loan);
+	free(loan);
+}
+
+bool npu_source_could_be_staged(struct npu_hybm_peer *peer)
+{
+	for (struct npu_engine **engine = peer->hybm->engines; *engine;
+	     engine++) {
+		if (would_take(peer, *engine, NPU_STAGING_SIZE, NPU_MEM_DEVICE))
+			return true;
+	}
+	return false;
+}
+
+static int import_slice(struct npu_hybm_peer *peer,
+			const struct npu_source *source, size_t len,
+			struct npu_import **import, uint64_t *offset)
+{
+	int ret = npu_import_get(
+		peer, (struct npu_slice_ref){source->slice, true}, import);
+
+	if (ret)
+		return ret == -FI_EAGAIN ? ret : -FI_EOPNOTSUPP;
+	*offset = source->addr - (*import)->info.addr;
+	if (npu_range_fits(*offset, len, (*import)->info.len))
+		return 0;
+	npu_import_put(*import);
+	*import = NULL;
+	return -FI_EOPNOTSUPP;
+}
+
+int npu_source_import(struct npu_hybm_peer *peer,
+		      const struct npu_source *source, size_t len,
+		      struct npu_import **imported, uint64_t *offset)
+{
+	struct npu_engine *engine = npu_hybm_engine(peer->hybm, source->path);
+	struct npu_import *import;
+	int ret;
+
+	if (source->kind == NPU_SOURCE_SLICE)
+		return import_slice(peer, source, len, imported, offset);
+	if (!engine ||
+	    !(source->kind == NPU_SOURCE_ADDRESS ?
+		      engine->ops->by_address :
+		      source->kind == NPU_SOURCE_TOKEN && engine->ops->bind))
+		return -FI_EOPNOTSUPP;
+	ret = npu_hybm_peer_attach(peer);
+	if (ret)
+		return ret == -FI_EAGAIN ? ret : -FI_EOPNOTSUPP;
+	import = npu_import_new(peer);
+	if (!import)
+		return -FI_EOPNOTSUPP;
+	import->remote.addr = source->addr;
+	import->remote.len = len;
+	import->remote.memory = source->memory ? NPU_MEM_DEVICE : NPU_MEM_HOST;
+	import->refused = ~(1U << source->path);
+	if (source->kind == NPU_SOURCE_TOKEN &&
+	    engine->ops->bind(engine, &import->remote, &source->token)) {
+		npu_import_put(import);
+		return -FI_EOPNOTSUPP;
+	}
+	*imported = import;
+	*offset = 0;
+	return 0;
+}
