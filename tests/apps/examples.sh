@@ -1,0 +1,14 @@
+#!/bin/sh
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# The programs in examples/, which check their own results.
+# shellcheck source=common.sh
+. "$NPU_SRCDIR/tests/apps/common.sh"
+
+run "$fi_npu" exec "$NPU_BUILDDIR/examples/put_get_add"
+expect_text out '^process 0: was put "hello from 1", got 8128, counted 1000 '
+expect_text out '^process 1: was put "hello from 0", got 1729, counted 1000 '
+# Each process adds 8 bytes 1,000 times, by load and store.
+expect_bytes mte 16000
+
+run env FI_NPU_DISABLE=ring,cma,mte "$NPU_BUILDDIR/examples/put_get_add"
+expect_bytes socket 16000
