@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "support/harness.h"
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define THREADS 4
+#define ROUNDS	200
+#define MAX_LEN (40 * KIB)
+
+struct worker {
+	pthread_t thread;
+	uint64_t number;
+	struct node *from, *to;
+	struct region *total;
+};
+
+static struct worker workers[THREADS];
+static struct node *a, *b;
+
+SUITE(threads);
+
+/* Any thread may reap any entry; its context is a flag for the owner. */
+static void reap(struct fid_cq *cq)
+{
+	struct fi_cq_err_entry entry;
+
+	while (poll_entry(cq, &entry, NULL)) {
+		check_ok(entry.err);
+		check(!atomic_exchange((atomic_bool *) entry.op_context, true));
+	}
+}
+
+static void await(const struct worker *worker, atomic_bool *done)
+{
+	wait_until((reap(worker->from->tx_cq), reap(worker->to->rx_cq), *done));
+	*done = false;
+}
+
+static void *work(void *arg)
+{
+	const struct worker *worker = arg;
+	struct node *from = worker->from, *to = worker->to;
+	char *out = scratch(MAX_LEN), *in = scratch(MAX_LEN);
+	atomic_bool sent = false, received = false;
+	uint64_t one = 1, old;
+
+	random_stream(worker->number + 1);
+	node_drive(from, true);
+	node_drive(to, true);
+	for (int round = 0; round < ROUNDS; round++) {
+		uint64_t id = random_u64() | 1;
+		size_t len = random_len(MAX_LEN);
+
+		post(fi_tsend(from->ep, fill(out, len, id), len, NULL,
+			      from->peer, worker->number, &sent));
+		post(fi_trecv(to->ep, in, len, NULL, FI_ADDR_UNSPEC,
+			      worker->number, 0, &received));
+		await(worker, &received);
+		await(worker, &sent);
+		check_pattern(in, len, id);
+		post(fi_fetch_atomic(from->ep, &one, 1, NULL, &old, NULL,
+				     from->peer, 0, worker->total->key,
+				     FI_UINT64, FI_SUM, &sent));
+		await(worker, &sent);
+	}
+	return NULL;
+}
+
+static void start_workers(void)
+{
+	drive_nothing();
+	for (size_t i = 0; i < THREADS; i++) {
+		workers[i].number = i;
+		check_ok(pthread_create(&workers[i].thread, NULL, work,
+					&workers[i]));
+	}
+}
+
+static void join_workers(uint64_t adds_to_each_total)
+{
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_join(workers[i].thread, NULL));
+	for (size_t i = 0; i < THREADS; i++)
+		check_eq(*(uint64_t *) workers[i].total->buf,
+			 adds_to_each_total);
+	harness_fini();
+}
+
+/* Objects come and go on the same domain while the data flows. */
+static void churn(void)
+{
+	for (int round = 0; round < 20; round++) {
+		struct node *extra =
+			node_open(OPTS(.domain_of = b, .share_av = true));
+		fi_addr_t addr = node_insert(a, extra);
+
+		region_open(extra, round % 2 ? MEMORY_HEAP : MEMORY_MAPPED, MIB,
+			    REMOTE_ACCESS);
+		check_ok(fi_av_remove(a->av, &addr, 1, 0));
+		node_close(extra);
+	}
+}
+
+MEMORY_TEST(threads, safe_lets_them_share_everything)
+{
+	for (int automatic = 0; automatic < 2; automatic++) {
+		struct region *total;
+
+		node_pair(&a, &b,
+			  OPTS(.threading = FI_THREAD_SAFE,
+			       .progress = automatic ? FI_PROGRESS_AUTO :
+						       FI_PROGRESS_MANUAL));
+		total = region_open(b, memory, 8, REMOTE_ACCESS);
+		for (size_t i = 0; i < THREADS; i++)
+			workers[i] = (struct worker){
+				.from = a, .to = b, .total = total};
+		start_workers();
+		churn();
+		join_workers(THREADS * ROUNDS);
+	}
+}
+
+MEMORY_TEST(threads, weaker_levels_let_them_share_a_domain)
+{
+	static const enum fi_threading levels[] = {
+		FI_THREAD_FID, FI_THREAD_ENDPOINT, FI_THREAD_COMPLETION};
+
+	for (size_t level = 0; level < LENGTH(levels); level++) {
+		struct node_opts opts = {.threading = levels[level],
+					 .share_av = true};
+		struct region *total;
+
+		node_pair(&a, &b, OPTS(.threading = levels[level]));
+		check_eq(a->info->domain_attr->threading, levels[level]);
+		total = region_open(b, memory, 8, REMOTE_ACCESS);
+		for (struct worker *each = workers; each < workers + THREADS;
+		     each++) {
+			opts.domain_of = a;
+			each->from = node_open(&opts);
+			opts.domain_of = b;
+			each->to = node_open(&opts);
+			each->from->peer = node_insert(each->from, each->to);
+			each->total = total;
+		}
+		start_workers();
+		join_workers(THREADS * ROUNDS);
+	}
+}
+
+MEMORY_TEST(threads, domain_lets_each_have_its_own)
+{
+	for (struct worker *each = workers; each < workers + THREADS; each++) {
+		node_pair(&each->from, &each->to,
+			  OPTS(.threading = FI_THREAD_DOMAIN));
+		each->total = region_open(each->to, memory, 8, REMOTE_ACCESS);
+	}
+	start_workers();
+	join_workers(ROUNDS);
+}
+
+static void *sleep_for_entry(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	check_eq(fi_cq_sread(cq, &entry, 1, NULL, -1), 1);
+	return NULL;
+}
+
+Test(threads, sleepers_block_no_other_thread_and_all_wake)
+{
+	pthread_t sleepers[THREADS];
+
+	node_pair(&a, &b, OPTS(.wait = FI_WAIT_UNSPEC));
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_create(&sleepers[i], NULL, sleep_for_entry,
+					b->rx_cq));
+	sleep_ms(30);
+	check_delivery(b, a, MIB);
+	for (size_t i = 0; i < THREADS; i++)
+		post(fi_inject(a->ep, NULL, 0, a->peer));
+	progress_for(30);
+	for (size_t i = 0; i < THREADS; i++)
+		post(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	for (size_t i = 0; i < THREADS; i++)
+		wait_until(!pthread_tryjoin_np(sleepers[i], NULL));
+}
