@@ -153,6 +153,11 @@ static bool target_must_count(const struct npu_op *op)
 	return false;
 }
 
+static bool target_must_hear(const struct npu_op *op)
+{
+	return op->flags & FI_REMOTE_CQ_DATA || target_must_count(op);
+}
+
 static int step_notify(struct npu_op *op)
 {
 	int ret = npu_peer_connect(op->peer, NPU_CALL_PATIENCE_MS);
@@ -183,7 +188,7 @@ static int complete_directly(struct npu_op *op)
 				 npu_access_rights(&op->tx.request), counters,
 				 op->tx.request.segment_count);
 	}
-	if (!(op->flags & FI_REMOTE_CQ_DATA) && !target_must_count(op))
+	if (!target_must_hear(op))
 		return npu_op_done(op);
 	npu_op_queue(op, NPU_Q_REPLY, step_notify);
 	return 0;
@@ -281,6 +286,10 @@ static int start_moves(struct npu_op *op)
 				       0 :
 				       (int) ret;
 		op->started = true;
+		/* An inject stays until it has told the target, as the user may
+		 * make no further call. */
+		if (op->flags & FI_INJECT && target_must_hear(op))
+			op->tx.source_is_free = false;
 		op->peer->ep->activity++;
 	}
 	return 0;

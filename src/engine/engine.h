@@ -71,7 +71,10 @@ struct npu_move {
 /* The moves of one operation. */
 struct npu_job {
 	unsigned int pending;
-	/* The first failure. -ESTALE: the token was out of date, nothing moved.
+	/*
+	 * The first failure. -ESTALE: a token was out of date, this job's or
+	 * one ahead of it. The key is looked up again and the job repeated, so
+	 * an atomic that ends so must not have happened.
 	 */
 	struct npu_fault fault;
 	void (*done)(struct npu_job *job);
@@ -145,7 +148,10 @@ struct npu_engine_ops {
 	 */
 	int (*expose)(struct npu_engine *engine, struct npu_local *local,
 		      struct npu_engine_token *token);
-	/* The region is closing. Called if its state slot is set. Any thread.
+	/*
+	 * Makes the tokens fail, and clears the state slot. Called if that is
+	 * set. The region may be exposed again, and may be the local buffer of
+	 * moves in flight. Any thread.
 	 */
 	void (*conceal)(struct npu_engine *engine, struct npu_local *local);
 	/* The initiator's side: bind sets the remote's state slot. */

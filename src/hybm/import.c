@@ -16,17 +16,31 @@
 
 static const _Atomic uint32_t unchanging;
 
+/* Such engines gain nothing from sharing a host: they learn that a key has gone
+ * when its token fails. */
+static bool all_use_tokens(struct npu_hybm *hybm, unsigned int paths)
+{
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if (paths & 1U << (*engine)->ops->path && !(*engine)->ops->bind)
+			return false;
+	}
+	return paths;
+}
+
 void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
 			const struct npu_port *via, const struct npu_addr *addr,
 			uint64_t *bytes)
 {
 	bool same_host = npu_addr_may_share_host(&via->addr, addr);
+	unsigned int paths = npu_hybm_paths(hybm, addr, same_host);
 
+	if (addr->port && all_use_tokens(hybm, paths))
+		same_host = false;
 	*peer = (struct npu_hybm_peer){
 		.base = {.addr = *addr, .same_host = same_host, .via = via},
 		.hybm = hybm,
 		.bytes = bytes,
-		.paths = npu_hybm_paths(hybm, addr, same_host),
+		.paths = paths,
 	};
 	npu_list_init(&peer->all);
 }
