@@ -158,7 +158,7 @@ size_t random_below(size_t bound)
 
 void *scratch(size_t len)
 {
-	struct scratch *block;
+	struct scratch *block = NULL;
 
 	check_ok(posix_memalign((void **) &block, _Alignof(struct scratch),
 				sizeof(*block) + len));
