@@ -8,17 +8,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_CHILDREN 256
+#define MAX_CHILDREN 512
 
 static struct channel children[MAX_CHILDREN];
 static size_t child_count;
+static size_t children_started;
 
 static _Noreturn void run_child(void (*run)(struct channel *, void *),
 				void *arg, struct channel *parent)
 {
 	check_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
 	check_eq(getppid(), parent->pid);
-	random_stream(child_count + 1);
+	random_stream(children_started);
 	for (size_t i = 0; i < child_count; i++) {
 		if (children[i].pid)
 			close(children[i].fd);
@@ -37,7 +38,10 @@ struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 	pid_t parent = getpid(), pid;
 	int fds[2];
 
+	while (child_count && !children[child_count - 1].pid)
+		child_count--;
 	check(child_count < MAX_CHILDREN);
+	children_started++;
 	check_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds));
 	pid = fork();
 	check(pid >= 0);
