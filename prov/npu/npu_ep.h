@@ -48,6 +48,7 @@ struct npu_ep {
 	unsigned int activity; /* rises whenever queued work gets anywhere */
 
 	struct npu_matcher matchers[2]; /* untagged, tagged */
+	struct npu_op *sharing; /* the receive that uses the port's claim */
 	struct npu_list claimed;
 	size_t unexpected_bytes;
 	size_t min_multi_recv;

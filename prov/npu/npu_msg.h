@@ -64,7 +64,7 @@ typedef int npu_frame_handler(struct npu_peer *peer,
 			      const struct npu_frame *frame,
 			      const void *payload);
 npu_frame_handler npu_on_message, npu_on_ready_to_send, npu_on_clear_to_send,
-	npu_on_offer;
+	npu_on_offer, npu_on_share;
 
 static inline void npu_ack_later(struct npu_peer *peer)
 {

@@ -90,6 +90,10 @@ struct npu_op {
 			struct npu_op *whole;
 			struct npu_import *import;
 			uint64_t offset; /* in the import */
+			/* Between host buffers on one host. */
+			uint64_t began; /* 0 for any other */
+			unsigned int way;
+			size_t own_share;
 
 			struct npu_source source;
 		} rx;

@@ -11,6 +11,7 @@
 
 #include "npu_ep.h"
 #include "npu_proto.h"
+#include "util/chooser.h"
 
 /* Each is first in, first out. They are kept apart by what can hold them up. */
 enum npu_queue {
@@ -21,7 +22,7 @@ enum npu_queue {
 	NPU_Q_DIRECT, /* for engines, which need nothing of the peer's
 			 application */
 	NPU_Q_PUSH, /* bulk data, as frames */
-	NPU_Q_ASSIST, /* receives that fetch what a busy sender does not push */
+	NPU_Q_BULK, /* large receives that this CPU copies */
 	NPU_Q_SETTLE, /* sent, but not yet safe from our exit */
 	NPU_Q_COUNT
 };
@@ -60,6 +61,8 @@ struct npu_peer {
 	/* When it last pushed data, or was last asked to; 0 if that was just
 	 * now. */
 	uint64_t quiet_since;
+	struct npu_chooser
+		bulk_ways[2][3]; /* by whether it is mapped, and by size */
 
 	unsigned int users;
 	struct npu_list busy;

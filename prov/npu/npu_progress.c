@@ -72,6 +72,7 @@ static npu_frame_handler *const handlers[NPU_FRAME_TYPES] = {
 	[NPU_READY_TO_SEND] = npu_on_ready_to_send,
 	[NPU_CLEAR_TO_SEND] = npu_on_clear_to_send,
 	[NPU_OFFER] = npu_on_offer,
+	[NPU_SHARE] = npu_on_share,
 	[NPU_DATA] = on_data,
 	[NPU_FINISH] = on_finish,
 	[NPU_FLUSH] = on_flush,

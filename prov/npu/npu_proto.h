@@ -41,6 +41,10 @@ enum npu_frame_type {
 	/* A stream frame for that. tag: the initiator's id; data: offset.
 	 * Empty: it has failed. */
 	NPU_ACCESS_DATA,
+	/* The sender may write part of a message itself. tag: its id; data:
+	 * offset; payload: npu_ready_to_send, with a claim's ticket, the part's
+	 * length and the whole buffer. */
+	NPU_SHARE,
 	NPU_FRAME_TYPES
 };
 
@@ -59,6 +63,13 @@ struct npu_ready_to_send {
 	uint64_t len;
 	struct npu_source source; /* npu_source_size bytes of it */
 };
+
+static inline size_t
+npu_ready_to_send_size(const struct npu_ready_to_send *ready)
+{
+	return offsetof(struct npu_ready_to_send, source) +
+	       npu_source_size(&ready->source);
+}
 
 struct npu_clear_to_send {
 	uint64_t len; /* may be less than was offered */

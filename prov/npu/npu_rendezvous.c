@@ -3,32 +3,21 @@
  * Messages that wait for their receive. The sender says where the data is, and
  * the receiver picks one of these:
  *
- *  - It fetches the data with an engine, if that takes one copy.
- *  - It has the sender push frames, so that two cores copy at once. Should the
- *    sender fall silent, it fetches from the far end itself if it can.
+ *  - Between host buffers on one host, the fastest of the ways in npu_bulk.c.
+ *  - It fetches the data with an engine.
+ *  - It has the sender push frames.
  *  - Between device buffers, it has the sender offer staging buffers to fetch.
  *
  * The receiver always ends it with NPU_FINISH.
  */
 #include "hybm/heap.h"
-#include "npu_msg.h"
-#include "util/system.h"
+#include "npu_bulk.h"
 
-/* A sender that is polling answers well within this. */
-#define SILENCE_NS (5 * NPU_US)
-/* Between pieces, the receiver looks whether the sender is back. */
-#define ASSIST_PIECE   (512 * NPU_KIB)
 #define OFFERS_AT_ONCE 4
 
 static struct npu_hybm *hybm_of(const struct npu_op *op)
 {
 	return op->peer->ep->domain->hybm;
-}
-
-static size_t ready_size(const struct npu_ready_to_send *ready)
-{
-	return offsetof(struct npu_ready_to_send, source) +
-	       npu_source_size(&ready->source);
 }
 
 bool npu_ready_to_send_is_valid(const struct npu_frame *frame,
@@ -40,7 +29,7 @@ bool npu_ready_to_send_is_valid(const struct npu_frame *frame,
 	if (frame->len < least)
 		return false;
 	memcpy(&ready, payload, least);
-	return frame->len == ready_size(&ready) &&
+	return frame->len == npu_ready_to_send_size(&ready) &&
 	       ready.len <= NPU_MAX_MSG_SIZE;
 }
 
@@ -101,9 +90,10 @@ static int announce(struct npu_op *op, enum npu_frame_type type,
 				    op->buf.on_device ? NPU_MEM_DEVICE :
 							NPU_MEM_HOST,
 				    &ready.source, loan);
-	if (!npu_peer_send(op->peer,
-			   npu_frame_word(type, flags, ready_size(&ready)), tag,
-			   data, &ready)) {
+	if (!npu_peer_send(
+		    op->peer,
+		    npu_frame_word(type, flags, npu_ready_to_send_size(&ready)),
+		    tag, data, &ready)) {
 		npu_op_park(op);
 		return 0;
 	}
@@ -276,6 +266,7 @@ int npu_on_clear_to_send(struct npu_peer *peer, const struct npu_frame *frame,
 
 static int report_recv(struct npu_op *op)
 {
+	npu_bulk_stop(op);
 	if (op->peer_id &&
 	    npu_reply_fault(op->peer, op->peer_id, &op->job.fault))
 		return -FI_EAGAIN;
@@ -289,6 +280,12 @@ static void release_import(struct npu_op *op)
 	if (op->rx.import)
 		npu_import_put(op->rx.import);
 	op->rx.import = NULL;
+}
+
+static void release_recv(struct npu_op *op)
+{
+	npu_bulk_stop(op);
+	release_import(op);
 }
 
 /* The user may make no call after the completion, so that waits until the
@@ -306,6 +303,7 @@ static int step_finish(struct npu_op *op)
 static int recv_filled(struct npu_op *op)
 {
 	op->succeeded = true;
+	npu_bulk_done(op);
 	npu_op_queue(op, NPU_Q_REPLY, step_finish);
 	return 0;
 }
@@ -318,7 +316,7 @@ static void end_recv(struct npu_op *op, int err)
 
 static const struct npu_op_class recv_class = {
 	.report = report_recv,
-	.release = release_import,
+	.release = release_recv,
 	.filled = recv_filled,
 	.finished_by_peer = end_recv,
 };
@@ -342,14 +340,13 @@ struct npu_op *npu_receipt_op_new(struct npu_peer *peer,
 	if (!op)
 		return NULL;
 	op->rx.import = NULL;
+	op->rx.began = 0;
 	if (frame->type == NPU_READY_TO_SEND)
 		take_announcement(op, frame, payload);
 	return op;
 }
 
-/* Starts on [offset, offset + len) of the buffer, and returns how much of it.
- * -FI_EOPNOTSUPP: have it sent. */
-static ssize_t fetch(struct npu_op *op, size_t offset, size_t len)
+ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 {
 	struct npu_hybm_peer *memory = &op->peer->memory;
 	struct npu_piece piece = npu_buf_piece(&op->buf, offset, len);
@@ -375,35 +372,7 @@ static ssize_t fetch(struct npu_op *op, size_t offset, size_t len)
 	return ret == -ESTALE ? -FI_EOPNOTSUPP : ret;
 }
 
-static int step_assist(struct npu_op *op)
-{
-	size_t end = op->len - op->fetched,
-	       len = npu_min(end - op->done, ASSIST_PIECE), done = 0;
-	struct npu_peer *peer = op->peer;
-	uint64_t now = npu_now_ns();
-	ssize_t ret;
-
-	if (!peer->quiet_since)
-		peer->quiet_since = now;
-	if (now - peer->quiet_since < SILENCE_NS)
-		return -FI_EAGAIN;
-	for (; done < len; done += (size_t) ret) {
-		ret = fetch(op, end - len + done, len - done);
-		if (ret == -FI_EAGAIN)
-			return -FI_EAGAIN;
-		if (ret < 0) {
-			npu_op_park(op);
-			return 0;
-		}
-	}
-	op->fetched += len;
-	if (op->done + op->fetched < op->len)
-		return -FI_EAGAIN;
-	npu_stream_check_filled(op);
-	return 0;
-}
-
-static int ask_for_data(struct npu_op *op, unsigned int flags)
+int npu_rendezvous_ask(struct npu_op *op, unsigned int flags)
 {
 	struct npu_clear_to_send clear = {op->len};
 	struct npu_peer *peer = op->peer;
@@ -412,19 +381,23 @@ static int ask_for_data(struct npu_op *op, unsigned int flags)
 		return peer->error;
 	op->takes_data = true;
 	op->done = 0;
-	npu_op_park(op);
 	return npu_reply(
 		peer, npu_frame_word(NPU_CLEAR_TO_SEND, flags, sizeof(clear)),
 		op->peer_id, npu_pool_id(op), &clear);
 }
 
-/* Returns 0 once the engines have all that they will take of the buffer. */
-static int fetch_all(struct npu_op *op)
+static int ask_for_data(struct npu_op *op, unsigned int flags)
+{
+	npu_op_park(op);
+	return npu_rendezvous_ask(op, flags);
+}
+
+int npu_rendezvous_fetch_until(struct npu_op *op, size_t end)
 {
 	ssize_t ret;
 
-	for (; op->done < op->len; op->done += (size_t) ret) {
-		ret = fetch(op, op->done, op->len - op->done);
+	for (; op->done < end; op->done += (size_t) ret) {
+		ret = npu_rendezvous_fetch(op, op->done, end - op->done);
 		if (ret < 0)
 			return ret == -FI_EOPNOTSUPP ? 0 : (int) ret;
 	}
@@ -441,7 +414,7 @@ static bool was_declined(struct npu_op *op)
 	return true;
 }
 
-static int step_fetched(struct npu_op *op)
+int npu_rendezvous_fetched(struct npu_op *op)
 {
 	if (was_declined(op))
 		return ask_for_data(op, 0);
@@ -450,10 +423,10 @@ static int step_fetched(struct npu_op *op)
 
 static int step_fetch(struct npu_op *op)
 {
-	int ret = fetch_all(op);
+	int ret = npu_rendezvous_fetch_until(op, op->len);
 
 	if (!ret)
-		npu_op_await_job(op, NPU_Q_DIRECT, step_fetched);
+		npu_op_await_job(op, NPU_Q_DIRECT, npu_rendezvous_fetched);
 	return ret;
 }
 
@@ -461,27 +434,24 @@ static int step_start(struct npu_op *op)
 {
 	const struct npu_source *source = &op->rx.source;
 	struct npu_peer *peer = op->peer;
-	int ret;
 
 	if (!op->len)
 		return recv_filled(op);
 	if (peer->error)
 		return peer->error;
+	if (npu_source_is_for_cpu(source) && !op->buf.on_device) {
+		npu_bulk_start(op);
+		return 0;
+	}
 	if (source->kind == NPU_SOURCE_SLICE ||
 	    source->kind == NPU_SOURCE_TOKEN) {
 		npu_op_queue(op, NPU_Q_DIRECT, step_fetch);
 		return 0;
 	}
-	ret = ask_for_data(op, op->buf.on_device && npu_source_could_be_staged(
-							    &peer->memory) ?
-				       NPU_FRAME_WANTS_OFFERS :
-				       0);
-	if (ret || source->kind != NPU_SOURCE_ADDRESS || op->buf.on_device)
-		return ret;
-	if (npu_list_empty(&peer->queues[NPU_Q_ASSIST]))
-		peer->quiet_since = 0;
-	npu_op_queue(op, NPU_Q_ASSIST, step_assist);
-	return 0;
+	return ask_for_data(op, op->buf.on_device && npu_source_could_be_staged(
+							     &peer->memory) ?
+					NPU_FRAME_WANTS_OFFERS :
+					0);
 }
 
 void npu_rendezvous_start(struct npu_op *op)
@@ -526,7 +496,7 @@ static int step_part_fetched(struct npu_op *op)
 
 static int step_fetch_part(struct npu_op *op)
 {
-	int ret = fetch_all(op);
+	int ret = npu_rendezvous_fetch_until(op, op->len);
 
 	if (!ret)
 		npu_op_await_job(op, NPU_Q_DIRECT, step_part_fetched);

@@ -40,6 +40,8 @@ struct npu_board_port {
 	 * summary first. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t summary;
 	_Atomic uint64_t doorbell[NPU_DOORBELL_BITS / 64];
+
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t claim; /* see claim.h */
 };
 
 struct npu_board_counter {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/source.h"
+#include "ctl/claim.h"
 #include "hybm/heap.h"
 #include <stdlib.h>
 
@@ -49,11 +50,13 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 
 	memset(source, 0, offsetof(struct npu_source, token));
 	source->memory = (uint8_t) memory;
-	*loan = NULL;
+	if (loan)
+		*loan = NULL;
 	for (struct npu_engine **engine = peer->hybm->engines;
 	     *engine && !source->kind; engine++) {
 		ops = (*engine)->ops;
-		if (!would_take(peer, *engine, len, memory))
+		if ((ops->expose && !loan) ||
+		    !would_take(peer, *engine, len, memory))
 			continue;
 		source->path = (uint8_t) ops->path;
 		if (ops->by_address) {
@@ -77,6 +80,14 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 	}
 	if (source->kind)
 		source->addr = (uintptr_t) addr;
+}
+
+bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
+				void *addr, size_t len,
+				struct npu_source *source)
+{
+	npu_source_describe(peer, hint, addr, len, NPU_MEM_HOST, source, NULL);
+	return npu_source_is_for_cpu(source);
 }
 
 void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan)
@@ -145,4 +156,40 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	*imported = import;
 	*offset = 0;
 	return 0;
+}
+
+static bool put_all(struct npu_import *import, uint64_t offset,
+		    struct npu_move move)
+{
+	struct npu_job job = {0};
+	ssize_t moved;
+
+	for (move.offset += offset; move.len; move.len -= (size_t) moved) {
+		moved = npu_import_move(import, &move, &job);
+		if (moved < 0)
+			return false;
+		move.buf = (char *) move.buf + moved;
+		move.offset += (size_t) moved;
+	}
+	return true;
+}
+
+void npu_source_fill(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, uint64_t ticket,
+		     const struct npu_move *put)
+{
+	struct npu_import *import;
+	uint64_t offset;
+
+	if (!npu_source_is_for_cpu(source) ||
+	    npu_source_import(peer, source, put->total, &import, &offset))
+		return;
+	/* Only the CPU's engines have finished when they return. */
+	if (peer->board &&
+	    (source->kind == NPU_SOURCE_ADDRESS ||
+	     (!npu_import_map(import) && import->direct)) &&
+	    npu_claim_take(&peer->port->claim, ticket))
+		npu_claim_end(&peer->port->claim, ticket,
+			      put_all(import, offset, *put));
+	npu_import_put(import);
 }

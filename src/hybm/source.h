@@ -31,12 +31,31 @@ static inline size_t npu_source_size(const struct npu_source *source)
 		       offsetof(struct npu_source, token);
 }
 
+/* Whether the receiver's CPU can copy it, by itself or through the kernel. */
+static inline bool npu_source_is_for_cpu(const struct npu_source *source)
+{
+	return source->memory == NPU_MEM_HOST &&
+	       (source->kind == NPU_SOURCE_SLICE ||
+		source->kind == NPU_SOURCE_ADDRESS);
+}
+
 /* Sets *loan to what npu_source_withdraw must end once the receiver has
  * finished, or to NULL. */
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			 size_t len, enum npu_memory memory,
 			 struct npu_source *source, struct npu_local **loan);
 void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan);
+
+/* Describes host memory for a same-host peer's CPU to write to. False if it
+ * could not. */
+bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
+				void *addr, size_t len,
+				struct npu_source *source);
+/* Makes that put, if the CPU can and the peer's claim with this ticket is still
+ * on offer. The claim tells the outcome. */
+void npu_source_fill(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, uint64_t ticket,
+		     const struct npu_move *put);
 
 /* Whether device memory that the peer has staged could be fetched from there.
  */

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Large messages between host buffers on one host. Which way is fastest depends
+ * on the caches that the two cores share, on what the program did with the
+ * buffers, and on whether the sender is polling. All that changes as a job
+ * runs, so the receiver takes a peer's messages one at a time and times them.
+ * No way waits for a sender that is busy elsewhere.
+ */
+#include "npu_bulk.h"
+#include "ctl/claim.h"
+#include "util/system.h"
+
+/* A sender that is polling answers well within this. */
+#define SILENCE_NS (5 * NPU_US)
+/* Between pieces, the receiver looks whether the sender is back. */
+#define ASSIST_PIECE (512 * NPU_KIB)
+/* The sender starts later, by about the time it takes to copy this much. */
+#define HEAD_START (4 * NPU_KIB)
+/* Larger shares would only keep a closing receiver waiting longer. */
+#define SHARE_MAX	  (256 * NPU_MIB)
+#define SHARE_PATIENCE_MS 5000
+
+enum way {
+	SHARE, /* each copies half, straight between the two buffers */
+	PULL, /* the receiver copies it all */
+	RELAY, /* the sender copies into the link as the receiver copies out */
+	WAYS
+};
+
+_Static_assert(WAYS <= NPU_CHOOSER_WAYS, "the chooser knows every way");
+
+static struct npu_chooser *chooser_of(const struct npu_op *op)
+{
+	size_t size_class =
+		(op->len > 48 * NPU_KIB) + (op->len > 256 * NPU_KIB);
+
+	return &op->peer->bulk_ways[op->rx.source.kind == NPU_SOURCE_SLICE]
+				   [size_class];
+}
+
+static _Atomic uint64_t *claim_of(const struct npu_op *op)
+{
+	return &op->peer->ep->links.port.shared->claim;
+}
+
+static int step_pull(struct npu_op *op)
+{
+	int ret = npu_rendezvous_fetch_until(op, op->len);
+
+	if (!ret)
+		npu_op_await_job(op, NPU_Q_DIRECT, npu_rendezvous_fetched);
+	return ret;
+}
+
+static int step_share(struct npu_op *op)
+{
+	int ret = npu_rendezvous_fetch_until(op, op->rx.own_share);
+	enum npu_claim_state state;
+
+	if (ret)
+		return ret;
+	state = npu_claim_settle(claim_of(op));
+	if (state == NPU_CLAIM_TAKEN)
+		return -FI_EAGAIN;
+	op->peer->ep->sharing = NULL;
+	if (state == NPU_CLAIM_DONE && op->done == op->rx.own_share)
+		op->done = op->len;
+	op->step = step_pull;
+	return step_pull(op);
+}
+
+/* An endpoint has one claim, which is enough to keep its core busy. */
+static bool offer_share(struct npu_op *op)
+{
+	struct npu_peer *peer = op->peer;
+	struct npu_ready_to_send share;
+	char *start = op->buf.iov[0].iov_base;
+
+	if (peer->ep->sharing || op->buf.count != 1 ||
+	    op->len <= NPU_EAGER_SIZE)
+		return false;
+	share.len = npu_min((op->len - HEAD_START) / 2, SHARE_MAX);
+	op->rx.own_share = npu_align_up((uintptr_t) start + op->len - share.len,
+					4 * NPU_KIB) -
+			   (uintptr_t) start;
+	share.len = op->len - op->rx.own_share;
+	if (!npu_source_describe_to_cpu(&peer->memory, op->buf.desc, start,
+					op->len, &share.source))
+		return false;
+	share.id = npu_claim_offer(claim_of(op));
+	peer->ep->sharing = op;
+	/* If the link is full, the share is withdrawn like any that is not
+	 * taken. */
+	npu_peer_send(
+		peer,
+		npu_frame_word(NPU_SHARE, 0, npu_ready_to_send_size(&share)),
+		op->peer_id, op->rx.own_share, &share);
+	return true;
+}
+
+/* Fetches from the far end what a silent sender does not push. */
+static int step_assist(struct npu_op *op)
+{
+	size_t end = op->len - op->fetched,
+	       len = npu_min(end - op->done, ASSIST_PIECE), done = 0;
+	struct npu_peer *peer = op->peer;
+	uint64_t now = npu_now_ns();
+	ssize_t ret;
+
+	if (!peer->quiet_since)
+		peer->quiet_since = now;
+	if (now - peer->quiet_since < SILENCE_NS)
+		return -FI_EAGAIN;
+	for (; done < len; done += (size_t) ret) {
+		ret = npu_rendezvous_fetch(op, end - len + done, len - done);
+		if (ret == -FI_EAGAIN)
+			return -FI_EAGAIN;
+		if (ret < 0) {
+			npu_op_park(op);
+			return 0;
+		}
+	}
+	op->fetched += len;
+	if (op->done + op->fetched < op->len)
+		return -FI_EAGAIN;
+	npu_stream_check_filled(op);
+	return 0;
+}
+
+static int step_choose(struct npu_op *op)
+{
+	/* One copy of mapped memory always beats two. */
+	unsigned int ways =
+		op->rx.source.kind == NPU_SOURCE_SLICE ? RELAY : WAYS;
+	int ret = 0;
+
+	op->rx.began = npu_now_ns();
+	op->rx.way = npu_chooser_pick(chooser_of(op), ways);
+	if (op->rx.way == RELAY) {
+		op->peer->quiet_since = op->rx.began;
+		op->step = step_assist;
+		ret = npu_rendezvous_ask(op, 0);
+	} else {
+		op->step = op->rx.way == SHARE && offer_share(op) ? step_share :
+								    step_pull;
+	}
+	return ret ? ret : op->step(op);
+}
+
+void npu_bulk_start(struct npu_op *op)
+{
+	npu_op_queue(op, NPU_Q_BULK, step_choose);
+}
+
+void npu_bulk_done(struct npu_op *op)
+{
+	if (op->rx.began)
+		npu_chooser_note(chooser_of(op), op->rx.way,
+				 (npu_now_ns() - op->rx.began) * 16 * NPU_KIB /
+					 op->len);
+}
+
+void npu_bulk_stop(struct npu_op *op)
+{
+	struct npu_peer *peer = op->peer;
+	unsigned int tries = 0;
+	uint64_t deadline;
+
+	if (npu_likely(peer->ep->sharing != op))
+		return;
+	peer->ep->sharing = NULL;
+	deadline = npu_deadline(SHARE_PATIENCE_MS);
+	while (npu_claim_settle(claim_of(op)) == NPU_CLAIM_TAKEN &&
+	       (peer->memory.board ? npu_hybm_peer_is_alive(&peer->memory) :
+				     !peer->error)) {
+		if (!npu_ms_until(deadline)) {
+			NPU_WARN(FI_LOG_EP_DATA,
+				 "%s stopped while writing to the receive "
+				 "buffer at %p, and may still change it\n",
+				 npu_addr_text(&peer->memory.base.addr).str,
+				 op->buf.iov[0].iov_base);
+			return;
+		}
+		npu_backoff(&tries);
+	}
+}
+
+int npu_on_share(struct npu_peer *peer, const struct npu_frame *frame,
+		 const void *payload)
+{
+	struct npu_op *op = npu_op_find(peer, frame->tag);
+	struct npu_ready_to_send share;
+
+	if (!npu_ready_to_send_is_valid(frame, payload))
+		return -EPROTO;
+	if (!op)
+		return 0;
+	memcpy(&share, payload, frame->len);
+	if (op->class != &npu_rendezvous_send_class || !op->started ||
+	    op->buf.count != 1 || op->buf.on_device ||
+	    !npu_range_fits(frame->data, share.len, op->len))
+		return -EPROTO;
+	npu_source_fill(
+		&peer->memory, &share.source, share.id,
+		&(struct npu_move){.kind = NPU_MOVE_PUT,
+				   .offset = frame->data,
+				   .len = share.len,
+				   .total = frame->data + share.len,
+				   .buf = (char *) op->buf.iov[0].iov_base +
+					  frame->data,
+				   .memory = NPU_MEM_HOST});
+	return 0;
+}

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/chooser.h"
+
+#define COST_MAX (UINT32_MAX / 2)
+
+static unsigned int cheapest(const struct npu_chooser *chooser,
+			     unsigned int count)
+{
+	unsigned int best = 0;
+
+	for (unsigned int way = 1; way < count; way++) {
+		if (chooser->costs[way] < chooser->costs[best])
+			best = way;
+	}
+	return best;
+}
+
+static unsigned int begin_trial(struct npu_chooser *chooser, unsigned int way)
+{
+	chooser->on_trial = (uint8_t) way;
+	chooser->trial_left = NPU_CHOOSER_TRIAL - 1;
+	chooser->costs[way] = COST_MAX;
+	chooser->runs = 0;
+	return way;
+}
+
+unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count)
+{
+	unsigned int best, next;
+
+	if (chooser->trial_left) {
+		chooser->trial_left--;
+		return chooser->on_trial;
+	}
+	best = cheapest(chooser, count);
+	if (!chooser->costs[best])
+		return begin_trial(chooser, best);
+	if (++chooser->runs < NPU_CHOOSER_PERIOD)
+		return best;
+	next = (chooser->on_trial + 1U) % count;
+	return begin_trial(chooser, next == best ? (next + 1) % count : next);
+}
+
+/* Interruptions only ever add time, so a low cost is believed at once and a
+ * high one slowly. */
+void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
+		      uint64_t cost)
+{
+	uint32_t *known = &chooser->costs[way];
+
+	cost = npu_min(npu_max(cost, 1), COST_MAX);
+	if (cost < *known)
+		*known = (uint32_t) cost;
+	else
+		*known += (uint32_t) (npu_min(cost - *known, *known) + 7) / 8;
+}

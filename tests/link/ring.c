@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The ring against a plain queue. */
+#include "link/ring.h"
+#include "support/check.h"
+#include <pthread.h>
+#include <sched.h>
+
+#define SLOTS 64
+#define DATA  (4 * KIB)
+
+struct pair {
+	struct npu_ring writer, reader;
+	uint64_t written, read, total;
+};
+
+TestSuite(ring, .fini = check_no_leaks);
+
+/* The model: a frame follows from its number. */
+static size_t len_of(uint64_t number)
+{
+	uint64_t mixed = number * 0x9e3779b97f4a7c15ULL >> 32;
+	size_t bound = number / 500 % 3 == 0 ? NPU_RING_INLINE :
+		       mixed % 4	     ? 200 :
+					       DATA / 4;
+
+	return (mixed >> 8) % (bound + 1);
+}
+
+/* start is a multiple of a lap, and lets the counts overflow soon. */
+static void pair_init(struct pair *pair, char *memory, uint32_t start)
+{
+	*pair = (struct pair){0};
+	npu_ring_init(&pair->writer, memory, SLOTS, DATA);
+	pair->writer.frames = pair->writer.credited_frames = start;
+	pair->writer.bytes = pair->writer.credited_bytes = start;
+	*pair->writer.credit = (uint64_t) start << 32 | start;
+	pair->reader = pair->writer;
+}
+
+static bool write_one(struct pair *pair)
+{
+	uint64_t number = pair->written;
+	void *payload = npu_ring_reserve(&pair->writer, len_of(number));
+
+	if (!payload)
+		return false;
+	fill(payload, len_of(number), number + 1);
+	npu_ring_publish(
+		&pair->writer,
+		npu_frame_word(number % 256, number % 251, len_of(number)),
+		number, ~number);
+	pair->written++;
+	return true;
+}
+
+static bool read_one(struct pair *pair)
+{
+	const struct npu_frame *frame = npu_ring_peek(&pair->reader);
+	uint64_t number = pair->read;
+	uint32_t bytes;
+
+	if (!frame)
+		return false;
+	check_eq(frame->tag, number);
+	check_eq(frame->data, ~number);
+	check_eq(frame->type, number % 256);
+	check_eq(frame->flags, number % 251);
+	check_eq(frame->len, len_of(number));
+	check_pattern(npu_ring_payload(&pair->reader, frame, &bytes),
+		      frame->len, number + 1);
+	npu_ring_consume(&pair->reader, bytes);
+	pair->read++;
+	return true;
+}
+
+Test(ring, agrees_with_a_plain_queue)
+{
+	char *memory = scratch(npu_ring_size(SLOTS, DATA));
+	size_t refusals = 0;
+	struct pair pair;
+	bool is_empty;
+
+	pair_init(&pair, memory, UINT32_MAX - 8 * DATA + 1);
+	for (size_t step = 0; step < 400000; step++) {
+		is_empty = pair.read == pair.written;
+		if (random_below(100) >= (step / 1000 % 2 ? 35 : 65)) {
+			check_eq(read_one(&pair), !is_empty);
+		} else if (!write_one(&pair)) {
+			/* Refusing an empty ring would be a deadlock. */
+			check(!is_empty);
+			refusals++;
+		}
+	}
+	check(refusals && pair.read > 1 << 17);
+}
+
+static void *write_all(void *arg)
+{
+	struct pair *pair = arg;
+
+	while (pair->written < pair->total) {
+		if (!write_one(pair))
+			sched_yield();
+	}
+	return NULL;
+}
+
+Test(ring, carries_frames_between_threads)
+{
+	struct pair pair;
+	pthread_t writer;
+
+	pair_init(&pair, scratch(npu_ring_size(SLOTS, DATA)), 0);
+	pair.total = 20000;
+	check_ok(pthread_create(&writer, NULL, write_all, &pair));
+	while (pair.read < pair.total) {
+		if (!read_one(&pair))
+			sched_yield();
+	}
+	check_ok(pthread_join(writer, NULL));
+	check(!npu_ring_peek(&pair.reader));
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Large messages, enough of each kind for the receiver to try all its ways. */
+#include "support/harness.h"
+
+#define ROUNDS 12
+#define GUARD  64
+#define SPAN   (2 * MIB)
+
+struct plan {
+	enum memory from, to;
+	bool sender_leaves;
+};
+
+static const size_t sizes[] = {EAGER_SIZE + 1, 64 * KIB + 3, MIB + 4097};
+
+SUITE(bulk);
+
+static void send_all(struct channel *parent, void *arg)
+{
+	const struct plan *plan = arg;
+	struct node *node = node_open(OPTS(0));
+	char *buf = region_open(node, plan->from, SPAN, 0)->buf;
+	struct stats stats;
+
+	node_connect(node, parent);
+	for (size_t i = 0; i < ROUNDS * LENGTH(sizes); i++) {
+		size_t len = sizes[i % LENGTH(sizes)];
+
+		channel_barrier(parent);
+		post(fi_send(node->ep, fill(buf + i, len, i + 1), len, NULL,
+			     node->peer, CTX(1)));
+		if (plan->sender_leaves)
+			sleep_ms(2);
+		expect_done(node->tx_cq, CTX(1));
+	}
+	stats = node_close(node);
+	channel_swap(parent, stats.mte + stats.cma);
+}
+
+/* Returns the bytes that the sender wrote itself. */
+static uint64_t receive_all(struct plan plan)
+{
+	struct channel *child = child_start(send_all, &plan);
+	struct node *node = node_open(OPTS(0));
+	char *base = region_open(node, plan.to, SPAN, 0)->buf;
+	uint64_t written;
+
+	node_connect(node, child);
+	for (size_t i = 0; i < ROUNDS * LENGTH(sizes); i++) {
+		size_t len = sizes[i % LENGTH(sizes)];
+		char *buf = base + GUARD + random_below(8 * KIB);
+
+		note("from %d to %d, message %zu", plan.from, plan.to, i);
+		memset(buf - GUARD, 0, GUARD + len + GUARD);
+		post(fi_recv(node->ep, buf, len, NULL, FI_ADDR_UNSPEC, CTX(2)));
+		channel_barrier(child);
+		check_eq(expect_done(node->rx_cq, CTX(2)).len, len);
+		check_pattern(buf, len, i + 1);
+		check_zero(buf - GUARD, GUARD);
+		check_zero(buf + len, GUARD);
+	}
+	written = channel_swap(child, 0);
+	child_finish(child);
+	node_close(node);
+	return written;
+}
+
+MEMORY_TEST(bulk, a_polling_sender_writes_a_share)
+{
+	for (enum memory to = MEMORY_HEAP; to <= MEMORY_MAPPED; to++) {
+		/* On a busy machine the sender may miss every offer of a run.
+		 */
+		wait_until(receive_all((struct plan){memory, to, false}) ||
+			   !path_is("ring"));
+	}
+}
+
+MEMORY_TEST(bulk, a_late_sender_leaves_the_buffer_alone)
+{
+	receive_all((struct plan){memory, MEMORY_HEAP, true});
+}
