@@ -52,6 +52,7 @@ struct npu_domain {
 	struct npu_fabric *fabric;
 	struct npu_options options;
 	struct npu_auth_key auth_key;
+	uint32_t addr_format;
 	bool virtual_addresses;
 	bool provider_keys;
 	unsigned int fork_count;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_av.h"
+#include "npu_name.h"
 #include "npu_nosys.h"
 #include "npu_peer.h"
 #include <stdio.h>
@@ -40,11 +41,8 @@ fi_addr_t npu_av_find(struct npu_av *av, const struct npu_addr *addr)
 static int check_reachable(const struct npu_addr *ours,
 			   const struct npu_addr *addr)
 {
-	int ret = npu_addr_check(addr);
-
-	if (ret || npu_addr_may_share_host(ours, addr) ||
-	    !npu_addr_is_loopback(addr))
-		return ret;
+	if (npu_addr_may_share_host(ours, addr) || !npu_addr_is_loopback(addr))
+		return 0;
 	return NPU_REFUSE(-FI_EHOSTUNREACH, FI_LOG_AV,
 			  "%s is on another host but listens only on loopback: "
 			  "see FI_NPU_IFACE there\n",
@@ -110,6 +108,8 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 	struct npu_addr addr, ours = {.host = npu_host_id()};
 	int *errors = flags & FI_SYNC_ERR ? context : NULL;
 	struct npu_av *av = av_of(&fid->fid);
+	uint32_t format = av->domain->addr_format;
+	size_t size = npu_name_size(format);
 	int inserted = 0, ret;
 	fi_addr_t index;
 
@@ -123,9 +123,10 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 				  "FI_SYNC_ERR, are NULL\n");
 	npu_lock(&av->domain->lock);
 	for (size_t i = 0; i < count; i++) {
-		memcpy(&addr, (const char *) addrs + i * sizeof(addr),
-		       sizeof(addr));
-		ret = insert_one(av, &ours, &addr, &index);
+		ret = npu_name_read(format, (const char *) addrs + i * size,
+				    size, &addr);
+		if (!ret)
+			ret = insert_one(av, &ours, &addr, &index);
 		inserted += !ret;
 		if (indices)
 			indices[i] = ret ? FI_ADDR_NOTAVAIL : index;
@@ -140,14 +141,19 @@ static int av_insertsvc(struct fid_av *fid, const char *node,
 			const char *service, fi_addr_t *index, uint64_t flags,
 			void *context)
 {
+	uint32_t format = av_of(&fid->fid)->domain->addr_format;
 	struct npu_addr addr;
+	char name[sizeof(addr)];
 
 	if (!node || !service)
 		return NPU_REFUSE(
 			-FI_EINVAL, FI_LOG_AV,
 			"fi_av_insertsvc needs a node and a service\n");
-	if (!npu_addr_resolve(node, service, "", false, &addr))
-		return av_insert(fid, &addr, 1, index, flags, context);
+	if (!npu_addr_resolve(node, service, "", false, &addr) &&
+	    !npu_name_check(format, &addr)) {
+		npu_name_write(format, &addr, name, sizeof(name));
+		return av_insert(fid, name, 1, index, flags, context);
+	}
 	if (index)
 		*index = FI_ADDR_NOTAVAIL;
 	if (flags & FI_SYNC_ERR && context)
@@ -201,11 +207,9 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *addr,
 
 	npu_lock(&av->domain->lock);
 	entry = npu_av_entry(av, index);
-	if (entry) {
-		npu_copy(addr, &entry->addr,
-			 addr ? npu_min(*len, sizeof(entry->addr)) : 0);
-		*len = sizeof(entry->addr);
-	}
+	if (entry)
+		*len = npu_name_write(av->domain->addr_format, &entry->addr,
+				      addr, addr ? *len : 0);
 	npu_unlock(&av->domain->lock);
 	return entry ? 0 : -FI_EINVAL;
 }
@@ -213,9 +217,11 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *addr,
 static const char *av_straddr(struct fid_av *fid, const void *bytes, char *buf,
 			      size_t *len)
 {
-	struct npu_addr addr;
+	uint32_t format = av_of(&fid->fid)->domain->addr_format;
+	struct npu_addr addr = {0};
 
-	memcpy(&addr, bytes, sizeof(addr));
+	/* A bad one is printed too, as far as it can be read. */
+	npu_name_read(format, bytes, npu_name_size(format), &addr);
 	*len = (size_t) npu_addr_print(&addr, buf, buf ? *len : 0) + 1;
 	return buf;
 }

@@ -126,9 +126,6 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct awaited awaited = {cntr, threshold, 0};
 	int ret;
 
-	if (cntr->wait.kind == FI_WAIT_NONE)
-		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CNTR,
-				  "the counter has no wait object\n");
 	npu_lock(&cntr->wait.domain->lock);
 	cntr->wait.domain->polls++;
 	awaited.errors = npu_min(cntr->errors_seen, cntr->errors);

@@ -165,6 +165,7 @@ int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	domain->fork_count = npu_fork_count();
 	domain->lock.needed = attr->threading != FI_THREAD_DOMAIN ||
 			      attr->data_progress == FI_PROGRESS_AUTO;
+	domain->addr_format = info->addr_format;
 	domain->virtual_addresses =
 		attr->mr_mode & (NPU_MR_BASIC | FI_MR_VIRT_ADDR);
 	domain->provider_keys = attr->mr_mode & (NPU_MR_BASIC | FI_MR_PROV_KEY);

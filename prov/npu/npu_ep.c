@@ -2,6 +2,7 @@
 #include "npu_av.h"
 #include "npu_info.h"
 #include "npu_msg.h"
+#include "npu_name.h"
 #include "npu_nosys.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,12 +36,12 @@ static struct npu_ep *ep_of(struct fid *fid)
 
 static int ep_getname(fid_t fid, void *addr, size_t *len)
 {
-	const struct npu_addr *name = &ep_of(fid)->links.port.addr;
+	struct npu_ep *ep = ep_of(fid);
 	size_t room = addr ? *len : 0;
 
-	npu_copy(addr, name, npu_min(room, sizeof(*name)));
-	*len = sizeof(*name);
-	return room < sizeof(*name) ? -FI_ETOOSMALL : 0;
+	*len = npu_name_write(ep->domain->addr_format, &ep->links.port.addr,
+			      addr, room);
+	return room < *len ? -FI_ETOOSMALL : 0;
 }
 
 static int ep_setname(fid_t fid, void *addr, size_t len)
@@ -51,12 +52,9 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 	if (ep->enabled)
 		return NPU_REFUSE(-FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				  "an enabled endpoint keeps its name\n");
-	if (!addr || len != sizeof(place))
-		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
-				  "an address has %zu bytes\n", sizeof(place));
-	memcpy(&place, addr, len);
-	return npu_addr_check(&place) ? -FI_EINVAL :
-					npu_port_move(&ep->links.port, &place);
+	return npu_name_read(ep->domain->addr_format, addr, len, &place) ?
+		       -FI_EINVAL :
+		       npu_port_move(&ep->links.port, &place);
 }
 
 static ssize_t ep_cancel(fid_t fid, void *context)
@@ -439,16 +437,20 @@ static int ep_listen(struct npu_ep *ep, const struct fi_info *info)
 {
 	struct npu_domain *domain = ep->domain;
 	struct npu_addr place;
-	int ret = 0;
+	int ret;
 
 	ep->links.sink = &npu_ep_sink;
 	ep->links.device = domain->device;
 	ep->links.port.auth_key = domain->auth_key;
+	ep->links.port.well_known = npu_format_is_sockaddr(domain->addr_format);
 	if (info->src_addr)
-		memcpy(&place, info->src_addr, sizeof(place));
+		ret = npu_name_read(domain->addr_format, info->src_addr,
+				    info->src_addrlen, &place);
 	else
 		ret = npu_addr_resolve(NULL, NULL, domain->options.iface, true,
 				       &place);
+	if (!ret)
+		ret = npu_name_check(domain->addr_format, &place);
 	if (!ret && info->ep_attr)
 		ret = npu_auth_key_set(&ep->links.port.auth_key,
 				       info->ep_attr->auth_key,

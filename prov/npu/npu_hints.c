@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_info.h"
+#include "npu_name.h"
 
 /* The last values that any supported header has. The newer progress model is a
  * manual one. */
@@ -167,17 +168,13 @@ static bool domain_refused(const struct fi_domain_attr *hints,
 	       check_limits("domain_attr", domain_limits, hints, offer);
 }
 
-static bool address_refused(const char *name, const void *addr, size_t len)
+static bool address_refused(const char *name, uint32_t format, const void *addr,
+			    size_t len)
 {
 	struct npu_addr copy;
 
-	if (!addr)
+	if (!addr || !npu_name_read(format, addr, len, &copy))
 		return false;
-	if (len == sizeof(copy)) {
-		memcpy(&copy, addr, len);
-		if (!npu_addr_check(&copy))
-			return false;
-	}
 	return NPU_REFUSE(
 		true, FI_LOG_CORE,
 		"refused the hint %s: it is not an address of this provider\n",
@@ -189,9 +186,11 @@ int npu_hints_check(const struct fi_info *hints, const struct fi_info *offer)
 	if ((hints->ep_attr && ep_refused(hints->ep_attr, offer->ep_attr)) ||
 	    check_bits("caps", hints->caps, offer->caps, FI_TYPE_CAPS) ||
 	    check_value("addr_format", hints->addr_format,
-			hints->addr_format == FI_FORMAT_UNSPEC) ||
-	    address_refused("src_addr", hints->src_addr, hints->src_addrlen) ||
-	    address_refused("dest_addr", hints->dest_addr,
+			hints->addr_format == FI_FORMAT_UNSPEC ||
+				npu_format_is_sockaddr(hints->addr_format)) ||
+	    address_refused("src_addr", hints->addr_format, hints->src_addr,
+			    hints->src_addrlen) ||
+	    address_refused("dest_addr", hints->addr_format, hints->dest_addr,
 			    hints->dest_addrlen) ||
 	    (hints->tx_attr && tx_refused(hints->tx_attr, offer)) ||
 	    (hints->rx_attr && rx_refused(hints->rx_attr, offer)) ||

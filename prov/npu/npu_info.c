@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_info.h"
+#include "npu_name.h"
 #include <stdlib.h>
 #include <strings.h>
 
@@ -159,6 +160,8 @@ static int adopt_hints(struct fi_info *info, const struct fi_info *hints)
 	int ret = 0;
 
 	narrow_caps(info, hints);
+	if (npu_format_is_sockaddr(hints->addr_format))
+		info->addr_format = FI_SOCKADDR_IN;
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
 	if (hints->tx_attr) {
@@ -193,21 +196,29 @@ struct addresses {
 	struct npu_addr dest;
 };
 
+/* npu_hints_check refuses a bad one. */
+static void take_hinted(const struct fi_info *hints, const void *name,
+			size_t len, struct npu_addr *addr)
+{
+	struct npu_addr read;
+
+	if (name && !npu_name_read(hints->addr_format, name, len, &read))
+		*addr = read;
+}
+
 static int resolve(const char *node, const char *service, uint64_t flags,
 		   const struct fi_info *hints,
 		   const struct npu_options *options, struct addresses *ends)
 {
-	struct npu_addr checked;
-
 	*ends = (struct addresses){0};
-	if (hints && hints->src_addr && hints->src_addrlen == sizeof(ends->src))
-		memcpy(&ends->src, hints->src_addr, sizeof(ends->src));
-	if (hints && hints->dest_addr &&
-	    hints->dest_addrlen == sizeof(ends->dest))
-		memcpy(&ends->dest, hints->dest_addr, sizeof(ends->dest));
-	if (*options->iface &&
-	    npu_addr_resolve(NULL, NULL, options->iface, true, &checked))
+	if (npu_addr_resolve(NULL, NULL, options->iface, true, &ends->src))
 		return -FI_ENODATA;
+	if (hints) {
+		take_hinted(hints, hints->src_addr, hints->src_addrlen,
+			    &ends->src);
+		take_hinted(hints, hints->dest_addr, hints->dest_addrlen,
+			    &ends->dest);
+	}
 	if (!node && !service)
 		return 0;
 	if (flags & FI_SOURCE)
@@ -216,6 +227,17 @@ static int resolve(const char *node, const char *service, uint64_t flags,
 	return npu_addr_resolve(node ? node : "localhost", service,
 				options->iface, flags & FI_NUMERICHOST,
 				&ends->dest);
+}
+
+static int copy_name(uint32_t format, const struct npu_addr *addr, void **to,
+		     size_t *to_len)
+{
+	char name[sizeof(*addr)];
+
+	if (npu_name_check(format, addr))
+		return -FI_ENODATA;
+	return copy_bytes(to, to_len, name,
+			  npu_name_write(format, addr, name, sizeof(name)));
 }
 
 static int tailor(struct fi_info *info, uint32_t version,
@@ -227,12 +249,12 @@ static int tailor(struct fi_info *info, uint32_t version,
 		info->domain_attr->mr_mode = NPU_MR_SCALABLE;
 	if (!ret && hints)
 		ret = adopt_hints(info, hints);
-	if (!ret && ends->src.version)
-		ret = copy_bytes(&info->src_addr, &info->src_addrlen,
-				 &ends->src, sizeof(ends->src));
+	if (!ret)
+		ret = copy_name(info->addr_format, &ends->src, &info->src_addr,
+				&info->src_addrlen);
 	if (!ret && ends->dest.version)
-		ret = copy_bytes(&info->dest_addr, &info->dest_addrlen,
-				 &ends->dest, sizeof(ends->dest));
+		ret = copy_name(info->addr_format, &ends->dest,
+				&info->dest_addr, &info->dest_addrlen);
 	return ret;
 }
 

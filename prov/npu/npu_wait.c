@@ -314,6 +314,8 @@ int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
 		   void *arg)
 {
 	uint64_t deadline = 0, spin_end = 0;
+	/* Programs wait on counters that they opened with FI_WAIT_NONE. */
+	bool polls = wait->kind == FI_WAIT_YIELD || wait->kind == FI_WAIT_NONE;
 	unsigned int tries = 0;
 	int ret = 0, events;
 
@@ -330,7 +332,7 @@ int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
 		timeout_ms = npu_ms_until(deadline);
 		if (!timeout_ms)
 			return -FI_ETIMEDOUT;
-		if (wait->kind == FI_WAIT_YIELD || npu_now_ns() < spin_end) {
+		if (polls || npu_now_ns() < spin_end) {
 			npu_unlock(&wait->domain->lock);
 			npu_backoff(&tries);
 			npu_lock(&wait->domain->lock);

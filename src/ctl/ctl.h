@@ -30,6 +30,9 @@ struct npu_port {
 	struct npu_ctl *ctl;
 	struct npu_addr addr;
 	struct npu_auth_key auth_key;
+	/* Its IP address and port must suffice to find it, even if the kernel
+	 * picks the port. */
+	bool well_known;
 	void *owner;
 	uint32_t slot;
 	struct npu_board_port *shared;

@@ -115,13 +115,13 @@ static int get_unix_listener(struct npu_ctl *ctl,
 }
 
 static int get_tcp_listener(struct npu_ctl *ctl, const struct npu_addr *place,
-			    struct npu_listener **listener)
+			    bool well_known, struct npu_listener **listener)
 {
 	struct npu_listener model = {.place = *place}, *shared;
 	int ret;
 
 	npu_list_foreach (shared, &ctl->listeners, entry) {
-		if (!place->port && !shared->local && !shared->well_known &&
+		if (!well_known && !shared->local && !shared->well_known &&
 		    shared->place.family == place->family &&
 		    !memcmp(shared->place.ip, place->ip, sizeof(place->ip))) {
 			shared->users++;
@@ -131,25 +131,28 @@ static int get_tcp_listener(struct npu_ctl *ctl, const struct npu_addr *place,
 	}
 	model.sock = npu_tcp_listen(&model.place);
 	ret = listener_add(ctl, &model, listener);
-	if (ret || !place->port)
+	if (ret || !well_known)
 		return ret;
-	return listen_on_unix(ctl, NPU_UNIX_WELL_KNOWN, npu_addr_key(place),
+	return listen_on_unix(ctl, NPU_UNIX_WELL_KNOWN,
+			      npu_addr_key(&model.place),
 			      &(*listener)->well_known);
 }
 
 static int port_listen(struct npu_ctl *ctl, struct npu_port *port,
 		       const struct npu_addr *place)
 {
+	bool well_known = place->port || port->well_known;
 	int ret = get_unix_listener(ctl, &port->listeners[UNIX_LISTENER]);
 
 	if (ret)
 		return ret;
-	ret = get_tcp_listener(ctl, place, &port->listeners[TCP_LISTENER]);
+	ret = get_tcp_listener(ctl, place, well_known,
+			       &port->listeners[TCP_LISTENER]);
 	if (!ret) {
 		port->addr.port = port->listeners[TCP_LISTENER]->place.port;
 		return 0;
 	}
-	if (!place->port && npu_addr_is_loopback(place) &&
+	if (!well_known && npu_addr_is_loopback(place) &&
 	    (ret == -FI_EADDRNOTAVAIL || ret == -EAFNOSUPPORT)) {
 		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
 			      "no network is up, so only shared memory can "
@@ -228,6 +231,7 @@ static void retire(struct npu_port *port)
 int npu_port_move(struct npu_port *port, const struct npu_addr *place)
 {
 	struct npu_port moved = {.auth_key = port->auth_key,
+				 .well_known = port->well_known,
 				 .owner = port->owner};
 	struct npu_ctl *ctl = port->ctl;
 	int ret;

@@ -157,3 +157,14 @@ Test(cntr, failures_raise_the_error_count_alone)
 	check_eq(fi_cntr_read(b->cntr[CNTR_RECV]), 0);
 	check_eq(fi_cntr_read(b->cntr[CNTR_REMOTE_WRITE]), 0);
 }
+
+/* fi_cntr(3) forbids it, but upstream's own fi_multi_mr does it. */
+Test(cntr, one_without_a_wait_object_can_be_waited_for)
+{
+	node_pair(&a, &b, OPTS(.counters = true, .wait = FI_WAIT_NONE));
+	check_eq(fi_cntr_wait(b->cntr[CNTR_RECV], 1, 5), -FI_ETIMEDOUT);
+	post(fi_recv(b->ep, scratch(1), 1, NULL, FI_ADDR_UNSPEC, NULL));
+	post(fi_inject(a->ep, "x", 1, a->peer));
+	expect_count(a->cntr[CNTR_SEND], 1);
+	check_ok(fi_cntr_wait(b->cntr[CNTR_RECV], 1, patience_ms()));
+}

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Address formats, and addresses made from a node and a service. */
+#include "support/harness.h"
+#include <arpa/inet.h>
+#include <stdio.h>
+
+static struct node *a, *b;
+
+SUITE(name);
+
+static int ask(uint32_t format, const char *host, const char *service,
+	       uint64_t flags, struct fi_info **info)
+{
+	struct fi_info *hints = hints_for(ALL_CAPS);
+	int ret;
+
+	hints->addr_format = format;
+	ret = fi_getinfo(API_VERSION, host, service, flags, hints, info);
+	fi_freeinfo(hints);
+	return ret;
+}
+
+static struct node *open_with_sockaddr(const struct node_opts *opts)
+{
+	struct fi_info *info;
+
+	check_ok(ask(FI_SOCKADDR, NULL, NULL, 0, &info));
+	check_eq(info->addr_format, FI_SOCKADDR_IN);
+	return node_open_info(info, opts);
+}
+
+static struct sockaddr_in sockaddr_of(const struct node *node)
+{
+	struct address address = node_address(node);
+	struct sockaddr_in sin;
+
+	check_eq(address.len, sizeof(sin));
+	memcpy(&sin, address.bytes, sizeof(sin));
+	check_eq(sin.sin_family, AF_INET);
+	check(sin.sin_port);
+	return sin;
+}
+
+Test(name, every_answer_has_a_source_address)
+{
+	struct fi_info *info;
+
+	check_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, NULL, &info));
+	check(info->src_addr && info->src_addrlen && !info->dest_addr);
+	fi_freeinfo(info);
+
+	check_ok(ask(FI_FORMAT_UNSPEC, "127.0.0.1", "7", 0, &info));
+	check(info->src_addr && info->dest_addr);
+	check_eq(info->src_addrlen, info->dest_addrlen);
+	fi_freeinfo(info);
+}
+
+Test(name, sockaddrs_pass_through_getinfo)
+{
+	struct fi_info *first, *second;
+	const struct sockaddr_in *sin;
+
+	check_ok(ask(FI_SOCKADDR_IN, "127.0.0.2", "7", 0, &first));
+	check_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, first, &second));
+	sin = second->dest_addr;
+	check_eq(second->dest_addrlen, sizeof(*sin));
+	check_eq(sin->sin_family, AF_INET);
+	check_eq(ntohl(sin->sin_addr.s_addr), INADDR_LOOPBACK + 1);
+	check_eq(ntohs(sin->sin_port), 7);
+	fi_freeinfo(second);
+
+	first->dest_addrlen--;
+	check_eq(fi_getinfo(API_VERSION, NULL, NULL, 0, first, &second),
+		 -FI_ENODATA);
+	fi_freeinfo(first);
+
+	check_eq(ask(FI_SOCKADDR, "::1", "7", 0, &first), -FI_ENODATA);
+	check(log_count("not IPv4"));
+}
+
+Test(name, a_sockaddr_finds_one_endpoint_of_a_domain)
+{
+	struct fi_cq_err_entry entry;
+	struct node *sibling;
+	fi_addr_t source;
+
+	a = open_with_sockaddr(OPTS(0));
+	b = open_with_sockaddr(OPTS(0));
+	sibling = open_with_sockaddr(OPTS(.domain_of = b));
+	check(sockaddr_of(b).sin_port != sockaddr_of(sibling).sin_port);
+
+	a->peer = node_insert(a, sibling);
+	check_delivery(a, sibling, 8);
+	a->peer = node_insert(a, b);
+	check_delivery(a, b, MIB);
+
+	b->peer = node_insert(b, a);
+	post(fi_recv(a->ep, scratch(1), 1, NULL, FI_ADDR_UNSPEC, NULL));
+	post(fi_inject(b->ep, "x", 1, b->peer));
+	wait_until(poll_entry(a->rx_cq, &entry, &source));
+	check_eq(entry.err, 0);
+	check_eq(source, a->peer);
+}
+
+Test(name, an_av_of_sockaddrs_returns_them_and_refuses_others)
+{
+	struct sockaddr_in names[3] = {0}, found;
+	size_t len = sizeof(found);
+	char host[INET_ADDRSTRLEN], service[8];
+	fi_addr_t addrs[3];
+
+	a = open_with_sockaddr(OPTS(0));
+	b = open_with_sockaddr(OPTS(0));
+	names[0] = sockaddr_of(a);
+	names[1].sin_family = AF_INET6;
+	names[2] = sockaddr_of(b);
+	check_eq(fi_av_insert(a->av, names, 3, addrs, 0, NULL), 2);
+	check_eq(addrs[1], FI_ADDR_NOTAVAIL);
+	check_ok(fi_av_lookup(a->av, addrs[2], &found, &len));
+	check_eq(len, sizeof(found));
+	check_ok(memcmp(&found, &names[2], len));
+
+	inet_ntop(AF_INET, &found.sin_addr, host, sizeof(host));
+	snprintf(service, sizeof(service), "%u", ntohs(found.sin_port));
+	check_eq(fi_av_insertsvc(a->av, host, service, &a->peer, 0, NULL), 1);
+	check_eq(a->peer, addrs[2]);
+	check_eq(fi_av_insertsvc(a->av, "::1", service, addrs, 0, NULL), 0);
+}
