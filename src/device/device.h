@@ -115,6 +115,13 @@ static inline bool npu_device_spans_servers(const struct npu_device_id *id)
 	return id->soc == NPU_SOC_A3 && id->superpod != NPU_NO_SUPERPOD;
 }
 
+/* Whether one reservation may hold the memory of several devices. The vendor
+ * rules it out, yet its own library does so on the 950. */
+static inline bool npu_device_mixes_reservations(const struct npu_device_id *id)
+{
+	return id->soc == NPU_SOC_950;
+}
+
 /* Whether two devices can map each other's memory. */
 bool npu_device_can_map(const struct npu_device_id *a,
 			const struct npu_device_id *b, bool same_host);

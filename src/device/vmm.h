@@ -43,6 +43,7 @@ struct npu_vmm_ops {
 	/* Opens to this device what another device of the process has mapped.
 	 */
 	int (*allow)(struct npu_device *device, void *addr, size_t len);
+	int (*clear)(struct npu_device *device, void *addr, size_t len);
 	void (*unmap)(struct npu_device *device, void *addr);
 
 	/* Page-aligned host memory. Only kernels may use the alias. */

@@ -31,12 +31,22 @@ static struct npu_export *find_own(struct npu_ipc *ipc,
 	return export && export->ipc == ipc ? export : NULL;
 }
 
+/* A handle is exported once, so by the method that reaches furthest. */
+static bool suits(const struct npu_export *export, unsigned int method)
+{
+	if (!export->range.handle)
+		return npu_ipc_methods[method]->memory == export->range.memory;
+	return method == (npu_device_spans_servers(&export->name.owner) ?
+				  NPU_IPC_FABRIC :
+				  NPU_IPC_VMM);
+}
+
 static int try_methods(struct npu_export *export, unsigned int first)
 {
 	int ret = -FI_EOPNOTSUPP, first_failure = 0;
 
 	for (unsigned int id = first; ret && id < NPU_IPC_METHOD_COUNT; id++) {
-		if (npu_ipc_methods[id]->memory != export->range.memory)
+		if (!suits(export, id))
 			continue;
 		memset(export->name.key, 0, sizeof(export->name.key));
 		export->name.method = (uint8_t) id;

@@ -79,7 +79,8 @@ static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
 }
 
 static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
-		       int fd, struct npu_mapping **out)
+		       int fd, struct npu_ipc_place place,
+		       struct npu_mapping **out)
 {
 	struct npu_hash *mappings = &ipc->process->mappings;
 	struct npu_mapping *mapping = npu_hash_get(mappings, name_hash(name),
@@ -91,6 +92,7 @@ static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		if (!mapping)
 			return -FI_ENOMEM;
 		mapping->name = *name;
+		mapping->place = place;
 		mapping->physical = ipc->device->desc.id.physical;
 		ret = map_name(ipc, mapping, fd);
 		if (ret) {
@@ -127,7 +129,7 @@ static struct opened *find_name(struct npu_ipc *ipc,
 }
 
 static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
-		     int fd, void **ptr)
+		     int fd, struct npu_ipc_place place, void **ptr)
 {
 	struct opened *opened = find_name(ipc, name);
 	int ret;
@@ -136,7 +138,7 @@ static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		opened = calloc(1, sizeof(*opened));
 		if (!opened)
 			return -FI_ENOMEM;
-		ret = get_mapping(ipc, name, fd, &opened->mapping);
+		ret = get_mapping(ipc, name, fd, place, &opened->mapping);
 		if (ret) {
 			free(opened);
 			return ret;
@@ -164,8 +166,9 @@ static int prepare_device(struct npu_device *device,
 	return device->ops->share->allow_peer(device, name->physical);
 }
 
-int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
-		 unsigned int flags, void **ptr)
+static int check_and_open(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+			  int fd, unsigned int flags,
+			  struct npu_ipc_place place, void **ptr)
 {
 	int ret;
 
@@ -180,9 +183,23 @@ int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
 		return ret;
 
 	npu_ipc_lock(ipc);
-	ret = open_name(ipc, name, fd, ptr);
+	ret = open_name(ipc, name, fd, place, ptr);
 	npu_ipc_unlock(ipc);
 	return ret;
+}
+
+int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
+		 unsigned int flags, void **ptr)
+{
+	return check_and_open(ipc, name, fd, flags, (struct npu_ipc_place){0},
+			      ptr);
+}
+
+int npu_ipc_open_at(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		    struct npu_ipc_space *space, size_t offset, void **ptr)
+{
+	return check_and_open(ipc, name, -1, NPU_IPC_PEER_ACCESS,
+			      (struct npu_ipc_place){space, offset}, ptr);
 }
 
 static void forget(struct npu_ipc *ipc, struct opened *opened)

@@ -24,6 +24,15 @@ struct npu_ipc_range {
 	 */
 	int fd;
 	uint64_t file_offset;
+	/* If set, device memory is all of this physical handle, which lasts
+	 * until destroy. */
+	void *handle;
+};
+
+/* A reservation of device addresses. It lasts while anything is open in it. */
+struct npu_ipc_space {
+	char *base;
+	atomic_uint users;
 };
 
 /* Plain bytes, for sending to other processes. */
@@ -95,7 +104,17 @@ int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
  * caller's. */
 int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
 		 unsigned int flags, void **ptr);
+/*
+ * Opens a name of device memory with NPU_IPC_PEER_ACCESS. A physical handle
+ * that the process has not mapped yet goes at that offset in the space.
+ */
+int npu_ipc_open_at(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		    struct npu_ipc_space *space, size_t offset, void **ptr);
 int npu_ipc_close(struct npu_ipc *ipc, void *ptr);
 int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name);
+
+int npu_ipc_space_reserve(struct npu_device *device, size_t len,
+			  struct npu_ipc_space **space);
+void npu_ipc_space_put(struct npu_device *device, struct npu_ipc_space *space);
 
 #endif /* NPU_IPC_IPC_H */

@@ -56,11 +56,18 @@ struct npu_export {
 	uint64_t twin_id;
 };
 
+/* Where a physical handle is to be mapped. Without a space, anywhere. */
+struct npu_ipc_place {
+	struct npu_ipc_space *space;
+	size_t offset;
+};
+
 /* A name's memory in this process. */
 struct npu_mapping {
 	struct npu_ipc_name name;
 	void *ptr;
 	void *state; /* the method's */
+	struct npu_ipc_place place;
 
 	struct npu_hash_node by_name;
 	unsigned int users;

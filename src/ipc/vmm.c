@@ -43,13 +43,23 @@ static int share_handle(struct npu_device *device, struct npu_export *export,
 	return 0;
 }
 
+/* A handle that came with the range was never retained. */
+static void let_go(struct npu_device *device, const struct npu_export *export,
+		   void *handle)
+{
+	if (!export->range.handle)
+		device->ops->vmm->release(device, handle);
+}
+
 static int vmm_export(struct npu_device *device, struct npu_export *export)
 {
+	void *handle = export->range.handle;
 	struct shared_handle *shared;
-	void *handle;
-	int ret;
+	int ret = 0;
 
-	ret = device->ops->vmm->retain(device, export->range.addr, &handle);
+	if (!handle)
+		ret = device->ops->vmm->retain(device, export->range.addr,
+					       &handle);
 	if (ret)
 		return ret;
 	shared =
@@ -61,7 +71,7 @@ static int vmm_export(struct npu_device *device, struct npu_export *export)
 		 shared->check_pid != export->check_pid)
 		ret = -FI_EOPNOTSUPP;
 	if (ret) {
-		device->ops->vmm->release(device, handle);
+		let_go(device, export, handle);
 		return ret;
 	}
 	shared->names++;
@@ -100,11 +110,37 @@ static void vmm_destroy(struct npu_device *device, struct npu_export *export)
 {
 	struct shared_handle *shared = export->state;
 
-	device->ops->vmm->release(device, shared->handle);
+	let_go(device, export, shared->handle);
 	if (--shared->names)
 		return;
 	npu_hash_remove(&export->ipc->process->handles, &shared->by_handle);
 	free(shared);
+}
+
+int npu_ipc_space_reserve(struct npu_device *device, size_t len,
+			  struct npu_ipc_space **reserved)
+{
+	struct npu_ipc_space *space = malloc(sizeof(*space));
+	void *base;
+	int ret = space ? device->ops->vmm->reserve(device, len, &base) :
+			  -FI_ENOMEM;
+
+	if (ret) {
+		free(space);
+		return ret;
+	}
+	space->base = base;
+	atomic_init(&space->users, 1);
+	*reserved = space;
+	return 0;
+}
+
+void npu_ipc_space_put(struct npu_device *device, struct npu_ipc_space *space)
+{
+	if (--space->users)
+		return;
+	device->ops->vmm->unreserve(device, space->base);
+	free(space);
 }
 
 static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
@@ -112,21 +148,26 @@ static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
 {
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
 	const struct npu_ipc_name *name = &mapping->name;
+	struct npu_ipc_place *place = &mapping->place;
 	int ret;
 
 	ret = vmm->import(device, scope_of(name), name->key, &mapping->state);
 	if (ret)
 		return ret;
-	ret = vmm->reserve(device, name->len, &mapping->ptr);
+	if (place->space)
+		place->space->users++;
+	else
+		ret = npu_ipc_space_reserve(device, name->len, &place->space);
 	if (ret)
 		goto release;
+	mapping->ptr = place->space->base + place->offset;
 	ret = vmm->map(device, mapping->ptr, name->len, mapping->state);
 	if (ret)
 		goto unreserve;
 	return 0;
 
 unreserve:
-	vmm->unreserve(device, mapping->ptr);
+	npu_ipc_space_put(device, place->space);
 release:
 	vmm->release(device, mapping->state);
 	return ret;
@@ -142,7 +183,7 @@ static void vmm_unimport(struct npu_device *device, struct npu_mapping *mapping)
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
 
 	vmm->unmap(device, mapping->ptr);
-	vmm->unreserve(device, mapping->ptr);
+	npu_ipc_space_put(device, mapping->place.space);
 	vmm->release(device, mapping->state);
 }
 

@@ -23,8 +23,8 @@ static void start(void)
 	int fd = npu_memfd_alloc("test", FILE_SIZE, &file);
 
 	check(fd >= 0);
-	range = (struct npu_ipc_range){(char *) file + OFFSET, LEN,
-				       NPU_MEM_HOST, fd, OFFSET};
+	range = (struct npu_ipc_range){
+		(char *) file + OFFSET, LEN, NPU_MEM_HOST, fd, OFFSET, NULL};
 	fill(range.addr, LEN, 1);
 	check_ok(npu_device_open(&options, NULL, &device));
 	check_ok(npu_ipc_init(device, &ipc));

@@ -142,6 +142,12 @@ static int vmm_allow(struct npu_device *device, void *addr, size_t len)
 		       len, &access, 1);
 }
 
+static int vmm_clear(struct npu_device *device, void *addr, size_t len)
+{
+	return CANN_IN(npu_context_of(device), NULL, aclrtMemset, addr, len, 0,
+		       len);
+}
+
 static void vmm_unmap(struct npu_device *device, void *addr)
 {
 	CANN_UNDO(npu_context_of(device), aclrtUnmapMem, addr);
@@ -171,6 +177,7 @@ const struct npu_vmm_ops npu_ascend_vmm_ops = {
 	.import = vmm_import,
 	.map = vmm_map,
 	.allow = vmm_allow,
+	.clear = vmm_clear,
 	.unmap = vmm_unmap,
 	.host_register = vmm_host_register,
 	.host_unregister = vmm_host_unregister,
