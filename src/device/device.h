@@ -73,7 +73,7 @@ struct npu_device_ops {
 	void (*close)(struct npu_device *device);
 	enum npu_memory (*memory_of)(struct npu_device *device,
 				     const void *ptr);
-	/* Zeroed, and aligned so that it can be exported. */
+	/* Zeroed, and aligned for export. A failure leaves *ptr alone. */
 	int (*alloc)(struct npu_device *device, size_t len, void **ptr);
 	void (*free)(struct npu_device *device, void *ptr);
 	/* Between the host and this process's device memory; done on return. */

@@ -75,7 +75,7 @@ static struct npu_device_id identify(int index)
 		return id;
 	id.physical = (uint8_t) physical;
 	id.soc = (uint8_t) find_soc();
-	if (id.soc == NPU_SOC_NONE || id.soc == NPU_SOC_A2)
+	if (id.soc == NPU_SOC_NONE)
 		return id;
 	server = pod_attribute(index, NPU_ACL_DEV_ATTR_SUPER_POD_SERVER_ID,
 			       NPU_INFO_TYPE_SERVER_ID);

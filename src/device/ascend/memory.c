@@ -2,6 +2,9 @@
 /* Allocation, recognition and synchronous copies of device memory. */
 #include "device/ascend/ascend.h"
 #include "device/topology.h"
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #define HUGE_PAGE (2 * NPU_MIB)
 
@@ -14,12 +17,29 @@ bool npu_ascend_locate(struct npu_device *device, const void *ptr,
 	       attr->location.type == NPU_ACL_MEM_LOCATION_TYPE_DEVICE;
 }
 
+static bool cpu_would_fault(const void *ptr)
+{
+	char byte;
+	struct iovec to = {&byte, 1}, from = {(void *) ptr, 1};
+
+	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 &&
+	       errno == EFAULT;
+}
+
+/*
+ * Some drivers fail the query for plain memory, and a sick one may fail it for
+ * its own. To take that for host memory would crash the process.
+ */
 static enum npu_memory ascend_memory_of(struct npu_device *device,
 					const void *ptr)
 {
 	struct npu_aclrtPtrAttributes attr;
 
-	if (!npu_ascend_locate(device, ptr, &attr))
+	if (!ptr || npu_context_is_inherited(npu_context_of(device)))
+		return NPU_MEM_HOST;
+	if (npu_cann.aclrtPointerGetAttributes(ptr, &attr))
+		return cpu_would_fault(ptr) ? NPU_MEM_DEVICE : NPU_MEM_HOST;
+	if (attr.location.type != NPU_ACL_MEM_LOCATION_TYPE_DEVICE)
 		return NPU_MEM_HOST;
 	if (attr.location.id != (uint32_t) device->desc.index)
 		npu_ascend_join(device, attr.location.id);
@@ -50,7 +70,7 @@ static int alloc_pages(struct npu_device *device, size_t len, void **ptr)
 
 static int ascend_alloc(struct npu_device *device, size_t len, void **ptr)
 {
-	void *saved;
+	void *saved, *pages;
 	int ret;
 
 	if (!len)
@@ -59,11 +79,13 @@ static int ascend_alloc(struct npu_device *device, size_t len, void **ptr)
 		return -FI_ENOMEM;
 	ret = npu_context_enter(npu_context_of(device), &saved, NULL);
 	if (!ret)
-		ret = alloc_pages(device, len, ptr);
+		ret = alloc_pages(device, len, &pages);
 	if (!ret) {
-		ret = CANN(NULL, aclrtMemset, *ptr, len, 0, len);
+		ret = CANN(NULL, aclrtMemset, pages, len, 0, len);
 		if (ret)
-			CANN(NULL, aclrtFree, *ptr);
+			CANN(NULL, aclrtFree, pages);
+		else
+			*ptr = pages;
 	}
 	npu_context_leave(saved);
 	return ret;

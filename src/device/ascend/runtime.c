@@ -6,6 +6,9 @@
 #include <pthread.h>
 #include <stdio.h>
 
+/* For calls whose failure there is nobody to report to. */
+#define UNDO_TRIES 2
+
 struct npu_cann npu_cann;
 
 #define SYMBOL(need, result, name, ...) \
@@ -200,7 +203,7 @@ int npu_context_enter(const struct npu_context *context, void **saved,
 
 bool npu_context_enter_to_undo(const struct npu_context *context, void **saved)
 {
-	for (int tries = 0; tries < 2; tries++) {
+	for (int tries = 0; tries < UNDO_TRIES; tries++) {
 		if (!npu_context_enter(context, saved, NULL))
 			return true;
 	}
@@ -211,10 +214,12 @@ void npu_context_leave(void *saved)
 {
 	struct npu_fault fault;
 
-	if (saved && CANN(&fault, aclrtSetCurrentContext, saved))
-		NPU_WARN(FI_LOG_DOMAIN,
-			 "cannot restore the thread's context: %s\n",
-			 fault.text);
+	for (int tries = 0; tries < UNDO_TRIES; tries++) {
+		if (!saved || !CANN(&fault, aclrtSetCurrentContext, saved))
+			return;
+	}
+	NPU_WARN(FI_LOG_DOMAIN, "cannot restore the thread's context: %s\n",
+		 fault.text);
 }
 
 /* Never undone: aclFinalize would end the runtime for the application too. */

@@ -53,7 +53,7 @@ bool npu_context_is_inherited(const struct npu_context *context);
  */
 int npu_context_enter(const struct npu_context *context, void **saved,
 		      struct npu_fault *fault);
-/* Whether it entered. A release cannot report a failure, so this tries twice.
+/* Whether it entered. A release cannot report a failure, so this tries again.
  */
 bool npu_context_enter_to_undo(const struct npu_context *context, void **saved);
 void npu_context_leave(void *saved);
