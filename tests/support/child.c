@@ -84,6 +84,7 @@ void children_finish(void)
 		if (children[i].pid)
 			child_finish(&children[i]);
 	}
+	child_count = 0;
 }
 
 void channel_send(struct channel *channel, const void *buf, size_t len)

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Whichever vendor call fails, there is an error or a fallback and no harm. */
+#include "ascend/transfer.h"
+#include <stdio.h>
+#include <sys/mman.h>
+
+#define LEN	      (EAGER_SIZE + 64)
+#define FUNCTIONS_MAX 512
+/* Past this many calls of one function, ever fewer of them are tried. */
+#define DENSE_CALLS 8
+
+#define D MEMORY_DEVICE
+#define H MEMORY_HEAP
+
+static const struct transfer script[] = {
+	{VERB_PUT, {D, D}, true, LEN, {0, 0}},
+	{VERB_GET, {H, D}, true, LEN, {1, 3}},
+	{VERB_SEND, {D, D}, true, LEN, {0, 0}},
+	{VERB_SEND, {D, D}, true, 8, {0, 0}},
+	{VERB_ATOMIC, {D, D}, true, 8, {0, 0}},
+	{VERB_PUT, {D, H}, true, LEN, {1, 0}},
+	{VERB_TAGGED, {H, D}, false, LEN, {0, 1}},
+	{VERB_TAGGED, {D, D}, false, LEN, {0, 0}},
+};
+
+static struct {
+	int rank;
+	const char *function;
+	uint64_t nth;
+} fault;
+
+/* What a run without a fault finds, by rank. The ranks write it. */
+static struct census {
+	char name[64];
+	uint64_t calls;
+} (*census)[FUNCTIONS_MAX];
+
+SUITE(each_call);
+
+/* Returns how many transfers failed. */
+static unsigned int run_script(struct buffer **buffers)
+{
+	unsigned int failed = 0;
+	struct buffer *buffer;
+
+	for (size_t i = 0; i < LENGTH(script); i++) {
+		buffer = buffers[script[i].memory[side.rank]];
+		buffer_deregister(buffers[buffer->memory == D ? H : D]);
+		transfer_prepare(&script[i], buffer);
+		failed += transfer_run(&script[i], buffer) != 0;
+	}
+	return failed;
+}
+
+static void take_census(void)
+{
+	struct census *entry = census[side.rank];
+	const char *name;
+
+	for (size_t i = 0; (name = SIM(npu_sim_function_name)(i)); i++) {
+		check(i < FUNCTIONS_MAX - 1);
+		snprintf(entry[i].name, sizeof(entry[i].name), "%s", name);
+		entry[i].calls = SIM(npu_sim_calls)(name);
+	}
+}
+
+static void run_rank(void)
+{
+	struct buffer *buffers[] = {
+		[H] = buffer_new(H, LEN + TRANSFER_SLACK),
+		[D] = buffer_new(D, LEN + TRANSFER_SLACK),
+	};
+	bool opened;
+
+	SIM(npu_sim_reset_counts)();
+	if (fault.function && fault.rank == side.rank)
+		SIM(npu_sim_fail_call)(fault.function, fault.nth, 0);
+	opened = !side_open_domain();
+	if (!channel_swap(side.other, opened) || !opened) {
+		check(fault.function);
+		return;
+	}
+	side_connect(OPTS(0));
+	/* One fault costs one transfer at the most. */
+	check(run_script(buffers) <= (fault.function ? 1 : 0));
+	side_close();
+	if (!fault.function)
+		take_census();
+}
+
+/* Returns how many of the faults happened. */
+static uint64_t fail_function(const struct rig *rig, const struct census *entry)
+{
+	static char variant[128];
+	uint64_t injected = 0;
+
+	fault.function = entry->name;
+	for (fault.nth = 1; fault.nth <= entry->calls;
+	     fault.nth += fault.nth < DENSE_CALLS ? 1 : fault.nth / 2) {
+		snprintf(variant, sizeof(variant), "call %llu of %s in rank %d",
+			 (unsigned long long) fault.nth, entry->name,
+			 fault.rank);
+		note_variant(variant);
+		injected += rig_run(rig, run_rank);
+	}
+	return injected;
+}
+
+static void fail_each(const struct rig *rig, int rank)
+{
+	census = mmap(NULL, 2 * sizeof(*census), PROT_READ | PROT_WRITE,
+		      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	check(census != MAP_FAILED);
+	check_eq(rig_run(rig, run_rank), 0);
+	fault.rank = rank;
+	for (const struct census *at = census[rank]; *at->name; at++) {
+		if (at->calls)
+			check(fail_function(rig, at) > 0);
+	}
+}
+
+Test(each_call, of_the_initiator)
+{
+	fail_each(RIG(PROFILE_A3), 0);
+}
+
+Test(each_call, of_the_target)
+{
+	fail_each(RIG(PROFILE_A3), 1);
+}
