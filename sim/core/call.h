@@ -4,6 +4,7 @@
 #define SIM_CALL_H
 
 #include "npu_sim_acl.h"
+#include "npu_sim_hccp.h"
 #include <stdatomic.h>
 #include <stdbool.h>
 

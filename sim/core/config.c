@@ -92,6 +92,8 @@ static void read_chip(struct sim_config *config)
 	config->peer_reduce = number(config, "NPU_SIM_PEER_REDUCE", 1, 1);
 	config->mixed_reservations =
 		number(config, "NPU_SIM_MIXED_RESERVATIONS", 1, 0);
+	config->hccl = number(config, "NPU_SIM_HCCL", 1, 0);
+	config->lite = number(config, "NPU_SIM_LITE", 1, 1);
 	config->memory = number(config, "NPU_SIM_MEMORY_MB", 65536, 65536)
 			 << 20;
 }

@@ -32,6 +32,7 @@ struct sim_config {
 	bool old_driver;
 	enum sim_pageable pageable;
 	bool peer_reduce, mixed_reservations;
+	bool hccl, lite;
 	bool unsupported[SIM_CALLS];
 
 	bool server_named;

@@ -22,7 +22,27 @@ static const char *const object_names[SIM_OBJECTS] = {
 	[SIM_OBJ_MAPPING] = "mappings",
 	[SIM_OBJ_BINARY] = "binaries",
 	[SIM_OBJ_FUNCTION] = "kernels",
+	[SIM_OBJ_SERVICE] = "HCCP service processes",
+	[SIM_OBJ_SESSION] = "HCCP sessions",
+	[SIM_OBJ_PORT] = "RoCE ports",
+	[SIM_OBJ_QP] = "RoCE queue pairs",
+	[SIM_OBJ_SOCKET] = "device sockets",
+	[SIM_OBJ_LISTENER] = "device listeners",
+	[SIM_OBJ_LINK] = "device connections",
+	[SIM_OBJ_NET_MEMORY] = "network registrations",
+	[SIM_OBJ_UB_CONTEXT] = "UDMA contexts",
+	[SIM_OBJ_TOKEN] = "UDMA token ids",
+	[SIM_OBJ_CHANNEL] = "UDMA channels",
+	[SIM_OBJ_CQ] = "UDMA completion queues",
+	[SIM_OBJ_JETTY] = "UDMA jetties",
+	[SIM_OBJ_REMOTE_JETTY] = "imported jetties",
+	[SIM_OBJ_REMOTE_MEMORY] = "imported UDMA memory",
 };
+
+const char *sim_object_name(enum sim_object type)
+{
+	return object_names[type];
+}
 
 static uint64_t sum_and_unlock(const uint64_t *counts, size_t len)
 {

@@ -85,6 +85,7 @@ void sim_region_remove(struct sim_region *region)
 
 	memmove(&sim->regions[i], &sim->regions[i + 1],
 		(--sim->region_count - i) * sizeof(region));
+	sim_revoke_network_access(region);
 	sim_await_transfers();
 }
 

@@ -66,6 +66,8 @@ bool sim_is_on_device(const struct sim_region *region,
 bool sim_is_pinned(const void *addr, size_t len);
 /* ipc.c */
 void sim_revoke_exports(const struct sim_block *block);
+/* net/memory.c */
+void sim_revoke_network_access(const struct sim_region *region);
 /* vmm.c */
 bool sim_is_reserved(const void *addr);
 bool sim_physical_is_shared(const struct sim_physical *physical);

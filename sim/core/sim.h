@@ -29,6 +29,21 @@ enum sim_object {
 	SIM_OBJ_MAPPING,
 	SIM_OBJ_BINARY,
 	SIM_OBJ_FUNCTION,
+	SIM_OBJ_SERVICE,
+	SIM_OBJ_SESSION,
+	SIM_OBJ_PORT,
+	SIM_OBJ_QP,
+	SIM_OBJ_SOCKET,
+	SIM_OBJ_LISTENER,
+	SIM_OBJ_LINK,
+	SIM_OBJ_NET_MEMORY,
+	SIM_OBJ_UB_CONTEXT,
+	SIM_OBJ_TOKEN,
+	SIM_OBJ_CHANNEL,
+	SIM_OBJ_CQ,
+	SIM_OBJ_JETTY,
+	SIM_OBJ_REMOTE_JETTY,
+	SIM_OBJ_REMOTE_MEMORY,
 	SIM_OBJECTS,
 };
 
@@ -69,6 +84,8 @@ struct sim_process {
 	LIST_HEAD(, sim_export) exports;
 	TAILQ_HEAD(, sim_import) imports;
 	struct sim_store *store;
+	struct sim_network *network;
+	bool network_held;
 };
 
 extern struct sim_process *sim __attribute__((visibility("hidden")));
@@ -108,6 +125,9 @@ void sim_report(bool violation, const char *format, ...)
 const char *sim_caller(void);
 void sim_set_caller(const char *name);
 bool sim_old_driver(void);
+
+/* control.c. In the plural. */
+const char *sim_object_name(enum sim_object type);
 
 /* handle.c. No handle is given out twice, so a stale one finds nothing. */
 void *sim_handle_new(enum sim_object type, void *object);

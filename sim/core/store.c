@@ -145,6 +145,7 @@ static void init_header(struct sim_header *header, uint64_t nonce)
 	pthread_mutex_init(&header->life, &attr);
 	pthread_mutexattr_destroy(&attr);
 	header->nonce = nonce;
+	header->pid = sim_own_pid();
 	header->soc = sim->config.soc;
 	header->server = sim->config.server;
 	header->pod = sim->config.pod;

@@ -24,9 +24,11 @@ struct sim_header {
 	/* Robust and held for life: the kernel marks it when the owner ends. */
 	pthread_mutex_t life;
 	uint64_t nonce;
-	uint32_t soc, server, pod;
+	uint32_t pid, soc, server, pod;
 	/* Masks of physical ids. */
 	_Atomic uint32_t lost, peers_of[SIM_MAX_DEVICES];
+	/* Where in the store its network directory lies, or 0. */
+	_Atomic uint64_t directory;
 };
 
 struct sim_store {

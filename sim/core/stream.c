@@ -142,14 +142,15 @@ aclError sim_find_stream(aclrtStream handle, struct sim_stream **result)
 	return 0;
 }
 
-static void arrange_faults(struct sim_task *task)
+aclError sim_arrange_faults(void)
 {
 	struct sim_config *config = &sim->config;
 
-	if (sim_trigger_fires(&config->fail_copy))
-		task->injected = config->fail_copy.code ?: ACL_ERROR_RT_SYS_DMA;
 	if (sim_trigger_fires(&config->lose_device))
 		sim_lose_device(&sim->devices[config->lose_device.target]);
+	if (sim_trigger_fires(&config->fail_copy))
+		return config->fail_copy.code ?: ACL_ERROR_RT_SYS_DMA;
+	return 0;
 }
 
 static aclError prepare_stream(struct sim_stream *stream)
@@ -176,7 +177,7 @@ aclError sim_submit(aclrtStream handle, struct sim_task *task)
 		return ret;
 	}
 	if (task->moves_data)
-		arrange_faults(task);
+		task->injected = sim_arrange_faults();
 	task->caller = sim_caller();
 	task->queued_at = sim_now();
 	if (STAILQ_EMPTY(&stream->tasks))

@@ -66,6 +66,8 @@ aclError sim_stream_new(struct sim_context *context,
 void sim_stream_destroy(struct sim_stream *stream);
 /* A stream of the current context; NULL names its default one. */
 aclError sim_find_stream(aclrtStream handle, struct sim_stream **stream);
+/* Counts one more transfer, and gives the failure arranged for it, if any. */
+aclError sim_arrange_faults(void);
 /* Takes @task, even when it fails. */
 aclError sim_submit(aclrtStream handle, struct sim_task *task);
 /* Waits for the first @position tasks and reports any failure so far. */

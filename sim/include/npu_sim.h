@@ -40,6 +40,7 @@ enum npu_sim_traffic {
 	NPU_SIM_DEVICE_TO_HOST,
 	NPU_SIM_DEVICE_TO_DEVICE,
 	NPU_SIM_REDUCED,
+	NPU_SIM_NETWORK, /* RoCE and UDMA, counted where they were posted */
 	NPU_SIM_TRAFFIC_KINDS,
 };
 
@@ -56,7 +57,10 @@ void npu_sim_reset_counts(void);
  */
 void npu_sim_fail_call(const char *function, uint64_t nth, int code);
 
-/* The nth copy or reduce queued from now fails when it runs (0: 507013). */
+/*
+ * The nth copy, reduce or network request queued from now fails when it runs
+ * (0: 507013). A network request always fails with "retries exceeded".
+ */
 void npu_sim_fail_copy(uint64_t nth, int code);
 
 /* How many of those failures have happened. */
@@ -73,6 +77,9 @@ void npu_sim_set_delay(uint64_t microseconds);
 
 /* A held stream runs only while a thread waits for it with no time limit. */
 void npu_sim_hold_streams(bool hold);
+
+/* While held, the ports take doorbells but serve no request. */
+void npu_sim_hold_network(bool hold);
 
 /* Device memory, at once and with no context. -1 if it is not all mapped. */
 int npu_sim_peek(void *host, const void *device, size_t len);

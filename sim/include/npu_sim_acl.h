@@ -208,6 +208,13 @@ typedef struct {
 	char bytes[16];
 } aclrtUuid;
 
+struct ub_doorbells {
+	uint8_t count, complete;
+	struct {
+		uint16_t place, jetty, index;
+	} at[4];
+};
+
 const char *aclrtGetSocName(void);
 const char *aclGetRecentErrMsg(void);
 

@@ -28,4 +28,10 @@ NPU_SIM_CALL(rtIpcOpenMemory, ALL, SIM_CONTEXT,
 	(void **ptr, const char *key), (ptr, key))
 NPU_SIM_CALL(rtIpcCloseMemory, ALL, SIM_CONTEXT | SIM_RELEASES,
 	(const void *ptr), (ptr))
+NPU_SIM_CALL(rtRDMADBSend, ALL, SIM_CONTEXT,
+	(uint32_t index, uint64_t info, aclrtStream stream),
+	(index, info, stream))
+NPU_SIM_CALL(rtUbDbSend, ALL, SIM_CONTEXT,
+	(struct ub_doorbells *doorbells, aclrtStream stream),
+	(doorbells, stream))
 /* clang-format on */
