@@ -15,6 +15,7 @@ enum npu_step_kind {
 	NPU_STEP_TO_HOST, /* the reverse */
 	NPU_STEP_ON_DEVICE, /* either end may be imported */
 	NPU_STEP_REDUCE, /* the same, combining by op */
+	NPU_STEP_TASK, /* whatever enqueue puts on the stream */
 };
 
 struct npu_step {
@@ -24,6 +25,8 @@ struct npu_step {
 	size_t len;
 	enum fi_op op;
 	enum fi_datatype datatype;
+	/* Called during submit, within the queue's context. */
+	int (*enqueue)(const void *from, void *stream, struct npu_fault *fault);
 };
 
 struct npu_queue;

@@ -74,6 +74,7 @@ static void add_step(struct planner *planner, enum npu_step_kind kind, void *to,
 {
 	planner->plan->steps[planner->plan->step_count++] = (struct npu_step){
 		kind, to, from, len, planner->move->op, planner->move->datatype,
+		NULL,
 	};
 }
 

@@ -147,6 +147,9 @@ static const struct variable variables[] = {
 	{"rdma_traffic_class",
 	 "Traffic class of RDMA packets, 0 to 255 (default: 0)", parse_size,
 	 FIELD(rdma_traffic_class), NULL, 255},
+	{"udma_eid",
+	 "Which of a 950's EIDs the udma engine uses, from 0 (default: 0)",
+	 parse_size, FIELD(udma_eid), NULL, 255},
 };
 
 /* All as strings: libfabric's own parsers accept nonsense silently. */

@@ -53,6 +53,7 @@ struct npu_options {
 	char rdma_port[72];
 	size_t rdma_gid_index; /* SIZE_MAX: choose one */
 	size_t rdma_traffic_class;
+	size_t udma_eid;
 };
 
 extern const char *const npu_path_names[NPU_PATH_COUNT + 1];

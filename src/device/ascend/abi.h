@@ -114,6 +114,7 @@ struct npu_aclrtMemAccessDesc {
 	X(REQUIRED, int, aclrtGetDeviceCount, uint32_t *) \
 	X(REQUIRED, int, aclrtGetDevice, int32_t *) \
 	X(REQUIRED, const char *, aclrtGetSocName, void) \
+	X(OPTIONAL, int, aclrtGetLogicDevIdByUserDevId, int32_t, int32_t *) \
 	X(OPTIONAL, int, aclrtGetPhyDevIdByUserDevId, int32_t, int32_t *) \
 	X(OPTIONAL, int, aclrtGetPhyDevIdByLogicDevId, int32_t, int32_t *) \
 	X(OPTIONAL, int, aclrtGetDeviceInfo, uint32_t, unsigned int, \

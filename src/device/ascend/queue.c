@@ -239,6 +239,8 @@ static int start_step(struct npu_queue *queue, const struct npu_step *step,
 		[NPU_STEP_ON_DEVICE] = NPU_ACL_MEMCPY_DEVICE_TO_DEVICE,
 	};
 
+	if (step->kind == NPU_STEP_TASK)
+		return step->enqueue(step->from, queue->stream, fault);
 	if (step->kind == NPU_STEP_REDUCE)
 		return CANN(fault, aclrtReduceAsync, step->to, step->from,
 			    step->len, (unsigned int) reduce_kind(step->op),

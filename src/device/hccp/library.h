@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The vendor's libraries for the NPU's own network ports, and their errors. */
+#ifndef NPU_DEVICE_HCCP_LIBRARY_H
+#define NPU_DEVICE_HCCP_LIBRARY_H
+
+#include "device/device.h"
+#include "device/hccp/udma_abi.h"
+
+/* Each is whole, and constant, once its load has returned 0. */
+extern struct npu_hccp npu_hccp;
+extern struct npu_udma npu_udma;
+
+/* Any thread. The fault names the file or the symbol that is missing. */
+int npu_hccp_load(struct npu_fault *fault);
+int npu_udma_load(struct npu_fault *fault);
+
+/* The id that the libraries' service calls know the device by. */
+uint32_t npu_ra_logical_id(const struct npu_device *device);
+
+/* A forked child shares its parent's ports, and must leave them alone. */
+bool npu_ra_is_inherited(void);
+
+/* Logs a failed call, and fills in fault if given. */
+void npu_ra_fail(const char *call, int code, struct npu_fault *fault);
+
+static inline int npu_ra_check(const char *call, int code,
+			       struct npu_fault *fault)
+{
+	if (!code)
+		return 0;
+	npu_ra_fail(call, code, fault);
+	return -FI_EIO;
+}
+
+#define NPU_RA_CALL(table, fault, call, ...)                                  \
+	npu_ra_check(#call,                                                   \
+		     npu_ra_is_inherited() ? -EPERM :                         \
+					     (int) (table).call(__VA_ARGS__), \
+		     fault)
+#define HCCP(fault, call, ...) NPU_RA_CALL(npu_hccp, fault, call, __VA_ARGS__)
+#define UDMA(fault, call, ...) NPU_RA_CALL(npu_udma, fault, call, __VA_ARGS__)
+
+/* Fills in a fault that no call has reported. */
+__attribute__((format(printf, 3, 4))) void
+npu_ra_describe(struct npu_fault *fault, int err, const char *format, ...);
+
+/* The same, as an expression whose value is err. */
+#define npu_ra_fault(fault, err, ...) \
+	(npu_ra_describe(fault, err, __VA_ARGS__), (err))
+
+#endif /* NPU_DEVICE_HCCP_LIBRARY_H */

@@ -1,0 +1,329 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Memory, queue pairs and requests on the RoCE port of an A2 or an A3. */
+#include "engine/hccp.h"
+#include "device/ascend/runtime.h"
+#include <inttypes.h>
+#include <rdma/fi_ext_npu.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct hello {
+	struct in_addr ip;
+	uint32_t tcp_port;
+};
+
+/* The library connects it over a socket, which the two ends know by a tag. */
+struct qp {
+	struct npu_onboard_qp base;
+	void *handle;
+	uint64_t id;
+	struct hello peer;
+	unsigned int role;
+	bool is_expected; /* a server's: the peer is on the white list */
+	bool has_dialled; /* a client's */
+	void *socket;
+};
+
+static struct npu_hccp_port *port_of(struct npu_onboard_port *port)
+{
+	return container_of(port, struct npu_hccp_port, base);
+}
+
+static struct qp *qp_of(struct npu_onboard_qp *qp)
+{
+	return container_of(qp, struct qp, base);
+}
+
+static void *sockets_of(const struct qp *qp)
+{
+	return port_of(qp->base.port)->sockets;
+}
+
+static int hccp_register(struct npu_onboard_port *port,
+			 const struct npu_local *local,
+			 struct npu_onboard_segment *segment,
+			 struct npu_onboard_key *key, struct npu_fault *fault)
+{
+	struct npu_MrInfoT info = {.addr = local->addr,
+				   .size = local->len,
+				   .access = NPU_RA_ACCESS_LOCAL_WRITE};
+	int ret;
+
+	if (local->access & FI_REMOTE_READ)
+		info.access |= NPU_RA_ACCESS_REMOTE_READ;
+	if (local->access & FI_REMOTE_WRITE)
+		info.access |= NPU_RA_ACCESS_REMOTE_WRITE;
+	ret = HCCP(fault, RaRegisterMr, port_of(port)->rdev, &info,
+		   &segment->handle);
+	segment->key = info.lkey;
+	npu_onboard_pack(key, &info.rkey);
+	return ret;
+}
+
+static void hccp_deregister(struct npu_onboard_port *port,
+			    struct npu_onboard_segment *segment)
+{
+	HCCP(NULL, RaDeregisterMr, port_of(port)->rdev, segment->handle);
+}
+
+static int hccp_import(struct npu_onboard_port *port,
+		       const struct npu_onboard_key *key,
+		       struct npu_onboard_segment *segment,
+		       struct npu_fault *fault)
+{
+	npu_onboard_unpack(key, &segment->key);
+	return 0;
+}
+
+static void write_tag(const struct qp *qp, char *tag)
+{
+	snprintf(tag, NPU_SOCK_CONN_TAG_SIZE, "fi_npu-%016" PRIx64, qp->id);
+}
+
+static struct npu_SocketWlistInfoT invitation_of(const struct qp *qp)
+{
+	struct npu_SocketWlistInfoT info = {.connLimit = 1};
+
+	info.remoteIp.addr = qp->peer.ip;
+	write_tag(qp, info.tag);
+	return info;
+}
+
+static struct npu_SocketConnectInfoT dial_of(const struct qp *qp)
+{
+	struct npu_SocketConnectInfoT info = {.socketHandle = sockets_of(qp),
+					      .port = qp->peer.tcp_port};
+
+	info.remoteIp.addr = qp->peer.ip;
+	write_tag(qp, info.tag);
+	return info;
+}
+
+static void hccp_qp_close(struct npu_onboard_qp *base)
+{
+	struct qp *qp = qp_of(base);
+	struct npu_SocketCloseInfoT socket = {.socketHandle = sockets_of(qp),
+					      .fdHandle = qp->socket};
+	struct npu_SocketWlistInfoT invitation = invitation_of(qp);
+	struct npu_SocketConnectInfoT dial = dial_of(qp);
+
+	HCCP(NULL, RaQpDestroy, qp->handle);
+	if (qp->socket)
+		HCCP(NULL, RaSocketBatchClose, &socket, 1);
+	else if (qp->has_dialled)
+		HCCP(NULL, RaSocketBatchAbort, &dial, 1);
+	if (qp->is_expected)
+		HCCP(NULL, RaSocketWhiteListDel, sockets_of(qp), &invitation,
+		     1);
+	free(qp);
+}
+
+static int hccp_qp_open(struct npu_onboard_port *base, uint64_t id,
+			const struct npu_onboard_hello *theirs,
+			struct npu_onboard_hello *ours,
+			struct npu_onboard_qp **opened, struct npu_fault *fault)
+{
+	struct npu_hccp_port *port = port_of(base);
+	const struct hello hello = {port->place.localIp.addr, port->tcp_port};
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int ret;
+
+	if (!qp)
+		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+	ret = HCCP(fault, RaQpCreate, port->rdev, 0, NPU_HCCP_RDMA_OP_MODE_EXT,
+		   &qp->handle);
+	if (ret) {
+		free(qp);
+		return ret;
+	}
+	qp->base.port = base;
+	qp->id = id;
+	qp->role = theirs ? NPU_RA_SERVER : NPU_RA_CLIENT;
+	npu_onboard_pack(ours, &hello);
+	*opened = &qp->base;
+	return 0;
+}
+
+/* The server does this before it answers, and so before the client does. */
+static int approach(struct qp *qp, const struct npu_onboard_hello *theirs,
+		    struct npu_fault *fault)
+{
+	struct npu_SocketWlistInfoT invitation;
+	struct npu_SocketConnectInfoT dial;
+	int ret;
+
+	npu_onboard_unpack(theirs, &qp->peer);
+	if (qp->role == NPU_RA_SERVER) {
+		invitation = invitation_of(qp);
+		ret = HCCP(fault, RaSocketWhiteListAdd, sockets_of(qp),
+			   &invitation, 1);
+		qp->is_expected = !ret;
+	} else {
+		dial = dial_of(qp);
+		ret = HCCP(fault, RaSocketBatchConnect, &dial, 1);
+		qp->has_dialled = !ret;
+	}
+	return ret;
+}
+
+static int judge(int status, const char *what, struct npu_fault *fault)
+{
+	if (status == NPU_RA_CONNECTED)
+		return 0;
+	if (status == NPU_RA_UNCONNECTED || status == NPU_RA_CONNECTING)
+		return -FI_EAGAIN;
+	return npu_ra_fault(fault, -FI_ETIMEDOUT,
+			    "the %s did not connect (status %d)", what, status);
+}
+
+static int await_socket(struct qp *qp, struct npu_fault *fault)
+{
+	struct npu_SocketInfoT info = {.socketHandle = sockets_of(qp)};
+	unsigned int count = 0;
+	int ret;
+
+	info.remoteIp.addr = qp->peer.ip;
+	write_tag(qp, info.tag);
+	ret = HCCP(fault, RaGetSockets, qp->role, &info, 1, &count);
+	if (ret)
+		return fault->code == NPU_SOCK_EAGAIN ? -FI_EAGAIN : ret;
+	ret = judge(info.status, "port's socket", fault);
+	if (ret)
+		return ret;
+	qp->socket = info.fdHandle;
+	return HCCP(fault, RaQpConnectAsync, qp->handle, qp->socket);
+}
+
+static int hccp_qp_connect(struct npu_onboard_qp *base,
+			   const struct npu_onboard_hello *theirs,
+			   struct npu_fault *fault)
+{
+	struct qp *qp = qp_of(base);
+	int status = NPU_RA_UNCONNECTED, ret = 0;
+
+	if (!qp->is_expected && !qp->has_dialled)
+		ret = approach(qp, theirs, fault);
+	if (!ret && !qp->socket)
+		ret = await_socket(qp, fault);
+	if (!ret)
+		ret = HCCP(fault, RaGetQpStatus, qp->handle, &status);
+	return ret ? ret : judge(status, "queue pair", fault);
+}
+
+/* Only a signalled request frees queue entries, whoever takes its completion.
+ */
+static int post_one(struct qp *qp, const struct npu_onboard_request *request,
+		    struct npu_SendWrRsp *response, struct npu_fault *fault)
+{
+	struct npu_SgList buffer = {request->local_addr, request->len,
+				    request->local->key};
+	struct npu_SendWrV2 wr = {
+		.bufList = &buffer,
+		.bufNum = 1,
+		.dstAddr = request->remote_addr,
+		.rkey = request->remote->key,
+		.op = request->is_read ? NPU_RA_WR_RDMA_READ :
+					 NPU_RA_WR_RDMA_WRITE,
+	};
+
+	if (request->is_fence)
+		wr.sendFlag |= NPU_RA_SEND_FENCE;
+	if (request->is_fence || qp->base.port->is_polled)
+		wr.sendFlag |= NPU_RA_SEND_SIGNALED;
+	return HCCP(fault, RaSendWrV2, qp->handle, &wr, response);
+}
+
+/* A doorbell carries the queue's position, so the last one serves for all. */
+static int hccp_post(struct npu_onboard_qp *qp,
+		     const struct npu_onboard_request *requests, size_t count,
+		     struct npu_onboard_bell *bell, struct npu_fault *fault)
+{
+	struct npu_SendWrRsp response = {0};
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = post_one(qp_of(qp), &requests[i], &response, fault);
+	*bell = (struct npu_onboard_bell){response.db.dbIndex,
+					  response.db.dbInfo};
+	return ret;
+}
+
+static int hccp_ring(const void *arg, void *stream, struct npu_fault *fault)
+{
+	const struct npu_onboard_bell *bell = arg;
+
+	return npu_cann_check(
+		"rtRDMADBSend",
+		npu_hccp.rtRDMADBSend(bell->queue, bell->position, stream),
+		fault);
+}
+
+static void explain(unsigned int status, struct npu_fault *fault)
+{
+	static const char *const texts[] = {
+		[NPU_RDMA_LITE_WC_LOC_PROT_ERR] = "local protection error",
+		[NPU_RDMA_LITE_WC_WR_FLUSH_ERR] = "flushed",
+		[NPU_RDMA_LITE_WC_REM_ACCESS_ERR] = "remote access error",
+		[NPU_RDMA_LITE_WC_RETRY_EXC_ERR] = "the peer does not answer",
+	};
+
+	npu_ra_describe(
+		fault,
+		status == NPU_RDMA_LITE_WC_REM_ACCESS_ERR ? -ESTALE : -FI_EIO,
+		"RoCE completion: %s (%u)",
+		status < count_of(texts) && texts[status] ? texts[status] :
+							    "failed",
+		status);
+	fault->code = (int) status;
+}
+
+static unsigned int hccp_poll(struct npu_onboard_qp *qp,
+			      struct npu_fault *fault)
+{
+	struct npu_rdma_lite_wc_v2 entries[NPU_ONBOARD_BATCH];
+	int count = npu_ra_is_inherited() ?
+			    -EPERM :
+			    npu_hccp.RaPollCq(qp_of(qp)->handle, true,
+					      NPU_ONBOARD_BATCH, entries);
+	int good = 0;
+
+	/* Most of its error codes are positive. */
+	if (count < 0 || count > NPU_ONBOARD_BATCH) {
+		npu_ra_fail("RaPollCq", count, fault);
+		return 0;
+	}
+	while (good < count && !entries[good].wc.status)
+		good++;
+	if (good < count)
+		explain(entries[good].wc.status, fault);
+	return (unsigned int) good;
+}
+
+static const struct npu_onboard_driver driver = {
+	.feature = NPU_FEATURE_HCCP,
+	.socs = 1U << NPU_SOC_A2 | 1U << NPU_SOC_A3,
+	.open = npu_hccp_port_open,
+	.close = npu_hccp_port_close,
+	.register_memory = hccp_register,
+	.deregister = hccp_deregister,
+	.import = hccp_import,
+	.qp_open = hccp_qp_open,
+	.qp_connect = hccp_qp_connect,
+	.qp_close = hccp_qp_close,
+	.post = hccp_post,
+	.ring = hccp_ring,
+	.poll = hccp_poll,
+};
+
+static int hccp_open(const struct npu_engine_env *env,
+		     struct npu_engine **engine)
+{
+	return npu_onboard_open(env, &npu_hccp_engine, &driver, engine);
+}
+
+const struct npu_engine_ops npu_hccp_engine = {
+	.path = NPU_PATH_HCCP,
+	.reach = FI_NPU_REACH_ROCE,
+	.open = hccp_open,
+	NPU_ONBOARD_OPS,
+};

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Opens a RoCE port, or borrows the one that HCCL has opened. */
+#include "engine/hccp.h"
+#include "util/log.h"
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Clear of HCCL's default, 16666, and of ephemeral ports. */
+#define FIRST_TCP_PORT 17200
+#define TCP_PORTS      64
+/* For fewer, TsdOpen starts no network service. */
+#define RANKS 2
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct npu_list ports = {&ports, &ports};
+/*
+ * RaSocketDeinit closes every socket at the address, HCCL's too. So a borrowed
+ * port's handle is kept for the next domain.
+ */
+static void *kept_sockets[UINT8_MAX + 1];
+
+static struct npu_RaInitConfig service_of(const struct npu_hccp_port *port)
+{
+	return (struct npu_RaInitConfig){
+		.phyId = port->place.phyId,
+		.nicPosition = NPU_NETWORK_OFFLINE,
+		.hdcType = NPU_HDC_SERVICE_TYPE_RDMA,
+	};
+}
+
+/* TsdClose would end the application's services too, so it is never called. */
+static int start_service(struct npu_hccp_port *port,
+			 const struct npu_device *device,
+			 struct npu_fault *fault)
+{
+	struct npu_RaInitConfig config = service_of(port);
+	int ret = HCCP(fault, TsdOpen, npu_ra_logical_id(device), RANKS);
+
+	if (ret)
+		return ret;
+	ret = HCCP(fault, RaInit, &config);
+	port->owns_service = !ret;
+	return ret && fault->code != NPU_RA_ALREADY_INITIALISED ? ret : 0;
+}
+
+static int pick_address(struct npu_hccp_port *port,
+			const struct npu_InterfaceInfo *infos, size_t count,
+			struct npu_fault *fault)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "eth%u", port->place.phyId);
+	for (size_t i = 0; i < count; i++) {
+		if (infos[i].family == AF_INET &&
+		    !strncmp(infos[i].ifname, name, sizeof(name))) {
+			port->place.family = AF_INET;
+			port->place.localIp.addr = infos[i].ifaddr.ip.addr;
+			return 0;
+		}
+	}
+	return npu_ra_fault(
+		fault, -FI_ENODEV,
+		"the device's %s has no IPv4 address (see hccn_tool)", name);
+}
+
+static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
+{
+	struct npu_RaGetIfattr attr = {port->place.phyId, NPU_NETWORK_OFFLINE,
+				       true};
+	struct npu_InterfaceInfo *infos;
+	unsigned int room = 0, count;
+	int ret = HCCP(fault, RaGetIfnum, &attr, &room);
+
+	if (ret || !room)
+		return ret ? ret : pick_address(port, NULL, 0, fault);
+	infos = calloc(room, sizeof(*infos));
+	if (!infos)
+		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+	count = room;
+	ret = HCCP(fault, RaGetIfaddrs, &attr, infos, &count);
+	if (!ret)
+		ret = pick_address(port, infos, npu_min(count, room), fault);
+	free(infos);
+	return ret;
+}
+
+/* Unless told not to, a thread of the library's takes the completions. */
+static int open_rdev(struct npu_hccp_port *port, struct npu_fault *fault)
+{
+	const struct npu_RdevInitInfo info = {
+		.mode = NPU_NETWORK_OFFLINE,
+		.notifyType = NPU_NOTIFY,
+		.disabledLiteThread = true,
+		.enabled2mbLite = true,
+	};
+	int ret = HCCP(fault, RaRdevInitV2, info, port->place, &port->rdev);
+
+	port->owns_rdev = port->base.is_polled = !ret;
+	return ret;
+}
+
+static int check_host_can_post(struct npu_hccp_port *port,
+			       struct npu_fault *fault)
+{
+	int has_lite = 0;
+	int ret = HCCP(fault, RaRdevGetSupportLite, port->rdev, &has_lite);
+
+	if (ret || has_lite)
+		return ret;
+	return npu_ra_fault(fault, -FI_ENODEV,
+			    "the driver does not let the host post requests");
+}
+
+static int listen_somewhere(struct npu_hccp_port *port, struct npu_fault *fault)
+{
+	struct npu_SocketListenInfoT info;
+	int ret = 0;
+
+	for (unsigned int i = 0; i < TCP_PORTS; i++) {
+		info = (struct npu_SocketListenInfoT){
+			.socketHandle = port->sockets,
+			.port = FIRST_TCP_PORT + i};
+		ret = HCCP(fault, RaSocketListenStart, &info, 1);
+		if (!ret)
+			port->tcp_port = FIRST_TCP_PORT + i;
+		if (!ret || fault->code != NPU_SOCK_EADDRINUSE)
+			break;
+	}
+	return ret;
+}
+
+static int open_sockets(struct npu_hccp_port *port, struct npu_fault *fault)
+{
+	void *sockets = kept_sockets[port->place.phyId];
+	int ret = sockets ? 0 :
+			    HCCP(fault, RaSocketInit, NPU_NETWORK_OFFLINE,
+				 port->place, &sockets);
+
+	if (ret)
+		return ret;
+	kept_sockets[port->place.phyId] = NULL;
+	port->sockets = sockets;
+	return listen_somewhere(port, fault);
+}
+
+static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
+		  struct npu_fault *fault)
+{
+	bool is_borrowed =
+		!HCCP(fault, RaRdevGetHandle, port->place.phyId, &port->rdev);
+	int ret = 0;
+
+	if (!is_borrowed && fault->code != -ENODEV)
+		return fault->err;
+	if (is_borrowed)
+		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open port of %s\n",
+			 device->desc.name);
+	else
+		ret = start_service(port, device, fault);
+	if (!ret)
+		ret = find_address(port, fault);
+	if (!ret && !is_borrowed)
+		ret = open_rdev(port, fault);
+	if (!ret)
+		ret = check_host_can_post(port, fault);
+	return ret ? ret : open_sockets(port, fault);
+}
+
+static void tear_down(struct npu_hccp_port *port)
+{
+	struct npu_SocketListenInfoT listener = {.socketHandle = port->sockets,
+						 .port = port->tcp_port};
+	struct npu_RaInitConfig config = service_of(port);
+
+	if (port->tcp_port)
+		HCCP(NULL, RaSocketListenStop, &listener, 1);
+	if (port->sockets && port->owns_service)
+		HCCP(NULL, RaSocketDeinit, port->sockets);
+	else if (port->sockets)
+		kept_sockets[port->place.phyId] = port->sockets;
+	if (port->owns_rdev)
+		HCCP(NULL, RaRdevDeinit, port->rdev, NPU_NOTIFY);
+	if (port->owns_service)
+		HCCP(NULL, RaDeinit, &config);
+	free(port);
+}
+
+static struct npu_hccp_port *find_or_set_up(const struct npu_device *device,
+					    struct npu_fault *fault)
+{
+	struct npu_hccp_port *port;
+
+	npu_list_foreach (port, &ports, entry) {
+		if (port->place.phyId == device->desc.id.physical)
+			return port;
+	}
+	port = calloc(1, sizeof(*port));
+	if (!port) {
+		npu_ra_describe(fault, -FI_ENOMEM, "out of memory");
+		return NULL;
+	}
+	port->place.phyId = device->desc.id.physical;
+	if (set_up(port, device, fault)) {
+		tear_down(port);
+		return NULL;
+	}
+	npu_list_append(&ports, &port->entry);
+	return port;
+}
+
+int npu_hccp_port_open(const struct npu_engine_env *env,
+		       struct npu_onboard_port **opened,
+		       struct npu_fault *fault)
+{
+	struct npu_hccp_port *port;
+	int ret = npu_hccp_load(fault);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&lock);
+	port = find_or_set_up(env->device, fault);
+	if (port) {
+		port->users++;
+		*opened = &port->base;
+	}
+	pthread_mutex_unlock(&lock);
+	return port ? 0 : fault->err;
+}
+
+void npu_hccp_port_close(struct npu_onboard_port *base)
+{
+	struct npu_hccp_port *port =
+		container_of(base, struct npu_hccp_port, base);
+
+	pthread_mutex_lock(&lock);
+	if (!--port->users) {
+		npu_list_remove(&port->entry);
+		tear_down(port);
+	}
+	pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Memory on an NPU's own port: registered on first use, and imported by token.
+ */
+#include "device/hccp/library.h"
+#include "engine/onboard.h"
+#include "util/log.h"
+#include <stdlib.h>
+
+#define STATE_OF(engine, object) \
+	((object)->state[NPU_ENGINE_SLOT((engine)->ops->path)])
+
+int npu_onboard_memory_new(struct npu_onboard *onboard,
+			   const struct npu_local *local,
+			   struct npu_onboard_memory **registered,
+			   struct npu_fault *fault)
+{
+	struct npu_onboard_memory *memory = calloc(1, sizeof(*memory));
+	int ret;
+
+	if (!memory)
+		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+	ret = onboard->driver->register_memory(
+		onboard->port, local, &memory->segment, &memory->key, fault);
+	if (ret) {
+		free(memory);
+		return ret;
+	}
+	memory->users = 1;
+	*registered = memory;
+	return 0;
+}
+
+void npu_onboard_memory_put(struct npu_onboard *onboard,
+			    struct npu_onboard_memory *memory)
+{
+	bool is_last;
+
+	if (!memory)
+		return;
+	pthread_mutex_lock(&onboard->lock);
+	is_last = !--memory->users;
+	pthread_mutex_unlock(&onboard->lock);
+	if (is_last) {
+		onboard->driver->deregister(onboard->port, &memory->segment);
+		free(memory);
+	}
+}
+
+static struct npu_onboard_memory *try_to_register(struct npu_onboard *onboard,
+						  const struct npu_local *local)
+{
+	struct npu_onboard_memory *memory = NULL;
+	struct npu_fault fault;
+
+	if (npu_onboard_memory_new(onboard, local, &memory, &fault))
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "%s cannot register %zu bytes, which are staged "
+			      "through the host: %s\n",
+			      npu_onboard_name(onboard), local->len,
+			      fault.text);
+	return memory;
+}
+
+/* The registration that lasts as long as the region. Needs the lock. */
+static struct npu_onboard_memory *memory_of(struct npu_onboard *onboard,
+					    struct npu_local *local)
+{
+	struct npu_onboard_memory *memory = STATE_OF(&onboard->engine, local);
+
+	if (memory)
+		return memory;
+	memory = try_to_register(onboard, local);
+	if (memory) {
+		npu_hash_insert(&onboard->exposed, &memory->exposed,
+				++onboard->last_serial);
+		STATE_OF(&onboard->engine, local) = memory;
+	}
+	return memory;
+}
+
+struct npu_onboard_memory *npu_onboard_memory_get(struct npu_onboard *onboard,
+						  const struct npu_move *move)
+{
+	const struct npu_local buffer = {.addr = move->buf, .len = move->len};
+	struct npu_onboard_memory *memory;
+
+	if (!move->region)
+		return try_to_register(onboard, &buffer);
+	pthread_mutex_lock(&onboard->lock);
+	memory = memory_of(onboard, move->region);
+	if (memory)
+		memory->users++;
+	pthread_mutex_unlock(&onboard->lock);
+	return memory;
+}
+
+bool npu_onboard_is_exposed(struct npu_onboard *onboard, uint64_t serial)
+{
+	bool found;
+
+	pthread_mutex_lock(&onboard->lock);
+	found = npu_hash_find(&onboard->exposed, serial);
+	pthread_mutex_unlock(&onboard->lock);
+	return found;
+}
+
+int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
+		       struct npu_engine_token *token)
+{
+	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard_memory *memory;
+	struct npu_onboard_token body;
+
+	if (local->memory != NPU_MEM_DEVICE)
+		return -FI_EOPNOTSUPP;
+	pthread_mutex_lock(&onboard->lock);
+	memory = memory_of(onboard, local);
+	pthread_mutex_unlock(&onboard->lock);
+	if (!memory)
+		return -FI_EIO;
+	body = (struct npu_onboard_token){memory->exposed.key, local->access,
+					  memory->key};
+	npu_onboard_pack(token, &body);
+	return 0;
+}
+
+void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
+{
+	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard_memory *memory;
+
+	pthread_mutex_lock(&onboard->lock);
+	memory = STATE_OF(engine, local);
+	STATE_OF(engine, local) = NULL;
+	npu_hash_remove(&onboard->exposed, &memory->exposed);
+	pthread_mutex_unlock(&onboard->lock);
+	npu_onboard_memory_put(onboard, memory);
+}
+
+int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
+		     const struct npu_engine_token *token)
+{
+	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard_import *import = calloc(1, sizeof(*import));
+	struct npu_onboard_token body;
+	struct npu_fault fault;
+
+	if (!import)
+		return -FI_ENOMEM;
+	npu_onboard_unpack(token, &body);
+	if (onboard->driver->import(onboard->port, &body.key, &import->segment,
+				    &fault)) {
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "%s cannot import memory of %s, which is staged "
+			      "through the host: %s\n",
+			      npu_onboard_name(onboard),
+			      npu_addr_text(&remote->peer->addr).str,
+			      fault.text);
+		free(import);
+		return -FI_EIO;
+	}
+	import->serial = body.serial;
+	import->access = body.access;
+	STATE_OF(engine, remote) = import;
+	return 0;
+}
+
+void npu_onboard_unbind(struct npu_engine *engine, struct npu_remote *remote)
+{
+	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard_import *import = STATE_OF(engine, remote);
+
+	if (onboard->driver->unimport)
+		onboard->driver->unimport(onboard->port, &import->segment);
+	free(import);
+	STATE_OF(engine, remote) = NULL;
+}

@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The owner's ends of connections, which its service thread keeps. */
+#include "device/hccp/library.h"
+#include "engine/onboard.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <poll.h>
+#include <stdlib.h>
+
+struct guest {
+	struct npu_hash_node node;
+	struct npu_list entry;
+	struct npu_onboard_qp *qp;
+	struct npu_onboard_hello hello;
+	uint64_t endpoint; /* ours, that it called */
+	int lifeline; /* -1 until it is connected */
+	uint64_t deadline; /* for the next call, until then */
+};
+
+static void dismiss(struct npu_onboard *onboard, struct guest *guest)
+{
+	onboard->driver->qp_close(guest->qp);
+	npu_socket_close(guest->lifeline);
+	npu_hash_remove(&onboard->guests, &guest->node);
+	npu_list_remove(&guest->entry);
+	free(guest);
+}
+
+static struct guest *admit(struct npu_onboard *onboard,
+			   const struct npu_onboard_question *question,
+			   const struct npu_port *endpoint,
+			   struct npu_fault *fault)
+{
+	struct guest *guest = calloc(1, sizeof(*guest));
+
+	if (!guest) {
+		npu_ra_describe(fault, -FI_ENOMEM, "out of memory");
+		return NULL;
+	}
+	if (onboard->driver->qp_open(onboard->port, question->id,
+				     &question->hello, &guest->hello,
+				     &guest->qp, fault)) {
+		free(guest);
+		return NULL;
+	}
+	guest->endpoint = endpoint->addr.id;
+	guest->lifeline = -1;
+	npu_hash_insert(&onboard->guests, &guest->node, question->id);
+	npu_list_append(&onboard->guest_list, &guest->entry);
+	return guest;
+}
+
+static struct guest *find(struct npu_onboard *onboard, uint64_t id)
+{
+	return npu_hash_get(&onboard->guests, id, struct guest, node);
+}
+
+static int refuse(struct npu_onboard *onboard, struct npu_request *request,
+		  const struct npu_fault *fault)
+{
+	struct npu_onboard_answer answer = {0};
+
+	NPU_WARN_ONCE(FI_LOG_EP_CTRL,
+		      "%s cannot take a connection from %s: %s\n",
+		      npu_onboard_name(onboard),
+		      npu_addr_text(&request->in->wire.from).str, fault->text);
+	memcpy(answer.reason, fault->text, strlen(fault->text));
+	npu_message_put(&request->out, &answer);
+	return -FI_EIO;
+}
+
+/* Each call takes this end a step further. The last one's socket is kept. */
+static int serve_connect(struct npu_onboard *onboard,
+			 const struct npu_onboard_question *question,
+			 struct npu_request *request)
+{
+	struct guest *guest = find(onboard, question->id);
+	struct npu_onboard_answer answer = {
+		.beacon_addr = (uintptr_t) onboard->beacon,
+		.beacon_key = onboard->beacon_memory->key,
+	};
+	struct npu_fault fault;
+	int ret = 0;
+
+	if (!guest)
+		guest = admit(onboard, question, request->port, &fault);
+	if (!guest)
+		return refuse(onboard, request, &fault);
+	if (guest->lifeline < 0)
+		ret = onboard->driver->qp_connect(guest->qp, &question->hello,
+						  &fault);
+	if (ret && ret != -FI_EAGAIN) {
+		dismiss(onboard, guest);
+		return refuse(onboard, request, &fault);
+	}
+	if (!ret) {
+		npu_socket_close(guest->lifeline);
+		guest->lifeline = request->sock;
+		request->keep_sock = true;
+	}
+	guest->deadline = npu_deadline(NPU_ONBOARD_PATIENCE_MS);
+	answer.is_connected = !ret;
+	answer.hello = guest->hello;
+	npu_message_put(&request->out, &answer);
+	return 0;
+}
+
+static int serve_inquiry(struct npu_onboard *onboard,
+			 const struct npu_onboard_question *question)
+{
+	if (!find(onboard, question->id))
+		return -FI_ENOTCONN;
+	for (size_t i = 0; i < NPU_ONBOARD_DEPTH && question->serials[i]; i++) {
+		if (!npu_onboard_is_exposed(onboard, question->serials[i]))
+			return -ESTALE;
+	}
+	return 0;
+}
+
+static int serve(void *context, struct npu_request *request)
+{
+	struct npu_onboard_question question;
+
+	npu_message_get(request->in, &question);
+	switch (question.kind) {
+	case NPU_ONBOARD_CONNECT:
+		return serve_connect(context, &question, request);
+	case NPU_ONBOARD_INQUIRE:
+		return serve_inquiry(context, &question);
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+static bool is_open(struct npu_ctl *ctl, uint64_t endpoint)
+{
+	const struct npu_port *port;
+
+	npu_list_foreach (port, &ctl->ports, entry) {
+		if (port->addr.id == endpoint)
+			return true;
+	}
+	return false;
+}
+
+/* Nothing is ever sent on a lifeline, so any event is its end. */
+static bool has_left(const struct guest *guest)
+{
+	struct pollfd event = {.fd = guest->lifeline, .events = POLLIN};
+
+	if (guest->lifeline < 0)
+		return !npu_ms_until(guest->deadline);
+	return poll(&event, 1, 0) > 0;
+}
+
+static void sweep(struct npu_watch *watch)
+{
+	struct npu_onboard *onboard =
+		container_of(watch, struct npu_onboard, watch);
+	struct guest *guest;
+
+	npu_list_foreach_safe (guest, &onboard->guest_list, entry) {
+		if (has_left(guest) || !is_open(onboard->ctl, guest->endpoint))
+			dismiss(onboard, guest);
+	}
+}
+
+static unsigned int service_of(const struct npu_onboard *onboard)
+{
+	return NPU_SERVICE_ENGINE + onboard->engine.ops->path;
+}
+
+void npu_onboard_serve_start(struct npu_onboard *onboard)
+{
+	npu_list_init(&onboard->guest_list);
+	onboard->watch.check = sweep;
+	npu_ctl_watch(onboard->ctl, &onboard->watch);
+	npu_ctl_serve(onboard->ctl, service_of(onboard), serve, onboard);
+}
+
+void npu_onboard_serve_stop(struct npu_onboard *onboard)
+{
+	struct guest *guest;
+
+	npu_ctl_serve(onboard->ctl, service_of(onboard), NULL, NULL);
+	npu_ctl_unwatch(onboard->ctl, &onboard->watch);
+	npu_list_foreach_safe (guest, &onboard->guest_list, entry)
+		dismiss(onboard, guest);
+	npu_hash_destroy(&onboard->guests);
+}

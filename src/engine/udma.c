@@ -1,0 +1,419 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Memory, queue pairs and requests on a UB port of the 950. */
+#include "engine/udma.h"
+#include "device/ascend/runtime.h"
+#include "util/system.h"
+#include <limits.h>
+#include <rdma/fi_ext_npu.h>
+#include <stdlib.h>
+
+#define SEGMENT_ALIGN (4 * NPU_KIB)
+/* As HCCL sets them: the most retries, and 8 seconds. */
+#define RNR_RETRIES   7
+#define ERROR_TIMEOUT 16
+/* How many queue pairs an owner makes in search of a suitable id. */
+#define CANDIDATES 256
+
+struct key {
+	struct npu_MemKey key;
+	uint32_t token;
+	uint32_t access;
+};
+
+/*
+ * The service finds a request's target by its id alone, which other devices
+ * use as well. So the initiator says which ids it has imported already.
+ */
+struct hello {
+	struct npu_QpKey key;
+	uint32_t token;
+	uint32_t id;
+	struct npu_udma_ids imported;
+};
+
+struct qp {
+	struct npu_onboard_qp base;
+	void *handle;
+	bool is_target;
+	void *peer;
+	uint32_t peer_id;
+	bool is_bound;
+};
+
+static struct npu_udma_port *port_of(struct npu_onboard_port *port)
+{
+	return container_of(port, struct npu_udma_port, base);
+}
+
+static struct qp *qp_of(struct npu_onboard_qp *qp)
+{
+	return container_of(qp, struct qp, base);
+}
+
+static bool has_id(const struct npu_udma_ids *ids, uint32_t id)
+{
+	return ids->bits[id / CHAR_BIT % sizeof(ids->bits)] >> id % CHAR_BIT &
+	       1;
+}
+
+static void flip_id(struct npu_udma_ids *ids, uint32_t id)
+{
+	ids->bits[id / CHAR_BIT % sizeof(ids->bits)] ^= 1U << id % CHAR_BIT;
+}
+
+static int draw_token(uint32_t *token, struct npu_fault *fault)
+{
+	int ret = npu_random(token, sizeof(*token));
+
+	return ret ? npu_ra_fault(fault, ret, "no random numbers") : 0;
+}
+
+/* The port has no write access without read access. */
+static uint32_t access_of(const struct npu_local *local)
+{
+	if (local->access & FI_REMOTE_WRITE)
+		return NPU_MEM_SEG_ACCESS_READ | NPU_MEM_SEG_ACCESS_WRITE;
+	return local->access ? NPU_MEM_SEG_ACCESS_READ :
+			       NPU_MEM_SEG_ACCESS_LOCAL_ONLY;
+}
+
+static struct npu_MrRegInfoT registration_of(const struct npu_local *local,
+					     const struct key *key,
+					     void *token_id)
+{
+	size_t skew = (uintptr_t) local->addr % SEGMENT_ALIGN;
+
+	return (struct npu_MrRegInfoT){
+		.in.mem = {(uintptr_t) local->addr - skew, local->len + skew},
+		.in.ub = {.flags = NPU_UB_SEG_PLAIN_TOKEN |
+				   NPU_UB_SEG_HAS_TOKEN_ID |
+				   key->access * NPU_UB_SEG_ACCESS_UNIT,
+			  .tokenValue = key->token,
+			  .tokenIdHandle = token_id},
+	};
+}
+
+/* Each has a token of its own, so an old key opens no later region. */
+static int udma_register(struct npu_onboard_port *port,
+			 const struct npu_local *local,
+			 struct npu_onboard_segment *segment,
+			 struct npu_onboard_key *packed,
+			 struct npu_fault *fault)
+{
+	void *context = port_of(port)->context;
+	struct npu_HccpTokenId token_id = {0};
+	struct npu_MrRegInfoT info;
+	struct key key;
+	int ret;
+
+	memset(&key, 0, sizeof(key));
+	key.access = access_of(local);
+	ret = draw_token(&key.token, fault);
+	if (!ret)
+		ret = UDMA(fault, RaCtxTokenIdAlloc, context, &token_id,
+			   &segment->token_id);
+	if (ret)
+		return ret;
+	info = registration_of(local, &key, segment->token_id);
+	ret = UDMA(fault, RaCtxLmemRegister, context, &info, &segment->handle);
+	if (ret)
+		UDMA(NULL, RaCtxTokenIdFree, context, segment->token_id);
+	key.key = info.out.key;
+	npu_onboard_pack(packed, &key);
+	return ret;
+}
+
+static void udma_deregister(struct npu_onboard_port *port,
+			    struct npu_onboard_segment *segment)
+{
+	void *context = port_of(port)->context;
+
+	UDMA(NULL, RaCtxLmemUnregister, context, segment->handle);
+	UDMA(NULL, RaCtxTokenIdFree, context, segment->token_id);
+}
+
+static int udma_import(struct npu_onboard_port *port,
+		       const struct npu_onboard_key *packed,
+		       struct npu_onboard_segment *segment,
+		       struct npu_fault *fault)
+{
+	struct npu_MrImportInfoT info = {0};
+	struct key key;
+
+	npu_onboard_unpack(packed, &key);
+	if (key.key.size > sizeof(key.key.value))
+		return npu_ra_fault(fault, -EPROTO, "the key is malformed");
+	info.in.key = key.key;
+	info.in.ub.flags = (key.access & (NPU_MEM_SEG_ACCESS_READ |
+					  NPU_MEM_SEG_ACCESS_WRITE)) *
+			   NPU_UB_IMPORT_ACCESS_UNIT;
+	info.in.ub.tokenValue = key.token;
+	return UDMA(fault, RaCtxRmemImport, port_of(port)->context, &info,
+		    &segment->handle);
+}
+
+static void udma_unimport(struct npu_onboard_port *port,
+			  struct npu_onboard_segment *segment)
+{
+	UDMA(NULL, RaCtxRmemUnimport, port_of(port)->context, segment->handle);
+}
+
+static int create(struct npu_udma_port *port, struct hello *hello,
+		  void **handle, struct npu_fault *fault)
+{
+	struct npu_QpCreateAttr attr = {
+		.scqHandle = port->cq,
+		.rcqHandle = port->cq,
+		.srqHandle = port->cq,
+		.sqDepth = NPU_UDMA_QUEUE_DEPTH,
+		.rqDepth = NPU_UDMA_QUEUE_DEPTH,
+		.transportMode = NPU_CONN_RM,
+		.ub = {.mode = NPU_JETTY_MODE_USER_CTL_NORMAL,
+		       .flag = NPU_UB_JETTY_SHARES_JFR,
+		       .jfsFlag = NPU_UB_JFS_ERROR_SUSPENDS,
+		       .tokenIdHandle = port->token_id,
+		       .tokenValue = hello->token,
+		       .rnrRetry = RNR_RETRIES,
+		       .errTimeout = ERROR_TIMEOUT,
+		       .extMode.sqebbNum = NPU_UDMA_QUEUE_DEPTH},
+	};
+	struct npu_QpCreateInfo info = {0};
+	int ret =
+		UDMA(fault, RaCtxQpCreate, port->context, &attr, &info, handle);
+
+	hello->key = info.key;
+	hello->id = info.ub.id;
+	return ret;
+}
+
+/* The rejected ones are held meanwhile, or their ids would come up again. */
+static int create_unlike(struct npu_udma_port *port,
+			 const struct npu_udma_ids *taken, struct hello *hello,
+			 void **handle, struct npu_fault *fault)
+{
+	void *rejected[CANDIDATES];
+	size_t count = 0;
+	int ret = create(port, hello, handle, fault);
+
+	while (!ret && has_id(taken, hello->id)) {
+		rejected[count++] = *handle;
+		ret = count < CANDIDATES ?
+			      create(port, hello, handle, fault) :
+			      npu_ra_fault(fault, -FI_ENOSPC,
+					   "found no queue pair whose id is "
+					   "new to the initiator");
+	}
+	while (count)
+		UDMA(NULL, RaCtxQpDestroy, rejected[--count]);
+	return ret;
+}
+
+static int udma_qp_open(struct npu_onboard_port *base, uint64_t id,
+			const struct npu_onboard_hello *theirs,
+			struct npu_onboard_hello *ours,
+			struct npu_onboard_qp **opened, struct npu_fault *fault)
+{
+	struct npu_udma_port *port = port_of(base);
+	struct qp *qp = calloc(1, sizeof(*qp));
+	struct hello hello, peer = {0};
+	int ret;
+
+	if (!qp)
+		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+	memset(&hello, 0, sizeof(hello));
+	if (theirs)
+		npu_onboard_unpack(theirs, &peer);
+	else
+		hello.imported = port->imported;
+	ret = draw_token(&hello.token, fault);
+	if (!ret)
+		ret = create_unlike(port, &peer.imported, &hello, &qp->handle,
+				    fault);
+	if (ret) {
+		free(qp);
+		return ret;
+	}
+	qp->base.port = base;
+	qp->is_target = theirs;
+	npu_onboard_pack(ours, &hello);
+	*opened = &qp->base;
+	return 0;
+}
+
+static int import_peer(struct qp *qp, const struct hello *peer,
+		       struct npu_fault *fault)
+{
+	struct npu_udma_port *port = port_of(qp->base.port);
+	struct npu_QpImportInfoT info = {
+		.in = {.key = peer->key,
+		       .ub = {.tokenValue = peer->token,
+			      .type = NPU_TARGET_TYPE_JETTY,
+			      .flag = NPU_UB_JETTY_PLAIN_TOKEN,
+			      .tpType = NPU_UB_TP_TYPE_CTP}}};
+	int ret;
+
+	if (peer->key.size > sizeof(peer->key.value))
+		return npu_ra_fault(fault, -EPROTO, "the key is malformed");
+	if (has_id(&port->imported, peer->id))
+		return npu_ra_fault(fault, -FI_EADDRINUSE,
+				    "another peer's queue pair has the id %u",
+				    peer->id);
+	ret = UDMA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
+	if (ret)
+		return ret;
+	qp->peer_id = peer->id;
+	flip_id(&port->imported, peer->id);
+	return 0;
+}
+
+static int udma_qp_connect(struct npu_onboard_qp *base,
+			   const struct npu_onboard_hello *theirs,
+			   struct npu_fault *fault)
+{
+	struct qp *qp = qp_of(base);
+	struct hello peer;
+	int ret;
+
+	if (qp->is_target)
+		return 0;
+	npu_onboard_unpack(theirs, &peer);
+	ret = import_peer(qp, &peer, fault);
+	/* Each request names its target too, so a refusal need not matter. */
+	if (!ret)
+		qp->is_bound = !UDMA(NULL, RaCtxQpBind, qp->handle, qp->peer);
+	return ret;
+}
+
+static void udma_qp_close(struct npu_onboard_qp *base)
+{
+	struct npu_udma_port *port = port_of(base->port);
+	struct qp *qp = qp_of(base);
+
+	if (qp->is_bound)
+		UDMA(NULL, RaCtxQpUnbind, qp->handle);
+	if (qp->peer) {
+		UDMA(NULL, RaCtxQpUnimport, port->context, qp->peer);
+		flip_id(&port->imported, qp->peer_id);
+	}
+	UDMA(NULL, RaCtxQpDestroy, qp->handle);
+	free(qp);
+}
+
+static void describe(const struct qp *qp,
+		     const struct npu_onboard_request *request,
+		     struct npu_SendWrData *wr, struct npu_WrSgeList *buffer)
+{
+	*buffer = (struct npu_WrSgeList){request->local_addr, request->len,
+					 request->local->handle};
+	*wr = (struct npu_SendWrData){
+		.sges = buffer,
+		.numSge = 1,
+		.remoteAddr = request->remote_addr,
+		.rmemHandle = request->remote->handle,
+		.ub = {.opcode = request->is_read ? NPU_RA_UB_OPC_READ :
+						    NPU_RA_UB_OPC_WRITE,
+		       .flags = request->is_fence ?
+					NPU_UDMA_FENCE_FLAGS :
+					NPU_UB_WR_COMPLETES_IN_ORDER,
+		       .remQpHandle = qp->peer},
+	};
+}
+
+static int udma_post(struct npu_onboard_qp *qp,
+		     const struct npu_onboard_request *requests, size_t count,
+		     struct npu_onboard_bell *bell, struct npu_fault *fault)
+{
+	struct npu_SendWrResp responses[NPU_ONBOARD_BATCH], *last;
+	struct npu_WrSgeList buffers[NPU_ONBOARD_BATCH];
+	struct npu_SendWrData wrs[NPU_ONBOARD_BATCH];
+	unsigned int taken = 0;
+	int ret;
+
+	for (size_t i = 0; i < count; i++)
+		describe(qp_of(qp), &requests[i], &wrs[i], &buffers[i]);
+	ret = UDMA(fault, RaBatchSendWr, qp_of(qp)->handle, wrs, responses,
+		   (unsigned int) count, &taken);
+	if (ret)
+		return ret;
+	/* The library returns 0 after a failure on the device. */
+	if (!taken || taken != count)
+		return npu_ra_fault(fault, -FI_EIO,
+				    "RaBatchSendWr took %u of %zu requests",
+				    taken, count);
+	last = &responses[taken - 1];
+	bell->queue = (last->doorbellInfo.unit & NPU_UB_UNIT_MASK) << 16 |
+		      last->doorbellInfo.jettyId;
+	bell->position = last->doorbellInfo.piVal;
+	return 0;
+}
+
+static int udma_ring(const void *arg, void *stream, struct npu_fault *fault)
+{
+	const struct npu_onboard_bell *bell = arg;
+	struct npu_rtUbDbInfo_t info = {
+		.dbNum = 1,
+		.info = {{.unit = (uint16_t) (bell->queue >> 16),
+			  .jettyId = (uint16_t) bell->queue,
+			  .piValue = (uint16_t) bell->position}},
+	};
+
+	return npu_cann_check("rtUbDbSend", npu_udma.rtUbDbSend(&info, stream),
+			      fault);
+}
+
+static int udma_retire(struct npu_onboard_qp *qp,
+		       const struct npu_onboard_bell *bell,
+		       struct npu_fault *fault)
+{
+	return UDMA(fault, RaCtxUpdateCi, qp_of(qp)->handle,
+		    (uint16_t) bell->position);
+}
+
+static int udma_check(struct npu_onboard_qp *qp, struct npu_fault *fault)
+{
+	struct npu_JettyAttr attr = {0};
+	unsigned int count = 1;
+
+	/* A query that fails says nothing about the requests. */
+	if (UDMA(NULL, RaCtxQpQueryBatch, &qp_of(qp)->handle, &attr, &count) ||
+	    (attr.state != NPU_JETTY_STATE_SUSPENDED &&
+	     attr.state != NPU_JETTY_STATE_ERROR))
+		return 0;
+	npu_ra_describe(fault, -FI_EIO,
+			"a request has failed, and stopped its queue pair "
+			"(state %u)",
+			attr.state);
+	fault->code = (int) attr.state;
+	return -FI_EIO;
+}
+
+static const struct npu_onboard_driver driver = {
+	.feature = NPU_FEATURE_UDMA,
+	.socs = 1U << NPU_SOC_950,
+	.open = npu_udma_port_open,
+	.close = npu_udma_port_close,
+	.register_memory = udma_register,
+	.deregister = udma_deregister,
+	.import = udma_import,
+	.unimport = udma_unimport,
+	.qp_open = udma_qp_open,
+	.qp_connect = udma_qp_connect,
+	.qp_close = udma_qp_close,
+	.post = udma_post,
+	.ring = udma_ring,
+	.retire = udma_retire,
+	.check = udma_check,
+};
+
+static int udma_open(const struct npu_engine_env *env,
+		     struct npu_engine **engine)
+{
+	return npu_onboard_open(env, &npu_udma_engine, &driver, engine);
+}
+
+const struct npu_engine_ops npu_udma_engine = {
+	.path = NPU_PATH_UDMA,
+	.reach = FI_NPU_REACH_UDMA,
+	.open = udma_open,
+	NPU_ONBOARD_OPS,
+};
