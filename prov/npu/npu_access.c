@@ -56,7 +56,7 @@ static void end_access(struct npu_op *op, int err)
 	npu_op_end(op, !err && op->takes_data ? -EPROTO : err);
 }
 
-static const struct npu_op_class access_class = {
+const struct npu_op_class npu_access_class = {
 	.report = report_access,
 	.release = release_access,
 	.filled = npu_op_done,
@@ -306,7 +306,13 @@ static int step_moved(struct npu_op *op)
 	}
 	if (op->job.fault.err)
 		return op->job.fault.err;
-	return op->done < op->len ? go_by_frames(op) : complete_directly(op);
+	if (op->done == op->len)
+		return complete_directly(op);
+	if (op->tx.request.segment_count == 1 && !op->buf.on_device &&
+	    op->peer->memory.table)
+		op->tx.imports[0]->framed_len =
+			npu_max(op->tx.imports[0]->framed_len, op->len);
+	return go_by_frames(op);
 }
 
 static int step_route(struct npu_op *op)
@@ -485,21 +491,14 @@ static int take_buffers(struct npu_op *op, const struct npu_access *access)
 	return must_copy && !op->buf.on_device ? npu_op_copy_buf(op) : 0;
 }
 
-static int start(struct npu_ep *ep, const struct npu_access *access)
+static void take_request(struct npu_op *op,
+			 const struct npu_access_request *request)
 {
-	bool is_read = npu_access_is_read(&access->request),
-	     atomic = access->request.kind == NPU_ACCESS_ATOMIC;
-	struct npu_op *op;
-	int ret = npu_transmit_new(ep, access->dest, access->flags,
-				   access->flags & FI_REMOTE_CQ_DATA,
-				   &access_class, &op);
+	bool is_read = npu_access_is_read(request),
+	     atomic = request->kind == NPU_ACCESS_ATOMIC;
 
-	if (ret)
-		return ret;
-	op->context = access->context;
-	op->data = access->flags & FI_REMOTE_CQ_DATA ? access->data : 0;
-	op->len = npu_access_len(&access->request);
-	op->tx.request = access->request;
+	op->len = npu_access_len(request);
+	op->tx.request = *request;
 	op->tx.kind =
 		(atomic ? FI_ATOMIC : FI_RMA) | (is_read ? FI_READ : FI_WRITE);
 	op->tx.count = is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE;
@@ -508,6 +507,30 @@ static int start(struct npu_ep *ep, const struct npu_access *access)
 	op->tx.is_streaming = false;
 	memset(op->tx.imports, 0, sizeof(op->tx.imports));
 	op->peer->atomics += atomic;
+}
+
+void npu_access_sent(struct npu_op *op,
+		     const struct npu_access_request *request, void *result)
+{
+	take_request(op, request);
+	op->tx.by_frames = true;
+	op->peer->framed_atomics += is_atomic(op);
+	op->takes_data = npu_access_is_read(request);
+	npu_buf_set(&op->buf, result, op->len, false, NULL);
+}
+
+static int start(struct npu_ep *ep, const struct npu_access *access)
+{
+	struct npu_op *op;
+	int ret = npu_transmit_new(ep, access->dest, access->flags,
+				   access->flags & FI_REMOTE_CQ_DATA,
+				   &npu_access_class, &op);
+
+	if (ret)
+		return ret;
+	op->context = access->context;
+	op->data = access->flags & FI_REMOTE_CQ_DATA ? access->data : 0;
+	take_request(op, &access->request);
 	ret = take_buffers(op, access);
 	if (ret == -FI_ENOMEM)
 		return npu_transmit_discard(op, ret);
@@ -515,8 +538,9 @@ static int start(struct npu_ep *ep, const struct npu_access *access)
 		npu_op_end(op, ret);
 		return 0;
 	}
-	return atomic ? npu_transmit_submit(op, NPU_Q_ATOMIC, step_atomic) :
-			npu_transmit_submit(op, NPU_Q_DIRECT, step_route);
+	return is_atomic(op) ?
+		       npu_transmit_submit(op, NPU_Q_ATOMIC, step_atomic) :
+		       npu_transmit_submit(op, NPU_Q_DIRECT, step_route);
 }
 
 ssize_t npu_access_start(struct npu_ep *ep, const struct npu_access *access)

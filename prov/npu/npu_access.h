@@ -18,6 +18,17 @@ struct npu_access {
 	struct npu_buf result;
 };
 
+/* One with a single piece of host memory for each buffer that it has. */
+struct npu_short_access {
+	uint8_t kind, form, op, datatype;
+	struct fi_rma_iov segment;
+	const void *input;
+	const void *compare;
+	void *result;
+	void *context;
+	uint64_t flags;
+};
+
 /* Whether it returns data, and so counts as a read. */
 static inline bool npu_access_is_read(const struct npu_access_request *request)
 {
@@ -123,7 +134,22 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 /* The initiator. Needs the domain's lock. */
 ssize_t npu_access_start(struct npu_ep *ep, const struct npu_access *access);
 
+extern const struct npu_op_class npu_access_class;
+/* Makes a new operation wait for the answer to a request that has been sent. */
+void npu_access_sent(struct npu_op *op,
+		     const struct npu_access_request *request, void *result);
+
+/* These do the whole job or nothing, and say which. The first follows a failed
+ * npu_access_shortcut. */
+bool npu_express_access(struct npu_peer *peer,
+			const struct npu_short_access *access);
+bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
+		       const struct npu_access_request *request,
+		       const char *input);
+
 /* The target. */
+void npu_target_apply(const struct npu_atomic *atomic, void *addr,
+		      bool is_private);
 npu_frame_handler npu_on_access, npu_on_access_data;
 /* The operation that takes an initiator's NPU_ACCESS_DATA, or NULL. */
 struct npu_op *npu_target_find(struct npu_peer *peer, uint64_t id);

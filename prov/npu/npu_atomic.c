@@ -164,29 +164,61 @@ NPU_INLINE bool has_device_buffer(struct npu_domain *domain,
 				 call->result_desc));
 }
 
-NPU_INLINE bool atomic_at_once(struct npu_ep *ep, const struct plain_call *call)
+NPU_INLINE bool send_short(struct npu_peer *peer, const struct plain_call *call,
+			   size_t len)
 {
+	const struct npu_atomic *atomic = &call->atomic;
+
+	return npu_express_access(
+		peer, &(struct npu_short_access){NPU_ACCESS_ATOMIC,
+						 call->form,
+						 (uint8_t) atomic->op,
+						 (uint8_t) atomic->datatype,
+						 {call->addr, len, call->key},
+						 atomic->op == FI_ATOMIC_READ ?
+							 NULL :
+							 atomic->operand,
+						 atomic->compare,
+						 atomic->result,
+						 call->context,
+						 call->flags});
+}
+
+/* is_counter is a constant, so that the commonest atomic gets code of its own.
+ */
+NPU_INLINE bool atomic_at_once(struct npu_ep *ep, const struct plain_call *call,
+			       bool is_counter)
+{
+	struct npu_atomic atomic = call->atomic;
 	uint64_t rights =
 		(call->form == NPU_ATOMIC_BASE ? 0 : FI_REMOTE_READ) |
-		(call->atomic.op == FI_ATOMIC_READ ? 0 : FI_REMOTE_WRITE);
-	struct npu_atomic atomic = call->atomic;
+		(!is_counter && atomic.op == FI_ATOMIC_READ ? 0 :
+							      FI_REMOTE_WRITE);
 	struct npu_peer *peer = npu_peer_known(ep, call->dest);
-	size_t size = npu_datatype_size(atomic.datatype),
-	       len = atomic.count * size;
+	size_t size = is_counter ? sizeof(uint64_t) :
+				   npu_datatype_size(atomic.datatype),
+	       len = is_counter ? size : atomic.count * size;
 	char *target;
 
-	if (npu_unlikely(
-		    !npu_atomic_valid(call->form, atomic.op, atomic.datatype) ||
-		    atomic.count > NPU_ATOMIC_SIZE / 8 ||
-		    ep->domain->options.atomics != NPU_ATOMICS_SAFE))
+	if (!is_counter &&
+	    (!npu_atomic_valid(call->form, atomic.op, atomic.datatype) ||
+	     atomic.count > NPU_ATOMIC_SIZE / 8))
+		return false;
+	if (npu_unlikely(!peer ||
+			 ep->domain->options.atomics != NPU_ATOMICS_SAFE ||
+			 has_device_buffer(ep->domain, call, len)))
 		return false;
 	target = npu_access_shortcut(ep, peer, call->key, call->addr, len,
 				     rights, call->flags);
-	if (npu_unlikely(!target || peer->atomics ||
-			 !npu_atomic_is_lock_free(size, (uintptr_t) target) ||
-			 has_device_buffer(ep->domain, call, len)))
+	if (npu_unlikely(!target))
+		return send_short(peer, call, len);
+	if (npu_unlikely(peer->atomics ||
+			 !npu_atomic_is_lock_free(size, (uintptr_t) target)))
 		return false;
-	npu_atomic_apply(&atomic, target);
+	if (is_counter)
+		npu_atomic_add_to_counter(&call->atomic, target);
+	else
+		npu_atomic_apply(&atomic, target);
 	npu_access_shortcut_done(ep, peer, len, rights, FI_ATOMIC, call->flags,
 				 call->context);
 	return true;
@@ -198,11 +230,15 @@ NPU_INLINE ssize_t atomic_plain(struct fid_ep *fid,
 	const struct npu_atomic *atomic = &call->atomic;
 	struct npu_ep *ep = npu_ep_of(fid);
 	struct npu_lock *lock = &ep->domain->lock;
-	bool done;
+	bool done = npu_trylock(lock);
 
-	npu_lock(lock);
-	done = atomic_at_once(ep, call);
-	npu_unlock(lock);
+	if (npu_likely(done)) {
+		done = npu_likely(call->form != NPU_ATOMIC_COMPARE &&
+				  npu_atomic_is_counter(atomic)) ?
+			       atomic_at_once(ep, call, true) :
+			       atomic_at_once(ep, call, false);
+		npu_unlock(lock);
+	}
 	if (npu_likely(done))
 		return 0;
 	return atomic_any(

@@ -7,7 +7,7 @@
 #define DEFAULT_SIZE   65536
 #define FIRST_CAPACITY 128
 /* A reader that always finds entries must still serve its peers. */
-#define READS_PER_PROGRESS 8
+#define READS_PER_PROGRESS 32
 
 static struct npu_cq *cq_of(struct fid *fid)
 {
@@ -67,56 +67,72 @@ NPU_INLINE void copy_entry(void *buf, const struct fi_cq_tagged_entry *entry,
 		to->tag = entry->tag;
 }
 
+/* size is cq->entry_size. */
 NPU_INLINE ssize_t take_entries(struct npu_cq *cq, char *buf, size_t count,
-				fi_addr_t *sources)
+				fi_addr_t *sources, size_t size)
 {
-	size_t head = cq->head, size = cq->entry_size, taken = 0;
+	size_t head = cq->head, taken = 0;
 	const struct npu_cq_entry *entry;
 
 	if (head == cq->tail)
 		return -FI_EAGAIN;
-	if (npu_unlikely(cq->entries[head & cq->mask].error))
-		return -FI_EAVAIL;
-	for (count = npu_min(count, cq->tail - head); taken < count;
-	     taken++, buf += size) {
-		entry = &cq->entries[(head + taken) & cq->mask];
+	for (; taken < count && head != cq->tail;
+	     taken++, head++, buf += size) {
+		entry = &cq->entries[head & cq->mask];
 		if (npu_unlikely(entry->error))
 			break;
 		copy_entry(buf, &entry->public, size);
 		if (sources)
 			sources[taken] = entry->source;
 	}
-	cq->head = head + taken;
-	return (ssize_t) taken;
+	cq->head = head;
+	return npu_likely(taken) || !cq->entries[head & cq->mask].error ?
+		       (ssize_t) taken :
+		       -FI_EAVAIL;
 }
 
-NPU_INLINE ssize_t poll_entries(struct fid_cq *fid, void *buf, size_t count,
-				fi_addr_t *sources)
+static NPU_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf,
+					size_t count, fi_addr_t *sources)
 {
 	struct npu_cq *cq = cq_of(&fid->fid);
 	struct npu_domain *domain = cq->wait.domain;
 	ssize_t ret;
 
 	npu_lock(&domain->lock);
-	if (!npu_cq_count(cq) || !count ||
-	    !(++cq->reads % READS_PER_PROGRESS)) {
+	if (!npu_cq_count(cq) || !count || --cq->reads_left <= 0) {
+		cq->reads_left = READS_PER_PROGRESS;
 		domain->polls++;
-		npu_wait_progress(&cq->wait);
+		if (npu_likely(cq->wait.endpoint_count == 1 &&
+			       !cq->wait.whole_domain))
+			npu_ep_progress(cq->wait.endpoints[0]);
+		else
+			npu_wait_progress(&cq->wait);
 	}
-	ret = take_entries(cq, buf, count, sources);
+	if (npu_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
+		ret = take_entries(cq, buf, count, sources,
+				   sizeof(struct fi_cq_tagged_entry));
+	else
+		ret = take_entries(cq, buf, count, sources, cq->entry_size);
 	npu_unlock(&domain->lock);
 	return ret;
 }
 
+/* An operation that completed at once has left one entry, which needs no call
+ * to fetch. */
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
-	return poll_entries(fid, buf, count, NULL);
-}
+	struct npu_cq *cq = cq_of(&fid->fid);
+	const struct npu_cq_entry *entry;
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
-			   fi_addr_t *sources)
-{
-	return poll_entries(fid, buf, count, sources);
+	if (cq->wait.domain->lock.needed || npu_cq_count(cq) != 1 || !count ||
+	    --cq->reads_left <= 0)
+		return cq_readfrom(fid, buf, count, NULL);
+	entry = &cq->entries[cq->head & cq->mask];
+	if (npu_unlikely(entry->error))
+		return -FI_EAVAIL;
+	cq->head++;
+	copy_entry(buf, &entry->public, cq->entry_size);
+	return 1;
 }
 
 static void copy_err_data(struct npu_cq *cq, const struct npu_fault *fault,
@@ -217,7 +233,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 	ret = npu_wait_until(&cq->wait, cq->signal_pending ? 0 : timeout,
 			     cq_is_ready, &awaited);
 	if (!ret || ret == -FI_ETIMEDOUT)
-		ret = take_entries(cq, buf, count, sources);
+		ret = take_entries(cq, buf, count, sources, cq->entry_size);
 	if (ret == -FI_EAGAIN)
 		cq->signal_pending = false;
 	npu_unlock(&cq->wait.domain->lock);

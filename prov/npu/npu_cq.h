@@ -29,7 +29,8 @@ struct npu_cq {
 	struct npu_wait wait;
 	size_t size;
 	size_t entry_size;
-	unsigned int reads;
+	int reads_left; /* until one drives progress although there are entries
+			 */
 	unsigned int users;
 	bool has_threshold;
 	atomic_uint signals;

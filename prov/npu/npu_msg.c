@@ -2,7 +2,7 @@
 /* The calls of fi_msg(3) and fi_tagged(3), and the short cut for each. */
 #include "npu_msg.h"
 
-#define NEEDS_AN_OPERATION (FI_FENCE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define NEEDS_AN_OPERATION (FI_FENCE | FI_MATCH_COMPLETE)
 #define RECV_FLAGS \
 	(NPU_RX_OP_FLAGS | NPU_COMPLETION_LEVELS | FI_MORE | FI_REMOTE_CQ_DATA)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -36,6 +36,12 @@ NPU_INLINE bool send_at_once(struct npu_ep *ep, const void *buf, size_t len,
 			 !npu_ep_can_report(ep, flags) ||
 			 npu_is_on_device(ep->domain, buf, len, desc)))
 		return false;
+	if (npu_unlikely(flags & FI_DELIVERY_COMPLETE))
+		return ep->tx.cq &&
+		       npu_express_deliver(
+			       peer, buf, len,
+			       &(struct npu_send_args){dest, tag, data, context,
+						       flags});
 	if (npu_unlikely(channel->ops->send(
 		    channel,
 		    npu_frame_word(NPU_MESSAGE, npu_message_frame_flags(flags),
@@ -54,12 +60,13 @@ NPU_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	struct npu_lock *lock = &ep->domain->lock;
-	bool sent;
+	bool sent = npu_trylock(lock);
 
-	npu_lock(lock);
-	sent = send_at_once(ep, buf, len, desc, dest, tag, data, context,
-			    flags);
-	npu_unlock(lock);
+	if (npu_likely(sent)) {
+		sent = send_at_once(ep, buf, len, desc, dest, tag, data,
+				    context, flags);
+		npu_unlock(lock);
+	}
 	if (npu_likely(sent))
 		return 0;
 	return send_iov(
@@ -175,12 +182,13 @@ NPU_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len,
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	struct npu_lock *lock = &ep->domain->lock;
-	bool posted;
+	bool posted = npu_trylock(lock);
 
-	npu_lock(lock);
-	posted = post_at_once(ep, buf, len, desc, source, tag, ignore, context,
-			      flags);
-	npu_unlock(lock);
+	if (npu_likely(posted)) {
+		posted = post_at_once(ep, buf, len, desc, source, tag, ignore,
+				      context, flags);
+		npu_unlock(lock);
+	}
 	if (npu_likely(posted))
 		return 0;
 	return recv_iov(fid,
@@ -306,8 +314,13 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov,
 static ssize_t tagged_recvmsg(struct fid_ep *fid,
 			      const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	return recv_iov(fid, msg,
-			call_flags(&npu_ep_of(fid)->rx, flags, FI_TAGGED));
+	flags = call_flags(&npu_ep_of(fid)->rx, flags, FI_TAGGED);
+	if (msg->iov_count != 1 || !msg->msg_iov ||
+	    flags & ~(FI_TAGGED | FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA))
+		return recv_iov(fid, msg, flags);
+	return recv_one(fid, msg->msg_iov->iov_base, msg->msg_iov->iov_len,
+			msg->desc ? *msg->desc : NULL, msg->addr, msg->tag,
+			msg->ignore, msg->context, flags);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len,

@@ -35,6 +35,10 @@ NPU_INLINE unsigned int npu_message_frame_flags(uint64_t flags)
 /* All need the domain's lock. */
 ssize_t npu_send(struct npu_ep *ep, const struct iovec *iov, void **desc,
 		 size_t count, const struct npu_send_args *args);
+/* A send that may take the short cut, but completes on delivery. False if
+ * nothing was done. */
+bool npu_express_deliver(struct npu_peer *peer, const void *buf, size_t len,
+			 const struct npu_send_args *args);
 /* The receive has all filled in but its source, and is this call's from now on.
  */
 int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source);

@@ -64,9 +64,18 @@ NPU_INLINE bool rma_at_once(struct npu_ep *ep, enum npu_access_kind kind,
 	char *target =
 		npu_access_shortcut(ep, peer, key, addr, len, rights, flags);
 
-	if (npu_unlikely(!target ||
-			 npu_is_on_device(ep->domain, buf, len, desc)))
+	if (npu_unlikely(!peer || npu_is_on_device(ep->domain, buf, len, desc)))
 		return false;
+	if (npu_unlikely(!target))
+		return npu_express_access(
+			peer,
+			&(struct npu_short_access){
+				.kind = kind,
+				.segment = {addr, len, key},
+				.input = kind == NPU_ACCESS_READ ? NULL : buf,
+				.result = buf,
+				.context = context,
+				.flags = flags});
 	if (kind == NPU_ACCESS_READ)
 		npu_copy(buf, target, len);
 	else
@@ -82,12 +91,13 @@ NPU_INLINE ssize_t rma_one(struct fid_ep *fid, enum npu_access_kind kind,
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	struct npu_lock *lock = &ep->domain->lock;
-	bool done;
+	bool done = npu_trylock(lock);
 
-	npu_lock(lock);
-	done = rma_at_once(ep, kind, (void *) buf, len, desc, dest, addr, key,
-			   context, flags);
-	npu_unlock(lock);
+	if (npu_likely(done)) {
+		done = rma_at_once(ep, kind, (void *) buf, len, desc, dest,
+				   addr, key, context, flags);
+		npu_unlock(lock);
+	}
 	if (npu_likely(done))
 		return 0;
 	return rma_any(

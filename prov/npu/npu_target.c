@@ -148,18 +148,22 @@ static int apply_on_device(struct npu_op *op, const struct npu_atomic *atomic,
 	return ret;
 }
 
-/* No peer can map such memory, so this process's lock shuts out all other
- * atomics. */
-static void apply_on_private(const struct npu_atomic *atomic,
-			     struct npu_piece piece)
+/* No peer can map private memory, so there this process's lock shuts out all
+ * other atomics. */
+void npu_target_apply(const struct npu_atomic *atomic, void *addr,
+		      bool is_private)
 {
+	if (!is_private) {
+		npu_atomic_apply(atomic, addr);
+		return;
+	}
 	npu_atomic_lock();
 	if (atomic->count >= VECTOR_MIN ||
 	    !npu_atomic_is_lock_free(npu_datatype_size(atomic->datatype),
-				     (uintptr_t) piece.addr))
-		npu_atomic_apply_plain(atomic, piece.addr);
+				     (uintptr_t) addr))
+		npu_atomic_apply_plain(atomic, addr);
 	else
-		npu_atomic_apply(atomic, piece.addr);
+		npu_atomic_apply(atomic, addr);
 	npu_atomic_unlock();
 }
 
@@ -179,10 +183,9 @@ static int apply(struct npu_op *op, const char *input, char *results)
 			ret = apply_by_engine(op, &atomic, piece);
 		else if (piece.memory == NPU_MEM_DEVICE)
 			ret = apply_on_device(op, &atomic, piece);
-		else if (op->target.is_private)
-			apply_on_private(&atomic, piece);
 		else
-			npu_atomic_apply(&atomic, piece.addr);
+			npu_target_apply(&atomic, piece.addr,
+					 op->target.is_private);
 	}
 	if (ret || !npu_access_is_read(&op->target.request))
 		return ret ? ret : npu_op_done(op);
@@ -303,9 +306,11 @@ static size_t parse(const struct npu_frame *frame, const void *payload,
 	    request->segment_count > NPU_IOV_LIMIT || frame->len < size ||
 	    !frame->tag)
 		return 0;
-	npu_copy(request, payload, size);
 	for (size_t i = 0; i < request->segment_count;
 	     len += request->segments[i++].len) {
+		memcpy(&request->segments[i],
+		       (const char *) payload + npu_access_request_size(i),
+		       sizeof(request->segments[i]));
 		if (request->segments[i].len > NPU_MAX_MSG_SIZE - len)
 			return 0;
 	}
@@ -332,11 +337,14 @@ static void target_init(struct npu_op *op, const struct npu_frame *frame)
 	npu_list_append(&domain_of(op)->serving, &op->target.serving);
 }
 
-int npu_on_access(struct npu_peer *peer, const struct npu_frame *frame,
-		  const void *payload)
+static NPU_NOINLINE int start_serving(struct npu_peer *peer,
+				      const struct npu_frame *frame,
+				      const struct npu_access_request *request,
+				      const char *input)
 {
 	struct npu_cq *cq = peer->ep->rx.cq;
-	size_t size, input_len;
+	size_t size = npu_access_request_size(request->segment_count),
+	       input_len;
 	struct npu_op *op;
 	int ret;
 
@@ -347,11 +355,7 @@ int npu_on_access(struct npu_peer *peer, const struct npu_frame *frame,
 	if (!op)
 		return -FI_EAGAIN;
 	target_init(op, frame);
-	size = parse(frame, payload, &op->target.request);
-	if (!size) {
-		npu_op_free(op);
-		return -EPROTO;
-	}
+	memcpy(&op->target.request, request, size);
 	ret = find_memory(op);
 	/* That the region has closed since changes nothing about what was done.
 	 */
@@ -362,14 +366,25 @@ int npu_on_access(struct npu_peer *peer, const struct npu_frame *frame,
 	input_len = npu_access_input_len(&op->target.request,
 					 op->target.memory.len);
 	if (!ret)
-		ret = serve(op,
-			    frame->len - size == input_len ?
-				    (const char *) payload + size :
-				    NULL,
+		ret = serve(op, frame->len - size == input_len ? input : NULL,
 			    input_len);
 	if (ret)
 		npu_op_end(op, ret);
 	return 0;
+}
+
+int npu_on_access(struct npu_peer *peer, const struct npu_frame *frame,
+		  const void *payload)
+{
+	struct npu_access_request request;
+	size_t size = parse(frame, payload, &request);
+	const char *input = (const char *) payload + size;
+
+	if (!size)
+		return -EPROTO;
+	return npu_express_serve(peer, frame, &request, input) ?
+		       0 :
+		       start_serving(peer, frame, &request, input);
 }
 
 struct npu_op *npu_target_find(struct npu_peer *peer, uint64_t id)

@@ -60,7 +60,7 @@ int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
 int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg);
 
 /* Any thread, after making ready true with a sequentially consistent store. */
-void npu_wait_interrupt(struct npu_wait *wait);
+NPU_COLD void npu_wait_interrupt(struct npu_wait *wait);
 
 static inline void npu_wait_signal(struct npu_wait *wait)
 {

@@ -22,7 +22,8 @@ void npu_bell_close(struct npu_bell *bell);
 void npu_bell_ring(struct npu_ctl *ctl, uint64_t id);
 void npu_bell_silence(struct npu_bell *bell);
 
-void npu_sleepers_ring(struct npu_ctl *ctl, struct npu_sleepers *sleepers);
+NPU_COLD void npu_sleepers_ring(struct npu_ctl *ctl,
+				struct npu_sleepers *sleepers);
 
 static inline void npu_sleepers_wake(struct npu_ctl *ctl,
 				     struct npu_sleepers *sleepers)

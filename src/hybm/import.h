@@ -11,7 +11,7 @@
 #include "hybm/hybm.h"
 
 struct npu_hybm_peer {
-	struct npu_import *recent; /* one that is direct, or NULL */
+	struct npu_import *recent; /* one that is resolved, or NULL */
 	/* Of a same-host peer, once attached. */
 	struct npu_board *board;
 	struct npu_board_port *port;
@@ -35,6 +35,8 @@ struct npu_import {
 	char *direct; /* where the CPU may load and store it, or NULL */
 	struct npu_slice_info info;
 
+	size_t framed_len; /* no engine has taken a copy of host memory this
+			      long */
 	struct npu_remote remote;
 	struct npu_hybm_peer *peer;
 	struct npu_mapping *mapping;
@@ -86,11 +88,11 @@ NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
 	if (npu_unlikely(!import || import->info.key != key)) {
 		import = npu_hash_get(&peer->imports[0], key, struct npu_import,
 				      node);
-		if (!import || !import->direct)
+		if (!import || !import->resolved)
 			return NULL;
 		peer->recent = import;
 	}
-	if (npu_unlikely(!npu_import_is_current(import) ||
+	if (npu_unlikely(!import->direct || !npu_import_is_current(import) ||
 			 !npu_slice_allows(&import->info, addr, len, access) ||
 			 !npu_hybm_peer_is_alive(peer)))
 		return NULL;

@@ -226,7 +226,7 @@ static int ring_sendv(struct npu_channel *channel,
 
 /* Returns the frames delivered, or the error with which it has ended the
  * channel. */
-static int drain(struct ring_channel *ring)
+NPU_INLINE int drain(struct ring_channel *ring)
 {
 	const struct npu_link_sink *sink = ring->channel.link->links->sink;
 	const struct npu_frame *frame;
@@ -367,10 +367,9 @@ static NPU_NOINLINE void do_chores(struct ring_link *link)
 	}
 }
 
-static int ring_poll(struct npu_link *base)
+static NPU_NOINLINE int serve_rings(struct ring_link *link)
 {
-	struct npu_board_port *port = base->links->port.shared;
-	struct ring_link *link = link_of(base);
+	struct npu_board_port *port = link->link.links->port.shared;
 	int count = 0, ret;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
@@ -384,6 +383,22 @@ static int ring_poll(struct npu_link *base)
 	if (npu_unlikely(!(++link->polls % POLLS_PER_CHORE)))
 		do_chores(link);
 	return count;
+}
+
+/* Most polls find nothing, and should find that out without a stack frame. */
+static int ring_poll(struct npu_link *base)
+{
+	struct ring_link *link = link_of(base);
+
+	for (unsigned int i = 0; i < link->hot_count; i++) {
+		if (npu_ring_peek(&link->hot[i]->in))
+			return serve_rings(link);
+	}
+	if (npu_unlikely(atomic_load(&base->links->port.shared->summary) ||
+			 !((link->polls + 1) % POLLS_PER_CHORE)))
+		return serve_rings(link);
+	link->polls++;
+	return 0;
 }
 
 static long membarrier(int command)

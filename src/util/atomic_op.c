@@ -253,25 +253,74 @@ static NPU_NOINLINE void apply_locked(const struct npu_atomic *atomic,
 	npu_atomic_unlock();
 }
 
-/* The commonest atomic by far: a counter. */
-static void add_to_counter(const struct npu_atomic *atomic,
-			   _Atomic uint64_t *word)
+/* Applies a word's worth of the elements at offset at, in one atomic step. */
+static NPU_NOINLINE uint64_t apply_to_word(const struct npu_atomic *atomic,
+					   _Atomic uint64_t *word, size_t at)
 {
-	uint64_t value;
+	const struct datatype *type = &datatypes[atomic->datatype];
+	const char *operand = atomic->operand;
+	uint64_t old = atomic_load(word), next;
 
-	memcpy(&value, atomic->operand, sizeof(value));
-	value = atomic_fetch_add(word, value);
+	do {
+		next = old;
+		for (size_t i = 0; i < sizeof(next); i += type->size)
+			type->update_one(atomic->op, (char *) &next + i,
+					 operand + at + i, operand + at + i);
+	} while (!atomic_compare_exchange_weak(word, &old, next));
+	return old;
+}
+
+/* Works a block out in vector code, then swaps each word in unless it has
+ * changed meanwhile. */
+static void apply_to_block(const struct npu_atomic *atomic,
+			   _Atomic uint64_t *words, size_t at)
+{
+	uint64_t old[BLOCK / 8], next[BLOCK / 8], seen;
+	const char *operand = (const char *) atomic->operand + at;
+
+	for (size_t i = 0; i < count_of(old); i++)
+		old[i] = atomic_load_explicit(&words[i], memory_order_relaxed);
+	memcpy(next, old, sizeof(next));
+	datatypes[atomic->datatype].update_block(atomic->op, next, operand,
+						 operand);
+	for (size_t i = 0; i < count_of(old); i++) {
+		seen = old[i];
+		if (npu_unlikely(!atomic_compare_exchange_strong(
+			    &words[i], &seen, next[i])))
+			old[i] = apply_to_word(atomic, &words[i], at + i * 8);
+	}
 	if (atomic->result)
-		memcpy(atomic->result, &value, sizeof(value));
+		memcpy((char *) atomic->result + at, old, sizeof(old));
+}
+
+/* Does the whole blocks, and leaves the rest in *atomic. */
+static NPU_NOINLINE void *apply_to_blocks(struct npu_atomic *atomic,
+					  char *target, size_t size)
+{
+	size_t len = atomic->count * size / BLOCK * BLOCK;
+
+	for (size_t at = 0; at < len; at += BLOCK)
+		apply_to_block(atomic, (void *) (target + at), at);
+	atomic->count -= len / size;
+	atomic->operand = (const char *) atomic->operand + len;
+	if (atomic->result)
+		atomic->result = (char *) atomic->result + len;
+	return target + len;
 }
 
 void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 {
+	struct npu_atomic rest;
 	size_t size = datatypes[atomic->datatype].size;
 
-	if (atomic->op == FI_SUM && atomic->count == 1 &&
-	    (atomic->datatype == FI_INT64 || atomic->datatype == FI_UINT64))
-		add_to_counter(atomic, target);
+	if (atomic->count * size >= BLOCK && size <= 8 &&
+	    !((uintptr_t) target % 8) && atomic->op < FI_ATOMIC_READ) {
+		rest = *atomic;
+		target = apply_to_blocks(&rest, target, size);
+		atomic = &rest;
+	}
+	if (npu_atomic_is_counter(atomic))
+		npu_atomic_add_to_counter(atomic, target);
 	else if (!npu_atomic_is_lock_free(size, (uintptr_t) target))
 		apply_locked(atomic, target);
 	else if (size == 8)

@@ -43,6 +43,24 @@ static inline bool npu_atomic_is_lock_free(size_t size, uintptr_t target)
 /* Element by element: by the CPU's atomics if lock-free, else under a lock of
  * this process. */
 void npu_atomic_apply(const struct npu_atomic *atomic, void *target);
+/* The commonest atomic by far, and what npu_atomic_apply does for it. */
+static inline bool npu_atomic_is_counter(const struct npu_atomic *atomic)
+{
+	return atomic->op == FI_SUM && atomic->count == 1 &&
+	       (atomic->datatype == FI_INT64 || atomic->datatype == FI_UINT64);
+}
+
+static inline void npu_atomic_add_to_counter(const struct npu_atomic *atomic,
+					     void *target)
+{
+	uint64_t value;
+
+	memcpy(&value, atomic->operand, sizeof(value));
+	value = atomic_fetch_add((_Atomic uint64_t *) target, value);
+	if (atomic->result)
+		memcpy(atomic->result, &value, sizeof(value));
+}
+
 /* With ordinary, vectorised code, for a target that nobody else is updating. */
 void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target);
 

@@ -16,6 +16,8 @@
 #define npu_unlikely(x) __builtin_expect(!!(x), 0)
 #define NPU_INLINE	static inline __attribute__((always_inline))
 #define NPU_NOINLINE	__attribute__((noinline))
+/* Seldom called, so callers need not keep registers free for the call. */
+#define NPU_COLD __attribute__((cold))
 
 /* libfabric 2 no longer has this in its installed headers. */
 #ifndef count_of

@@ -13,18 +13,26 @@ struct npu_lock {
 	bool needed;
 };
 
-void npu_lock_contended(struct npu_lock *lock);
+NPU_COLD void npu_lock_contended(struct npu_lock *lock);
 
 static inline void npu_lock(struct npu_lock *lock)
 {
-	if (lock->needed &&
+	if (npu_unlikely(lock->needed) &&
 	    atomic_exchange_explicit(&lock->held, true, memory_order_acquire))
 		npu_lock_contended(lock);
 }
 
+/* For short cuts: when it fails, the long way waits for the lock. */
+static inline bool npu_trylock(struct npu_lock *lock)
+{
+	return npu_likely(!lock->needed) ||
+	       !atomic_exchange_explicit(&lock->held, true,
+					 memory_order_acquire);
+}
+
 static inline void npu_unlock(struct npu_lock *lock)
 {
-	if (lock->needed)
+	if (npu_unlikely(lock->needed))
 		atomic_store_explicit(&lock->held, false, memory_order_release);
 }
 

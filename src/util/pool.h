@@ -48,6 +48,14 @@ static inline void npu_pool_put(struct npu_pool *pool, void *object)
 	pool->free = item;
 }
 
+/* The id of what npu_pool_get returns next, or 0 if that must allocate. */
+static inline uint64_t npu_pool_next_id(const struct npu_pool *pool)
+{
+	const struct npu_pool_item *item = pool->free;
+
+	return item ? (uint64_t) (item->generation + 1) << 32 | item->index : 0;
+}
+
 /* Never 0. */
 static inline uint64_t npu_pool_id(const void *object)
 {

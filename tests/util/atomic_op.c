@@ -170,3 +170,37 @@ Test(atomic_op, threads_lose_no_update)
 	check(totals.real == 0.5 * THREADS * ROUNDS);
 	check(totals.wide == (__uint128_t) UINT64_MAX * THREADS * ROUNDS);
 }
+
+#define VECTOR 1000
+
+/* Whole vectors, and single elements that change a word under a block. */
+static void *add_vectors(void *floats)
+{
+	float ones[VECTOR];
+
+	for (int i = 0; i < VECTOR; i++)
+		ones[i] = 1;
+	for (int round = 0; round < ROUNDS / 20; round++) {
+		npu_atomic_apply(&(struct npu_atomic){FI_SUM, FI_FLOAT, VECTOR,
+						      ones, NULL, NULL},
+				 floats);
+		for (int i = 0; i < VECTOR; i += 3)
+			update(FI_SUM, FI_FLOAT, (float *) floats + i, ones);
+	}
+	return NULL;
+}
+
+Test(atomic_op, threads_lose_no_element_of_a_vector)
+{
+	_Alignas(64) float floats[VECTOR] = {0};
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		check_ok(
+			pthread_create(&threads[i], NULL, add_vectors, floats));
+	for (int i = 0; i < THREADS; i++)
+		check_ok(pthread_join(threads[i], NULL));
+	for (int i = 0; i < VECTOR; i++)
+		check_eq((long) floats[i],
+			 THREADS * (ROUNDS / 20) * (i % 3 ? 1 : 2));
+}

@@ -1,0 +1,179 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Makes each of the commonest operations many times, between two endpoints of
+ * this process. Under callgrind, the count_ functions show what they cost.
+ */
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_ext_npu.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WARM_UP	     100
+#define MAPPED_KEY   1
+#define ORDINARY_KEY 2
+
+#define OK(call) ((call) ? fail(#call) : (void) 0)
+
+struct end {
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+};
+
+static struct end a, b;
+static uint64_t one = 1, got, ordinary, *mapped;
+
+static _Noreturn void fail(const char *call)
+{
+	fprintf(stderr, "failed: %s\n", call);
+	exit(EXIT_FAILURE);
+}
+
+static inline bool completed(struct end *end)
+{
+	struct fi_cq_tagged_entry entry;
+
+	return fi_cq_read(end->cq, &entry, 1) == 1;
+}
+
+/* First contact takes some turns; after it, none is needed. */
+static inline void complete(struct end *end, struct end *other)
+{
+	for (long turns = 0; !completed(end); turns++)
+		OK(turns > 100000000 || completed(other));
+}
+
+static inline void complete_by_target(void)
+{
+	OK(completed(&b));
+	complete(&a, &b);
+}
+
+static inline void inject(void)
+{
+	ssize_t ret;
+
+	while ((ret = fi_tinject(a.ep, &one, 8, 0, 7)) == -FI_EAGAIN)
+		;
+	OK(ret);
+}
+
+static inline void receive(void)
+{
+	OK(fi_trecv(b.ep, &got, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	complete(&b, &a);
+}
+
+static inline void deliver(void)
+{
+	struct fi_msg_tagged msg = {&(struct iovec){&one, 8}, .iov_count = 1,
+				    .tag = 7};
+
+	OK(fi_tsendmsg(a.ep, &msg, FI_DELIVERY_COMPLETE));
+	receive();
+	complete(&a, &b);
+}
+
+static inline void put(uint64_t key)
+{
+	OK(fi_write(a.ep, &one, 8, NULL, 0, 0, key, NULL));
+}
+
+static inline void get(uint64_t key)
+{
+	OK(fi_read(a.ep, &got, 8, NULL, 0, 0, key, NULL));
+}
+
+static inline void fetch_add(uint64_t key)
+{
+	OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &got, NULL, 0, 0, key,
+			   FI_UINT64, FI_SUM, NULL));
+}
+
+#define OPERATIONS(X)                                                      \
+	X(send, inject())                                                  \
+	X(receive, receive())                                              \
+	X(delivered_message, deliver())                                    \
+	X(put, put(MAPPED_KEY); complete(&a, &b))                          \
+	X(fetch_add, fetch_add(MAPPED_KEY); complete(&a, &b))              \
+	X(get, get(MAPPED_KEY); complete(&a, &b))                          \
+	X(framed_put, put(ORDINARY_KEY); complete_by_target())             \
+	X(framed_fetch_add, fetch_add(ORDINARY_KEY); complete_by_target()) \
+	X(framed_get, get(ORDINARY_KEY); complete_by_target())
+
+#define DEFINE(name, body)                                       \
+	static __attribute__((noinline)) void count_##name(void) \
+	{                                                        \
+		body;                                            \
+	}
+#define RUN(name, body)	  body;
+#define COUNT(name, body) count_##name();
+
+OPERATIONS(DEFINE)
+
+static void open_end(struct end *end, struct fid_fabric *fabric,
+		     struct fi_info *info)
+{
+	OK(fi_domain(fabric, info, &end->domain, NULL));
+	OK(fi_av_open(end->domain, &(struct fi_av_attr){.type = FI_AV_TABLE},
+		      &end->av, NULL));
+	OK(fi_cq_open(end->domain,
+		      &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED},
+		      &end->cq, NULL));
+	OK(fi_endpoint(end->domain, info, &end->ep, NULL));
+	OK(fi_ep_bind(end->ep, &end->av->fid, 0));
+	OK(fi_ep_bind(end->ep, &end->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_enable(end->ep));
+}
+
+static void set_up(void)
+{
+	const uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE;
+	struct fi_info *hints = fi_allocinfo(), *info;
+	struct fi_npu_ops_domain *npu;
+	struct fid_fabric *fabric;
+	char address[64];
+	size_t len = sizeof(address);
+	struct fid_mr *mr;
+
+	OK(!hints);
+	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->fabric_attr->prov_name = strdup("npu");
+	OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
+	open_end(&a, fabric, info);
+	open_end(&b, fabric, info);
+	OK(fi_getname(&b.ep->fid, address, &len));
+	OK(fi_av_insert(a.av, address, 1, NULL, 0, NULL) != 1);
+	OK(fi_open_ops(&b.domain->fid, FI_NPU_DOMAIN_OPS, 0, (void **) &npu,
+		       NULL));
+	OK(npu->mem_alloc(b.domain, 8, 0, (void **) &mapped));
+	OK(fi_mr_reg(b.domain, mapped, 8, access, 0, MAPPED_KEY, 0, &mr, NULL));
+	OK(fi_mr_reg(b.domain, &ordinary, 8, access, 0, ORDINARY_KEY, 0, &mr,
+		     NULL));
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+}
+
+int main(int argc, char **argv)
+{
+	long repeats = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
+
+	set_up();
+	for (int i = 0; i < WARM_UP; i++) {
+		OPERATIONS(RUN)
+	}
+	for (long i = 0; i < repeats; i++) {
+		OPERATIONS(COUNT)
+	}
+	OK(got != 2 || ordinary != 2 || *mapped != 2);
+	return EXIT_SUCCESS;
+}
