@@ -63,6 +63,13 @@ size_t npu_page_size(void)
 	return (size_t) getpagesize();
 }
 
+struct npu_span npu_whole_pages(uint64_t addr, uint64_t len)
+{
+	uint64_t mask = npu_page_size() - 1, lead = npu_min(len, -addr & mask);
+
+	return (struct npu_span){lead, (len - lead) & ~mask};
+}
+
 int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 		     void *arg)
 {

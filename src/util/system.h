@@ -22,6 +22,14 @@ void npu_backoff(unsigned int *tries);
 int npu_random(void *buf, size_t len);
 size_t npu_page_size(void);
 
+struct npu_span {
+	uint64_t offset;
+	uint64_t len;
+};
+
+/* The part of [addr, addr + len) that fills pages, counted from addr. */
+struct npu_span npu_whole_pages(uint64_t addr, uint64_t len);
+
 /* The new thread takes none of the application's signals. */
 int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 		     void *arg);
