@@ -422,6 +422,8 @@ static int choose_agent(struct npu_op *op, size_t index)
 		return BY_ENGINE;
 	if (import->remote.memory != NPU_MEM_HOST ||
 	    !(op->peer->memory.paths & 1U << NPU_PATH_MTE) ||
+	    !npu_slice_maps(&import->info, target - import->info.addr,
+			    request->segments[index].len) ||
 	    !npu_atomic_is_lock_free(npu_datatype_size(request->datatype),
 				     target))
 		return BY_TARGET;

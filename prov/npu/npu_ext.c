@@ -56,8 +56,10 @@ static int map_peer(struct npu_ep *ep, fi_addr_t index, uint64_t addr,
 						      1, 0, &import);
 	if (ret)
 		return ret;
-	ret = peer->memory.paths & 1U << NPU_PATH_MTE ? npu_import_map(import) :
-							-FI_EOPNOTSUPP;
+	/* The pointer must be good for the whole region. */
+	ret = peer->memory.paths & 1U << NPU_PATH_MTE && !import->info.trimmed ?
+		      npu_import_map(import) :
+		      -FI_EOPNOTSUPP;
 	if (!ret) {
 		import->pinned = true;
 		*ptr = import->remote.mapped + (addr - import->info.origin);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/backing.h"
 #include "ctl/call.h"
+#include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <stdlib.h>
@@ -16,8 +17,14 @@ struct importer {
 	struct npu_call *call;
 };
 
-int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
-		       struct npu_backing **exported)
+static struct npu_ranges *set_of(struct npu_hybm *hybm,
+				 const struct npu_backing *backing)
+{
+	return backing->fd < 0 ? &hybm->backings : &hybm->shared_backings;
+}
+
+static int export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
+		  int own_fd, struct npu_backing **exported)
 {
 	struct npu_backing *backing = calloc(1, sizeof(*backing));
 	int ret;
@@ -33,11 +40,25 @@ int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
 		return ret;
 	}
 	backing->users = 1;
+	backing->fd = own_fd;
 	npu_list_init(&backing->importers);
-	npu_ranges_insert(&hybm->backings, &backing->range, range->addr,
+	npu_ranges_insert(set_of(hybm, backing), &backing->range, range->addr,
 			  range->len);
 	*exported = backing;
 	return 0;
+}
+
+int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
+		       struct npu_backing **backing)
+{
+	return export(hybm, range, -1, backing);
+}
+
+int npu_backing_export_shared(struct npu_hybm *hybm,
+			      const struct npu_ipc_range *range,
+			      struct npu_backing **backing)
+{
+	return export(hybm, range, range->fd, backing);
 }
 
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
@@ -182,7 +203,7 @@ void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing)
 	pthread_mutex_lock(&hybm->lock);
 	body.unmap = !--backing->users;
 	if (body.unmap) {
-		npu_ranges_remove(&hybm->backings, &backing->range);
+		npu_ranges_remove(set_of(hybm, backing), &backing->range);
 		npu_list_splice(&importers, &backing->importers);
 	} else {
 		copy_importers_without_table(backing, &importers);
@@ -193,6 +214,7 @@ void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing)
 		revoke(&importers, &body);
 	if (body.unmap) {
 		npu_ipc_destroy(hybm->ipc, &backing->name);
+		npu_fd_close(&backing->fd);
 		free(backing);
 	}
 }

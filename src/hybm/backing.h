@@ -10,6 +10,7 @@ struct npu_backing {
 	struct npu_range range;
 	struct npu_ipc_name name;
 	unsigned int users;
+	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */
 	uint64_t whole; /* the id of a slice that covers all of it, or 0 */
 	/* Of device memory, whose imports must end before the export does. */
 	struct npu_list importers;
@@ -24,6 +25,11 @@ struct npu_revoke_body {
 /* These need hybm->lock. A new backing has one user. */
 int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
 		       struct npu_backing **backing);
+/* Takes over range->fd. The caller may unmap the memory at any time, so
+ * npu_backing_find does not know it. */
+int npu_backing_export_shared(struct npu_hybm *hybm,
+			      const struct npu_ipc_range *range,
+			      struct npu_backing **backing);
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 				     size_t len);
 /* Finds or exports what holds the memory; NULL if peers cannot map it. */

@@ -62,6 +62,7 @@ int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
 	npu_list_init(&hybm->imports);
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->mappings);
+	npu_vmas_open(&hybm->vmas);
 
 	hybm->table_fd =
 		npu_memfd_alloc("fi_npu-keys", sizeof(*hybm->table), &table);
@@ -93,6 +94,7 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	if (hybm->table)
 		munmap(hybm->table, sizeof(*hybm->table));
 	npu_fd_close(&hybm->table_fd);
+	npu_vmas_close(&hybm->vmas);
 	npu_pool_destroy(&hybm->slices);
 	pthread_mutex_destroy(&hybm->mapping_lock);
 	pthread_mutex_destroy(&hybm->lock);

@@ -13,6 +13,7 @@
 #include "util/hash.h"
 #include "util/pool.h"
 #include "util/ranges.h"
+#include "util/vma.h"
 
 #define NPU_RECENT_SLICES 4
 
@@ -36,6 +37,7 @@ struct npu_hybm {
 	bool has_tokens; /* one of them addresses memory by token */
 	struct npu_table *table;
 	int table_fd;
+	struct npu_vmas vmas;
 
 	/* The owner's side. The service thread takes this after its own lock.
 	 */
@@ -43,6 +45,7 @@ struct npu_hybm {
 	struct npu_pool slices;
 	struct npu_ranges regions; /* the caller's slices */
 	struct npu_ranges backings;
+	struct npu_ranges shared_backings; /* the caller's own mappings */
 	struct npu_list segments; /* of the heap */
 	int arena_fd;
 	size_t arena_size;

@@ -397,6 +397,13 @@ static void abandon_call_unless_for(struct npu_import *import,
 		end_call(&import->call);
 }
 
+static void allow_direct(struct npu_import *import)
+{
+	import->direct = import->remote.mapped;
+	import->direct_part = npu_slice_backed(&import->info);
+	import->direct_part.offset += import->info.origin;
+}
+
 int npu_import_map(struct npu_import *import)
 {
 	struct npu_hybm_peer *peer = import->peer;
@@ -419,7 +426,7 @@ int npu_import_map(struct npu_import *import)
 		ret = ask_for_mapping(import);
 	if (!ret && import->remote.memory == NPU_MEM_HOST &&
 	    peer->paths & 1U << NPU_PATH_MTE)
-		import->direct = import->remote.mapped;
+		allow_direct(import);
 	if (!ret || ret == -FI_EAGAIN || ret == -ESTALE)
 		return ret;
 	NPU_WARN_ONCE(FI_LOG_MR,
@@ -469,6 +476,9 @@ static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
 
 	if (ret)
 		return ret;
+	if (engine->ops->needs_mapping &&
+	    !npu_slice_maps(&import->info, move->offset, move->len))
+		return -FI_EOPNOTSUPP;
 	if (!engine->ops->needs_mapping ||
 	    import->remote.memory == NPU_MEM_HOST)
 		return engine->ops->move(engine, &import->remote, move, job);

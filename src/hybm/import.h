@@ -33,6 +33,7 @@ struct npu_import {
 	uint32_t generation;
 	unsigned int users;
 	char *direct; /* where the CPU may load and store it, or NULL */
+	struct npu_span direct_part; /* what of it, as peers count addresses */
 	struct npu_slice_info info;
 
 	size_t framed_len; /* no engine has taken a copy of host memory this
@@ -92,8 +93,10 @@ NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
 			return NULL;
 		peer->recent = import;
 	}
-	if (npu_unlikely(!import->direct || !npu_import_is_current(import) ||
-			 !npu_slice_allows(&import->info, addr, len, access) ||
+	if (npu_unlikely(!npu_import_is_current(import) ||
+			 (import->info.access & access) != access ||
+			 !npu_range_fits(addr - import->direct_part.offset, len,
+					 import->direct_part.len) ||
 			 !npu_hybm_peer_is_alive(peer)))
 		return NULL;
 	return import->direct + (addr - import->info.origin);

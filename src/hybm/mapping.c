@@ -78,15 +78,17 @@ int npu_mapping_locate(struct npu_hybm *hybm, struct npu_mapping *mapping,
 		       const struct npu_message *reply,
 		       const struct npu_slice_info *slice, char **addr)
 {
+	struct npu_span backed = npu_slice_backed(slice);
+	uint64_t offset;
 	int ret;
 
 	pthread_mutex_lock(&hybm->mapping_lock);
 	ret = map(hybm, mapping, reply);
-	if (!ret && !npu_range_fits(slice->addr - mapping->name.addr,
-				    slice->len, mapping->name.len))
+	offset = slice->addr + backed.offset - mapping->name.addr;
+	if (!ret && !npu_range_fits(offset, backed.len, mapping->name.len))
 		ret = -EPROTO;
 	if (!ret)
-		*addr = mapping->base + (slice->addr - mapping->name.addr);
+		*addr = mapping->base + offset - backed.offset;
 	pthread_mutex_unlock(&hybm->mapping_lock);
 	return ret;
 }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/slice.h"
+#include "hybm/adopt.h"
+#include "hybm/shared.h"
 #include "util/log.h"
 
 static int find_own(struct npu_hybm *hybm, struct npu_slice_ref ref,
@@ -16,6 +18,45 @@ static int find_own(struct npu_hybm *hybm, struct npu_slice_ref ref,
 		pthread_mutex_unlock(&hybm->lock);
 	}
 	return ret;
+}
+
+static bool is_for_peers(const struct npu_hybm *hybm,
+			 const struct npu_local *local)
+{
+	return local->memory == NPU_MEM_HOST && local->access &&
+	       npu_path_allowed(hybm->options, NPU_PATH_MTE);
+}
+
+/* Adoption leaves partial pages where they are. */
+static void back_adopted(struct npu_hybm *hybm, struct npu_slice *slice,
+			 struct npu_slice_info *info)
+{
+	struct npu_span whole = npu_whole_pages(info->addr, info->len);
+	struct npu_local pages = {.addr = (char *) slice->local.addr +
+					  whole.offset,
+				  .len = whole.len,
+				  .access = slice->local.access};
+
+	if (!whole.len || whole.len == info->len)
+		return;
+	slice->backing = npu_shared_get(hybm, &pages, true);
+	info->trimmed = slice->backing != NULL;
+}
+
+static void back(struct npu_hybm *hybm, struct npu_slice *slice,
+		 struct npu_slice_info *info)
+{
+	const struct npu_local *local = &slice->local;
+	bool adopted;
+
+	slice->backing = npu_backing_get(hybm, local);
+	if (slice->backing || !is_for_peers(hybm, local))
+		return;
+	adopted = npu_claim_touches_adopted(slice->claim);
+	if (adopted || npu_vma_may_be_shared(&hybm->vmas, local->addr))
+		slice->backing = npu_shared_get(hybm, local, adopted);
+	if (adopted && !slice->backing)
+		back_adopted(hybm, slice, info);
 }
 
 static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
@@ -51,7 +92,7 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	}
 	/* A region from address 0 says nothing about what lies in it. */
 	if (attr->addr && attr->len) {
-		slice->backing = npu_backing_get(hybm, &slice->local);
+		back(hybm, slice, &info);
 		if (info.has_key)
 			npu_ranges_insert(&hybm->regions, &slice->range,
 					  attr->addr, attr->len);
@@ -60,6 +101,17 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		info.backing = slice->backing->name.id;
 	npu_table_add(hybm->table, &info);
 	return 0;
+}
+
+static int claim_pages(struct npu_hybm *hybm, const struct npu_local *local,
+		       struct npu_claim **claim)
+{
+	*claim = NULL;
+	if (!npu_feature_enabled(hybm->options, NPU_FEATURE_ADOPT) ||
+	    local->memory != NPU_MEM_HOST || !local->addr || !local->len)
+		return 0;
+	return npu_claim_make(&hybm->vmas, local->addr, local->len,
+			      is_for_peers(hybm, local), claim);
 }
 
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
@@ -73,12 +125,16 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		.access = attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE),
 	};
 	struct npu_slice *slice;
-	int ret = -FI_ENOMEM;
+	struct npu_claim *claim;
+	int ret = claim_pages(hybm, &local, &claim);
 
+	if (ret)
+		return ret;
+	ret = -FI_ENOMEM;
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_pool_get(&hybm->slices);
 	if (slice) {
-		*slice = (struct npu_slice){.local = local};
+		*slice = (struct npu_slice){.local = local, .claim = claim};
 		ret = publish(hybm, attr, slice);
 		if (ret)
 			npu_pool_put(&hybm->slices, slice);
@@ -86,6 +142,8 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 			*registered = slice;
 	}
 	pthread_mutex_unlock(&hybm->lock);
+	if (ret)
+		npu_claim_drop(claim);
 	return ret;
 }
 
@@ -99,6 +157,7 @@ void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
 
 void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 {
+	struct npu_claim *claim = slice->claim;
 	struct npu_backing *backing;
 
 	pthread_mutex_lock(&hybm->lock);
@@ -111,6 +170,7 @@ void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 	pthread_mutex_unlock(&hybm->lock);
 	if (backing)
 		npu_backing_put(hybm, backing);
+	npu_claim_drop(claim);
 }
 
 void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,

@@ -8,6 +8,7 @@
 struct npu_slice {
 	struct npu_local local;
 	struct npu_backing *backing; /* or NULL */
+	struct npu_claim *claim; /* on host memory, where adoption is on */
 	struct npu_range range; /* among the regions, if its end is not 0 */
 };
 

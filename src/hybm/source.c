@@ -69,7 +69,8 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 		} else if ((memory == NPU_MEM_DEVICE || peer->base.same_host) &&
 			   npu_slice_locate(peer->hybm, hint, addr, len,
 					    &slice) &&
-			   slice.backing) {
+			   npu_slice_maps(&slice, (uintptr_t) addr - slice.addr,
+					  len)) {
 			source->kind = NPU_SOURCE_SLICE;
 			source->slice = slice.id;
 		} else if (memory == NPU_MEM_DEVICE) {

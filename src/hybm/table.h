@@ -6,7 +6,7 @@
 #ifndef NPU_HYBM_TABLE_H
 #define NPU_HYBM_TABLE_H
 
-#include "util/base.h"
+#include "util/system.h"
 #include <rdma/fabric.h>
 
 #define NPU_TABLE_RECORDS (1U << 20)
@@ -23,7 +23,8 @@ struct npu_slice_info {
 	uint32_t counter; /* on the board, for writes; 0 for none */
 	uint16_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	uint8_t memory; /* enum npu_memory */
-	uint8_t has_key;
+	uint8_t has_key : 1;
+	uint8_t trimmed : 1; /* the backing holds only its whole pages */
 };
 
 struct npu_record {
@@ -76,6 +77,24 @@ static inline bool npu_slice_allows(const struct npu_slice_info *info,
 {
 	return (info->access & access) == access && addr >= info->origin &&
 	       npu_range_fits(addr - info->origin, len, info->len);
+}
+
+/* The part of a slice that its backing holds. */
+static inline struct npu_span
+npu_slice_backed(const struct npu_slice_info *info)
+{
+	return info->trimmed ? npu_whole_pages(info->addr, info->len) :
+			       (struct npu_span){0, info->len};
+}
+
+/* Whether peers can map these bytes, which lie in the slice. */
+static inline bool npu_slice_maps(const struct npu_slice_info *info,
+				  uint64_t offset, uint64_t len)
+{
+	struct npu_span backed = npu_slice_backed(info);
+
+	return info->backing &&
+	       npu_range_fits(offset - backed.offset, len, backed.len);
 }
 
 #endif /* NPU_HYBM_TABLE_H */
