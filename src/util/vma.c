@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define MAPS "/proc/self/maps"
@@ -179,6 +180,22 @@ static bool read_pagemap(const struct npu_vmas *vmas, const void *addr,
 			      sizeof(*entries))) == (ssize_t) len;
 }
 
+/* Only a page that is present tells its kind. Reading an untouched private one
+ * commits nothing, and by way of the kernel a bad address does no harm. */
+static bool look_at_page(const struct npu_vmas *vmas, const void *addr,
+			 uint64_t *page)
+{
+	char byte;
+
+	if (!read_pagemap(vmas, addr, 1, page))
+		return false;
+	if (*page & PAGE_PRESENT)
+		return true;
+	return process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1,
+				&(struct iovec){(void *) addr, 1}, 1, 0) == 1 &&
+	       read_pagemap(vmas, addr, 1, page) && *page & PAGE_PRESENT;
+}
+
 bool npu_vma_may_be_shared(const struct npu_vmas *vmas, const void *addr)
 {
 	uint64_t page;
@@ -187,8 +204,8 @@ bool npu_vma_may_be_shared(const struct npu_vmas *vmas, const void *addr)
 		return false;
 	if (vmas->can_query)
 		return !ask(vmas, addr, &(struct query){.flags = QUERY_SHARED});
-	if (read_pagemap(vmas, addr, 1, &page))
-		return !(page & PAGE_PRESENT) || page & PAGE_OF_FILE;
+	if (look_at_page(vmas, addr, &page))
+		return page & PAGE_OF_FILE;
 	return vmas->maps_fd >= 0;
 }
 

@@ -35,8 +35,9 @@ void npu_vmas_close(struct npu_vmas *vmas);
 /* The mapping that holds addr, or else the next; -FI_ENOENT if none. */
 int npu_vma_from(const struct npu_vmas *vmas, const void *addr,
 		 struct npu_vma *vma);
-/* Rules out private memory with one system call at most, and with none for the
- * program's data, the heap and the main stack. */
+/* Rules out private memory in a time that does not grow with the number of
+ * mappings, and with no system call for the program's data, the heap and the
+ * main stack. */
 bool npu_vma_may_be_shared(const struct npu_vmas *vmas, const void *addr);
 /* Whether addr, which lies in vma, may be on the stack of a thread. */
 bool npu_vma_may_be_stack(const struct npu_vma *vma, const void *addr);

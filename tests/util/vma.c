@@ -78,9 +78,12 @@ static void rules_out_private_memory(const struct npu_vmas *vmas)
 
 	check(!npu_vma_may_be_shared(vmas, &data));
 	check(!npu_vma_may_be_shared(vmas, __builtin_frame_address(0)));
-	*anonymous = 1;
-	check_eq(npu_vma_may_be_shared(vmas, anonymous),
-		 !vmas->can_query && vmas->pagemap_fd < 0);
+	madvise(anonymous, MIB, MADV_NOHUGEPAGE);
+	for (int touched = 0; touched < 2; touched++) {
+		check_eq(npu_vma_may_be_shared(vmas, anonymous),
+			 !vmas->can_query && vmas->pagemap_fd < 0);
+		*anonymous = 1;
+	}
 	check_ok(munmap(anonymous, MIB));
 }
 
