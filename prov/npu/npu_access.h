@@ -76,6 +76,15 @@ struct npu_atomic npu_access_atomic(const struct npu_access_request *request,
 				    size_t total, size_t offset, size_t len,
 				    const char *input, char *results);
 
+NPU_INLINE uint32_t npu_port_counter(const struct npu_board_port *port,
+				     uint64_t rights)
+{
+	return atomic_load_explicit(rights & FI_REMOTE_READ ?
+					    &port->read_counter :
+					    &port->write_counter,
+				    memory_order_relaxed);
+}
+
 /* Raises the counters that an access concerns, each region's once. By initiator
  * and target alike. */
 NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
@@ -85,12 +94,7 @@ NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
 {
 	size_t first;
 
-	npu_board_counter_raise(
-		ctl, board,
-		atomic_load_explicit(rights & FI_REMOTE_READ ?
-					     &port->read_counter :
-					     &port->write_counter,
-				     memory_order_relaxed));
+	npu_board_counter_raise(ctl, board, npu_port_counter(port, rights));
 	for (size_t i = 0; i < count && rights & FI_REMOTE_WRITE; i++) {
 		for (first = 0; region_counters[first] != region_counters[i];)
 			first++;
@@ -129,6 +133,43 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 			 &memory->recent->info.counter, 1);
 	npu_ep_report(ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
 		      is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE, context);
+}
+
+/*
+ * The same two for one 64-bit word, where they need no lock, lookup or wake-up.
+ * That leaves no call to make, so the caller needs no stack frame.
+ */
+NPU_INLINE void *npu_word_shortcut(struct npu_ep *ep, fi_addr_t dest,
+				   uint64_t key, uint64_t addr, uint64_t rights,
+				   uint64_t flags)
+{
+	struct npu_peer *peer = npu_peer_known(ep, dest);
+	const struct npu_import *import;
+
+	if (npu_unlikely(!ep->is_plain) || npu_unlikely(!peer))
+		return NULL;
+	import = peer->memory.recent;
+	if (npu_unlikely(!import) || npu_unlikely(!import->direct) ||
+	    npu_unlikely(import->info.key != key) ||
+	    npu_unlikely(peer->op_count | import->info.counter |
+			 npu_port_counter(peer->memory.port, rights)) ||
+	    npu_unlikely(!npu_ep_can_report(ep, flags)))
+		return NULL;
+	return npu_import_address(&peer->memory, import, addr, sizeof(uint64_t),
+				  rights);
+}
+
+NPU_INLINE ssize_t npu_word_shortcut_done(struct npu_ep *ep, uint64_t rights,
+					  uint64_t kind, uint64_t flags,
+					  void *context)
+{
+	bool is_read = rights & FI_REMOTE_READ;
+
+	ep->bytes[NPU_PATH_MTE] += sizeof(uint64_t);
+	npu_fence(is_read ? memory_order_acq_rel : memory_order_release);
+	return npu_ep_report_last(
+		ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
+		is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE, context);
 }
 
 /* The initiator. Needs the domain's lock. */

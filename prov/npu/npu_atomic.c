@@ -383,10 +383,12 @@ static ssize_t base_inject(struct fid_ep *fid, const void *buf, size_t count,
 					 FI_INJECT});
 }
 
-static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count,
-		     void *desc, void *result, void *result_desc,
-		     fi_addr_t dest, uint64_t addr, uint64_t key,
-		     enum fi_datatype datatype, enum fi_op op, void *context)
+static NPU_NOINLINE ssize_t fetch_any(struct fid_ep *fid, const void *buf,
+				      size_t count, void *desc, void *result,
+				      void *result_desc, fi_addr_t dest,
+				      uint64_t addr, uint64_t key,
+				      enum fi_datatype datatype, enum fi_op op,
+				      void *context)
 {
 	return atomic_plain(fid, &(struct plain_call){NPU_ATOMIC_FETCH,
 						      {op, datatype, count, buf,
@@ -399,6 +401,28 @@ static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count,
 						      key,
 						      context,
 						      tx_flags(fid)});
+}
+
+static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count,
+		     void *desc, void *result, void *result_desc,
+		     fi_addr_t dest, uint64_t addr, uint64_t key,
+		     enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	const uint64_t rights = FI_REMOTE_READ | FI_REMOTE_WRITE;
+	struct npu_atomic atomic = {op, datatype, count, buf, NULL, result};
+	struct npu_ep *ep = npu_ep_of(fid);
+	void *word = npu_likely(npu_atomic_is_counter(&atomic)) ?
+			     npu_word_shortcut(ep, dest, key, addr, rights,
+					       ep->tx.flags) :
+			     NULL;
+
+	if (npu_unlikely(!word) || npu_unlikely(!npu_atomic_is_lock_free(
+					   sizeof(uint64_t), (uintptr_t) word)))
+		return fetch_any(fid, buf, count, desc, result, result_desc,
+				 dest, addr, key, datatype, op, context);
+	npu_atomic_add_to_counter(&atomic, word);
+	return npu_word_shortcut_done(ep, rights, FI_ATOMIC, ep->tx.flags,
+				      context);
 }
 
 static ssize_t fetch_v(struct fid_ep *fid, const struct fi_ioc *iov,

@@ -124,14 +124,18 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	struct npu_cq *cq = cq_of(&fid->fid);
 	const struct npu_cq_entry *entry;
 
-	if (cq->wait.domain->lock.needed || npu_cq_count(cq) != 1 || !count ||
-	    --cq->reads_left <= 0)
+	if (npu_unlikely(cq->wait.domain->lock.needed) ||
+	    npu_cq_count(cq) != 1 || npu_unlikely(!count) ||
+	    npu_unlikely(--cq->reads_left <= 0))
 		return cq_readfrom(fid, buf, count, NULL);
 	entry = &cq->entries[cq->head & cq->mask];
 	if (npu_unlikely(entry->error))
 		return -FI_EAVAIL;
 	cq->head++;
-	copy_entry(buf, &entry->public, cq->entry_size);
+	if (npu_likely(cq->entry_size == sizeof(entry->public)))
+		copy_entry(buf, &entry->public, sizeof(entry->public));
+	else
+		copy_entry(buf, &entry->public, cq->entry_size);
 	return 1;
 }
 

@@ -61,12 +61,20 @@ static inline int npu_cq_reserve(struct npu_cq *cq)
 }
 
 /* There must be room. */
+NPU_INLINE void npu_cq_append(struct npu_cq *cq,
+			      const struct fi_cq_tagged_entry *public,
+			      fi_addr_t source)
+{
+	cq->entries[cq->tail++ & cq->mask] =
+		(struct npu_cq_entry){*public, source, NULL};
+}
+
+/* The same, and wakes a waiter. */
 NPU_INLINE void npu_cq_write(struct npu_cq *cq,
 			     const struct fi_cq_tagged_entry *public,
 			     fi_addr_t source)
 {
-	cq->entries[cq->tail++ & cq->mask] =
-		(struct npu_cq_entry){*public, source, NULL};
+	npu_cq_append(cq, public, source);
 	npu_wait_signal(&cq->wait);
 }
 

@@ -417,6 +417,9 @@ static void ep_init(struct npu_ep *ep, const struct fi_info *info)
 	ep->fid.collective = &npu_no_collective_ops;
 	ep->caps = npu_caps_with_modifiers(info->caps);
 	ep->directed = info->caps & FI_DIRECTED_RECV;
+	ep->is_plain = !ep->domain->lock.needed &&
+		       !ep->domain->has_device_memory &&
+		       ep->domain->options.atomics == NPU_ATOMICS_SAFE;
 	set_op_flags(&ep->tx, info->tx_attr ? info->tx_attr->op_flags : 0);
 	set_op_flags(&ep->rx, info->rx_attr ? info->rx_attr->op_flags : 0);
 	ep->tx_size = npu_max(NPU_QUEUE_SIZE,

@@ -37,6 +37,8 @@ struct npu_ep {
 	bool enabled;
 	bool receiving; /* enabled, and has a CQ for it */
 	bool directed;
+	/* It takes no lock, has no device, and leaves atomics to CPUs. */
+	bool is_plain;
 	bool stalled; /* has refused a frame for now */
 	bool closing;
 	struct npu_pool recvs;
@@ -97,7 +99,8 @@ NPU_INLINE int npu_ep_progress(struct npu_ep *ep)
 /* Whether a transmit with these flags can be reported at once. */
 NPU_INLINE bool npu_ep_can_report(const struct npu_ep *ep, uint64_t flags)
 {
-	return !(flags & FI_COMPLETION) || npu_cq_is_open(ep->tx.cq);
+	return npu_unlikely(!(flags & FI_COMPLETION)) ||
+	       npu_likely(npu_cq_is_open(ep->tx.cq));
 }
 
 /* Reports a transmit that has succeeded. kind is its CQ flags. */
@@ -110,6 +113,33 @@ NPU_INLINE void npu_ep_report(struct npu_ep *ep, uint64_t flags, uint64_t kind,
 							  .flags = kind},
 			     FI_ADDR_NOTAVAIL);
 	npu_cntr_count(ep->cntrs[count], false);
+}
+
+/* Returns 0. */
+NPU_COLD ssize_t npu_ep_signal_transmit(struct npu_ep *ep,
+					enum npu_count count);
+
+/* The same as a call's last act: any wake-up is a tail call. Returns 0. */
+NPU_INLINE ssize_t npu_ep_report_last(struct npu_ep *ep, uint64_t flags,
+				      uint64_t kind, enum npu_count count,
+				      void *context)
+{
+	struct npu_cntr *cntr = ep->cntrs[count];
+	struct npu_cq *cq = ep->tx.cq;
+	bool awaited = false;
+
+	if (npu_likely(flags & FI_COMPLETION)) {
+		npu_cq_append(cq,
+			      &(struct fi_cq_tagged_entry){
+				      .op_context = context, .flags = kind},
+			      FI_ADDR_NOTAVAIL);
+		awaited = npu_wait_is_armed(&cq->wait);
+	}
+	if (npu_unlikely(cntr)) {
+		cntr->value++;
+		awaited |= npu_wait_is_armed(&cntr->wait);
+	}
+	return npu_unlikely(awaited) ? npu_ep_signal_transmit(ep, count) : 0;
 }
 
 #endif /* NPU_EP_H */

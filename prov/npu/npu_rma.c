@@ -145,12 +145,29 @@ static uint64_t tx_flags(struct fid_ep *fid)
 	return npu_ep_of(fid)->tx.flags & NPU_TX_OP_FLAGS;
 }
 
+static NPU_NOINLINE ssize_t read_any(struct fid_ep *fid, void *buf, size_t len,
+				     void *desc, fi_addr_t dest, uint64_t addr,
+				     uint64_t key, void *context)
+{
+	return rma_one(fid, NPU_ACCESS_READ, buf, len, desc, 0, dest, addr, key,
+		       context, tx_flags(fid) & ~FI_INJECT);
+}
+
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
 			fi_addr_t dest, uint64_t addr, uint64_t key,
 			void *context)
 {
-	return rma_one(fid, NPU_ACCESS_READ, buf, len, desc, 0, dest, addr, key,
-		       context, tx_flags(fid) & ~FI_INJECT);
+	struct npu_ep *ep = npu_ep_of(fid);
+	void *word = npu_likely(len == sizeof(uint64_t)) ?
+			     npu_word_shortcut(ep, dest, key, addr,
+					       FI_REMOTE_READ, ep->tx.flags) :
+			     NULL;
+
+	if (npu_unlikely(!word))
+		return read_any(fid, buf, len, desc, dest, addr, key, context);
+	memcpy(buf, word, sizeof(uint64_t));
+	return npu_word_shortcut_done(ep, FI_REMOTE_READ, FI_RMA, ep->tx.flags,
+				      context);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov,
@@ -167,12 +184,30 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg,
 	return rma_message(fid, NPU_ACCESS_READ, msg, flags);
 }
 
+static NPU_NOINLINE ssize_t write_any(struct fid_ep *fid, const void *buf,
+				      size_t len, void *desc, fi_addr_t dest,
+				      uint64_t addr, uint64_t key,
+				      void *context)
+{
+	return rma_one(fid, NPU_ACCESS_WRITE, buf, len, desc, 0, dest, addr,
+		       key, context, tx_flags(fid));
+}
+
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len,
 			 void *desc, fi_addr_t dest, uint64_t addr,
 			 uint64_t key, void *context)
 {
-	return rma_one(fid, NPU_ACCESS_WRITE, buf, len, desc, 0, dest, addr,
-		       key, context, tx_flags(fid));
+	struct npu_ep *ep = npu_ep_of(fid);
+	void *word = npu_likely(len == sizeof(uint64_t)) ?
+			     npu_word_shortcut(ep, dest, key, addr,
+					       FI_REMOTE_WRITE, ep->tx.flags) :
+			     NULL;
+
+	if (npu_unlikely(!word))
+		return write_any(fid, buf, len, desc, dest, addr, key, context);
+	memcpy(word, buf, sizeof(uint64_t));
+	return npu_word_shortcut_done(ep, FI_REMOTE_WRITE, FI_RMA, ep->tx.flags,
+				      context);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov,

@@ -65,6 +65,15 @@ int npu_transmit_report(struct npu_op *op)
 	return 0;
 }
 
+ssize_t npu_ep_signal_transmit(struct npu_ep *ep, enum npu_count count)
+{
+	if (ep->tx.cq)
+		npu_wait_signal(&ep->tx.cq->wait);
+	if (ep->cntrs[count])
+		npu_wait_signal(&ep->cntrs[count]->wait);
+	return 0;
+}
+
 void npu_transmit_await_ack(struct npu_op *op)
 {
 	npu_op_park(op);

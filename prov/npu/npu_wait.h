@@ -62,10 +62,14 @@ int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg);
 /* Any thread, after making ready true with a sequentially consistent store. */
 NPU_COLD void npu_wait_interrupt(struct npu_wait *wait);
 
+static inline bool npu_wait_is_armed(struct npu_wait *wait)
+{
+	return atomic_load_explicit(&wait->armed, memory_order_relaxed);
+}
+
 static inline void npu_wait_signal(struct npu_wait *wait)
 {
-	if (npu_unlikely(
-		    atomic_load_explicit(&wait->armed, memory_order_relaxed)))
+	if (npu_unlikely(npu_wait_is_armed(wait)))
 		npu_wait_interrupt(wait);
 }
 

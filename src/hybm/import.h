@@ -81,6 +81,20 @@ static inline bool npu_import_is_current(const struct npu_import *import)
 
 /* Where to load or store, if everything is in place and in order. Otherwise
  * take the long way. */
+NPU_INLINE char *npu_import_address(const struct npu_hybm_peer *peer,
+				    const struct npu_import *import,
+				    uint64_t addr, size_t len, uint64_t access)
+{
+	if (npu_unlikely(!import->direct || !npu_import_is_current(import) ||
+			 (import->info.access & access) != access ||
+			 !npu_range_fits(addr - import->direct_part.offset, len,
+					 import->direct_part.len) ||
+			 !npu_hybm_peer_is_alive(peer)))
+		return NULL;
+	return import->direct + (addr - import->info.origin);
+}
+
+/* The same by key. */
 NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
 				     uint64_t addr, size_t len, uint64_t access)
 {
@@ -93,13 +107,7 @@ NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
 			return NULL;
 		peer->recent = import;
 	}
-	if (npu_unlikely(!npu_import_is_current(import) ||
-			 (import->info.access & access) != access ||
-			 !npu_range_fits(addr - import->direct_part.offset, len,
-					 import->direct_part.len) ||
-			 !npu_hybm_peer_is_alive(peer)))
-		return NULL;
-	return import->direct + (addr - import->info.origin);
+	return npu_import_address(peer, import, addr, len, access);
 }
 
 /* -FI_ENOKEY if there is no such slice; -FI_EOPNOTSUPP if no engine reaches the

@@ -75,8 +75,9 @@ static inline bool npu_slice_allows(const struct npu_slice_info *info,
 				    uint64_t addr, uint64_t len,
 				    uint64_t access)
 {
-	return (info->access & access) == access && addr >= info->origin &&
-	       npu_range_fits(addr - info->origin, len, info->len);
+	return npu_likely((info->access & access) == access) &&
+	       npu_likely(addr >= info->origin) &&
+	       npu_likely(npu_range_fits(addr - info->origin, len, info->len));
 }
 
 /* The part of a slice that its backing holds. */
