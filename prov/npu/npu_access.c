@@ -176,7 +176,7 @@ static int step_notify(struct npu_op *op)
 static int complete_directly(struct npu_op *op)
 {
 	struct npu_hybm_peer *memory = &op->peer->memory;
-	uint32_t counters[NPU_IOV_LIMIT];
+	uint32_t counters[NPU_IOV_LIMIT] = {0};
 
 	op->started = true;
 	op->tx.source_is_free = true;
@@ -409,9 +409,13 @@ static int choose_agent(struct npu_op *op, size_t index)
 {
 	const struct npu_access_request *request = &op->tx.request;
 	struct npu_import *import = op->tx.imports[index];
-	uintptr_t target = import->info.addr + (request->segments[index].addr -
-						import->info.origin);
+	uintptr_t target;
 	int ret;
+
+	if (!import)
+		return BY_TARGET;
+	target = import->info.addr +
+		 (request->segments[index].addr - import->info.origin);
 
 	if (target % npu_datatype_align(request->datatype))
 		return -FI_EINVAL;

@@ -96,7 +96,8 @@ NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
 
 	npu_board_counter_raise(ctl, board, npu_port_counter(port, rights));
 	for (size_t i = 0; i < count && rights & FI_REMOTE_WRITE; i++) {
-		for (first = 0; region_counters[first] != region_counters[i];)
+		for (first = 0;
+		     first < i && region_counters[first] != region_counters[i];)
 			first++;
 		if (first == i)
 			npu_board_counter_raise(ctl, board, region_counters[i]);

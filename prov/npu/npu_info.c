@@ -76,7 +76,8 @@ struct fi_info *npu_info_offer(const struct npu_device_desc *device,
 
 	if (!info)
 		return NULL;
-	info->caps = NPU_TX_CAPS | NPU_RX_CAPS | NPU_COMM_CAPS;
+	info->caps = NPU_TX_CAPS | NPU_COMM_CAPS;
+	info->caps |= NPU_RX_CAPS;
 	if (!has_device)
 		info->caps &= ~FI_HMEM;
 	if (!npu_path_allowed(options, NPU_PATH_SOCKET) &&

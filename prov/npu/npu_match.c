@@ -41,7 +41,7 @@ static void index_grow(struct npu_index *index)
 	for (size_t i = 0; i <= index->mask; i++) {
 		while ((link = npu_list_pop(&index->buckets[i],
 					    struct npu_index_link, chain)))
-			npu_list_append(&buckets[link->key & (size - 1)],
+			npu_list_append(&buckets[link->key % size],
 					&link->chain);
 	}
 	index_free_buckets(index);

@@ -48,6 +48,7 @@ void npu_op_free(struct npu_op *op)
 		op->class->release(op);
 	if (op->copy != op->small)
 		free(op->copy);
+	op->copy = NULL;
 	peer->load -= op->is_load;
 	peer->unfenced -= op->is_unfenced;
 	npu_pool_put(&peer->ep->ops, op);

@@ -50,7 +50,7 @@ void npu_peer_put(struct npu_peer *peer)
 	npu_hybm_peer_reset(&peer->memory);
 	npu_hash_remove(&peer->ep->peers_by_addr, &peer->node);
 	npu_list_remove(&peer->entry);
-	free(peer);
+	npu_free_counted(peer);
 }
 
 static int grow_slots(struct npu_ep *ep)

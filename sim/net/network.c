@@ -35,6 +35,12 @@ void *sim_node_new(size_t size, enum sim_object type, struct sim_node *parent)
 	return node;
 }
 
+void sim_node_lend(struct sim_node *node)
+{
+	node->borrowed = true;
+	sim->live[node->type]--;
+}
+
 void *sim_node_find(enum sim_object type, const void *handle,
 		    const struct sim_node *parent)
 {

@@ -68,6 +68,8 @@ void *sim_node_find(enum sim_object type, const void *handle,
 /* The same, and also if the object must not be released now. */
 void *sim_node_find_unused(enum sim_object type, const void *handle,
 			   const struct sim_node *parent);
+/* Makes it HCCL's: not a leak, and not the program's to release. */
+void sim_node_lend(struct sim_node *node);
 void sim_node_free(struct sim_node *node);
 /*
  * A number below @limit whose entry is free, or 0. The entries of @table are

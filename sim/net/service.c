@@ -24,22 +24,16 @@ static void open_session(struct sim_nic *nic)
 	nic->session->device = device_of(nic);
 }
 
-static void lend(struct sim_node *node)
-{
-	node->borrowed = true;
-	sim->live[node->type]--;
-}
-
 static void start_hccl(struct sim_nic *nic)
 {
 	nic->hccl_started = true;
 	nic->services = sim->config.soc == SIM_950 ? RUNS_V2 : RUNS_V1;
 	open_session(nic);
-	lend(nic->session);
+	sim_node_lend(nic->session);
 	if (sim->config.soc == SIM_950)
 		return;
 	sim_open_port(nic, true);
-	lend(&nic->port->node);
+	sim_node_lend(&nic->port->node);
 }
 
 struct sim_nic *sim_nic_of(uint32_t phy)

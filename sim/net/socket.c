@@ -152,6 +152,9 @@ aclError sim_RaSocketInit(int position, struct ra_port where, void **handle)
 	if (ret)
 		return ret;
 	socket = sim_node_new(sizeof(*socket), SIM_OBJ_SOCKET, nic->session);
+	/* Its release would close every socket at the address, HCCL's too. */
+	if (nic->session->borrowed)
+		sim_node_lend(socket);
 	*handle = socket->handle;
 	return 0;
 }

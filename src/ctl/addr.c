@@ -169,9 +169,10 @@ static int lookup(const char *node, const char *service, bool numeric,
 			 gai_strerror(ret));
 		return -FI_ENODATA;
 	}
-	for (pick = list; pick && pick->ai_family != AF_INET;)
+	for (pick = list; pick->ai_next && pick->ai_family != AF_INET;)
 		pick = pick->ai_next;
-	ret = npu_addr_from_sockaddr(addr, (pick ? pick : list)->ai_addr);
+	ret = npu_addr_from_sockaddr(
+		addr, (pick->ai_family == AF_INET ? pick : list)->ai_addr);
 	freeaddrinfo(list);
 	return ret;
 }

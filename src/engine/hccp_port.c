@@ -35,7 +35,11 @@ static int start_service(struct npu_hccp_port *port,
 			 struct npu_fault *fault)
 {
 	struct npu_RaInitConfig config = service_of(port);
-	int ret = HCCP(fault, TsdOpen, npu_ra_logical_id(device), RANKS);
+	uint32_t logical;
+	int ret = npu_ra_logical_id(device, &logical, fault);
+
+	if (!ret)
+		ret = HCCP(fault, TsdOpen, logical, RANKS);
 
 	if (ret)
 		return ret;

@@ -74,12 +74,15 @@ static bool has_port(const struct npu_onboard_driver *driver,
 static bool is_wanted(const struct npu_engine_env *env, enum npu_path path,
 		      const struct npu_onboard_driver *driver)
 {
-	if (!npu_feature_enabled(env->options, driver->feature))
-		return false;
-	if (has_port(driver, &env->device->desc.id))
+	if (!has_port(driver, &env->device->desc.id))
+		NPU_INFO(FI_LOG_DOMAIN, "no %s: %s has no such port\n",
+			 npu_path_names[path], env->device->desc.name);
+	else if (!npu_feature_enabled(env->options, driver->feature))
+		NPU_INFO(FI_LOG_DOMAIN,
+			 "no %s: FI_NPU_ENABLE does not name it\n",
+			 npu_path_names[path]);
+	else
 		return true;
-	NPU_INFO(FI_LOG_DOMAIN, "no %s: %s has no such port\n",
-		 npu_path_names[path], env->device->desc.name);
 	return false;
 }
 

@@ -26,6 +26,8 @@ struct sdma {
 	pthread_mutex_t lock;
 	struct npu_queue *queue; /* made on first use, like the staging */
 
+	bool refuses_peer_reduces;
+
 	struct npu_sdma_staging staging;
 	uint64_t staging_freed;
 	uint64_t staging_taken;
@@ -95,6 +97,24 @@ static int find_staging(struct sdma *sdma, size_t need,
 	return 0;
 }
 
+static bool is_peer_reduce(const struct npu_remote *remote,
+			   const struct npu_move *move)
+{
+	return move->kind == NPU_MOVE_ATOMIC && remote->peer;
+}
+
+/* Nothing was reduced. Each refusal costs a wait for the stream, so one is
+ * enough. */
+static void leave_reduces_to_targets(struct sdma *sdma,
+				     const struct npu_fault *fault)
+{
+	NPU_WARN_ONCE(FI_LOG_EP_DATA,
+		      "reduces are left to the SDMA of their target, as this "
+		      "device refuses a peer's memory: %s\n",
+		      fault->text);
+	sdma->refuses_peer_reduces = true;
+}
+
 static ssize_t start_move(struct sdma *sdma, const struct npu_remote *remote,
 			  const struct npu_move *move, struct npu_job *job,
 			  struct npu_fault *fault)
@@ -117,6 +137,8 @@ static ssize_t start_move(struct sdma *sdma, const struct npu_remote *remote,
 		return ret ? ret : (ssize_t) plan.taken;
 	ret = device->ops->queue->submit(sdma->queue, plan.steps,
 					 plan.step_count, fault);
+	if (ret == -FI_EOPNOTSUPP && is_peer_reduce(remote, move))
+		leave_reduces_to_targets(sdma, fault);
 	if (ret)
 		return ret;
 
@@ -220,6 +242,9 @@ static bool sdma_takes(struct npu_engine *engine,
 	uintptr_t base =
 		remote->mapped ? (uintptr_t) remote->mapped : remote->addr;
 
+	if (is_peer_reduce(remote, move) &&
+	    sdma_of(engine)->refuses_peer_reduces)
+		return false;
 	return npu_sdma_can_plan(engine->device, remote, move,
 				 base + move->offset);
 }
@@ -270,6 +295,7 @@ const struct npu_engine_ops npu_sdma_engine = {
 	.path = NPU_PATH_SDMA,
 	.reach = FI_NPU_REACH_SDMA,
 	.needs_mapping = true,
+	.atomic_memory = NPU_MEM_DEVICE,
 	.open = sdma_open,
 	.close = sdma_close,
 	.reaches = sdma_reaches,

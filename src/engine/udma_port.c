@@ -12,7 +12,9 @@ struct service {
 	unsigned int users;
 	uint32_t logical;
 	pid_t pid;
-	bool is_ours; /* and not HCCL's */
+	/* Otherwise they are HCCL's. */
+	bool owns_process;
+	bool owns_session;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,17 +41,28 @@ static int start_service(struct service *service,
 					.extParamList = &param,
 					.extParamCnt = 1,
 					.subPid = &service->pid};
-	int ret;
+	struct npu_fault session;
+	int opening, ret;
 
-	service->logical = npu_ra_logical_id(device);
-	ret = UDMA(fault, TsdProcessOpen, service->logical, &args);
+	ret = npu_ra_logical_id(device, &service->logical, fault);
 	if (ret)
 		return ret;
-	ret = UDMA(fault, RaInit, &config);
-	service->is_ours = !ret;
-	if (!ret || fault->code == NPU_RA_ALREADY_INITIALISED)
+	opening = UDMA(fault, TsdProcessOpen, service->logical, &args);
+	/* That may fail just because HCCL runs the service. Only this tells. */
+	ret = UDMA(&session, RaInit, &config);
+	service->owns_session = !ret;
+	service->owns_process = !opening && !ret;
+	if (!ret)
 		return 0;
+	if (session.code == NPU_RA_ALREADY_INITIALISED) {
+		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open service of %s\n",
+			 device->desc.name);
+		return 0;
+	}
+	if (opening)
+		return opening;
 	UDMA(NULL, TsdProcessClose, service->logical, service->pid);
+	*fault = session;
 	return ret;
 }
 
@@ -74,10 +87,10 @@ static void leave_service(struct npu_udma_port *port)
 	struct service *service = &services[port->physical];
 
 	pthread_mutex_lock(&lock);
-	if (!--service->users && service->is_ours) {
+	if (!--service->users && service->owns_session)
 		UDMA(NULL, RaDeinit, &config);
+	if (!service->users && service->owns_process)
 		UDMA(NULL, TsdProcessClose, service->logical, service->pid);
-	}
 	pthread_mutex_unlock(&lock);
 }
 

@@ -135,6 +135,8 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 	}
 	if (!ret)
 		ret = npu_ipc_offer(hybm->ipc, &backing->name, peer, &name);
+	while (!ret && name.method < peer->first_method)
+		ret = npu_ipc_fallback(hybm->ipc, &name, &name);
 	if (!ret)
 		ret = npu_ipc_grant(hybm->ipc, &name, peer, &fd);
 	if (ret)

@@ -179,7 +179,7 @@ void npu_import_put(struct npu_import *import)
 	if (import->mapping)
 		npu_mapping_put(hybm, import->mapping);
 	npu_call_free(import->call);
-	free(import);
+	npu_free_counted(import);
 }
 
 void npu_import_drop(struct npu_import *import)
@@ -361,6 +361,7 @@ static int ask_for_mapping(struct npu_import *import)
 		import->generation = import->mapping->epoch;
 	}
 	npu_ipc_self(hybm->ipc, &body.importer);
+	body.importer.first_method = import->mapping->first_method;
 	import->call_path = NPU_PATH_MTE;
 	ret = ask(import->peer, &import->call, NPU_SERVICE_IMPORT, &body,
 		  sizeof(body));

@@ -71,6 +71,12 @@ static int map(struct npu_hybm *hybm, struct npu_mapping *mapping,
 		&base);
 	if (!ret)
 		mapping->base = base;
+	if (ret && mapping->memory == NPU_MEM_DEVICE &&
+	    mapping->name.method < NPU_IPC_METHOD_COUNT) {
+		mapping->first_method = npu_max(mapping->first_method,
+						mapping->name.method + 1U);
+		return -FI_EAGAIN;
+	}
 	return ret == -FI_EAGAIN ? -FI_EBUSY : ret;
 }
 

@@ -12,6 +12,7 @@ struct npu_mapping {
 	uint64_t backing;
 	unsigned int users;
 	enum npu_memory memory;
+	uint32_t first_method; /* names of earlier ones would not open */
 	/* Raised by the service thread when the owner closes a slice of it. */
 	_Atomic uint32_t epoch;
 	/* These need mapping_lock. */
@@ -29,7 +30,8 @@ struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
 void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping);
 /*
  * The slice's address here. Opens the mapping from the owner's reply if need
- * be; -FI_EAGAIN if there is none. -ESTALE if it has been revoked.
+ * be. -FI_EAGAIN if there is none, or if the owner should be asked for a name
+ * by another method. -ESTALE if it has been revoked.
  */
 int npu_mapping_locate(struct npu_hybm *hybm, struct npu_mapping *mapping,
 		       const struct npu_message *reply,

@@ -4,7 +4,7 @@
 #include "hybm/heap.h"
 #include <stdlib.h>
 
-/* Pinning a buffer for one transfer does not pay below this. */
+/* Pinning host memory for one transfer does not pay below this. */
 #define LOAN_MIN (64 * NPU_KIB)
 
 /* Whether the engine would fetch such memory into a buffer of the same kind. */
@@ -26,7 +26,8 @@ static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
 			      enum npu_memory memory,
 			      struct npu_engine_token *token)
 {
-	struct npu_local *loan = len >= LOAN_MIN ? malloc(sizeof(*loan)) : NULL;
+	bool pays = memory == NPU_MEM_DEVICE || len >= LOAN_MIN;
+	struct npu_local *loan = pays ? malloc(sizeof(*loan)) : NULL;
 
 	if (!loan)
 		return NULL;

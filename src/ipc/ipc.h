@@ -16,6 +16,15 @@
 /* Flag of npu_ipc_open: first let our device access the owner's. */
 #define NPU_IPC_PEER_ACCESS (1U << 0)
 
+/* npu_ipc_name.method, in the order in which an export tries them. */
+enum npu_ipc_method_id {
+	NPU_IPC_FILE,
+	NPU_IPC_KEY,
+	NPU_IPC_FABRIC,
+	NPU_IPC_VMM,
+	NPU_IPC_METHOD_COUNT
+};
+
 struct npu_ipc_range {
 	void *addr;
 	size_t len;
@@ -57,6 +66,8 @@ struct npu_ipc_peer {
 	uint32_t sdid;
 	uint32_t other_server; /* reached through the super-pod, by sdid */
 	uint32_t physical;
+	/* It has failed to open names of the methods before this one. */
+	uint32_t first_method;
 };
 
 struct npu_ipc;

@@ -8,15 +8,6 @@
 #include "util/list.h"
 #include <pthread.h>
 
-/* npu_ipc_name.method, in the order in which an export tries them. */
-enum npu_ipc_method_id {
-	NPU_IPC_FILE,
-	NPU_IPC_KEY,
-	NPU_IPC_FABRIC,
-	NPU_IPC_VMM,
-	NPU_IPC_METHOD_COUNT
-};
-
 /*
  * Drivers keep exports and imports by process, so the domains of a process
  * share this. Its lock covers every structure here, and every call of a method.

@@ -19,6 +19,13 @@
 /* Seldom called, so callers need not keep registers free for the call. */
 #define NPU_COLD __attribute__((cold))
 
+/* clang's analyzer cannot count references, so it must not see the last go. */
+#ifdef __clang_analyzer__
+void npu_free_counted(void *object);
+#else
+#define npu_free_counted free
+#endif
+
 /* libfabric 2 no longer has this in its installed headers. */
 #ifndef count_of
 #define count_of(array) (sizeof(array) / sizeof((array)[0]))

@@ -71,6 +71,23 @@ void buffers_free(void)
 		buffer_free(buffers);
 }
 
+ssize_t buffer_put(struct buffer *buffer, size_t offset, size_t len,
+		   uint64_t key)
+{
+	return fi_write(side.node->ep, buffer->addr + offset, len, buffer->desc,
+			side.node->peer, offset, key, buffer);
+}
+
+int buffer_put_now(struct buffer *buffer, size_t len, uint64_t key)
+{
+	struct fi_cq_err_entry entry;
+
+	post(buffer_put(buffer, 0, len, key));
+	wait_until(poll_entry(side.node->tx_cq, &entry, NULL));
+	check(entry.op_context == buffer);
+	return entry.err;
+}
+
 void buffer_store(struct buffer *buffer, size_t offset, const void *bytes,
 		  size_t len)
 {

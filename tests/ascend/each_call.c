@@ -119,12 +119,16 @@ static void fail_each(const struct rig *rig, int rank)
 	}
 }
 
-Test(each_call, of_the_initiator)
-{
-	fail_each(RIG(PROFILE_A3), 0);
-}
+#define EACH_CALL(name, ...)                     \
+	Test(each_call, name##_at_the_initiator) \
+	{                                        \
+		fail_each(RIG(__VA_ARGS__), 0);  \
+	}                                        \
+	Test(each_call, name##_at_the_target)    \
+	{                                        \
+		fail_each(RIG(__VA_ARGS__), 1);  \
+	}
 
-Test(each_call, of_the_target)
-{
-	fail_each(RIG(PROFILE_A3), 1);
-}
+EACH_CALL(sdma, PROFILE_A3)
+EACH_CALL(hccp, PROFILE_A2, .apart = true, .env = "FI_NPU_ENABLE=hccp")
+EACH_CALL(udma, PROFILE_950, .apart = true, .env = "FI_NPU_ENABLE=udma")

@@ -41,20 +41,15 @@ static size_t sdma_share(const struct rig *rig, const struct transfer *transfer)
 
 #define BY_SDMA .engine = "sdma", .share = sdma_share
 
-#define MATRIX(name, ...)                     \
-	Test(matrix, name)                    \
-	{                                     \
-		matrix_run(RIG(__VA_ARGS__)); \
-	}
-
-MATRIX(a2, PROFILE_A2, BY_SDMA)
-MATRIX(a3, PROFILE_A3, BY_SDMA)
-MATRIX(950, PROFILE_950, BY_SDMA)
-MATRIX(old_driver, PROFILE_OLD_DRIVER, BY_SDMA)
-MATRIX(old_release, PROFILE_OLD_RELEASE, BY_SDMA)
-MATRIX(no_stop_mode, PROFILE_NO_STOP_MODE, BY_SDMA,
+MATRIX(matrix, a2, PROFILE_A2, BY_SDMA)
+MATRIX(matrix, a3, PROFILE_A3, BY_SDMA)
+MATRIX(matrix, 950, PROFILE_950, BY_SDMA)
+MATRIX(matrix, old_driver, PROFILE_OLD_DRIVER, BY_SDMA)
+MATRIX(matrix, old_release, PROFILE_OLD_RELEASE, BY_SDMA)
+MATRIX(matrix, no_stop_mode, PROFILE_NO_STOP_MODE, BY_SDMA,
        .env = "NPU_SIM_PAGEABLE=error")
-MATRIX(a3_superpod, PROFILE_A3, .apart = true, .env = "NPU_SIM_POD=5", BY_SDMA)
-MATRIX(a2_two_servers, PROFILE_A2, .apart = true)
-MATRIX(a2_two_meshes, PROFILE_A2,
+MATRIX(matrix, a3_superpod, PROFILE_A3, .apart = true, .env = "NPU_SIM_POD=5",
+       BY_SDMA)
+MATRIX(matrix, a2_two_servers, PROFILE_A2, .apart = true)
+MATRIX(matrix, a2_two_meshes, PROFILE_A2,
        .env = "NPU_SIM_PHYSICAL_IDS=0,7,8,1,2,3,4,5 NPU_SIM_PAGEABLE=host")

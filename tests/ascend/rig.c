@@ -81,7 +81,9 @@ static void run_rank(struct channel *parent, void *arg)
 	check_ok(SIM(aclrtGetCurrentContext)(&current));
 	check(current == side.context);
 	check_eq(SIM(npu_sim_calls)("aclFinalize"), 0);
-	emulator_check_clean();
+	SIM(npu_sim_print_leaks)();
+	check_eq(SIM(npu_sim_violations)(), side.violations);
+	check_eq(SIM(npu_sim_leaks)(), 0);
 	check_no_leaks();
 	injected = SIM(npu_sim_injected)();
 	/* The other rank may still be closing its imports of our memory. */
@@ -163,6 +165,18 @@ void side_connect(const struct node_opts *opts)
 	at_home.domain_of = &side.home;
 	side.node = node_open_info(fi_dupinfo(side.home.info), &at_home);
 	node_connect(side.node, side.other);
+}
+
+uint64_t side_reach(void)
+{
+	struct node *node = side.node;
+	uint64_t engines;
+	void *ptr;
+
+	/* Any answer to this tells whether the two can share memory. */
+	node->npu->peer_ptr(node->ep, node->peer, 0, 0, &ptr);
+	check_ok(node->npu->reach(node->ep, node->peer, &engines));
+	return engines;
 }
 
 struct stats side_disconnect(void)

@@ -36,6 +36,7 @@ extern struct side {
 	void *context; /* the application's */
 	struct node home; /* only a fabric and a domain */
 	struct node *node;
+	uint64_t violations; /* that the test expects */
 } side;
 
 /*
@@ -68,6 +69,9 @@ struct stats side_disconnect(void);
 /* The endpoint, the buffers and the domain. */
 void side_close(void);
 
+/* As it is once the other rank has been contacted. */
+uint64_t side_reach(void);
+
 static inline void side_barrier(void)
 {
 	channel_barrier(side.other);
@@ -91,6 +95,12 @@ void buffer_deregister(struct buffer *buffer);
 void buffer_free(struct buffer *buffer);
 /* Registered under key, in both ranks by the time that it returns. */
 struct buffer *buffer_share(enum memory memory, size_t len, uint64_t key);
+
+/* A put to the same offset in the other rank. Its context is the buffer. */
+ssize_t buffer_put(struct buffer *buffer, size_t offset, size_t len,
+		   uint64_t key);
+/* The same from offset 0, to its end. Returns a positive FI_E*, or 0. */
+int buffer_put_now(struct buffer *buffer, size_t len, uint64_t key);
 
 /* These make no call that the emulator counts. */
 void buffer_store(struct buffer *buffer, size_t offset, const void *bytes,

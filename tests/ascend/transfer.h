@@ -44,4 +44,10 @@ int transfer_run(const struct transfer *transfer, struct buffer *buffer);
 /* Runs every verb, kind of memory and size, and checks the engine. */
 void matrix_run(const struct rig *rig);
 
+#define MATRIX(suite, name, ...)              \
+	Test(suite, name)                     \
+	{                                     \
+		matrix_run(RIG(__VA_ARGS__)); \
+	}
+
 #endif /* NPU_TEST_ASCEND_TRANSFER_H */

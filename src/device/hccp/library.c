@@ -93,13 +93,15 @@ bool npu_ra_is_inherited(void)
 }
 
 /* Without the call, this is right unless some devices have been hidden. */
-uint32_t npu_ra_logical_id(const struct npu_device *device)
+int npu_ra_logical_id(const struct npu_device *device, uint32_t *logical,
+		      struct npu_fault *fault)
 {
-	int32_t id;
+	int32_t id = device->desc.index;
+	int ret = CANN(fault, aclrtGetLogicDevIdByUserDevId, id, &id);
 
-	if (CANN(NULL, aclrtGetLogicDevIdByUserDevId, device->desc.index, &id))
-		id = device->desc.index;
-	return (uint32_t) id;
+	*logical = (uint32_t) id;
+	/* A runtime without that call has no ids of its own for users. */
+	return ret == -FI_EOPNOTSUPP ? 0 : ret;
 }
 
 /* A code reads K28MNN: its kind, the module that failed, and a number. */

@@ -15,7 +15,8 @@ int npu_hccp_load(struct npu_fault *fault);
 int npu_udma_load(struct npu_fault *fault);
 
 /* The id that the libraries' service calls know the device by. */
-uint32_t npu_ra_logical_id(const struct npu_device *device);
+int npu_ra_logical_id(const struct npu_device *device, uint32_t *logical,
+		      struct npu_fault *fault);
 
 /* A forked child shares its parent's ports, and must leave them alone. */
 bool npu_ra_is_inherited(void);

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The engines for the NPU's own ports, between two servers. */
+#include "ascend/transfer.h"
+
+#define LEN MIB
+#define KEY 7
+
+#define HCCP	    .apart = true, .engine = "hccp", .share = port_share
+#define UDMA	    .apart = true, .engine = "udma", .share = port_share
+#define BOTH	    "FI_NPU_ENABLE=hccp,udma"
+#define BESIDE_HCCL BOTH " NPU_SIM_HCCL=1"
+
+SUITE(ports);
+
+static size_t port_share(const struct rig *rig, const struct transfer *transfer)
+{
+	if (transfer->memory[0] != MEMORY_DEVICE ||
+	    transfer->memory[1] != MEMORY_DEVICE ||
+	    transfer->verb == VERB_ATOMIC ||
+	    (transfer_is_message(transfer) && transfer->len <= EAGER_SIZE))
+		return 0;
+	return transfer->len;
+}
+
+MATRIX(ports, hccp, PROFILE_A2, HCCP, .env = BOTH)
+MATRIX(ports, hccp_borrowed, PROFILE_A3, HCCP, .env = BESIDE_HCCL)
+MATRIX(ports, hccp_old_spelling, PROFILE_OLD_RELEASE, HCCP, .env = BOTH)
+MATRIX(ports, udma, PROFILE_950, UDMA, .env = BOTH)
+MATRIX(ports, udma_old_spelling_and_borrowed, PROFILE_OLD_RELEASE, UDMA,
+       .env = BESIDE_HCCL " NPU_SIM_SOC=950")
+
+static uint64_t port_bytes(struct stats stats)
+{
+	return stats.hccp + stats.udma;
+}
+
+static void put_once(void)
+{
+	const struct transfer put = {
+		VERB_PUT, {MEMORY_DEVICE, MEMORY_DEVICE}, true, LEN, {0, 0}};
+	struct buffer *buffer = buffer_new(MEMORY_DEVICE, LEN + TRANSFER_SLACK);
+
+	transfer_prepare(&put, buffer);
+	check_ok(transfer_run(&put, buffer));
+}
+
+#define ON_EACH_PORT(name)                                              \
+	RIG_TEST(ports, name##_on_hccp, PROFILE_A2, HCCP, .env = BOTH)  \
+	{                                                               \
+		name(FI_NPU_REACH_ROCE);                                \
+	}                                                               \
+	RIG_TEST(ports, name##_on_borrowed_hccp, PROFILE_A2, HCCP,      \
+		 .env = BESIDE_HCCL)                                    \
+	{                                                               \
+		name(FI_NPU_REACH_ROCE);                                \
+	}                                                               \
+	RIG_TEST(ports, name##_on_udma, PROFILE_950, UDMA, .env = BOTH) \
+	{                                                               \
+		name(FI_NPU_REACH_UDMA);                                \
+	}
+
+static void reach_names_the_port(uint64_t reach)
+{
+	check_eq(side_reach(), reach);
+}
+ON_EACH_PORT(reach_names_the_port)
+
+static void many_puts_need_no_target(uint64_t reach)
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+	const size_t piece = KIB;
+
+	buffer_fill(buffer, 0, LEN, !side.rank);
+	side_barrier();
+	if (side.rank)
+		drive_nothing();
+	for (size_t at = 0; !side.rank && at < LEN; at += piece)
+		post(buffer_put(buffer, at, piece, KEY));
+	for (size_t at = 0; !side.rank && at < LEN; at += piece)
+		expect_done(side.node->tx_cq, buffer);
+	side_barrier();
+	buffer_check(buffer, 0, LEN, 1);
+	check_eq(port_bytes(side_disconnect()), LEN);
+}
+ON_EACH_PORT(many_puts_need_no_target)
+
+static void a_failure_in_flight_is_reported(uint64_t reach)
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+
+	if (side.rank)
+		return;
+	check_ok(buffer_put_now(buffer, LEN, KEY));
+	SIM(npu_sim_fail_copy)(1, 0);
+	check(buffer_put_now(buffer, LEN, KEY) != 0);
+	check_eq(SIM(npu_sim_injected)(), 1);
+	check_ok(buffer_put_now(buffer, LEN, KEY));
+}
+ON_EACH_PORT(a_failure_in_flight_is_reported)
+
+static void a_key_may_close_and_come_back(uint64_t reach)
+{
+	struct buffer *old = buffer_share(MEMORY_DEVICE, LEN, KEY), *new;
+
+	buffer_fill(old, 0, LEN, 1);
+	side_barrier();
+	if (!side.rank)
+		check_ok(buffer_put_now(old, LEN, KEY));
+	side_barrier();
+	buffer_deregister(old);
+	new = buffer_share(MEMORY_DEVICE, LEN, KEY);
+	if (!side.rank) {
+		buffer_fill(new, 0, LEN, 2);
+		check_ok(buffer_put_now(new, LEN, KEY));
+	}
+	side_barrier();
+	buffer_check(old, 0, LEN, 1);
+	buffer_check(new, 0, LEN, 2);
+	buffer_deregister(new);
+	side_barrier();
+	if (!side.rank)
+		check_eq(buffer_put_now(old, LEN, KEY), FI_ENOKEY);
+	side_barrier();
+	buffer_check(new, 0, LEN, 2);
+}
+ON_EACH_PORT(a_key_may_close_and_come_back)
+
+RIG_TEST(ports, are_off_unless_asked_for, PROFILE_A2, .apart = true)
+{
+	check_eq(side_reach(), 0);
+	put_once();
+	check_eq(port_bytes(side_disconnect()), 0);
+	check_eq(SIM(npu_sim_calls)("TsdOpen"), 0);
+}
+
+RIG_TEST(ports, leave_to_sdma_what_it_reaches, PROFILE_A2, .env = BOTH)
+{
+	put_once();
+	check_eq(side_disconnect().sdma, LEN);
+}
+
+RIG_TEST(ports, join_two_meshes_of_one_server, PROFILE_A2,
+	 .env = BOTH " NPU_SIM_PHYSICAL_IDS=0,7,8,1,2,3,4,5")
+{
+	put_once();
+	check_eq(side_disconnect().hccp, LEN);
+}
+
+RIG_TEST(ports, give_way_to_staging_and_say_why, PROFILE_A2, .apart = true,
+	 .env = BOTH " NPU_SIM_LITE=0")
+{
+	put_once();
+	check_eq(port_bytes(side_disconnect()), 0);
+	check_eq(log_count("does not let the host post"), 1);
+}
+
+RIG_TEST(ports, are_not_used_if_only_one_side_has_them, PROFILE_950,
+	 .apart = true, .env_of = {BOTH})
+{
+	put_once();
+	check_eq(port_bytes(side_disconnect()), 0);
+}
