@@ -5,7 +5,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src $(FABRIC_CFLAGS)
 AM_CFLAGS = $(NPU_CFLAGS)
 
 rdmaincludedir = $(includedir)/rdma
-rdmainclude_HEADERS = include/rdma/fi_ext_npu.h
+rdmainclude_HEADERS = include/rdma/fi_ext_npu.h include/rdma/fi_ext_npu_kernel.h
 
 # Each folder's Makefile.include appends to these.
 bin_PROGRAMS =

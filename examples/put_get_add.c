@@ -3,7 +3,7 @@
  *
  *	fi_npu exec examples/put_get_add
  */
-#include "pair.h"
+#include "job.h"
 #include <inttypes.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
@@ -24,55 +24,55 @@ struct board {
 static const char *const greetings[] = {"hello from 0", "hello from 1"};
 static const uint64_t numbers[] = {1729, 8128};
 
-static void put(struct pair *pair, const char *text)
+static void put(struct job *job, const char *text)
 {
-	COMPLETE(pair,
-		 fi_write(pair->ep, text, strlen(text) + 1, NULL, pair->peer,
-			  offsetof(struct board, inbox), KEY, NULL));
+	COMPLETE(job, fi_write(job->ep, text, strlen(text) + 1, NULL,
+			       job->addrs[!job->rank],
+			       offsetof(struct board, inbox), KEY, NULL));
 }
 
-static uint64_t get(struct pair *pair)
+static uint64_t get(struct job *job)
 {
 	uint64_t number = 0;
 
-	COMPLETE(pair,
-		 fi_read(pair->ep, &number, sizeof(number), NULL, pair->peer,
-			 offsetof(struct board, number), KEY, NULL));
+	COMPLETE(job, fi_read(job->ep, &number, sizeof(number), NULL,
+			      job->addrs[!job->rank],
+			      offsetof(struct board, number), KEY, NULL));
 	return number;
 }
 
-static uint64_t fetch_add(struct pair *pair, uint64_t addend)
+static uint64_t fetch_add(struct job *job, uint64_t addend)
 {
 	uint64_t before = UINT64_MAX;
 
-	COMPLETE(pair,
-		 fi_fetch_atomic(pair->ep, &addend, 1, NULL, &before, NULL,
-				 pair->peer, offsetof(struct board, counter),
-				 KEY, FI_UINT64, FI_SUM, NULL));
+	COMPLETE(job, fi_fetch_atomic(job->ep, &addend, 1, NULL, &before, NULL,
+				      job->addrs[!job->rank],
+				      offsetof(struct board, counter), KEY,
+				      FI_UINT64, FI_SUM, NULL));
 	return before;
 }
 
-static void play(struct pair *pair)
+static void play(struct job *job)
 {
-	int me = pair->rank, other = !me;
+	int me = (int) job->rank, other = !me;
 	struct board *board;
 	struct fid_mr *mr;
 	uint64_t number;
 
 	/* The peer maps this memory, so its operations are loads and stores. */
-	CHECK(pair->npu->mem_alloc(pair->domain, sizeof(*board), 0,
-				   (void **) &board));
-	CHECK(fi_mr_reg(pair->domain, board, sizeof(*board),
+	CHECK(job->npu->mem_alloc(job->domain, sizeof(*board), 0,
+				  (void **) &board));
+	CHECK(fi_mr_reg(job->domain, board, sizeof(*board),
 			FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &mr,
 			NULL));
 	board->number = numbers[me];
-	pair_barrier(pair);
+	job_barrier(job);
 
-	put(pair, greetings[me]);
-	number = get(pair);
+	put(job, greetings[me]);
+	number = get(job);
 	for (uint64_t i = 0; i < ADDS; i++)
-		EXPECT(fetch_add(pair, 1) == i);
-	pair_barrier(pair);
+		EXPECT(fetch_add(job, 1) == i);
+	job_barrier(job);
 
 	EXPECT(strcmp(board->inbox, greetings[other]) == 0);
 	EXPECT(number == numbers[other]);
@@ -82,10 +82,10 @@ static void play(struct pair *pair)
 	       me, board->inbox, number, board->counter);
 
 	CHECK(fi_close(&mr->fid));
-	CHECK(pair->npu->mem_free(pair->domain, board));
+	CHECK(job->npu->mem_free(job->domain, board));
 }
 
 int main(void)
 {
-	return pair_run(FI_RMA | FI_ATOMIC, play);
+	return job_run(2, play);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_av.h"
+#include "npu_group.h"
 #include "npu_info.h"
 #include "npu_msg.h"
 #include "npu_name.h"
@@ -313,21 +314,23 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return ret;
 }
 
+uint64_t npu_ep_bytes(const struct npu_ep *ep, enum npu_path path)
+{
+	return path < NPU_LINK_COUNT && ep->links.all[path] ?
+		       ep->links.all[path]->bytes :
+		       ep->bytes[path];
+}
+
 /* In one write, so that the lines of several processes do not mix. */
 static void print_stats(const struct npu_ep *ep)
 {
 	char line[32 * (NPU_PATH_COUNT + 1)] = "npu-stats";
 	size_t len = strlen(line);
-	uint64_t bytes;
 
-	for (size_t path = 0; path < NPU_PATH_COUNT; path++) {
-		bytes = path < NPU_LINK_COUNT && ep->links.all[path] ?
-				ep->links.all[path]->bytes :
-				ep->bytes[path];
+	for (enum npu_path path = 0; path < NPU_PATH_COUNT; path++)
 		len += (size_t) snprintf(line + len, sizeof(line) - len,
 					 " %s=%" PRIu64, npu_path_names[path],
-					 bytes);
-	}
+					 npu_ep_bytes(ep, path));
 	line[len++] = '\n';
 	fwrite(line, 1, len, stderr);
 }
@@ -356,6 +359,10 @@ static int ep_close(struct fid *fid)
 	if (npu_domain_is_inherited(domain))
 		return 0;
 	npu_lock(&domain->lock);
+	if (npu_groups_close(ep)) {
+		npu_unlock(&domain->lock);
+		return -FI_EBUSY;
+	}
 	ep->closing = true;
 	npu_list_remove(&ep->entry);
 	npu_peers_close(ep);

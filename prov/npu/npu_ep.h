@@ -58,6 +58,7 @@ struct npu_ep {
 	size_t tx_size;
 	struct npu_list all_peers;
 	struct npu_hash peers_by_addr;
+	struct npu_groups *groups; /* NULL before the first window */
 	struct npu_av *av;
 	struct fid *eq;
 	uint64_t caps;
@@ -72,6 +73,9 @@ static inline struct npu_ep *npu_ep_of(struct fid_ep *fid)
 
 int npu_ep_open(struct fid_domain *domain, struct fi_info *info,
 		struct fid_ep **ep, void *context);
+
+/* What a link or an engine has carried for it. */
+uint64_t npu_ep_bytes(const struct npu_ep *ep, enum npu_path path);
 
 extern const struct npu_link_sink npu_ep_sink;
 extern struct fi_ops_msg npu_msg_ops;

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_ext_npu.h. */
 #include "hybm/heap.h"
+#include "hybm/window.h"
 #include "npu_av.h"
 #include "npu_peer.h"
+#include "npu_window.h"
 #include "util/system.h"
 
 #define PEER_PTR_TIMEOUT_MS 10000
@@ -129,10 +131,43 @@ static int ext_reach(struct fid_ep *fid, fi_addr_t peer, uint64_t *engines)
 	return ret;
 }
 
+static int ext_stats(struct fid_ep *fid, struct fi_npu_stat *stats,
+		     size_t *count)
+{
+	struct npu_ep *ep = npu_ep_of(fid);
+	size_t room;
+
+	if (!fid || !count || (*count && !stats))
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
+				  "an argument of stats is NULL\n");
+	room = npu_min(*count, NPU_PATH_COUNT);
+	npu_lock(&ep->domain->lock);
+	for (enum npu_path path = 0; path < room; path++)
+		stats[path] = (struct fi_npu_stat){npu_path_names[path],
+						   npu_ep_bytes(ep, path)};
+	npu_unlock(&ep->domain->lock);
+	*count = NPU_PATH_COUNT;
+	return room < NPU_PATH_COUNT ? -FI_ETOOSMALL : 0;
+}
+
 struct fi_npu_ops_domain npu_ext_ops = {
 	.size = sizeof(struct fi_npu_ops_domain),
 	.mem_alloc = ext_mem_alloc,
 	.mem_free = ext_mem_free,
 	.peer_ptr = ext_peer_ptr,
 	.reach = ext_reach,
+	.window_open = npu_ext_window_open,
+	.window_close = npu_ext_window_close,
+	.window_barrier = npu_ext_window_barrier,
+	.window_alloc = npu_ext_window_alloc,
+	.window_free = npu_ext_window_free,
+	.window_reach = npu_ext_window_reach,
+	.window_remove = npu_ext_window_remove,
+	.window_create = npu_ext_window_create,
+	.window_step = npu_ext_window_step,
+	.window_error = npu_window_error,
+	.context_open = npu_ext_context_open,
+	.context_write = npu_ext_context_write,
+	.context_close = npu_ext_context_close,
+	.stats = ext_stats,
 };

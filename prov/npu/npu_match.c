@@ -27,6 +27,14 @@ static struct npu_list *index_bucket(struct npu_index *index, uint64_t key)
 	return &index->buckets[key & index->mask];
 }
 
+static void init_buckets(struct npu_list *buckets, size_t count)
+{
+	for (size_t i = 0; i < count; i += 8) {
+		for (size_t k = 0; k < 8; k++)
+			npu_list_init(&buckets[i + k]);
+	}
+}
+
 /* Without memory the chains just get longer. */
 static void index_grow(struct npu_index *index)
 {
@@ -36,12 +44,11 @@ static void index_grow(struct npu_index *index)
 
 	if (!buckets)
 		return;
-	for (size_t i = 0; i < size; i++)
-		npu_list_init(&buckets[i]);
+	init_buckets(buckets, size);
 	for (size_t i = 0; i <= index->mask; i++) {
 		while ((link = npu_list_pop(&index->buckets[i],
 					    struct npu_index_link, chain)))
-			npu_list_append(&buckets[link->key % size],
+			npu_list_append(&buckets[link->key & (size - 1)],
 					&link->chain);
 	}
 	index_free_buckets(index);

@@ -2,6 +2,7 @@
 /* Progress: frames from the links go to their handlers, and queued work gets
  * its turn. */
 #include "npu_access.h"
+#include "npu_group.h"
 
 static int on_hello(struct npu_peer *peer, const struct npu_frame *frame,
 		    const void *payload)
@@ -73,6 +74,7 @@ static npu_frame_handler *const handlers[NPU_FRAME_TYPES] = {
 	[NPU_CLEAR_TO_SEND] = npu_on_clear_to_send,
 	[NPU_OFFER] = npu_on_offer,
 	[NPU_SHARE] = npu_on_share,
+	[NPU_GROUP] = npu_on_group,
 	[NPU_DATA] = on_data,
 	[NPU_FINISH] = on_finish,
 	[NPU_FLUSH] = on_flush,

@@ -45,6 +45,10 @@ enum npu_frame_type {
 	 * offset; payload: npu_ready_to_send, with a claim's ticket, the part's
 	 * length and the whole buffer. */
 	NPU_SHARE,
+	/* A step of a group. tag: its id, or its name until it has one; data:
+	 * the ticket of the member's round; payload: npu_group_header, then a
+	 * share or a result. */
+	NPU_GROUP,
 	NPU_FRAME_TYPES
 };
 
@@ -78,6 +82,22 @@ struct npu_clear_to_send {
 struct npu_fault_detail {
 	int32_t code;
 	char text[NPU_FAULT_TEXT];
+};
+
+enum npu_group_kind {
+	NPU_GROUP_JOIN, /* a member's first share */
+	NPU_GROUP_GIVE, /* a later one */
+	NPU_GROUP_WITHDRAW, /* takes a join back */
+	NPU_GROUP_RESULT, /* the root's answer: all shares, from offset on */
+	NPU_GROUP_BREAK,
+};
+
+struct npu_group_header {
+	uint32_t kind;
+	uint32_t rank; /* the member's, or 0 in a break that the root sends */
+	uint32_t culprit;
+	uint32_t err; /* a positive FI_E* */
+	uint64_t offset;
 };
 
 enum npu_access_kind {

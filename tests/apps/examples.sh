@@ -12,3 +12,24 @@ expect_bytes mte 16000
 
 run env FI_NPU_DISABLE=ring,cma,mte "$NPU_BUILDDIR/examples/put_get_add"
 expect_bytes socket 16000
+
+# expect_correct: in the last run, all four ranks were.
+expect_correct() {
+	[ "$(grep -c ': correct$' out)" = 4 ] || fail "not every rank was correct"
+}
+
+run "$fi_npu" exec "$NPU_BUILDDIR/examples/halo"
+expect_correct
+run env FI_NPU_DISABLE=ring,cma,mte "$NPU_BUILDDIR/examples/halo"
+expect_correct
+expect_bytes socket $((4 * 40 * 16))
+
+export ASCEND_HOME_PATH="$NPU_BUILDDIR/sim/home" NPU_SIM_CHECK=1
+for soc in a2 a3 950; do
+	run env NPU_SIM_SOC=$soc "$NPU_BUILDDIR/examples/allreduce"
+	expect_correct
+	expect_bytes sdma $((4 * 3 * 16384))
+done
+run env FI_NPU_ATOMICS=engine "$NPU_BUILDDIR/examples/allreduce"
+expect_correct
+expect_bytes sdma $((4 * 6 * 16384))

@@ -1,25 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/fixture.h"
 #include <dirent.h>
-#include <grp.h>
 #include <stdio.h>
-
-#define NOBODY 65534
 
 struct node *owner, *initiator;
 
 void open_both(void)
 {
 	node_pair(&initiator, &owner, OPTS(.tx_flags = FI_DELIVERY_COMPLETE));
-}
-
-void drop_privileges(void)
-{
-	node_close(node_open(OPTS(0)));
-	/* Root of a user namespace may have no other user to become. */
-	if (!geteuid() &&
-	    (setgroups(0, NULL) || setgid(NOBODY) || setuid(NOBODY)))
-		fputs("cannot leave root: the test runs as root\n", stderr);
 }
 
 char *map_at(void *at, size_t len, int fd, size_t offset)
@@ -147,17 +135,6 @@ size_t mapping_count(void)
 	char sharing;
 
 	return read_maps(NULL, &sharing);
-}
-
-size_t resident_pages(void *addr, size_t len)
-{
-	unsigned char *pages = scratch(len / PAGE);
-	size_t count = 0;
-
-	check_ok(mincore(addr, len, pages));
-	for (size_t i = 0; i < len / PAGE; i++)
-		count += pages[i] & 1;
-	return count;
 }
 
 /* Sockets come and go with the service thread's calls, so they do not count. */

@@ -4,7 +4,7 @@
 #ifndef NPU_TEST_HYBM_FIXTURE_H
 #define NPU_TEST_HYBM_FIXTURE_H
 
-#include "support/harness.h"
+#include "support/process.h"
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,8 +14,6 @@
 extern struct node *owner, *initiator;
 
 void open_both(void);
-/* Becomes nobody, if it is root. The provider is loaded first. */
-void drop_privileges(void);
 
 /* at may be NULL. Without a descriptor, private anonymous memory. */
 char *map_at(void *at, size_t len, int fd, size_t offset);
@@ -37,7 +35,6 @@ void check_direct_access(struct fid_mr *mr, char *buf, size_t offset,
 			 size_t len);
 
 bool is_shared(const void *addr);
-size_t resident_pages(void *addr, size_t len);
 size_t descriptor_count(void);
 size_t mapping_count(void);
 

@@ -1,0 +1,450 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A group's life, and its rounds as the calling rank runs them. */
+#include "npu_access.h"
+#include "npu_group_state.h"
+#include "util/system.h"
+#include <stdlib.h>
+
+static struct group *group_of(struct npu_team *team)
+{
+	return container_of(team, struct group, team);
+}
+
+static bool is_gone(const struct npu_peer *peer)
+{
+	return peer->error && npu_list_empty(&peer->channels);
+}
+
+void npu_group_note_failure(struct group *group, int err, uint32_t culprit)
+{
+	if (group->error)
+		return;
+	group->error = err;
+	group->team.culprit = culprit;
+	npu_wait_signal(&group->ep->groups->wait);
+}
+
+/* The root learns of a lost member from its peer, and only if that matters. */
+static int report_frame(struct npu_op *op)
+{
+	struct group *group = op->context;
+
+	if (op->job.fault.err && !group->closed && !is_root(group))
+		npu_group_note_failure(group, op->job.fault.err, ROOT);
+	npu_wait_signal(&group->ep->groups->wait);
+	return 0;
+}
+
+static void release_frame(struct npu_op *op)
+{
+	struct group *group = op->context;
+
+	if (!--group->unsent && group->closed)
+		free(group);
+}
+
+static int step_frame(struct npu_op *op)
+{
+	if (npu_peer_send(op->peer, npu_frame_word(NPU_GROUP, 0, op->len),
+			  op->tag, op->data, op->copy))
+		return -FI_EAGAIN;
+	npu_op_end_when_settled(op);
+	return 0;
+}
+
+static int send_to(struct group *group, uint32_t rank, uint64_t ticket,
+		   const struct npu_group_header *header, const void *bytes,
+		   size_t len)
+{
+	static const struct npu_op_class frame_class = {
+		.report = report_frame, .release = release_frame};
+	int ret = npu_peer_connect(group->members[rank], 0);
+	struct npu_op *op;
+
+	if (ret && ret != -FI_EAGAIN)
+		return ret;
+	op = npu_op_new(group->members[rank], &frame_class);
+	if (!op)
+		return -FI_ENOMEM;
+	op->context = group;
+	group->unsent++;
+	op->len = sizeof(*header) + len;
+	if (npu_op_alloc_copy(op, op->len)) {
+		npu_op_free(op);
+		return -FI_ENOMEM;
+	}
+	memcpy(op->copy, header, sizeof(*header));
+	npu_copy(op->copy + sizeof(*header), bytes, len);
+	op->tag = group->joined ? group->id : group->name;
+	op->data = ticket;
+	npu_op_queue(op, NPU_Q_REPLY, step_frame);
+	return 0;
+}
+
+/* Whoever does not hear of it runs out of time instead. */
+void npu_group_break(struct group *group, int err, uint32_t culprit)
+{
+	struct npu_group_header header = {NPU_GROUP_BREAK, group->team.rank,
+					  culprit, (uint32_t) -err, 0};
+
+	if (group->error)
+		return;
+	npu_group_note_failure(group, err, culprit);
+	if (!is_root(group)) {
+		if (!group->joined)
+			header.kind = NPU_GROUP_WITHDRAW;
+		send_to(group, ROOT, group->ticket, &header, NULL, 0);
+		return;
+	}
+	for (uint32_t rank = 1; rank < group->team.count; rank++) {
+		if (group->joined || group->shares[rank].ticket)
+			send_to(group, rank, group->shares[rank].ticket,
+				&header, NULL, 0);
+	}
+}
+
+void npu_group_join(struct group *group, uint64_t id)
+{
+	if (group->joined)
+		return;
+	group->joined = true;
+	group->id = id;
+	npu_hash_insert(&group->ep->groups->joined, &group->by_id, id);
+}
+
+/* The root's side. */
+
+void npu_group_take_share(struct group *group, uint32_t rank,
+			  const struct share *share)
+{
+	group->missing += !share->ticket - !group->shares[rank].ticket;
+	group->shares[rank] = *share;
+	if (!group->missing)
+		npu_wait_signal(&group->ep->groups->wait);
+}
+
+void npu_groups_free_early(struct npu_groups *groups, struct early_join *early)
+{
+	npu_list_remove(&early->entry);
+	groups->early_count--;
+	npu_peer_put(early->peer);
+	free(early);
+}
+
+static void take_early_joins(struct group *group)
+{
+	struct npu_groups *groups = group->ep->groups;
+	struct early_join *early;
+
+	npu_list_foreach_safe (early, &groups->early, entry) {
+		if (early->name == group->name &&
+		    is_member(group, early->rank, early->peer))
+			npu_group_take_share(group, early->rank, &early->share);
+		else if (!is_gone(early->peer))
+			continue;
+		npu_groups_free_early(groups, early);
+	}
+}
+
+uint32_t npu_group_first_missing(const struct group *group)
+{
+	for (uint32_t rank = 0; rank < group->team.count; rank++) {
+		if (!group->shares[rank].ticket)
+			return rank;
+	}
+	return NPU_NO_RANK;
+}
+
+static uint32_t first_gone(const struct group *group)
+{
+	for (uint32_t rank = 1; rank < group->team.count; rank++) {
+		if (is_gone(group->members[rank]))
+			return rank;
+	}
+	return NPU_NO_RANK;
+}
+
+static bool root_can_stop(void *arg)
+{
+	const struct group *group = arg;
+
+	return group->error || !group->missing ||
+	       first_gone(group) != NPU_NO_RANK;
+}
+
+static bool all_is_sent(void *arg)
+{
+	return !((const struct group *) arg)->unsent;
+}
+
+static void collect_shares(struct group *group, size_t len, uint64_t deadline)
+{
+	int ret = npu_wait_until(&group->ep->groups->wait,
+				 npu_ms_until(deadline), root_can_stop, group);
+	uint32_t gone = first_gone(group);
+
+	if (gone != NPU_NO_RANK)
+		npu_group_break(group, group->members[gone]->error, gone);
+	if (ret)
+		npu_group_break(group, ret,
+				ret == -FI_ETIMEDOUT ?
+					npu_group_first_missing(group) :
+					ROOT);
+	for (uint32_t rank = 0; rank < group->team.count && !group->error;
+	     rank++) {
+		if (group->shares[rank].len == len)
+			npu_copy(group->result + rank * len,
+				 group->shares[rank].bytes, len);
+		else
+			npu_group_break(group, -FI_EINVAL, rank);
+	}
+}
+
+static int answer(struct group *group, uint32_t rank)
+{
+	struct npu_group_header header = {.kind = NPU_GROUP_RESULT,
+					  .rank = rank};
+	size_t len;
+	int ret;
+
+	do {
+		len = npu_min(group->result_len - header.offset,
+			      NPU_EAGER_SIZE);
+		ret = send_to(group, rank, group->shares[rank].ticket, &header,
+			      group->result + header.offset, len);
+		header.offset += len;
+	} while (!ret && header.offset < group->result_len);
+	return ret;
+}
+
+static void lead_round(struct group *group, const struct share *mine,
+		       uint64_t deadline)
+{
+	int ret;
+
+	if (!group->joined)
+		take_early_joins(group);
+	npu_group_take_share(group, ROOT, mine);
+	collect_shares(group, mine->len, deadline);
+	if (group->error)
+		return;
+	npu_group_join(group, group->id);
+	for (uint32_t rank = 0; rank < group->team.count; rank++) {
+		ret = rank == ROOT ? 0 : answer(group, rank);
+		if (ret)
+			npu_group_break(group, ret, rank);
+		npu_group_take_share(group, rank, &(struct share){0});
+	}
+	group->answered = !group->error;
+	/* The caller may make no further call. */
+	npu_wait_until(&group->ep->groups->wait, npu_ms_until(deadline),
+		       all_is_sent, group);
+}
+
+/* The other ranks' side. */
+
+static bool member_can_stop(void *arg)
+{
+	const struct group *group = arg;
+
+	return group->answered || group->error || is_gone(group->members[ROOT]);
+}
+
+static void follow_round(struct group *group, const struct share *mine,
+			 uint64_t deadline)
+{
+	struct npu_group_header header = {
+		.kind = group->joined ? NPU_GROUP_GIVE : NPU_GROUP_JOIN,
+		.rank = group->team.rank};
+	int ret = send_to(group, ROOT, mine->ticket, &header, mine->bytes,
+			  mine->len);
+
+	if (!ret)
+		ret = npu_wait_until(&group->ep->groups->wait,
+				     npu_ms_until(deadline), member_can_stop,
+				     group);
+	if (!group->answered && !group->error)
+		npu_group_break(group, ret ? ret : group->members[ROOT]->error,
+				ret == -FI_ETIMEDOUT ? NPU_NO_RANK : ROOT);
+}
+
+static int group_allgather(struct npu_team *team, const void *mine, size_t len,
+			   void *all, uint64_t deadline)
+{
+	struct group *group = group_of(team);
+	struct npu_groups *groups = group->ep->groups;
+	struct share share = {.ticket = ++groups->last_ticket, .len = len};
+
+	/* A break or a withdrawal may be waiting. */
+	npu_ep_progress(group->ep);
+	if (group->error)
+		return group->error;
+	npu_copy(share.bytes, mine, len);
+	group->ticket = share.ticket;
+	group->result = all;
+	group->result_len = len * team->count;
+	group->answered = false;
+	npu_list_append(&groups->active, &group->entry);
+	if (is_root(group))
+		lead_round(group, &share, deadline);
+	else
+		follow_round(group, &share, deadline);
+	npu_list_remove(&group->entry);
+	return group->answered ? 0 : group->error;
+}
+
+static int group_barrier(struct npu_team *team, uint64_t deadline)
+{
+	char nothing = 0;
+
+	return group_allgather(team, &nothing, 0, &nothing, deadline);
+}
+
+/* Opening and closing. */
+
+int npu_groups_open(struct npu_ep *ep)
+{
+	struct npu_groups *groups;
+
+	if (ep->groups)
+		return 0;
+	groups = ep->groups = calloc(1, sizeof(*groups));
+	if (!groups)
+		return -FI_ENOMEM;
+	npu_wait_init(&groups->wait, ep->domain, FI_WAIT_UNSPEC);
+	/* A rank may need another of our endpoints before it can come. */
+	npu_wait_add_domain(&groups->wait);
+	npu_list_init(&groups->active);
+	npu_list_init(&groups->early);
+	return 0;
+}
+
+static struct npu_hybm_peer *group_peer(struct npu_team *team, uint32_t rank)
+{
+	return &group_of(team)->members[rank]->memory;
+}
+
+static void group_abort_accesses(struct npu_team *team, uint64_t slice)
+{
+	npu_target_abort(group_of(team)->ep->domain, slice);
+}
+
+static const struct npu_team_ops team_ops = {
+	.allgather = group_allgather,
+	.barrier = group_barrier,
+	.peer = group_peer,
+	.abort_accesses = group_abort_accesses,
+};
+
+static int add_member(struct group *group, fi_addr_t addr)
+{
+	uint32_t rank = group->team.count;
+	struct npu_peer *peer;
+	uint64_t key;
+	int ret = npu_peer_for(group->ep, addr, &peer);
+
+	if (ret)
+		return npu_window_fail(ret, "rank %u: %s", rank,
+				       ret == -FI_EINVAL ?
+					       "its address is not in the AV" :
+					       fi_strerror(-ret));
+	for (uint32_t other = 0; other < rank; other++) {
+		if (group->members[other] == peer)
+			return npu_window_fail(
+				-FI_EINVAL, "ranks %u and %u are one endpoint",
+				other, rank);
+	}
+	npu_peer_hold(peer);
+	group->members[group->team.count++] = peer;
+	key = peer->memory.base.addr.id;
+	if (key == group->ep->links.port.addr.id)
+		group->team.rank = rank;
+	group->name = npu_hash_mix(npu_hash_mix(group->name) + key);
+	return 0;
+}
+
+static int fill_group(struct group *group, const fi_addr_t *addrs, size_t count)
+{
+	int ret = 0;
+
+	group->members = calloc(count, sizeof(*group->members));
+	if (!group->members)
+		return npu_window_fail(-FI_ENOMEM, "out of memory");
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = add_member(group, addrs[i]);
+	if (ret)
+		return ret;
+	if (group->team.rank == NPU_NO_RANK)
+		return npu_window_fail(
+			-FI_EINVAL,
+			"the group lacks the endpoint's own address");
+	if (!is_root(group))
+		return 0;
+	group->missing = group->team.count;
+	group->shares = calloc(count, sizeof(*group->shares));
+	ret = group->shares ? npu_random(&group->id, sizeof(group->id)) :
+			      -FI_ENOMEM;
+	return ret ? npu_window_fail(ret, "%s", fi_strerror(-ret)) : 0;
+}
+
+int npu_group_open(struct npu_ep *ep, const fi_addr_t *addrs, size_t count,
+		   uint64_t tag, struct npu_team **team)
+{
+	struct group *group =
+		npu_groups_open(ep) ? NULL : malloc(sizeof(*group));
+	int ret;
+
+	if (!group)
+		return npu_window_fail(-FI_ENOMEM, "out of memory");
+	*group = (struct group){.team = {.ops = &team_ops,
+					 .rank = NPU_NO_RANK,
+					 .lock = &ep->domain->lock},
+				.ep = ep,
+				.name = tag};
+	ep->groups->count++;
+	ret = fill_group(group, addrs, count);
+	if (ret)
+		npu_group_close(&group->team);
+	else
+		*team = &group->team;
+	return ret;
+}
+
+void npu_group_close(struct npu_team *team)
+{
+	struct group *group = group_of(team);
+	struct npu_groups *groups = group->ep->groups;
+
+	if (group->joined) {
+		npu_group_break(group, -FI_ECANCELED, team->rank);
+		npu_hash_remove(&groups->joined, &group->by_id);
+	}
+	for (uint32_t rank = 0; rank < team->count; rank++)
+		npu_peer_put(group->members[rank]);
+	free(group->members);
+	free(group->shares);
+	groups->count--;
+	group->closed = true;
+	if (!group->unsent)
+		free(group);
+}
+
+int npu_groups_close(struct npu_ep *ep)
+{
+	struct npu_groups *groups = ep->groups;
+	struct early_join *early;
+
+	if (!groups)
+		return 0;
+	if (groups->count)
+		return NPU_REFUSE(-FI_EBUSY, FI_LOG_EP_CTRL,
+				  "the endpoint still has %zu open windows\n",
+				  groups->count);
+	npu_list_foreach_safe (early, &groups->early, entry)
+		npu_groups_free_early(groups, early);
+	npu_hash_destroy(&groups->joined);
+	npu_wait_destroy(&groups->wait);
+	free(groups);
+	ep->groups = NULL;
+	return 0;
+}

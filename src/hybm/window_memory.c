@@ -1,0 +1,277 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A window's address space, and this rank's part of it. */
+#include "device/vmm.h"
+#include "hybm/window_parts.h"
+#include "ipc/memfd.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <sys/mman.h>
+
+#define STRIDE_ALIGN NPU_GIB
+#define HOLE_FLAGS   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+static char *slot_of(const struct npu_window *window, uint32_t rank)
+{
+	return window->slots + rank * window->stride;
+}
+
+/* Aligned like the stride, so that an aligned offset is an aligned address. */
+static int reserve_host(struct npu_window *window)
+{
+	size_t stride = npu_align_up(window->view.len, STRIDE_ALIGN),
+	       len = stride * window->view.count, lead;
+	char *area =
+		mmap(NULL, len + STRIDE_ALIGN, PROT_NONE, HOLE_FLAGS, -1, 0);
+
+	if (area == MAP_FAILED)
+		return npu_errno();
+	lead = -(uintptr_t) area % STRIDE_ALIGN;
+	if (lead)
+		munmap(area, lead);
+	munmap(area + lead + len, STRIDE_ALIGN - lead);
+	window->slots = area + lead;
+	window->stride = stride;
+	window->span = npu_align_up(window->view.len, npu_page_size());
+	return 0;
+}
+
+static int reserve_device(struct npu_window *window)
+{
+	size_t stride = npu_align_up(window->view.len, STRIDE_ALIGN), page;
+	struct npu_device *device = window->hybm->device;
+	int ret = device->ops->vmm->granularity(device, &page);
+
+	if (ret)
+		return ret;
+	window->span = npu_align_up(window->view.len, page);
+	if (npu_device_mixes_reservations(&device->desc.id) &&
+	    !npu_ipc_space_reserve(device, stride * window->view.count,
+				   &window->space))
+		window->stride = stride;
+	else
+		ret = npu_ipc_space_reserve(device, window->span,
+					    &window->space);
+	if (!ret)
+		window->slots = window->space->base;
+	return ret;
+}
+
+static bool falls_back_to_keys(int ret)
+{
+	if (ret == -FI_EOPNOTSUPP)
+		NPU_WARN_ONCE(FI_LOG_MR, "device windows use IPC keys, as the "
+					 "driver lacks a VMM call\n");
+	return ret == -FI_EOPNOTSUPP;
+}
+
+int npu_window_reserve(struct npu_window *window)
+{
+	struct npu_device *device = window->hybm->device;
+	int ret;
+
+	if (window->memory == NPU_MEM_DEVICE && !device->has_memory)
+		return npu_window_fail(-FI_ENODEV,
+				       "the %s back end has no device memory",
+				       device->desc.backend);
+	/* The caller's memory stays where it is, so a table must serve. */
+	if (window->given)
+		return 0;
+	ret = window->memory == NPU_MEM_HOST ? reserve_host(window) :
+					       reserve_device(window);
+	if (!ret || falls_back_to_keys(ret))
+		return 0;
+	return npu_window_fail(ret, "cannot reserve %u times %zu bytes: %s",
+			       window->view.count, window->view.len,
+			       fi_strerror(-ret));
+}
+
+void npu_window_unreserve(struct npu_window *window)
+{
+	if (window->space)
+		npu_ipc_space_put(window->hybm->device, window->space);
+	else if (window->slots)
+		munmap(window->slots, window->stride * window->view.count);
+	window->space = NULL;
+	window->slots = NULL;
+	window->stride = 0;
+}
+
+int npu_window_fill_slot(struct npu_window *window, uint32_t rank, int fd)
+{
+	char *slot = slot_of(window, rank);
+
+	if (mmap(slot, window->span, PROT_READ | PROT_WRITE,
+		 MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+		return npu_errno();
+	window->bases[rank] = slot;
+	return 0;
+}
+
+/* Not munmap, which would let another mapping into the reservation. */
+void npu_window_clear_slot(struct npu_window *window, uint32_t rank)
+{
+	if (mmap(slot_of(window, rank), window->span, PROT_NONE,
+		 HOLE_FLAGS | MAP_FIXED, -1, 0) == MAP_FAILED)
+		NPU_WARN(FI_LOG_MR, "cannot unmap a part of a window: %s\n",
+			 fi_strerror(errno));
+}
+
+static int name_slot(struct npu_window *window)
+{
+	struct npu_ipc_range range = {
+		.addr = window->bases[window->view.rank],
+		.len = window->span,
+		.memory = window->memory,
+		.fd = window->fd,
+		.handle = window->handle,
+	};
+	struct npu_hybm *hybm = window->hybm;
+	int ret;
+
+	pthread_mutex_lock(&hybm->lock);
+	ret = npu_backing_export(hybm, &range, &window->backing);
+	pthread_mutex_unlock(&hybm->lock);
+	return ret;
+}
+
+static int allocate_file(struct npu_window *window)
+{
+	uint32_t rank = window->view.rank;
+	int ret = npu_memfd_create("fi_npu-window", window->span);
+
+	if (ret < 0)
+		return ret;
+	window->fd = ret;
+	ret = npu_window_fill_slot(window, rank, window->fd);
+	if (ret)
+		return ret;
+	npu_device_place(window->hybm->device, window->bases[rank],
+			 window->span);
+	return name_slot(window);
+}
+
+/* It is named at once, as only that shows whether the driver can share it. */
+static int allocate_handle(struct npu_window *window)
+{
+	struct npu_device *device = window->hybm->device;
+	const struct npu_vmm_ops *vmm = device->ops->vmm;
+	char *slot = slot_of(window, window->view.rank);
+	void *handle;
+	int ret = vmm->create(device, window->span, &handle);
+
+	if (ret)
+		return ret;
+	window->handle = handle;
+	ret = vmm->map(device, slot, window->span, handle);
+	if (ret)
+		return ret;
+	window->bases[window->view.rank] = slot;
+	ret = vmm->clear(device, slot, window->span);
+	return ret ? ret : name_slot(window);
+}
+
+static int allocate_device(struct npu_window *window)
+{
+	struct npu_device *device = window->hybm->device;
+	void *addr;
+	int ret;
+
+	if (window->space) {
+		ret = allocate_handle(window);
+		if (!falls_back_to_keys(ret))
+			return ret;
+		npu_window_release(window);
+	}
+	ret = device->ops->alloc(device, window->view.len, &addr);
+	if (!ret)
+		window->bases[window->view.rank] = addr;
+	return ret;
+}
+
+static int take_given(struct npu_window *window)
+{
+	if (window->view.len > UINTPTR_MAX - (uintptr_t) window->given)
+		return npu_window_fail(-FI_EINVAL,
+				       "buf wraps around the address space");
+	if (npu_memory_of(window->hybm->device, window->given) !=
+	    window->memory)
+		return npu_window_fail(
+			-FI_EINVAL, "buf is not %s memory, as the flags say",
+			window->memory == NPU_MEM_HOST ? "host" : "device");
+	window->bases[window->view.rank] = window->given;
+	return 0;
+}
+
+int npu_window_allocate(struct npu_window *window)
+{
+	int ret;
+
+	if (window->given)
+		return take_given(window);
+	ret = window->memory == NPU_MEM_HOST ? allocate_file(window) :
+					       allocate_device(window);
+	if (!ret)
+		return 0;
+	npu_window_release(window);
+	return npu_window_fail(ret, "cannot allocate a part of %zu bytes: %s",
+			       window->view.len, fi_strerror(-ret));
+}
+
+int npu_window_export(struct npu_window *window)
+{
+	struct npu_slice_attr attr = {
+		.addr = window->bases[window->view.rank],
+		.len = window->view.len,
+		.access = FI_REMOTE_READ | FI_REMOTE_WRITE,
+		.key = window->view.key,
+		.key_kind = NPU_KEY_GIVEN,
+	};
+	int ret = npu_slice_register(window->hybm, &attr, &window->slice);
+
+	if (ret == -FI_ENOKEY)
+		return npu_window_fail(ret, "a domain can hold only one rank "
+					    "of a window");
+	if (ret)
+		return npu_window_fail(ret, "cannot register the part: %s",
+				       fi_strerror(-ret));
+	window->view.desc = (void *) (uintptr_t) npu_slice_id(window->slice);
+	return 0;
+}
+
+static void free_part(struct npu_window *window, void *addr)
+{
+	struct npu_device *device = window->hybm->device;
+
+	if (window->memory == NPU_MEM_HOST)
+		npu_window_clear_slot(window, window->view.rank);
+	else if (window->handle)
+		device->ops->vmm->unmap(device, addr);
+	else
+		device->ops->free(device, addr);
+}
+
+/* Importers that still have device memory mapped are made to let go first. */
+void npu_window_release(struct npu_window *window)
+{
+	struct npu_device *device = window->hybm->device;
+	void **addr = &window->bases[window->view.rank];
+
+	if (window->slice) {
+		window->team->ops->abort_accesses(window->team,
+						  npu_slice_id(window->slice));
+		npu_slice_deregister(window->hybm, window->slice);
+	}
+	if (window->backing)
+		npu_backing_put(window->hybm, window->backing);
+	if (*addr && !window->given)
+		free_part(window, *addr);
+	if (window->handle)
+		device->ops->vmm->release(device, window->handle);
+	npu_fd_close(&window->fd);
+	window->slice = NULL;
+	window->backing = NULL;
+	window->handle = NULL;
+	window->view.desc = NULL;
+	*addr = NULL;
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the files of a window have in common. */
+#ifndef NPU_HYBM_WINDOW_PARTS_H
+#define NPU_HYBM_WINDOW_PARTS_H
+
+#include "hybm/window.h"
+
+/* window_vote.c */
+
+enum npu_window_call {
+	NPU_CALL_CREATE,
+	NPU_CALL_IMPORT,
+	NPU_CALL_MAP,
+	NPU_CALL_ALLOC,
+	NPU_CALL_ALLOCATED,
+	NPU_CALL_FREE,
+};
+
+/* What each rank gives to a collective call. */
+struct npu_ballot {
+	uint32_t call;
+	int32_t status; /* of what it did alone */
+	uint64_t values[4];
+};
+
+/* Fills window->ballots. Fails on every rank if it does on one. */
+int npu_window_vote(struct npu_window *window, const struct npu_ballot *mine,
+		    uint64_t deadline);
+/* -FI_EINVAL unless one of the values is the same in all the ballots. */
+int npu_window_check_same(const struct npu_window *window, size_t index,
+			  const char *what);
+
+/* window_memory.c: this rank's part. */
+
+int npu_window_reserve(struct npu_window *window);
+int npu_window_allocate(struct npu_window *window);
+int npu_window_export(struct npu_window *window);
+void npu_window_release(struct npu_window *window);
+void npu_window_unreserve(struct npu_window *window);
+/* Puts a file in a rank's slot of a host window, and takes it out. */
+int npu_window_fill_slot(struct npu_window *window, uint32_t rank, int fd);
+void npu_window_clear_slot(struct npu_window *window, uint32_t rank);
+
+/* window_map.c: the other ranks' parts. */
+
+/* Maps those that can be. On failure some may be mapped. */
+int npu_window_map_parts(struct npu_window *window, uint64_t deadline);
+void npu_window_unmap_part(struct npu_window *window, uint32_t rank);
+/* Unmaps it, and drops what RMA and messages have imported of it. */
+void npu_window_forget_part(struct npu_window *window, uint32_t rank);
+uint64_t npu_window_engines(const struct npu_window *window, uint32_t rank);
+
+/* window_context.c */
+
+/* Before a part of one of its windows is unmapped. */
+int npu_kernel_context_drop(struct npu_kernel_context *context,
+			    struct npu_window *window, uint32_t rank);
+
+#endif /* NPU_HYBM_WINDOW_PARTS_H */
