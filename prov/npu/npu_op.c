@@ -193,7 +193,8 @@ void npu_op_end_when_settled(struct npu_op *op)
 	struct npu_channel *tx = op->peer->tx;
 
 	if (!tx->ops->settled ||
-	    (op->flags & FI_INJECT && !(op->flags & FI_COMPLETION))) {
+	    (op->flags & FI_INJECT && !(op->flags & FI_COMPLETION) &&
+	     !op->peer->ep->cntrs[op->tx.count])) {
 		npu_op_end(op, 0);
 		return;
 	}

@@ -6,6 +6,7 @@
 
 /* How long closing an endpoint waits for what it has sent to leave. */
 #define LINGER_MS 5000
+#define PROBE_MS  200
 
 static struct npu_peer *find(struct npu_ep *ep, const struct npu_addr *addr)
 {
@@ -131,6 +132,19 @@ static void set_tx(struct npu_peer *peer, struct npu_channel *channel)
 	peer->dial = NULL;
 }
 
+/* The peer sends nothing on the channel before it has seen this. */
+static int greet(struct npu_channel *channel)
+{
+	int ret = channel->ops->send(channel, npu_frame_word(NPU_HELLO, 0, 0),
+				     0, 0, NULL);
+
+	/* A new channel has room. If it is broken, it will end. */
+	if (ret != -FI_EAGAIN)
+		return 0;
+	npu_channel_close(channel, 0);
+	return -FI_ENOMEM;
+}
+
 static int poll_dial(struct npu_peer *peer, int timeout_ms)
 {
 	struct npu_channel *channel;
@@ -138,6 +152,8 @@ static int poll_dial(struct npu_peer *peer, int timeout_ms)
 
 	if (ret == -FI_EAGAIN)
 		return ret;
+	if (!ret)
+		ret = greet(channel);
 	set_tx(peer, ret ? NULL : channel);
 	peer->ep->activity++;
 	if (ret) {
@@ -147,9 +163,6 @@ static int poll_dial(struct npu_peer *peer, int timeout_ms)
 	}
 	npu_peer_hold(peer);
 	add_channel(peer, channel);
-	/* A new channel has room. If it is broken, it will end. */
-	channel->ops->send(channel, npu_frame_word(NPU_HELLO, 0, 0), 0, 0,
-			   NULL);
 	return 0;
 }
 
@@ -192,14 +205,44 @@ int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
 		       0;
 }
 
+bool npu_peer_has_gone(const struct npu_peer *peer)
+{
+	struct npu_channel *channel;
+
+	npu_list_foreach (channel, &peer->channels, entry) {
+		if (channel->parted)
+			return true;
+	}
+	return peer->error;
+}
+
+/*
+ * Over a network, the news of a death queues behind the frames that we refuse,
+ * but a dead peer's kernel answers a frame of ours with a reset.
+ */
+void npu_peer_stalled(struct npu_peer *peer)
+{
+	peer->ep->stalled = true;
+	if (!peer->op_count || peer->express || npu_ms_until(peer->next_probe))
+		return;
+	peer->next_probe = npu_deadline(PROBE_MS);
+	npu_peer_send(peer, npu_frame_word(NPU_HELLO, 0, 0), 0, 0, NULL);
+}
+
 int npu_peer_accepted(struct npu_channel *channel)
 {
 	struct npu_peer *peer =
 		get(container_of(channel->link->links, struct npu_ep, links),
 		    &channel->peer);
+	int ret;
 
 	if (!peer)
 		return -FI_ENOMEM;
+	ret = npu_channel_start(channel);
+	if (ret) {
+		npu_peer_put(peer);
+		return ret;
+	}
 	/* It lives after all, and only the network had failed. */
 	if (npu_list_empty(&peer->channels))
 		peer->error = 0;
@@ -280,6 +323,18 @@ static void send_acks(struct npu_peer *peer)
 		peer->acks_due = 0;
 }
 
+/* It may have called us, sent and left, and what it sent comes first. */
+static void give_up_on(struct npu_peer *peer)
+{
+	if (peer->unreachable == -FI_ECONNREFUSED &&
+	    !npu_list_empty(&peer->channels))
+		return;
+	if (peer->drained && fail_dependents(peer, peer->unreachable))
+		peer->unreachable = 0;
+	peer->drained = true;
+	peer->ep->activity++;
+}
+
 /* Returns whether there is more to do. */
 static bool attend(struct npu_peer *peer)
 {
@@ -289,12 +344,7 @@ static bool attend(struct npu_peer *peer)
 		return npu_list_empty(&peer->channels) &&
 		       !fail_dependents(peer, peer->error);
 	if (peer->unreachable) {
-		/* It may have called us, sent and left: poll the links once
-		 * more first. */
-		if (peer->drained && fail_dependents(peer, peer->unreachable))
-			peer->unreachable = 0;
-		peer->drained = true;
-		peer->ep->activity++;
+		give_up_on(peer);
 		return peer->unreachable;
 	}
 	send_acks(peer);

@@ -64,6 +64,7 @@ struct npu_peer {
 	struct npu_chooser
 		bulk_ways[2][3]; /* by whether it is mapped, and by size */
 
+	uint64_t next_probe;
 	unsigned int users;
 	struct npu_list busy;
 	struct npu_list entry;
@@ -99,6 +100,14 @@ int npu_peer_send(struct npu_peer *peer, uint64_t word, uint64_t tag,
 		  uint64_t data, const void *payload);
 int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
 		   const struct iovec *iov, size_t count);
+
+/*
+ * Whether a frame of its must be taken whatever the limits. What a dead peer
+ * has left is bounded, and its operations can fail only after that.
+ */
+bool npu_peer_has_gone(const struct npu_peer *peer);
+/* After refusing a frame of its for now. */
+void npu_peer_stalled(struct npu_peer *peer);
 
 /* The endpoint's side of struct npu_link_sink. */
 int npu_peer_accepted(struct npu_channel *channel);

@@ -99,7 +99,7 @@ static NPU_NOINLINE int dispatch(struct npu_channel *channel,
 		npu_peer_greeted(channel);
 	ret = handlers[frame->type](peer, frame, payload);
 	if (ret == -FI_EAGAIN)
-		peer->ep->stalled = true;
+		npu_peer_stalled(peer);
 	return ret;
 }
 

@@ -160,7 +160,8 @@ static int keep(struct npu_peer *peer, const struct npu_frame *frame,
 	struct arrival *arrival;
 
 	if (ep->unexpected_bytes &&
-	    ep->unexpected_bytes + arrival_size(frame) > limit) {
+	    ep->unexpected_bytes + arrival_size(frame) > limit &&
+	    !npu_peer_has_gone(peer)) {
 		NPU_WARN_ONCE(
 			FI_LOG_EP_DATA,
 			"unexpected messages fill FI_NPU_UNEXPECTED_LIMIT (%zu "

@@ -349,7 +349,8 @@ static NPU_NOINLINE int start_serving(struct npu_peer *peer,
 	int ret;
 
 	if (frame->flags & NPU_FRAME_CQ_DATA && cq &&
-	    npu_cq_count(cq) >= npu_max(cq->size, UNREAD_ENTRIES_MAX))
+	    npu_cq_count(cq) >= npu_max(cq->size, UNREAD_ENTRIES_MAX) &&
+	    !npu_peer_has_gone(peer))
 		return -FI_EAGAIN;
 	op = npu_op_new(peer, &target_class);
 	if (!op)

@@ -17,6 +17,10 @@ int npu_transmit_new(struct npu_ep *ep, fi_addr_t dest, uint64_t flags,
 	if (!ep->tx.cq)
 		return NPU_REFUSE(-FI_ENOCQ, FI_LOG_EP_DATA,
 				  "the endpoint has no transmit CQ\n");
+	/* Once those that waited for a failed dial are told, this gets its own.
+	 */
+	for (int turn = 0; turn < 2 && peer->unreachable; turn++)
+		npu_ep_progress(ep);
 	if (peer->error)
 		return peer->error;
 	if (peer->load >= ep->tx_size ||

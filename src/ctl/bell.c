@@ -2,7 +2,12 @@
 #include "ctl/bell.h"
 #include "ctl/ctl.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/system.h"
+#include <poll.h>
+
+/* A millisecond apart. After that it is left to the next waker. */
+#define RING_TRIES 20
 
 int npu_bell_open(struct npu_ctl *ctl, struct npu_bell *bell)
 {
@@ -23,27 +28,45 @@ void npu_bell_close(struct npu_bell *bell)
 	bell->fd = -1;
 }
 
-static bool would_block(int sock, const struct npu_unix_name *name)
+static int send_byte(int sock, const struct npu_unix_name *name)
 {
 	return sendto(sock, "", 1, MSG_NOSIGNAL,
-		      (const struct sockaddr *) &name->sun, name->len) < 0 &&
-	       errno == EAGAIN;
+		      (const struct sockaddr *) &name->sun, name->len) < 0 ?
+		       npu_errno() :
+		       0;
 }
 
-void npu_bell_ring(struct npu_ctl *ctl, uint64_t id)
+static int ring_once(struct npu_ctl *ctl, const struct npu_unix_name *name)
 {
-	struct npu_unix_name name;
-	int sock;
+	int ret = send_byte(ctl->ringer, name), sock;
 
-	npu_unix_name(&name, ctl->options->socket_dir, NPU_UNIX_BELL, id);
-	if (!would_block(ctl->ringer, &name))
-		return;
+	if (ret != -FI_EAGAIN)
+		return ret;
 	/* Either this bell is ringing already, or unheard ones fill our buffer.
 	 */
 	sock = npu_socket(AF_UNIX, SOCK_DGRAM);
-	if (sock >= 0)
-		would_block(sock, &name);
+	ret = sock < 0 ? sock : send_byte(sock, name);
 	npu_socket_close(sock);
+	return ret;
+}
+
+int npu_bell_ring(struct npu_ctl *ctl, uint64_t id)
+{
+	struct npu_unix_name name;
+	int ret;
+
+	npu_unix_name(&name, ctl->options->socket_dir, NPU_UNIX_BELL, id);
+	for (int tries = 1; npu_is_shortage(ret = ring_once(ctl, &name));
+	     tries++) {
+		if (tries == RING_TRIES) {
+			NPU_WARN_ONCE(FI_LOG_EP_DATA,
+				      "cannot wake a sleeping peer: %s\n",
+				      fi_strerror(-ret));
+			return ret;
+		}
+		poll(NULL, 0, 1);
+	}
+	return 0;
 }
 
 void npu_bell_silence(struct npu_bell *bell)
@@ -56,12 +79,14 @@ void npu_bell_silence(struct npu_bell *bell)
 
 void npu_sleepers_ring(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
 {
-	uint32_t armed = atomic_exchange(&sleepers->armed, 0);
+	uint64_t armed = atomic_load(&sleepers->armed), left = armed;
 
 	for (unsigned int seat = 0; seat < NPU_PORT_WAITERS; seat++) {
-		if (armed & 1U << seat)
-			npu_bell_ring(ctl, atomic_load_explicit(
-						   &sleepers->bells[seat],
-						   memory_order_relaxed));
+		if (armed & 1ULL << seat &&
+		    !npu_bell_ring(ctl,
+				   atomic_load_explicit(&sleepers->bells[seat],
+							memory_order_relaxed)))
+			left &= ~(1ULL << seat);
 	}
+	atomic_compare_exchange_strong(&sleepers->armed, &armed, left);
 }

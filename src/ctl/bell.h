@@ -19,7 +19,8 @@ struct npu_bell {
 
 int npu_bell_open(struct npu_ctl *ctl, struct npu_bell *bell);
 void npu_bell_close(struct npu_bell *bell);
-void npu_bell_ring(struct npu_ctl *ctl, uint64_t id);
+/* Fails only for lack of memory or descriptors. */
+int npu_bell_ring(struct npu_ctl *ctl, uint64_t id);
 void npu_bell_silence(struct npu_bell *bell);
 
 NPU_COLD void npu_sleepers_ring(struct npu_ctl *ctl,
@@ -28,7 +29,7 @@ NPU_COLD void npu_sleepers_ring(struct npu_ctl *ctl,
 static inline void npu_sleepers_wake(struct npu_ctl *ctl,
 				     struct npu_sleepers *sleepers)
 {
-	if (npu_unlikely(atomic_load(&sleepers->armed)))
+	if (npu_unlikely((uint32_t) atomic_load(&sleepers->armed)))
 		npu_sleepers_ring(ctl, sleepers);
 }
 
@@ -38,13 +39,14 @@ static inline void npu_sleepers_join(struct npu_sleepers *sleepers,
 {
 	atomic_store_explicit(&sleepers->bells[seat], bell->id,
 			      memory_order_relaxed);
-	atomic_fetch_or(&sleepers->armed, 1U << seat);
+	atomic_fetch_add(&sleepers->armed, 1ULL << 32);
+	atomic_fetch_or(&sleepers->armed, 1ULL << seat);
 }
 
 static inline void npu_sleepers_leave(struct npu_sleepers *sleepers,
 				      unsigned int seat)
 {
-	atomic_fetch_and(&sleepers->armed, ~(1U << seat));
+	atomic_fetch_and(&sleepers->armed, ~(1ULL << seat));
 }
 
 #endif /* NPU_CTL_BELL_H */

@@ -8,6 +8,7 @@
 #define NPU_CTL_BOARD_H
 
 #include "ctl/message.h"
+#include "util/hash.h"
 #include <linux/futex.h>
 #include <pthread.h>
 
@@ -24,7 +25,12 @@
  * them sees the other.
  */
 struct npu_sleepers {
-	_Atomic uint32_t armed; /* set by the owner, cleared by whoever wakes */
+	/*
+	 * The low half has a bit for each seat, and the high half counts how
+	 * often one was set. A waker clears bits only after it has rung, since
+	 * it may die at any point, and only if none has been set meanwhile.
+	 */
+	_Atomic uint64_t armed;
 	_Atomic uint64_t
 		bells[NPU_PORT_WAITERS]; /* the owner, before it sets the bit */
 };
@@ -65,8 +71,21 @@ struct npu_board {
 
 /* Returns the descriptor. */
 int npu_board_create(struct npu_board **board);
-int npu_board_map(int fd, struct npu_board **board);
-void npu_board_unmap(struct npu_board *board);
+void npu_board_destroy(struct npu_board *board);
+
+/* Peers' boards, each mapped once however many of its endpoints are known. */
+struct npu_boards {
+	pthread_mutex_t lock;
+	struct npu_hash by_domain;
+	struct npu_hash by_address;
+};
+
+void npu_boards_init(struct npu_boards *boards);
+void npu_boards_destroy(struct npu_boards *boards);
+/* These two suit any thread. fd stays the caller's, and board may be NULL. */
+int npu_board_get(struct npu_boards *boards, uint64_t domain, int fd,
+		  struct npu_board **board);
+void npu_board_put(struct npu_boards *boards, struct npu_board *board);
 
 static inline bool npu_board_is_alive(const struct npu_board *board)
 {

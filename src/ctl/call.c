@@ -6,6 +6,21 @@
 #include <stdlib.h>
 
 #define IDENTIFY_TIMEOUT_MS 10000
+#define PAUSE_MAX_SHIFT	    8
+/* Calls to stopped peers never end, and must not hold up others for good. */
+#define STALL_MS 200
+
+bool npu_call_has_turn(struct npu_ctl *ctl)
+{
+	return ctl->calls < ctl->calls_at_once ||
+	       !npu_ms_until(ctl->calls_stall_at);
+}
+
+static void count_call(struct npu_ctl *ctl, int change)
+{
+	ctl->calls += (size_t) change;
+	ctl->calls_stall_at = npu_deadline(STALL_MS);
+}
 
 struct npu_call *npu_call_new(const struct npu_port *from,
 			      const struct npu_addr *to, unsigned int service,
@@ -16,6 +31,7 @@ struct npu_call *npu_call_new(const struct npu_port *from,
 	if (!call)
 		return NULL;
 	call->ctl = from->ctl;
+	count_call(call->ctl, 1);
 	call->sock = -1;
 	call->routes = routes;
 	call->redials = NPU_CALL_REDIALS;
@@ -70,6 +86,8 @@ static int dial(struct npu_call *call)
 {
 	int sock = -FI_EHOSTUNREACH;
 
+	if (npu_ms_until(call->not_before))
+		return -FI_EAGAIN;
 	call->local = call->routes & NPU_ROUTE_LOCAL;
 	if (call->local) {
 		sock = connect_locally(call);
@@ -97,12 +115,31 @@ static void hang_up(struct npu_call *call)
 
 static int reply_status(const struct npu_call *call)
 {
+	const struct npu_addr *to = &call->request.wire.to;
 	int64_t status = call->reply.wire.status;
 
+	/* TCP connects to itself if it picks the port of a peer that has gone.
+	 */
+	if (!status && to->id && call->reply.wire.from.id != to->id)
+		return -FI_ECONNREFUSED;
 	/* -FI_EAGAIN would pass for "no reply yet". */
 	return status > 0 || status < -4095 || status == -FI_EAGAIN ?
 		       -EPROTO :
 		       (int) status;
+}
+
+bool npu_call_may_repeat(int err, unsigned int *redials)
+{
+	if (err != -FI_ECONNRESET || !*redials)
+		return err == -ETOOMANYREFS;
+	--*redials;
+	return true;
+}
+
+void npu_call_pause(struct npu_call *call, unsigned int setbacks)
+{
+	call->not_before =
+		npu_deadline((1 << npu_min(setbacks, PAUSE_MAX_SHIFT)) - 1);
 }
 
 static int step(struct npu_call *call)
@@ -116,11 +153,11 @@ static int step(struct npu_call *call)
 	if (!ret || ret == -EPIPE)
 		ret = npu_message_recv(&call->reply, call->sock);
 	if (!ret)
-		return reply_status(call);
-	if (ret != -FI_ECONNRESET || !call->redials)
+		ret = reply_status(call);
+	if (call->once || !npu_call_may_repeat(ret, &call->redials))
 		return ret;
-	call->redials--;
 	hang_up(call);
+	npu_call_pause(call, call->setbacks++);
 	return -FI_EAGAIN;
 }
 
@@ -163,8 +200,10 @@ int npu_call_take_sock(struct npu_call *call)
 
 void npu_call_free(struct npu_call *call)
 {
-	if (call)
-		hang_up(call);
+	if (!call)
+		return;
+	hang_up(call);
+	count_call(call->ctl, -1);
 	free(call);
 }
 

@@ -14,7 +14,7 @@
 #define NPU_CALL_PATIENCE_MS 20
 
 /* A crowded or impatient service thread hangs up without an answer. */
-#define NPU_CALL_REDIALS 16
+#define NPU_CALL_REDIALS 32
 
 enum npu_route {
 	NPU_ROUTE_LOCAL = 1, /* a Unix socket, which can carry descriptors */
@@ -30,9 +30,18 @@ struct npu_call {
 	int sock;
 
 	struct npu_ctl *ctl;
+	bool once; /* the caller sees to any repetition */
 	unsigned int routes; /* not ruled out yet */
 	unsigned int redials; /* that are left */
+	unsigned int setbacks; /* so far; each lengthens the next pause */
+	uint64_t not_before;
 };
+
+/*
+ * Whether there are descriptors to spare for one more call. Those that can wait
+ * ask first, so that meeting many peers at once does not use them all up.
+ */
+bool npu_call_has_turn(struct npu_ctl *ctl);
 
 /* NULL if memory is short. Nothing is sent before npu_call_poll. */
 struct npu_call *npu_call_new(const struct npu_port *from,
@@ -43,6 +52,13 @@ struct npu_call *npu_call_new(const struct npu_port *from,
 int npu_call_poll(struct npu_call *call, int timeout_ms);
 /* Like npu_call_poll, but giving up is -FI_ETIMEDOUT. */
 int npu_call_wait(struct npu_call *call, int timeout_ms);
+/*
+ * Whether a call that ended so is worth making again: the peer hung up, which
+ * takes one of *redials, or could not pass descriptors just then.
+ */
+bool npu_call_may_repeat(int err, unsigned int *redials);
+/* Holds the next connection back, for longer the more setbacks there were. */
+void npu_call_pause(struct npu_call *call, unsigned int setbacks);
 /* After the reply: the connection, for the caller to keep. */
 int npu_call_take_sock(struct npu_call *call);
 void npu_call_free(struct npu_call *call);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #define TICK_MS 200
 #define EVENTS	32
@@ -90,9 +91,27 @@ static void release(struct npu_ctl *ctl)
 	npu_fd_close(&ctl->epoll);
 	npu_socket_close(ctl->ringer);
 	npu_fd_close(&ctl->board_fd);
-	npu_board_unmap(ctl->board);
+	npu_board_destroy(ctl->board);
+	npu_boards_destroy(&ctl->peer_boards);
 	pthread_mutex_destroy(&ctl->lock);
 	free(ctl);
+}
+
+/* A call holds up to two descriptors, so calls get a quarter of them. */
+static size_t calls_at_once(void)
+{
+	struct rlimit limit = {0};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return npu_max(limit.rlim_cur / 8, 4);
+}
+
+static void sweep_once(const char *dir)
+{
+	static atomic_flag swept = ATOMIC_FLAG_INIT;
+
+	if (*dir && !atomic_flag_test_and_set(&swept))
+		npu_unix_sweep(dir);
 }
 
 int npu_ctl_open(const struct npu_options *options,
@@ -108,11 +127,14 @@ int npu_ctl_open(const struct npu_options *options,
 	ctl->device = *device;
 	ctl->board_fd = ctl->ringer = ctl->epoll = ctl->kick = ctl->spare = -1;
 	pthread_mutex_init(&ctl->lock, NULL);
+	npu_boards_init(&ctl->peer_boards);
 	npu_list_init(&ctl->ports);
 	npu_list_init(&ctl->listeners);
 	npu_list_init(&ctl->callers);
 	npu_list_init(&ctl->watches);
 
+	ctl->calls_at_once = calls_at_once();
+	sweep_once(options->socket_dir);
 	ret = npu_random(&ctl->id, sizeof(ctl->id));
 	if (ret)
 		goto err;

@@ -94,14 +94,25 @@ static int answer(struct npu_ctl *ctl, struct caller *caller,
 					      request);
 }
 
-/* A reply fits any new socket's buffer. If it cannot be sent, the caller calls
- * again. */
+/*
+ * A reply fits any new socket's buffer. But the kernel passes no descriptors
+ * while our user has more in flight than this process may open. Then, or if we
+ * hang up, the caller calls again.
+ */
 static void reply(int sock, struct npu_message *out, int status)
 {
+	int ret;
+
 	out->wire.status = status;
 	if (status)
 		out->fd_count = 0;
-	if (npu_message_send(out, sock))
+	ret = npu_message_send(out, sock);
+	if (ret == -FI_EAGAIN && out->fd_count && !out->done) {
+		out->wire.status = -ETOOMANYREFS;
+		out->fd_count = 0;
+		ret = npu_message_send(out, sock);
+	}
+	if (ret)
 		shutdown(sock, SHUT_RDWR);
 }
 
@@ -157,21 +168,28 @@ static void drop_oldest(struct npu_ctl *ctl)
 
 /* Left in the backlog, the caller would wait for ever and this thread would
  * spin. */
-static void refuse_for_lack_of_descriptors(struct npu_ctl *ctl, int listener)
+static void refuse_for_lack_of_descriptors(struct npu_ctl *ctl, int listener,
+					   bool local)
 {
 	int sock;
 
+	npu_fd_close(&ctl->spare);
+	sock = npu_accept(listener);
+	ctl->spare = eventfd(0, EFD_CLOEXEC);
+	if (sock >= 0 && ctl->spare >= 0) {
+		admit(ctl, sock, listener, local);
+		return;
+	}
 	NPU_WARN_ONCE(
 		FI_LOG_EP_CTRL,
 		"refusing peers: out of file descriptors (see ulimit -n)\n");
-	npu_fd_close(&ctl->spare);
-	sock = npu_accept(listener);
 	if (sock >= 0)
 		refuse(sock, -FI_EMFILE);
 	else if (sock != -FI_EAGAIN)
 		poll(NULL, 0, 1);
 	npu_socket_close(sock);
-	ctl->spare = eventfd(0, EFD_CLOEXEC);
+	if (ctl->spare < 0)
+		ctl->spare = eventfd(0, EFD_CLOEXEC);
 }
 
 void npu_callers_accept(struct npu_ctl *ctl, int listener, bool local)
@@ -191,7 +209,7 @@ void npu_callers_accept(struct npu_ctl *ctl, int listener, bool local)
 	if (ctl->caller_count)
 		drop_oldest(ctl);
 	else
-		refuse_for_lack_of_descriptors(ctl, listener);
+		refuse_for_lack_of_descriptors(ctl, listener, local);
 }
 
 void npu_callers_read(struct npu_ctl *ctl, int sock)

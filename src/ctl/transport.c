@@ -1,10 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/transport.h"
 #include "util/fd.h"
+#include <dirent.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
+
+#define NAME_PREFIX "fi_npu."
+/* A younger file may be in the middle of being bound. */
+#define SWEEP_AGE_SECONDS 10
 
 /* A host that answers nothing for this long is gone. Its kernel answers for a
  * stopped process. */
@@ -18,9 +28,10 @@ void npu_unix_name(struct npu_unix_name *name, const char *dir,
 	int len;
 
 	*name = (struct npu_unix_name){.sun.sun_family = AF_UNIX};
-	len = snprintf(
-		name->sun.sun_path + abstract, sizeof(name->sun.sun_path) - 1,
-		"%s%sfi_npu.%c%016" PRIx64, dir, abstract ? "" : "/", kind, id);
+	len = snprintf(name->sun.sun_path + abstract,
+		       sizeof(name->sun.sun_path) - 1,
+		       "%s%s" NAME_PREFIX "%c%016" PRIx64, dir,
+		       abstract ? "" : "/", kind, id);
 	name->len = (socklen_t) (offsetof(struct sockaddr_un, sun_path) + 1 +
 				 (size_t) len);
 }
@@ -46,30 +57,78 @@ int npu_unix_connect(const struct npu_unix_name *name)
 		connect(sock, (const struct sockaddr *) &name->sun, name->len));
 }
 
-/* A killed process leaves its socket in a directory, where nobody answers on
- * it. */
+/*
+ * A killed process leaves its socket's file behind. A datagram socket tells
+ * without troubling a live owner: that has another type, or notices nothing.
+ */
 static void remove_if_stale(const struct npu_unix_name *name)
 {
-	int sock = npu_unix_connect(name);
+	int sock = npu_socket(AF_UNIX, SOCK_DGRAM);
 
-	if (sock == -FI_ECONNREFUSED)
+	if (sock >= 0 &&
+	    connect(sock, (const struct sockaddr *) &name->sun, name->len) &&
+	    errno == ECONNREFUSED)
 		unlink(name->sun.sun_path);
 	npu_socket_close(sock);
 }
 
+/* On any other, a socket that nobody here has bound may be another host's. */
+static bool is_local_file_system(int fd)
+{
+	struct statfs fs;
+
+	return !fstatfs(fd, &fs) &&
+	       (fs.f_type == TMPFS_MAGIC || fs.f_type == EXT4_SUPER_MAGIC ||
+		fs.f_type == XFS_SUPER_MAGIC ||
+		fs.f_type == BTRFS_SUPER_MAGIC ||
+		fs.f_type == OVERLAYFS_SUPER_MAGIC);
+}
+
+static void sweep_file(const char *dir, const char *file)
+{
+	const size_t prefix = strlen(NAME_PREFIX);
+	struct npu_unix_name name;
+	struct stat status;
+
+	if (strncmp(file, NAME_PREFIX, prefix) != 0 || !file[prefix])
+		return;
+	npu_unix_name(&name, dir, file[prefix],
+		      strtoull(file + prefix + 1, NULL, 16));
+	if (!lstat(name.sun.sun_path, &status) && S_ISSOCK(status.st_mode) &&
+	    status.st_mtime + SWEEP_AGE_SECONDS < time(NULL))
+		remove_if_stale(&name);
+}
+
+void npu_unix_sweep(const char *dir)
+{
+	DIR *files = opendir(dir);
+	struct dirent *file;
+
+	if (!files)
+		return;
+	if (is_local_file_system(dirfd(files))) {
+		while ((file = readdir(files)))
+			sweep_file(dir, file->d_name);
+	}
+	closedir(files);
+}
+
 int npu_unix_bind(const struct npu_unix_name *name, int type)
 {
-	int sock;
+	int sock, ret;
 
 	if (name->sun.sun_path[0])
 		remove_if_stale(name);
 	sock = npu_socket(AF_UNIX, type);
-	if (sock < 0)
+	if (sock >= 0)
+		sock = close_on_error(
+			sock, bind(sock, (const struct sockaddr *) &name->sun,
+				   name->len));
+	if (sock < 0 || type != SOCK_STREAM || !listen(sock, SOMAXCONN))
 		return sock;
-	return close_on_error(
-		sock,
-		bind(sock, (const struct sockaddr *) &name->sun, name->len) ||
-			(type == SOCK_STREAM && listen(sock, SOMAXCONN)));
+	ret = npu_errno();
+	npu_unix_unbind(name, sock);
+	return ret;
 }
 
 void npu_unix_unbind(const struct npu_unix_name *name, int sock)

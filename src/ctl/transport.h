@@ -18,12 +18,21 @@ struct npu_unix_name {
 	socklen_t len;
 };
 
+/* Whether a call failed for lack of something that may be there later. */
+static inline bool npu_is_shortage(int err)
+{
+	return err == -FI_ENOMEM || err == -ENOBUFS || err == -FI_EMFILE ||
+	       err == -ENFILE || err == -FI_ENOSPC;
+}
+
 /* Abstract, unless dir names a directory. */
 void npu_unix_name(struct npu_unix_name *name, const char *dir,
 		   enum npu_unix_kind kind, uint64_t id);
 /* Returns the bound socket. */
 int npu_unix_bind(const struct npu_unix_name *name, int type);
 void npu_unix_unbind(const struct npu_unix_name *name, int sock);
+/* Removes the sockets that processes left in dir when they were killed. */
+void npu_unix_sweep(const char *dir);
 int npu_unix_connect(const struct npu_unix_name *name);
 /* -FI_EACCES if another user is at the other end. */
 int npu_unix_peer(int sock, pid_t *pid);

@@ -139,6 +139,8 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		ret = npu_ipc_fallback(hybm->ipc, &name, &name);
 	if (!ret)
 		ret = npu_ipc_grant(hybm->ipc, &name, peer, &fd);
+	/* Or it would grow with every process that ever came. */
+	npu_ipc_distrust(hybm->ipc, &backing->name);
 	if (ret)
 		return ret;
 	if (fd >= 0)

@@ -49,7 +49,7 @@ static void unmap_table(struct npu_hybm_peer *peer)
 {
 	if (peer->table)
 		munmap((void *) peer->table, sizeof(*peer->table));
-	npu_board_unmap(peer->board);
+	npu_board_put(&peer->hybm->ctl->peer_boards, peer->board);
 	peer->table = NULL;
 	peer->board = NULL;
 }
@@ -106,7 +106,9 @@ static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 	npu_message_get(&call->reply, &reply);
 	if (call->reply.fd_count != 2 || reply.port_slot >= NPU_BOARD_PORTS)
 		return -EPROTO;
-	ret = npu_board_map(call->reply.fds[0], &peer->board);
+	ret = npu_board_get(&peer->hybm->ctl->peer_boards,
+			    peer->base.addr.id >> NPU_SERIAL_BITS,
+			    call->reply.fds[0], &peer->board);
 	if (!ret)
 		ret = npu_memfd_map(call->reply.fds[1], 0, sizeof(*peer->table),
 				    false, &table);

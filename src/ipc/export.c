@@ -274,6 +274,17 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 	return ret;
 }
 
+void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name)
+{
+	struct npu_export *export;
+
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	if (export && export->range.memory == NPU_MEM_HOST)
+		export->trusted_count = 0;
+	npu_ipc_unlock(ipc);
+}
+
 static int fall_back(struct npu_export *export, struct npu_ipc_name *name)
 {
 	struct npu_ipc *ipc = export->ipc;

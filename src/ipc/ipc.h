@@ -102,6 +102,9 @@ int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
  */
 int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peer, int *fd);
+/* Empties the trust list of host memory. Descriptors that were granted stay
+ * good. */
+void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name);
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name);
 /*
  * For a peer that could not open a name: a name for the same memory by the next

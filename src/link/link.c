@@ -19,7 +19,8 @@ struct npu_dial {
 	struct npu_links *links;
 	struct npu_addr peer;
 	size_t next; /* in link_table */
-	unsigned int offers;
+	unsigned int redials; /* that are left */
+	unsigned int setbacks;
 	struct npu_call *call;
 	struct npu_channel *channel;
 	int err;
@@ -46,16 +47,13 @@ static void list_active(struct npu_links *links)
 	}
 }
 
-/* Closes the channel on failure. */
-static int channel_start(struct npu_channel *channel)
+int npu_channel_start(struct npu_channel *channel)
 {
 	struct npu_link *link = channel->link;
 	int ret = link->ops->start(channel);
 
-	if (ret) {
-		link->ops->close_channel(channel, 0);
+	if (ret)
 		return ret;
-	}
 	if (!link->channel_count++) {
 		list_active(link->links);
 		/* Whoever sleeps has not armed this link. */
@@ -98,13 +96,27 @@ static int serve_link(void *context, struct npu_request *request)
 	return 0;
 }
 
+/* The peer's sends on these may have completed, so they must not be dropped. */
+static void postpone(struct npu_links *links, struct npu_list *channels,
+		     int err)
+{
+	struct npu_ctl *ctl = links->port.ctl;
+
+	NPU_WARN_ONCE(FI_LOG_EP_CTRL, "new peers must wait: %s\n",
+		      fi_strerror(-err));
+	pthread_mutex_lock(&ctl->lock);
+	npu_list_splice(&links->inbox, channels);
+	atomic_store(&links->inbox_filled, true);
+	pthread_mutex_unlock(&ctl->lock);
+}
+
 /* The lock is held until the reply is out, so no frame can overtake that. */
 int npu_links_adopt(struct npu_links *links)
 {
 	struct npu_ctl *ctl = links->port.ctl;
 	struct npu_channel *channel;
 	struct npu_list arrived;
-	int count = 0;
+	int count = 0, ret;
 
 	npu_list_init(&arrived);
 	pthread_mutex_lock(&ctl->lock);
@@ -114,8 +126,14 @@ int npu_links_adopt(struct npu_links *links)
 
 	for (; (channel = npu_list_pop(&arrived, struct npu_channel, entry));
 	     count++) {
-		if (!channel_start(channel) && links->sink->accepted(channel))
-			npu_channel_close(channel, 0);
+		ret = links->sink->accepted(channel);
+		if (npu_is_shortage(ret)) {
+			npu_list_append(&arrived, &channel->entry);
+			postpone(links, &arrived, ret);
+			break;
+		}
+		if (ret)
+			channel->ops->close_channel(channel, 0);
 	}
 	return count;
 }
@@ -196,7 +214,8 @@ int npu_links_arm(struct npu_links *links, int epoll)
 		    errno != EEXIST)
 			return npu_errno();
 	}
-	return 0;
+	/* Nothing will ring again for a channel that was postponed. */
+	return atomic_load(&links->inbox_filled) ? -FI_EAGAIN : 0;
 }
 
 struct npu_dial *npu_dial_new(struct npu_links *links,
@@ -207,6 +226,7 @@ struct npu_dial *npu_dial_new(struct npu_links *links,
 	if (dial) {
 		dial->links = links;
 		dial->peer = *peer;
+		dial->redials = NPU_CALL_REDIALS;
 	}
 	return dial;
 }
@@ -225,13 +245,17 @@ static int make_offer(struct npu_dial *dial, struct npu_link *link)
 	struct link_body offer = {.path = link->ops->path};
 	int ret;
 
+	if (!npu_call_has_turn(dial->links->port.ctl))
+		return -FI_EAGAIN;
 	dial->call = npu_call_new(&dial->links->port, &dial->peer,
 				  NPU_SERVICE_LINK, link->ops->route);
 	if (!dial->call)
 		return -FI_ENOMEM;
 	/* An offer that was accepted twice would leave the channel with two
 	 * readers. */
-	dial->call->redials = 0;
+	dial->call->once = true;
+	if (dial->setbacks)
+		npu_call_pause(dial->call, dial->setbacks - 1);
 	if (!dial->call->routes)
 		return -FI_EHOSTUNREACH;
 	ret = link->ops->offer(link, dial->call, &offer.terms, &dial->channel);
@@ -254,11 +278,13 @@ static int attempt(struct npu_dial *dial, struct npu_link *link, int timeout_ms,
 		return ret;
 	npu_message_get(&dial->call->reply, &answer);
 	ret = link->ops->confirm(dial->channel, dial->call, &answer.terms);
+	if (!ret)
+		ret = npu_channel_start(dial->channel);
 	if (ret)
 		return ret;
 	*channel = dial->channel;
 	dial->channel = NULL;
-	return channel_start(*channel);
+	return 0;
 }
 
 int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
@@ -272,9 +298,9 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 		if (!link)
 			continue;
 		ret = attempt(dial, link, timeout_ms, channel);
-		while (ret == -FI_ECONNRESET &&
-		       dial->offers++ < NPU_CALL_REDIALS) {
+		while (npu_call_may_repeat(ret, &dial->redials)) {
 			abandon_attempt(dial);
+			dial->setbacks++;
 			ret = attempt(dial, link, timeout_ms, channel);
 		}
 		if (!ret && dial->err)

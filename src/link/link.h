@@ -45,13 +45,18 @@ struct npu_channel {
 	/* If the link has settled: how far sending has got, in its own units.
 	 */
 	uint64_t sent;
+	/* Set by the link: the peer has gone, so only so much more can come. */
+	bool parted;
 	struct npu_addr peer;
 	struct npu_list entry; /* in the inbox, then the owner's to use */
 };
 
 /* What the links report to, always from npu_links_poll. */
 struct npu_link_sink {
-	/* A peer has connected. On failure the channel is closed. */
+	/*
+	 * A peer has connected. The sink calls npu_channel_start. After a
+	 * shortage the channel is offered again; another error closes it.
+	 */
 	int (*accepted)(struct npu_channel *channel);
 	/* -FI_EAGAIN has the frame delivered again later; another error ends
 	 * the channel. */
@@ -131,7 +136,8 @@ struct npu_link_ops {
 		      struct npu_channel **channel);
 	int (*confirm)(struct npu_channel *channel, struct npu_call *call,
 		       const struct npu_link_terms *answer);
-	/* From now on poll serves the channel. */
+	/* From now on poll serves the channel. After a shortage it may be
+	 * called again. */
 	int (*start)(struct npu_channel *channel);
 	/* Has both ends end the channel, after what has arrived. */
 	void (*shutdown)(struct npu_channel *channel);
@@ -184,6 +190,7 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 		  struct npu_channel **channel);
 void npu_dial_free(struct npu_dial *dial);
 
+int npu_channel_start(struct npu_channel *channel);
 void npu_channel_close(struct npu_channel *channel, uint64_t deadline);
 
 #endif /* NPU_LINK_LINK_H */

@@ -299,8 +299,10 @@ static int visit(struct ring_link *link, struct ring_channel *ring)
 	bool gone = peer_is_gone(ring) ||
 		    atomic_load_explicit(ring->in_state,
 					 memory_order_relaxed) == CLOSED;
-	int count = drain(ring);
+	int count;
 
+	ring->channel.parted = gone;
+	count = drain(ring);
 	if (count < 0)
 		return 1;
 	if (npu_ring_peek(&ring->in)) {
@@ -505,7 +507,7 @@ static void ring_close_channel(struct npu_channel *channel, uint64_t deadline)
 			ring_doorbell(ring);
 		munmap(ring->memory, large_ring_offset(2));
 	}
-	npu_board_unmap(ring->board);
+	npu_board_put(&port_of(ring)->ctl->peer_boards, ring->board);
 	npu_fd_close(&ring->fd);
 	free(ring);
 }
@@ -564,7 +566,9 @@ static int meet_peer(struct ring_channel *ring,
 	if (!message->fd_count || terms.port_slot >= NPU_BOARD_PORTS ||
 	    terms.doorbell_bit >= NPU_DOORBELL_BITS)
 		return -FI_EINVAL;
-	ret = npu_board_map(message->fds[0], &ring->board);
+	ret = npu_board_get(&port_of(ring)->ctl->peer_boards,
+			    message->wire.from.id >> NPU_SERIAL_BITS,
+			    message->fds[0], &ring->board);
 	if (ret)
 		return ret;
 	ring->peer_port = &ring->board->ports[terms.port_slot];

@@ -1,17 +1,33 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The TCP link. It keeps the connection on which the peer was authenticated. */
+/*
+ * The TCP link. It keeps the connection on which the peer was authenticated.
+ *
+ * A burst of short frames is batched by the kernel: Nagle's algorithm is on
+ * from its fourth frame until the next poll. A sender may never poll again, so
+ * it stamps those frames. A receiver that has waited a little after such a
+ * frame acknowledges it, which releases whatever is held.
+ */
 #include "link/link.h"
 #include "util/fd.h"
 #include "util/system.h"
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
-#define STREAM_PAYLOAD NPU_MIB
-#define READ_SIZE      (64 * NPU_KIB)
-#define EVENTS	       32
+#define STREAM_PAYLOAD	  NPU_MIB
+#define READ_SIZE	  (64 * NPU_KIB)
+#define EVENTS		  32
+#define BURST_START	  4
+#define SHORT_FRAME	  NPU_KIB
+#define STAMP_ACKNOWLEDGE 1
+#define BATCH_NS	  (40 * NPU_US)
+/* Up to this many channels are read without asking epoll first. */
+#define FEW 2
+/* TCP_QUICKACK: send the acknowledgement that is due, and delay the next. */
+#define ACKNOWLEDGE_ONCE 2
 
 /* Bytes that wait. The memory is freed when they are gone, so idle peers cost
  * none. */
@@ -30,14 +46,30 @@ struct socket_channel {
 	struct backlog
 		in; /* part of a frame, or frames that the sink refused */
 	struct npu_frame stream; /* what is still to come of a stream frame */
+	unsigned int burst; /* short frames since the last poll */
+	struct npu_list bursting;
+	uint64_t acknowledge_at;
+	struct npu_list owing;
 	struct npu_list stalled;
+	struct npu_list entry;
 	struct npu_watch watch;
+};
+
+enum {
+	SENDING,
+	RECEIVING
 };
 
 struct socket_link {
 	struct npu_link link;
 	int epoll;
 	char *buffer; /* what one read fills, for all channels */
+	/* For a backlog when malloc fails, as half a frame cannot be taken
+	 * back. */
+	char *spares[2];
+	struct npu_list channels;
+	struct npu_list owing; /* an acknowledgement */
+	struct npu_list bursting;
 	struct npu_list stalled;
 };
 
@@ -62,17 +94,27 @@ static void backlog_clear(struct backlog *backlog)
 	*backlog = (struct backlog){0};
 }
 
+static bool has_spare(char **spare, size_t size)
+{
+	if (npu_unlikely(!*spare))
+		*spare = malloc(size);
+	return *spare;
+}
+
 /* Fills an empty backlog with the iov's bytes after the first skip. */
-static int backlog_fill(struct backlog *backlog, const struct iovec *iov,
-			size_t count, size_t skip, size_t total)
+static void backlog_fill(struct backlog *backlog, char **spare,
+			 const struct iovec *iov, size_t count, size_t skip,
+			 size_t total)
 {
 	size_t len;
 
 	if (skip == total)
-		return 0;
+		return;
 	backlog->bytes = malloc(total - skip);
-	if (!backlog->bytes)
-		return -FI_ENOMEM;
+	if (!backlog->bytes) {
+		backlog->bytes = *spare;
+		*spare = NULL;
+	}
 	for (size_t i = 0; i < count; skip -= npu_min(skip, iov[i++].iov_len)) {
 		len = iov[i].iov_len - npu_min(skip, iov[i].iov_len);
 		if (len)
@@ -80,13 +122,21 @@ static int backlog_fill(struct backlog *backlog, const struct iovec *iov,
 			       (char *) iov[i].iov_base + skip, len);
 		backlog->end += len;
 	}
-	return 0;
+}
+
+/* A stalled channel is not read, but must still learn that its peer has gone.
+ */
+static uint32_t input_events(const struct socket_channel *conn)
+{
+	if (npu_list_empty(&conn->stalled))
+		return EPOLLIN;
+	return conn->channel.parted ? 0 : EPOLLRDHUP;
 }
 
 static int update_events(struct socket_channel *conn)
 {
 	struct epoll_event event = {
-		.events = (npu_list_empty(&conn->stalled) ? EPOLLIN : 0) |
+		.events = input_events(conn) |
 			  (backlog_len(&conn->out) ? EPOLLOUT : 0),
 		.data.ptr = conn,
 	};
@@ -114,7 +164,7 @@ static int stop_sending(struct socket_channel *conn, int err)
 
 static bool would_block(void)
 {
-	return errno == EAGAIN || errno == EINTR;
+	return errno == EAGAIN || errno == EINTR || npu_is_shortage(-errno);
 }
 
 static int flush(struct socket_channel *conn)
@@ -135,28 +185,92 @@ static int flush(struct socket_channel *conn)
 	return 0;
 }
 
+static void set_option(const struct socket_channel *conn, int name, int value)
+{
+	setsockopt(conn->sock, IPPROTO_TCP, name, &value, sizeof(value));
+}
+
+/* Returns the frame's stamp. The one before a held frame needs it too. */
+static uint16_t extend_burst(struct socket_link *link,
+			     struct socket_channel *conn, size_t len)
+{
+	if (len <= SHORT_FRAME && conn->burst < BURST_START) {
+		if (!conn->burst++)
+			npu_list_append(&link->bursting, &conn->bursting);
+		if (conn->burst == BURST_START)
+			set_option(conn, TCP_NODELAY, 0);
+	}
+	return conn->burst >= BURST_START - 1 ? STAMP_ACKNOWLEDGE : 0;
+}
+
+static void end_burst(struct socket_channel *conn)
+{
+	if (conn->burst == BURST_START)
+		set_option(conn, TCP_NODELAY, 1);
+	conn->burst = 0;
+	npu_list_detach(&conn->bursting);
+}
+
+static void owe_acknowledgement(struct socket_channel *conn)
+{
+	if (!npu_list_empty(&conn->owing))
+		return;
+	set_option(conn, TCP_QUICKACK, 0);
+	conn->acknowledge_at = npu_now_ns() + BATCH_NS;
+	npu_list_append(&link_of(conn->channel.link)->owing, &conn->owing);
+}
+
+static void acknowledge_until(struct socket_link *link, uint64_t time)
+{
+	struct socket_channel *conn;
+
+	npu_list_foreach_safe (conn, &link->owing, owing) {
+		if (conn->acknowledge_at > time)
+			return;
+		set_option(conn, TCP_QUICKACK, ACKNOWLEDGE_ONCE);
+		npu_list_detach(&conn->owing);
+	}
+}
+
+/* send(2) of one piece is quicker than sendmsg(2) of two. */
+static ssize_t write_frame(int sock, struct iovec *iov, size_t count,
+			   size_t total)
+{
+	struct msghdr message = {.msg_iov = iov, .msg_iovlen = count};
+	char bytes[sizeof(struct npu_frame) + SHORT_FRAME], *at = bytes;
+
+	if (total > sizeof(bytes))
+		return sendmsg(sock, &message, MSG_NOSIGNAL);
+	for (size_t i = 0; i < count; at += iov[i++].iov_len)
+		npu_copy(at, iov[i].iov_base, iov[i].iov_len);
+	return send(sock, bytes, total, MSG_NOSIGNAL);
+}
+
 static int socket_sendv(struct npu_channel *channel,
 			const struct npu_frame *frame,
 			const struct iovec *payload, size_t count)
 {
-	struct iovec iov[1 + NPU_FRAME_IOVS] = {
-		{(void *) frame, sizeof(*frame)}};
-	struct msghdr message = {.msg_iov = iov, .msg_iovlen = 1 + count};
+	struct socket_link *link = link_of(channel->link);
 	struct socket_channel *conn = socket_of(channel);
 	size_t total = sizeof(*frame) + frame->len;
+	struct iovec iov[1 + NPU_FRAME_IOVS];
+	struct npu_frame header = *frame;
 	int ret = flush(conn);
 	ssize_t sent;
 
-	if (ret)
-		return ret;
+	if (ret ||
+	    !has_spare(&link->spares[SENDING], sizeof(*frame) + STREAM_PAYLOAD))
+		return ret ? ret : -FI_EAGAIN;
+	header.stamp = extend_burst(link, conn, frame->len);
+	iov[0] = (struct iovec){&header, sizeof(header)};
 	memcpy(iov + 1, payload, count * sizeof(*iov));
-	sent = sendmsg(conn->sock, &message, MSG_NOSIGNAL);
+	sent = write_frame(conn->sock, iov, 1 + count, total);
 	if (sent < 0)
 		return would_block() ? -FI_EAGAIN :
 				       stop_sending(conn, npu_errno());
-	ret = backlog_fill(&conn->out, iov, 1 + count, (size_t) sent, total);
-	if (!ret)
-		ret = update_events(conn);
+	backlog_fill(&conn->out, &link->spares[SENDING], iov, 1 + count,
+		     (size_t) sent, total);
+	ret = update_events(conn);
 	if (ret)
 		return stop_sending(conn, ret);
 	channel->sent += total;
@@ -217,6 +331,8 @@ static ssize_t parse_one(struct socket_channel *conn, const char *bytes,
 	if (len < sizeof(frame))
 		return 0;
 	memcpy(&frame, bytes, sizeof(frame));
+	if (frame.stamp == STAMP_ACKNOWLEDGE)
+		owe_acknowledgement(conn);
 	if (frame.flags & NPU_FRAME_STREAM && frame.len) {
 		conn->stream = frame;
 		return sizeof(frame);
@@ -238,7 +354,6 @@ static int parse(struct socket_link *link, struct socket_channel *conn,
 	struct iovec all = {link->buffer, len};
 	ssize_t used = 0;
 	size_t done = 0;
-	int ret;
 
 	while (done < len &&
 	       (used = parse_one(conn, link->buffer + done, len - done)) > 0)
@@ -249,8 +364,8 @@ static int parse(struct socket_link *link, struct socket_channel *conn,
 	else if (used < 0)
 		return (int) used;
 	backlog_clear(&conn->in);
-	ret = backlog_fill(&conn->in, &all, 1, done, len);
-	return ret ? ret : done > 0;
+	backlog_fill(&conn->in, &link->spares[RECEIVING], &all, 1, done, len);
+	return done > 0;
 }
 
 /* Returns the bytes read, 0 if there are none yet, or why there will be none.
@@ -296,7 +411,10 @@ static int serve(struct socket_link *link, struct socket_channel *conn)
 	int events, ret;
 
 	flush(conn);
-	events = receive(link, conn);
+	events = has_spare(&link->spares[RECEIVING], READ_SIZE) ?
+			 receive(link, conn) :
+			 0;
+
 	ret = events < 0 ? events : update_events(conn);
 	if (!ret)
 		return events;
@@ -304,14 +422,37 @@ static int serve(struct socket_link *link, struct socket_channel *conn)
 	return 1;
 }
 
+static int serve_ready(struct socket_link *link)
+{
+	struct epoll_event events[EVENTS];
+	int ready = epoll_wait(link->epoll, events, EVENTS, 0), count = 0;
+	struct socket_channel *conn;
+
+	for (int i = 0; i < ready; i++) {
+		conn = events[i].data.ptr;
+		if (events[i].events & (EPOLLRDHUP | EPOLLHUP))
+			conn->channel.parted = true;
+		count += serve(link, conn);
+	}
+	return count;
+}
+
 static int socket_poll(struct npu_link *base)
 {
 	struct socket_link *link = link_of(base);
-	struct epoll_event events[EVENTS];
-	int ready = epoll_wait(link->epoll, events, EVENTS, 0), count = 0;
+	struct socket_channel *conn;
+	int count = 0;
 
-	for (int i = 0; i < ready; i++)
-		count += serve(link, events[i].data.ptr);
+	npu_list_foreach_safe (conn, &link->bursting, bursting)
+		end_burst(conn);
+	if (!npu_list_empty(&link->owing))
+		acknowledge_until(link, npu_now_ns());
+	if (base->channel_count > FEW || !npu_list_empty(&link->stalled)) {
+		count = serve_ready(link);
+	} else {
+		npu_list_foreach_safe (conn, &link->channels, entry)
+			count += serve(link, conn);
+	}
 	/* One at a time: a channel that stalls again goes to the back. */
 	if (!npu_list_empty(&link->stalled))
 		count += serve(link,
@@ -322,6 +463,7 @@ static int socket_poll(struct npu_link *base)
 
 static int socket_arm(struct npu_link *link)
 {
+	acknowledge_until(link_of(link), UINT64_MAX);
 	return link_of(link)->epoll;
 }
 
@@ -332,6 +474,9 @@ static int socket_open(struct npu_links *links, struct npu_link **opened)
 	if (!link)
 		return -FI_ENOMEM;
 	link->epoll = -1;
+	npu_list_init(&link->channels);
+	npu_list_init(&link->bursting);
+	npu_list_init(&link->owing);
 	npu_list_init(&link->stalled);
 	*opened = &link->link;
 	return 0;
@@ -343,6 +488,8 @@ static void socket_close(struct npu_link *base)
 
 	npu_fd_close(&link->epoll);
 	free(link->buffer);
+	free(link->spares[SENDING]);
+	free(link->spares[RECEIVING]);
 	free(link);
 }
 
@@ -353,7 +500,10 @@ static int socket_new(int sock, struct npu_channel **channel)
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->sock = sock;
+	npu_list_init(&conn->bursting);
+	npu_list_init(&conn->owing);
 	npu_list_init(&conn->stalled);
+	npu_list_init(&conn->entry);
 	*channel = &conn->channel;
 	return 0;
 }
@@ -407,6 +557,7 @@ static int socket_start(struct npu_channel *channel)
 	ret = link->buffer ? update_events(conn) : -FI_ENOMEM;
 	if (ret)
 		return ret;
+	npu_list_append(&link->channels, &conn->entry);
 	conn->watch.check = check_peer;
 	npu_ctl_watch(link->link.links->port.ctl, &conn->watch);
 	return 0;
@@ -444,6 +595,9 @@ static void socket_close_channel(struct npu_channel *channel, uint64_t deadline)
 	struct socket_channel *conn = socket_of(channel);
 
 	npu_ctl_unwatch(channel->link->links->port.ctl, &conn->watch);
+	end_burst(conn);
+	npu_list_remove(&conn->owing);
+	npu_list_remove(&conn->entry);
 	if (channel->sent && deadline)
 		linger(conn, deadline);
 	if (conn->events)

@@ -102,16 +102,15 @@ static int find_by_reading(const void *addr, struct npu_vma *vma)
 {
 	FILE *maps = fopen(MAPS, "re");
 	bool found = false;
-	char *line = NULL;
-	size_t size = 0;
+	/* The kernel prints a newline in a path as four bytes. */
+	char line[4 * PATH_MAX + 128];
 	int ret;
 
 	if (!maps)
 		return errno == ENOENT ? -FI_ENOSYS : npu_errno();
-	while (!found && getline(&line, &size, maps) > 0)
+	while (!found && fgets(line, sizeof(line), maps))
 		found = parse(line, addr, vma);
 	ret = found ? 0 : feof(maps) ? -FI_ENOENT : -FI_EIO;
-	free(line);
 	fclose(maps);
 	return ret;
 }

@@ -101,16 +101,6 @@ static uint64_t hear_from(struct channel *rank)
 	return number;
 }
 
-/* Its start is slow, and the ranks can inherit it. */
-static void start_libfabric(void)
-{
-	struct fi_param *params;
-	int count;
-
-	check_ok(fi_getparams(&params, &count));
-	fi_freeparams(params);
-}
-
 uint64_t rig_run(const struct rig *rig, void (*body)(void))
 {
 	struct start start = {

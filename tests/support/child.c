@@ -52,6 +52,15 @@ struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 	return &children[child_count++];
 }
 
+void start_libfabric(void)
+{
+	struct fi_param *params;
+	int count;
+
+	check_ok(fi_getparams(&params, &count));
+	fi_freeparams(params);
+}
+
 static int reap(struct channel *child)
 {
 	int status = -1;

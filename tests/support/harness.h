@@ -244,6 +244,8 @@ struct channel {
 	pid_t pid; /* of the other end */
 };
 
+/* It is slow to start and takes memory, and children can inherit it. */
+void start_libfabric(void);
 /* The child drives none of its parent's nodes, and ends when run returns. */
 struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 			    void *arg);

@@ -50,6 +50,7 @@ void ranks_run(uint32_t count, uint32_t victim, void (*body)(void))
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
 		      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	check(shared != MAP_FAILED);
+	start_libfabric();
 	me.count = count;
 	for (me.rank = 0; me.rank < count; me.rank++)
 		children[me.rank] = child_start(run_rank, &body);
