@@ -67,10 +67,7 @@ struct npu_ctl {
 	struct npu_board *board;
 	int board_fd;
 	int ringer;
-<<<<<<< Updated upstream
-=======
 	struct npu_boards peer_boards;
->>>>>>> Stashed changes
 	size_t calls_at_once;
 	atomic_size_t calls; /* of ours, under way */
 	_Atomic uint64_t calls_stall_at; /* unless one starts or ends before */
