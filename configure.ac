@@ -19,6 +19,10 @@ PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
 	 AC_MSG_WARN([Criterion not found: "make check" will not run its suites])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 AC_SEARCH_LIBS([dlopen], [dl])
+dnl Only the headers: libibverbs is loaded at run time.
+AC_CHECK_DECL([ibv_query_gid_table], [],
+	[AC_MSG_ERROR([found no headers of libibverbs from rdma-core 32 or later])],
+	[#include <infiniband/verbs.h>])
 
 AC_ARG_WITH([ucx],
 	[AS_HELP_STRING([--with-ucx@<:@=DIR@:>@],
@@ -50,6 +54,11 @@ AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [NPU_CFLAGS="$NPU_CFLAGS -Werror"])
 AC_SUBST([NPU_CFLAGS])
+
+AC_ARG_ENABLE([fuzzers],
+	[AS_HELP_STRING([--enable-fuzzers],
+		[build tests/fuzz; needs CC="clang -fsanitize=fuzzer-no-link"])])
+AM_CONDITIONAL([FUZZERS], [test "$enable_fuzzers" = yes])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -268,8 +268,10 @@ int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 
 void npu_wait_interrupt(struct npu_wait *wait)
 {
-	if (atomic_exchange(&wait->armed, false))
-		npu_bell_ring(wait->domain->ctl, wait->bell.id);
+	/* If the bell cannot be rung, the next event must try again. */
+	if (atomic_exchange(&wait->armed, false) &&
+	    npu_bell_ring(wait->domain->ctl, wait->bell.id))
+		atomic_store(&wait->armed, true);
 }
 
 static void follow(struct npu_wait *wait, int timeout_ms)

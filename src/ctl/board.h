@@ -99,4 +99,15 @@ static inline void npu_doorbell_set(struct npu_board_port *port, uint32_t bit)
 	atomic_fetch_or(&port->summary, 1ULL << bit / 64);
 }
 
+static inline bool npu_doorbell_is_set(struct npu_board_port *port)
+{
+	return atomic_load(&port->summary);
+}
+
+/* Clears the summary, or a word that it named, and returns the bits. */
+static inline uint64_t npu_doorbell_take(_Atomic uint64_t *word)
+{
+	return atomic_exchange(word, 0);
+}
+
 #endif /* NPU_CTL_BOARD_H */

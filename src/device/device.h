@@ -66,6 +66,7 @@ struct npu_device {
 	/* What both addresses of a queued copy must be a multiple of. */
 	size_t copy_align;
 	struct npu_stage_pool *stages;
+	struct npu_rdma *rdma; /* device/rdma.h */
 };
 
 /* Any thread may call these, and finds its runtime context as it left it. */

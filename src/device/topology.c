@@ -18,6 +18,8 @@ static void load_topology(void)
 					    HWLOC_TYPE_FILTER_KEEP_NONE);
 	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_PCI_DEVICE,
 				       HWLOC_TYPE_FILTER_KEEP_ALL);
+	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_BRIDGE,
+				       HWLOC_TYPE_FILTER_KEEP_ALL);
 	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_PACKAGE,
 				       HWLOC_TYPE_FILTER_KEEP_ALL);
 	hwloc_topology_set_type_filter(loading, HWLOC_OBJ_GROUP,
@@ -46,14 +48,55 @@ static bool have_topology(void)
 	return topology;
 }
 
+static hwloc_obj_t find_pci(const struct fi_pci_attr *pci)
+{
+	if (!have_topology())
+		return NULL;
+	return hwloc_get_pcidev_by_busid(topology, pci->domain_id, pci->bus_id,
+					 pci->device_id, pci->function_id);
+}
+
+/* The bridges, packages and so on that both hang from. */
+static unsigned int shared_ancestors(hwloc_obj_t a, hwloc_obj_t b)
+{
+	unsigned int count = 0;
+
+	for (; a; a = a->parent) {
+		for (hwloc_obj_t above = b; above; above = above->parent)
+			count += above == a;
+	}
+	return count;
+}
+
+/* Of the CPUs that the process may run on, those that are local to a device. */
+static unsigned int local_cpus(hwloc_obj_t device)
+{
+	hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
+	int count = 0;
+
+	if (cpus && !hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_PROCESS) &&
+	    !hwloc_bitmap_and(
+		    cpus, cpus,
+		    hwloc_get_non_io_ancestor_obj(topology, device)->cpuset))
+		count = hwloc_bitmap_weight(cpus);
+	hwloc_bitmap_free(cpus);
+	return (unsigned int) count;
+}
+
+unsigned int npu_topology_nearness(const struct fi_pci_attr *pci,
+				   const struct fi_pci_attr *to)
+{
+	hwloc_obj_t device = find_pci(pci), other = to ? find_pci(to) : NULL;
+
+	if (!device)
+		return 0;
+	return other ? shared_ancestors(device, other) : local_cpus(device);
+}
+
 int npu_topology_numa_node(const struct fi_pci_attr *pci)
 {
-	hwloc_obj_t obj;
+	hwloc_obj_t obj = find_pci(pci);
 
-	if (!have_topology())
-		return -1;
-	obj = hwloc_get_pcidev_by_busid(topology, pci->domain_id, pci->bus_id,
-					pci->device_id, pci->function_id);
 	if (!obj)
 		return -1;
 	obj = hwloc_get_non_io_ancestor_obj(topology, obj);

@@ -9,6 +9,11 @@
 /* The one NUMA node that is local to a PCI address, or -1. */
 int npu_topology_numa_node(const struct fi_pci_attr *pci);
 
+/* How near a PCI device is to another, or to the CPUs of this process if that
+ * is NULL. Higher is nearer. */
+unsigned int npu_topology_nearness(const struct fi_pci_attr *pci,
+				   const struct fi_pci_attr *to);
+
 /*
  * Calls run, such that the pages it makes the kernel allocate come from that
  * NUMA node if they can. It may use a thread of its own: the caller's policy

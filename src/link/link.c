@@ -7,6 +7,7 @@
 /* In order of preference. */
 static const struct npu_link_ops *const link_table[] = {
 	&npu_ring_link,
+	&npu_verbs_link,
 	&npu_socket_link,
 };
 

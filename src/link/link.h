@@ -153,6 +153,7 @@ struct npu_link_ops {
 };
 
 extern const struct npu_link_ops npu_ring_link;
+extern const struct npu_link_ops npu_verbs_link;
 extern const struct npu_link_ops npu_socket_link;
 
 /* An attempt to connect, over one link after another. */

@@ -337,10 +337,10 @@ static NPU_NOINLINE int answer_doorbell(struct ring_link *link,
 {
 	int count = 0, word;
 
-	for (uint64_t words = atomic_exchange(&port->summary, 0); words;
+	for (uint64_t words = npu_doorbell_take(&port->summary); words;
 	     words &= words - 1) {
 		word = __builtin_ctzll(words);
-		for (uint64_t bits = atomic_exchange(&port->doorbell[word], 0);
+		for (uint64_t bits = npu_doorbell_take(&port->doorbell[word]);
 		     bits; bits &= bits - 1)
 			count += visit_bit(
 				link, (uint64_t) word * 64 +
@@ -380,7 +380,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 			count += ret < 0 ? 1 : ret;
 		}
 	}
-	if (npu_unlikely(atomic_load(&port->summary)))
+	if (npu_unlikely(npu_doorbell_is_set(port)))
 		count += answer_doorbell(link, port);
 	if (npu_unlikely(!(++link->polls % POLLS_PER_CHORE)))
 		do_chores(link);
@@ -396,7 +396,7 @@ static int ring_poll(struct npu_link *base)
 		if (npu_ring_peek(&link->hot[i]->in))
 			return serve_rings(link);
 	}
-	if (npu_unlikely(atomic_load(&base->links->port.shared->summary) ||
+	if (npu_unlikely(npu_doorbell_is_set(base->links->port.shared) ||
 			 !((link->polls + 1) % POLLS_PER_CHORE)))
 		return serve_rings(link);
 	link->polls++;

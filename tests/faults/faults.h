@@ -9,12 +9,6 @@
 /* The promised time from a peer's death to the errors, times the slowdown. */
 #define DEATH_NOTICE_MS (patience_ms() / 15)
 
-#define skip(reason)                                      \
-	do {                                              \
-		fprintf(stderr, "skipped: %s\n", reason); \
-		cr_skip_test("%s", reason);               \
-	} while (0)
-
 /* Traffic between two processes. Both ends make the same calls. */
 
 struct party {

@@ -3,6 +3,7 @@
 #include "support/harness.h"
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static struct node *a, *b;
 
@@ -53,6 +54,28 @@ Test(name, every_answer_has_a_source_address)
 	check(info->src_addr && info->dest_addr);
 	check_eq(info->src_addrlen, info->dest_addrlen);
 	fi_freeinfo(info);
+}
+
+Test(name, endpoints_may_listen_on_ipv6)
+{
+	struct fi_info *infos[2];
+	struct node *nodes[2];
+	char text[128];
+	size_t len = sizeof(text);
+
+	if (access("/proc/net/if_inet6", F_OK))
+		skip("this kernel has no IPv6");
+	for (int i = 0; i < 2; i++) {
+		path_next_iface();
+		check_ok(ask(FI_FORMAT_UNSPEC, "::1", "0", FI_SOURCE,
+			     &infos[i]));
+		nodes[i] = node_open_info(infos[i], OPTS(0));
+	}
+	nodes[0]->peer = node_insert(nodes[0], nodes[1]);
+	check(strstr(fi_av_straddr(nodes[0]->av, node_address(nodes[1]).bytes,
+				   text, &len),
+		     "[::1]"));
+	check_delivery(nodes[0], nodes[1], MIB);
 }
 
 Test(name, sockaddrs_pass_through_getinfo)

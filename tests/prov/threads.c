@@ -158,6 +158,42 @@ MEMORY_TEST(threads, domain_lets_each_have_its_own)
 	join_workers(ROUNDS);
 }
 
+static void *come_and_go(void *arg)
+{
+	struct node_opts opts = {
+		.domain_of = a, .share_av = true, .threading = FI_THREAD_SAFE};
+	struct worker *worker = arg;
+	struct node *nodes[2];
+
+	for (int round = 0; round < 5; round++) {
+		for (int i = 0; i < 2; i++)
+			nodes[i] = node_open(&opts);
+		nodes[0]->peer = node_insert(nodes[0], nodes[1]);
+		worker->total = region_open(
+			nodes[1], round % 2 ? MEMORY_HEAP : MEMORY_MAPPED, 8,
+			REMOTE_ACCESS);
+		check_delivery(nodes[0], nodes[1], round % 2 ? 8 : 100 * KIB);
+		post(write_with(nodes[0], patterned(8, 1), 8, 0,
+				worker->total->key, NULL, 0));
+		expect_done(nodes[0]->tx_cq, NULL);
+		check_pattern(worker->total->buf, 8, 1);
+		check_ok(fi_av_remove(a->av, &nodes[0]->peer, 1, 0));
+		for (int i = 0; i < 2; i++)
+			node_close(nodes[i]);
+	}
+	return NULL;
+}
+
+Test(threads, each_opens_uses_and_closes_its_own_on_one_domain)
+{
+	a = node_open(OPTS(.threading = FI_THREAD_SAFE));
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_create(&workers[i].thread, NULL, come_and_go,
+					&workers[i]));
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_join(workers[i].thread, NULL));
+}
+
 static void *sleep_for_entry(void *cq)
 {
 	struct fi_cq_tagged_entry entry;

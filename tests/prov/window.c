@@ -49,14 +49,16 @@ WINDOW_TEST(parts_lie_a_stride_apart_and_start_uncommitted)
 	check_eq(window->stride, 2 * GIB);
 	check_eq(resident_pages(window->bases[me.rank], GIB), 0);
 	ranks_sync();
-	ranks_check_window(window);
+	/* RDMA would pin it all. */
+	if (!path_is("verbs"))
+		ranks_check_window(window);
 	for (uint32_t rank = 0; rank < RANKS; rank++) {
 		part = fi_npu_window_ptr(window, rank, 0);
 		check(part ==
 		      (maps(rank) ? (void *) (base + rank * 2 * GIB) : NULL));
 		check_eq(!!(reach_of(window, rank) & FI_NPU_REACH_MTE),
 			 maps(rank));
-		check(!part || part[rank] == rank + 1);
+		check(!part || path_is("verbs") || part[rank] == rank + 1);
 	}
 	ranks_close_window(window);
 }

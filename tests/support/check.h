@@ -33,6 +33,12 @@ void note_variant(const char *name);
 #define check_ok(call) \
 	check_eq_at(__FILE__, __LINE__, #call, (int64_t) (call), 0)
 
+#define skip(reason)                                      \
+	do {                                              \
+		fprintf(stderr, "skipped: %s\n", reason); \
+		cr_skip_test("%s", reason);               \
+	} while (0)
+
 static inline void check_eq_at(const char *file, int line, const char *what,
 			       int64_t got, int64_t want)
 {

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What RDMA does that frames do not. */
+#include "device/emulator.h"
+#include "faults/faults.h"
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+static struct node *a, *b;
+
+SUITE(engine);
+
+static void put_and_get(struct region *region, void *buf, size_t len,
+			uint64_t id)
+{
+	post(write_with(a, fill(buf, len, id), len, 0, region->key, NULL, 0));
+	expect_done(a->tx_cq, NULL);
+	check_pattern(region->buf, len, id);
+	post(read_with(a, memset(buf, 0, len), len, 0, region->key, NULL, 0));
+	expect_done(a->tx_cq, NULL);
+	check_pattern(buf, len, id);
+}
+
+static void hold_still(struct channel *parent, void *arg)
+{
+	party_join(parent);
+	channel_await(parent);
+}
+
+Test(engine, a_stopped_target_is_written_and_read)
+{
+	struct party party = party_join(child_start(hold_still, NULL));
+
+	a = party.node;
+	for (uint64_t id = 1; id <= 2; id++) {
+		post(write_with(a, fill(party.out, PARTY_LEN, id), PARTY_LEN, 0,
+				party.keys[0], NULL, 0));
+		expect_done(a->tx_cq, NULL);
+		post(read_with(a, party.in, PARTY_LEN, 0, party.keys[0], NULL,
+			       0));
+		expect_done(a->tx_cq, NULL);
+		check_pattern(party.in, PARTY_LEN, id);
+		(id == 1 ? child_stop : child_continue)(party.other);
+	}
+	channel_send(party.other, "", 1);
+	check_eq(node_close(a).roce, 4 * PARTY_LEN);
+}
+
+/* Soft-RoCE takes 8 MiB in one request. */
+Test(engine, a_registered_transfer_splits_at_the_message_limit)
+{
+	const size_t len = 8 * MIB + 4 * KIB + 1;
+	struct region *from, *to;
+
+	node_pair(&a, &b, OPTS(0));
+	from = region_open(a, MEMORY_HEAP, len, FI_WRITE);
+	to = region_open(b, MEMORY_HEAP, len, REMOTE_ACCESS);
+	post(fi_write(a->ep, fill(from->buf, len, 1), len, fi_mr_desc(from->mr),
+		      a->peer, 0, to->key, NULL));
+	expect_done(a->tx_cq, NULL);
+	check_pattern(to->buf, len, 1);
+	check_eq(node_close(a).roce, len);
+}
+
+Test(engine, a_large_message_is_read_from_the_senders_buffer)
+{
+	node_pair(&a, &b, OPTS(0));
+	check_delivery(a, b, MIB);
+	check(node_close(a).verbs < KIB);
+	check_eq(node_close(b).roce, MIB);
+}
+
+Test(engine, nothing_goes_stale_after_munmap)
+{
+	struct region *region;
+	char *buf = NULL;
+
+	node_pair(&a, &b, OPTS(0));
+	region = region_open(b, MEMORY_HEAP, 128 * KIB, REMOTE_ACCESS);
+	for (uint64_t id = 1; id <= 3; id++) {
+		buf = mmap(buf, 128 * KIB, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | (buf ? MAP_FIXED : 0),
+			   -1, 0);
+		check(buf != MAP_FAILED);
+		put_and_get(region, buf, 128 * KIB, id);
+	}
+}
+
+static void work_within_a_low_limit(struct channel *parent, void *arg)
+{
+	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){MIB, MIB}));
+	drop_privileges();
+	log_clear();
+	node_pair(&a, &b, OPTS(0));
+	put_and_get(region_open(b, MEMORY_HEAP, 2 * MIB, REMOTE_ACCESS),
+		    scratch(2 * MIB), 2 * MIB, 1);
+	check_delivery(a, b, 2 * MIB);
+	check_eq(log_count("limited to 1024 KiB (see ulimit -l)"), 1);
+}
+
+Test(engine, little_locked_memory_means_a_slower_path)
+{
+	child_start(work_within_a_low_limit, NULL);
+}
+
+static long pinned_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[128];
+	long kib = -1;
+
+	check(status);
+	while (fgets(line, sizeof(line), status))
+		sscanf(line, "VmPin: %ld", &kib);
+	fclose(status);
+	return kib;
+}
+
+static void visit_often(struct channel *parent, void *arg)
+{
+	struct party party;
+
+	for (int i = 0; i < 4; i++) {
+		path_enter_child();
+		party = party_join(parent);
+		party_talk(&party);
+	}
+	channel_barrier(parent);
+}
+
+Test(engine, pinned_memory_does_not_grow_with_peers)
+{
+	struct channel *child = child_start(visit_often, NULL);
+	struct party party = party_join(NULL);
+	long first = 0;
+
+	for (int i = 0; i < 4; i++) {
+		party_meet(&party, child);
+		party_talk(&party);
+		first = i ? first : pinned_kib();
+	}
+	check(first > 0);
+	check_eq(pinned_kib(), first);
+	channel_barrier(child);
+}
+
+Test(engine, the_nic_adds_and_swaps_if_asked_to)
+{
+	uint64_t *word, operand = 5, compare = 12, old;
+	struct region *region;
+	size_t count;
+
+	check_ok(setenv("FI_NPU_ATOMICS", "engine", 1));
+	node_pair(&a, &b, OPTS(0));
+	region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);
+	word = region->buf;
+	*word = 7;
+	node_drive(b, false);
+	post(fi_fetch_atomic(a->ep, &operand, 1, NULL, &old, NULL, a->peer, 0,
+			     region->key, FI_UINT64, FI_SUM, NULL));
+	expect_done(a->tx_cq, NULL);
+	check(old == 7 && *word == 12);
+	post(fi_compare_atomic(a->ep, &operand, 1, NULL, &compare, NULL, &old,
+			       NULL, a->peer, 0, region->key, FI_UINT64,
+			       FI_CSWAP, NULL));
+	expect_done(a->tx_cq, NULL);
+	check(old == 12 && *word == 5);
+	check_eq(fi_atomicvalid(a->ep, FI_UINT64, FI_BXOR, &count),
+		 -FI_EOPNOTSUPP);
+	check_ok(fi_atomicvalid(a->ep, FI_UINT32, FI_BXOR, &count));
+	check_eq(node_close(a).roce, 16);
+}
+
+Test(engine, a_peer_on_the_same_host_then_uses_the_nic_too)
+{
+	uint64_t one = 1;
+	struct region *region;
+
+	check_ok(setenv("FI_NPU_ATOMICS", "engine", 1));
+	check_ok(setenv("FI_NPU_DISABLE", "", 1));
+	node_pair(&a, &b, OPTS(0));
+	region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);
+	post(fi_atomic(a->ep, &one, 1, NULL, a->peer, 0, region->key, FI_UINT64,
+		       FI_SUM, NULL));
+	expect_done(a->tx_cq, NULL);
+	check_eq(*(uint64_t *) region->buf, 1);
+	check_eq(node_close(a).roce, 8);
+}
+
+Test(engine, device_memory_crosses_through_pinned_buffers)
+{
+	const size_t len = MIB + 1;
+	struct region *from, *to;
+
+	emulator_select(PROFILE_A2);
+	path_also_disable("sdma");
+	node_pair(&a, &b, OPTS(0));
+	from = region_open(a, MEMORY_DEVICE, len, REMOTE_ACCESS);
+	to = region_open(b, MEMORY_DEVICE, len, REMOTE_ACCESS);
+	check_ok(SIM(npu_sim_poke)(from->buf, patterned(len, 1), len));
+	post(write_with(a, from->buf, len, 0, to->key, NULL, 0));
+	expect_done(a->tx_cq, NULL);
+	check_device_pattern(to->buf, len, 1);
+	check_ok(SIM(npu_sim_poke)(to->buf, patterned(len, 2), len));
+	post(read_with(a, from->buf, len, 0, to->key, NULL, 0));
+	expect_done(a->tx_cq, NULL);
+	check_device_pattern(from->buf, len, 2);
+	check(SIM(npu_sim_calls)("aclrtMemcpyAsync") >= 8);
+	check(node_close(a).verbs >= len);
+	node_close(b);
+	emulator_check_clean();
+}

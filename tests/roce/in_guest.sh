@@ -1,0 +1,18 @@
+#!/bin/sh
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# Boots the Soft-RoCE guest, and there runs the provider's suites unchanged over
+# verbs, the suite of this folder, and NetPIPE under Open MPI.
+set -eu
+
+if [ $# = 0 ]; then
+	RXE_GUEST_TIMEOUT=1800 exec "$NPU_SRCDIR/contrib/rxe-guest" "$0" inside
+fi
+
+export NPU_TEST_PATH=verbs NPU_TEST_IFACES=veth0,veth1 NPU_TEST_SLOWDOWN=3
+status=0
+"$NPU_BUILDDIR/tests/prov/prov_test" -j2 || status=1
+"$NPU_BUILDDIR/tests/faults/faults_test" -j2 || status=1
+"$NPU_BUILDDIR/tests/roce/roce" -j1 || status=1
+# 77 is a skip, which it has printed.
+"$NPU_SRCDIR/tests/apps/netpipe.sh" roce || [ $? = 77 ] || status=1
+exit "$status"
