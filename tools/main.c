@@ -12,9 +12,11 @@ static const struct command {
 	const char *summary;
 } commands[] = {
 	{"bench", bench_main, "time providers side by side on this host"},
+	{"check", check_main, "test the provider on this host's NPUs"},
 	{"env", env_main,
 	 "print the settings that force a job onto the provider"},
 	{"exec", exec_main, "run a job with those settings"},
+	{"info", info_main, "say what the provider can use here, and why not"},
 };
 
 static void usage(FILE *out)

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+bool tool_set_provider_path;
+
 static void report(const char *format, va_list args)
 {
 	char text[1024];
@@ -76,8 +78,20 @@ bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
 	return true;
 }
 
+void tool_print_json_id(long id)
+{
+	if (id < 0)
+		tool_print_json(NULL);
+	else
+		printf("%ld", id);
+}
+
 void tool_print_json(const char *text)
 {
+	if (!text) {
+		fputs("null", stdout);
+		return;
+	}
 	putchar('"');
 	for (; *text; text++) {
 		if (*text == '"' || *text == '\\')
@@ -100,7 +114,7 @@ static bool try_provider_dir(const char *base, const char *dir)
 	found = found && realpath(dso, real) &&
 		!setenv("FI_PROVIDER_PATH", real, 1);
 	free(dso);
-	return found;
+	return tool_set_provider_path = found;
 }
 
 void tool_find_provider(void)

@@ -11,6 +11,8 @@
 
 /* argv[0] is the subcommand's name. Each returns the exit status. */
 int bench_main(int argc, char **argv);
+int check_main(int argc, char **argv);
+int info_main(int argc, char **argv);
 int env_main(int argc, char **argv);
 int exec_main(int argc, char **argv);
 
@@ -26,11 +28,15 @@ char *tool_format(const char *format, ...) TOOL_PRINTF;
 bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
 		       unsigned int *number);
 
-/* Prints text on stdout as a JSON string, with its quotes. */
+/* Prints text on stdout as a JSON string, with its quotes; or null. */
 void tool_print_json(const char *text);
+/* A negative one is null. */
+void tool_print_json_id(long id);
 
 /* Unless FI_PROVIDER_PATH is set, points it at the provider that was built or
  * installed with this program. Call it before libfabric. */
 void tool_find_provider(void);
+/* Whether it did. */
+extern bool tool_set_provider_path;
 
 #endif /* NPU_TOOL_H */

@@ -18,6 +18,9 @@ struct npu_recv {
 	bool retired;
 };
 
+_Static_assert(!offsetof(struct npu_recv, match),
+	       "no match casts to no receive");
+
 struct npu_send_args {
 	fi_addr_t dest;
 	uint64_t tag;
@@ -86,7 +89,7 @@ NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
 	unsigned int flags = frame->flags;
 	struct npu_posted *posted = npu_posted_find(
 		&ep->matchers[flags & NPU_FRAME_TAGGED], frame->tag, peer);
-	struct npu_recv *recv = container_of(posted, struct npu_recv, match);
+	struct npu_recv *recv = (struct npu_recv *) posted;
 	struct npu_cq *cq = ep->rx.cq;
 	size_t len = frame->len;
 

@@ -134,6 +134,10 @@ Test(hccp_abi, roce_structures)
 	SAME(SendWrV2, sendFlag);
 	SAME(SendWrV2, ext);
 
+	SAME_SIZE(TypicalQp);
+	SAME(TypicalQp, retryCnt);
+	SAME(TypicalQp, retryTime);
+
 	SAME_SIZE(SendWrRsp);
 	SAME(SendWrRsp, db.dbIndex);
 	SAME(SendWrRsp, db.dbInfo);
@@ -323,6 +327,7 @@ Test(hccp_abi, prototypes)
 	} calls[] = {
 		/* clang-format off */
 		NPU_HCCP_RA_CALLS(PROTOTYPE)
+		NPU_HCCP_TYPICAL_CALLS(PROTOTYPE)
 		NPU_HCCP_TSD_CALLS(PROTOTYPE)
 		NPU_HCCP_RT_CALLS(PROTOTYPE)
 		NPU_UDMA_HCCL_CALLS(PROTOTYPE)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Frames from an authenticated peer on another host, mixed with the user's own
+ * Frames from an authenticated peer, mixed with the user's own
  * calls. The link is a mock, which remembers the ids that the endpoint has
  * sent.
  */
@@ -133,13 +133,13 @@ static void deliver(struct npu_channel *channel, struct input *input,
 void fuzz_frames(struct input input)
 {
 	struct npu_link link = {.ops = &mock_ops};
-	struct npu_channel channel = {
-		.ops = &mock_ops, .link = &link, .peer = unreachable_peer()};
+	struct npu_channel channel = {.ops = &mock_ops, .link = &link};
 	struct victim victim;
 	uint8_t choice;
 
 	victim_open(&victim);
 	link.links = &npu_ep_of(victim.ep)->links;
+	channel.peer = absent_peer(&victim);
 	memset(ids, 0, sizeof(ids));
 	id_count = 0;
 	is_full = false;

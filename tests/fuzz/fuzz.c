@@ -32,6 +32,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	setenv("FI_PROVIDER", "npu", 1);
 	setenv("FI_NPU_IFACE", "lo", 1);
 	setenv("FI_NPU_BACKEND", "host", 1);
+	/* Engines would use addresses that the input has made up. */
+	setenv("FI_NPU_DISABLE", "ring,verbs,mte,cma,roce", 1);
 	npu_options_define();
 	return 0;
 }
@@ -116,11 +118,10 @@ void victim_close(struct victim *victim)
 	free(victim->buffer);
 }
 
-struct npu_addr unreachable_peer(void)
+struct npu_addr absent_peer(const struct victim *victim)
 {
-	return (struct npu_addr){.version = NPU_WIRE_VERSION,
-				 .family = 4,
-				 .ip = {127, 0, 0, 1},
-				 .host = ~npu_host_id(),
-				 .id = 1};
+	struct npu_addr addr = npu_ep_of(victim->ep)->links.port.addr;
+
+	addr.id ^= 1 << (NPU_SERIAL_BITS - 1);
+	return addr;
 }

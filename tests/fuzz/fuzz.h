@@ -44,8 +44,8 @@ void victim_open(struct victim *victim);
 void victim_progress(struct victim *victim);
 void victim_close(struct victim *victim);
 
-/* A peer on another host that has no port, so that nothing can call it. */
-struct npu_addr unreachable_peer(void);
+/* No such endpoint exists. A call to it reaches the victim's own domain. */
+struct npu_addr absent_peer(const struct victim *victim);
 
 typedef void fuzz_target(struct input input);
 fuzz_target fuzz_address, fuzz_options, fuzz_descriptor, fuzz_handshake,

@@ -31,7 +31,7 @@ void fuzz_handshake(struct input input)
 
 	victim_open(&victim);
 	own = wire.to = npu_ep_of(victim.ep)->links.port.addr;
-	wire.from = unreachable_peer();
+	wire.from = absent_peer(&victim);
 	if (wrong & 1)
 		input_take(&input, &wire,
 			   offsetof(struct npu_message_wire, from));

@@ -2,6 +2,7 @@
 /* fi_npu bench: the command line, and the course of a run. */
 #include "bench/bench.h"
 #include "bench/pair.h"
+#include "crew.h"
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,11 +21,12 @@ static const char help[] =
 	"  -c, --cpus A,B        the CPUs to pin to (default: the first two)\n"
 	"      --timeout S       seconds without progress that count as a\n"
 	"                        failure (default: 60)\n"
+	"      --windows N       in place of rows, time windows of N ranks\n"
 	"  -j, --json            print JSON in place of a table\n"
 	"  -l, --list            print the rows' names and stop\n"
 	"  -h, --help\n\n"
 	"Contestant: a libfabric provider or ucx, then any of\n"
-	"  +safe +delivery +idle=N +posted=N +env:NAME=VALUE\n"
+	"  +safe +delivery +window +idle=N +posted=N +env:NAME=VALUE\n"
 	"Sets: main adverse vector sweep\n"
 	"Row: TEST/SIZE[/VARIANT]..., such as put/1m/heap\n"
 	"  TEST     tag-lat tag-stream tag-busy put get fetch-add (size 8)\n"
@@ -39,6 +41,7 @@ static const struct option long_options[] = {
 	{"turn-us", required_argument, NULL, 't'},
 	{"cpus", required_argument, NULL, 'c'},
 	{"timeout", required_argument, NULL, 'T'},
+	{"windows", required_argument, NULL, 'W'},
 	{"json", no_argument, NULL, 'j'},
 	{"list", no_argument, NULL, 'l'},
 	{"help", no_argument, NULL, 'h'},
@@ -185,6 +188,7 @@ int bench_main(int argc, char **argv)
 {
 	static char default_contestants[] = "npu,shm,ucx";
 	static struct plan plan;
+	unsigned int window_ranks = 0;
 	bool list = false;
 	int option;
 
@@ -198,7 +202,9 @@ int bench_main(int argc, char **argv)
 			return fputs(help, stdout) < 0;
 		if (option == 'l')
 			list = true;
-		else if (!parse_option(&plan, option))
+		else if (option == 'W' ? !parse_count("--windows", CREW_MAX,
+						      &window_ranks) :
+					 !parse_option(&plan, option))
 			return TOOL_EXIT_USAGE;
 	}
 	if (optind < argc) {
@@ -215,5 +221,8 @@ int bench_main(int argc, char **argv)
 		return EXIT_SUCCESS;
 	}
 	prepare_process();
+	if (window_ranks)
+		return bench_windows(window_ranks, plan.timeout_s,
+				     plan.report == &json_report);
 	return pair_run(plan.cpus, plan.timeout_s, run_rank, &plan);
 }

@@ -32,4 +32,8 @@ struct report {
 
 extern const struct report table_report, json_report;
 
+/* Times the opening of windows, and counts what they leave. Returns the exit
+ * status. */
+int bench_windows(unsigned int ranks, unsigned int timeout_s, bool json);
+
 #endif /* NPU_BENCH_H */

@@ -37,6 +37,8 @@ struct fabric_port {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	uint64_t next_key;
+	bool wants_windows;
+
 	struct fi_context2 *parked;
 	struct fi_context2 contexts[PORT_DEPTH];
 };
@@ -243,6 +245,28 @@ static void register_memory(struct fabric_port *port, struct memory *memory,
 	key->data[1] = fi_mr_key(mr);
 }
 
+static void open_window(struct fabric_port *port, struct fi_npu_ops_domain *npu,
+			struct memory *memory, struct blob *key)
+{
+	fi_addr_t group[2];
+	struct fi_npu_window_attr attr = {.size = sizeof(attr),
+					  .group = group,
+					  .count = 2,
+					  .len = memory->len};
+	struct fi_npu_window *window;
+	struct blob own;
+
+	port->port.ops->address(&port->port, &own);
+	group[pair_rank] = port->port.ops->connect(&port->port, &own);
+	group[!pair_rank] = 0; /* it was inserted first */
+	CHECK(npu->window_open, port->ep, &attr, -1, &window);
+	memory->window = window;
+	memory->buf = window->bases[window->rank];
+	memory->desc = window->desc;
+	key->data[0] = 0;
+	key->data[1] = window->key;
+}
+
 static void fabric_memory_open(struct port *base, struct memory *memory,
 			       bool heap, struct blob *key)
 {
@@ -250,6 +274,10 @@ static void fabric_memory_open(struct port *base, struct memory *memory,
 	struct fi_npu_ops_domain *npu = heap ? allocator(port) : NULL;
 	void *buf;
 
+	if (npu && port->wants_windows) {
+		open_window(port, npu, memory, key);
+		return;
+	}
 	if (npu) {
 		CHECK(npu->mem_alloc, port->domain, memory->len, 0, &buf);
 		memory->buf = buf;
@@ -275,6 +303,8 @@ static void fabric_memory_close(struct port *base, struct memory *memory)
 
 	if (mr)
 		CHECK(fi_close, &mr->fid);
+	if (npu && memory->window)
+		CHECK(npu->window_close, memory->window, -1);
 	if (npu && memory->allocated)
 		CHECK(npu->mem_free, port->domain, memory->buf);
 }
@@ -406,6 +436,7 @@ static struct port *fabric_open(const struct port_settings *settings,
 	port = tool_calloc(1, sizeof(*port));
 	port->info = info;
 	port->role = role;
+	port->wants_windows = settings->window;
 	/* An injected send has no completion to tell of its delivery. */
 	port->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
 	open_endpoint(port);

@@ -31,6 +31,8 @@ struct port_settings {
 	bool thread_safe;
 	/* Sends complete on delivery. One-sided operations always do. */
 	bool delivery;
+	/* Heap memory is a part of a window, where the library has those. */
+	bool window;
 };
 
 /* One endpoint with all that it stands on. A transport's own state follows. */
@@ -52,6 +54,7 @@ struct memory {
 	size_t len;
 	/* The rest belongs to the transport. */
 	bool allocated;
+	void *window;
 	void *handle;
 	void *desc;
 	uint64_t peer_addr;

@@ -38,6 +38,7 @@
 	X(INFO_TYPE_SDID, 26)                                   \
 	X(INFO_TYPE_SERVER_ID, 27)                              \
 	X(INFO_TYPE_SUPER_POD_ID, 29)                           \
+	X(ACL_HBM_MEM, 1)                                       \
 	X(ACL_MEM_MALLOC_HUGE_FIRST, 0)                         \
 	X(ACL_MEM_LOCATION_TYPE_DEVICE, 1)                      \
 	X(ACL_HOST_REGISTER_MAPPED, 0)                          \
@@ -153,6 +154,8 @@ struct npu_aclrtMemAccessDesc {
 	X(REQUIRED, int, aclrtQueryEventStatus, void *, unsigned int *) \
 	X(REQUIRED, int, aclrtMemcpyAsync, void *, size_t, const void *, \
 	  size_t, unsigned int, void *) \
+	X(OPTIONAL, int, aclrtGetMemInfo, unsigned int, size_t *, size_t *) \
+	X(OPTIONAL, int, aclrtValueWrite, void *, uint64_t, uint32_t, void *) \
 	X(OPTIONAL, int, aclrtReduceAsync, void *, const void *, uint64_t, \
 	  unsigned int, int, void *, void *) \
 	\

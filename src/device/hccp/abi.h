@@ -174,6 +174,20 @@ struct npu_rdma_lite_wc_v2 {
 	uint32_t ext[5];
 };
 
+struct npu_TypicalQp {
+	uint32_t qpn;
+	uint32_t psn;
+	uint32_t gidIdx;
+	uint32_t resv1;
+	uint8_t gid[16];
+	uint32_t tc;
+	uint32_t sl;
+	uint32_t retryCnt;
+	uint32_t retryTime;
+	int version;
+	uint32_t reserved[33];
+};
+
 /* X(result, name, the other spelling, parameters), a list for each library. */
 /* clang-format off */
 #define NPU_RA_SERVICE_CALLS(X) \
@@ -222,6 +236,13 @@ struct npu_rdma_lite_wc_v2 {
 	  NPU_RA_TYPE(SendWrRsp) *) \
 	X(int, RaPollCq, ra_poll_cq, void *, bool, unsigned int, void *)
 
+/* Only "fi_npu check" tries these. */
+#define NPU_HCCP_TYPICAL_CALLS(X) \
+	X(int, RaTypicalQpCreate, ra_typical_qp_create, void *, int, int, \
+	  NPU_RA_TYPE(TypicalQp) *, void **) \
+	X(int, RaTypicalQpModify, ra_typical_qp_modify, void *, \
+	  NPU_RA_TYPE(TypicalQp) *, NPU_RA_TYPE(TypicalQp) *)
+
 #define NPU_HCCP_TSD_CALLS(X) \
 	X(uint32_t, TsdOpen, tsd_open, uint32_t, uint32_t)
 
@@ -230,6 +251,10 @@ struct npu_rdma_lite_wc_v2 {
 /* clang-format on */
 
 #define NPU_RA_POINTER(result, name, other, ...) result (*name)(__VA_ARGS__);
+
+struct npu_hccp_typical {
+	NPU_HCCP_TYPICAL_CALLS(NPU_RA_POINTER)
+};
 
 struct npu_hccp {
 	NPU_HCCP_RA_CALLS(NPU_RA_POINTER)

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The cases of "fi_npu check". Each runs in two new processes. */
+#ifndef NPU_CHECK_H
+#define NPU_CHECK_H
+
+#include "device/ascend/ascend.h"
+#include "station.h"
+
+#define BLOCK_LEN (4 * NPU_MIB)
+
+/* This rank's device, opened as the application would beside the provider. */
+extern struct npu_device *card;
+extern const struct npu_options *card_options;
+
+/* A vendor call in the card's context. A failure is the answer "no". */
+#define VENDOR(call, ...)                                                      \
+	do {                                                                   \
+		struct npu_fault fault_;                                       \
+		if (CANN_IN(npu_context_of(card), &fault_, call, __VA_ARGS__)) \
+			crew_fail("%s", fault_.text);                          \
+	} while (0)
+
+/* BLOCK_LEN bytes of host or device memory. */
+struct block {
+	enum npu_memory memory;
+	char *addr;
+	struct fid_mr *mr;
+};
+
+struct block block_new(enum npu_memory memory);
+void block_register(struct block *block, uint64_t key);
+void block_write(const struct block *block, size_t offset, const void *bytes,
+		 size_t len);
+void block_read(const struct block *block, size_t offset, void *bytes,
+		size_t len);
+/* Bytes that depend on the seed and on their place after offset. */
+void block_fill(const struct block *block, size_t offset, size_t len,
+		unsigned int seed);
+bool block_holds(const struct block *block, size_t offset, size_t len,
+		 unsigned int seed);
+
+/* Every operation, kind of memory and size, through an open station. */
+void matrix_run(void);
+
+struct probe {
+	const char *name;
+	const char *question;
+	void (*run)(void);
+};
+
+/* Each ends with one that has no name. */
+extern const struct probe runtime_probes[], port_probes[];
+
+#endif /* NPU_CHECK_H */

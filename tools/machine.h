@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The runtime and the devices, as the provider's own device layer finds them.
+ */
+#ifndef NPU_MACHINE_H
+#define NPU_MACHINE_H
+
+#include "device/device.h"
+
+struct machine {
+	struct npu_options options;
+	char runtime[512]; /* its file, or why there is none */
+	bool is_emulator;
+	int npu_count;
+	struct npu_device_desc npus[NPU_DEVICES_MAX];
+};
+
+/* Initialises nothing, so the process may still fork. */
+void machine_survey(struct machine *machine);
+void machine_print(const struct machine *machine);
+/* The same as members of a JSON object, each followed by a comma. */
+void machine_print_json(const struct machine *machine);
+
+#endif /* NPU_MACHINE_H */
