@@ -3,7 +3,7 @@
 #ifndef NPU_TOOL_H
 #define NPU_TOOL_H
 
-#include <stdbool.h>
+#include "util/base.h"
 #include <stddef.h>
 
 #define TOOL_EXIT_USAGE 2

@@ -26,7 +26,11 @@ void npu_free_counted(void *object);
 #define npu_free_counted free
 #endif
 
-/* libfabric 2 no longer has this in its installed headers. */
+/* libfabric 2 no longer has these in its installed headers. */
+#ifndef container_of
+#define container_of(ptr, type, field) \
+	((type *) ((char *) (ptr) -offsetof(type, field)))
+#endif
 #ifndef count_of
 #define count_of(array) (sizeof(array) / sizeof((array)[0]))
 #endif

@@ -2,6 +2,7 @@
 /* How the benchmark reads the names of rows and contestants. */
 #include "bench/contestant.h"
 #include "bench/rows.h"
+#include "tool.h"
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <rdma/fabric.h>

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "bench/stats.h"
+#include "tool.h"
 #include <criterion/criterion.h>
 #include <math.h>
 #include <rdma/fabric.h>
