@@ -105,10 +105,14 @@ Test(ep, malformed_calls_fail_and_leave_no_trace)
 		 -FI_EINVAL);
 	check_eq(fi_read(a->ep, buf, 1, NULL, a->peer + 1000, 0, 0, NULL),
 		 -FI_EINVAL);
-	check(retry(fi_inject(a->ep, buf, INJECT_SIZE + 1, a->peer)) < 0);
-	check(retry(send_with(a, buf, INJECT_SIZE + 1, NULL, FI_INJECT)) < 0);
-	check(retry(fi_inject_write(a->ep, buf, INJECT_SIZE + 1, a->peer, 0,
-				    0)) < 0);
+	check_eq(fi_inject(a->ep, buf, INJECT_SIZE + 1, a->peer), -FI_EMSGSIZE);
+	check_eq(send_with(a, buf, INJECT_SIZE + 1, NULL, FI_INJECT),
+		 -FI_EMSGSIZE);
+	check_eq(fi_inject_write(a->ep, buf, INJECT_SIZE + 1, a->peer, 0, 0),
+		 -FI_EMSGSIZE);
+	check_eq(fi_atomic(a->ep, buf, 1, NULL, a->peer, 0, 0, 200, FI_SUM,
+			   NULL),
+		 -FI_EOPNOTSUPP);
 	check_delivery(a, b, 8);
 }
 
