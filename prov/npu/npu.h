@@ -15,10 +15,11 @@
 #define NPU_IOV_LIMIT	4
 #define NPU_INJECT_SIZE (4 * NPU_KIB)
 /* Up to this much goes in one frame, without asking the receiver. */
-#define NPU_EAGER_SIZE	 (16 * NPU_KIB)
-#define NPU_ATOMIC_SIZE	 (64 * NPU_KIB)
-#define NPU_MAX_MSG_SIZE ((size_t) INT64_MAX)
-#define NPU_QUEUE_SIZE	 4096
+#define NPU_EAGER_SIZE	    (16 * NPU_KIB)
+#define NPU_ATOMIC_SIZE	    (64 * NPU_KIB)
+#define NPU_MAX_MSG_SIZE    ((size_t) INT64_MAX)
+#define NPU_QUEUE_SIZE	    4096
+#define NPU_POLLS_PER_YIELD 2048
 
 #define NPU_COMPLETION_LEVELS                                               \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | \
@@ -41,6 +42,7 @@ struct npu_domain {
 	bool has_device_memory;
 	unsigned int
 		polls; /* by the application, for the progress thread to see */
+	unsigned int polls_at_event;
 	struct npu_hybm *hybm;
 	struct npu_ctl *ctl;
 	struct npu_device *device;
@@ -64,6 +66,20 @@ struct npu_domain {
 static inline bool npu_domain_is_inherited(const struct npu_domain *domain)
 {
 	return domain->fork_count != npu_fork_count();
+}
+
+/*
+ * Counts a poll, and says whether to yield once the lock is dropped. Where
+ * ranks outnumber cores, one that spins would use up the time of the one it
+ * waits for.
+ */
+static inline bool npu_domain_polled(struct npu_domain *domain, bool found)
+{
+	domain->polls++;
+	if (found)
+		domain->polls_at_event = domain->polls;
+	return !found && !((domain->polls - domain->polls_at_event) %
+			   NPU_POLLS_PER_YIELD);
 }
 
 /* Logs why, and is the error. */

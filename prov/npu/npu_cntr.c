@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_cntr.h"
 #include "npu_nosys.h"
+#include <sched.h>
 #include <stdlib.h>
 
 static struct npu_cntr *cntr_of(struct fid *fid)
@@ -44,17 +45,22 @@ static uint64_t look(struct fid_cntr *fid, bool at_errors)
 	struct npu_cntr *cntr = cntr_of(&fid->fid);
 	struct npu_domain *domain = cntr->wait.domain;
 	uint64_t value, errors;
+	bool is_idle;
+	int events;
 
 	npu_lock(&domain->lock);
-	domain->polls++;
-	npu_wait_progress(&cntr->wait);
+	events = npu_wait_progress(&cntr->wait);
 	value = total(cntr);
+	is_idle =
+		npu_domain_polled(domain, events || value != cntr->value_seen);
 	errors = cntr->errors;
 	if (at_errors)
 		cntr->errors_seen = errors;
 	else
 		cntr->value_seen = value;
 	npu_unlock(&domain->lock);
+	if (npu_unlikely(is_idle))
+		sched_yield();
 	return at_errors ? errors : value;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_ep.h"
 #include "npu_nosys.h"
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -96,17 +97,19 @@ static NPU_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf,
 {
 	struct npu_cq *cq = cq_of(&fid->fid);
 	struct npu_domain *domain = cq->wait.domain;
+	bool is_idle = false;
 	ssize_t ret;
+	int events;
 
 	npu_lock(&domain->lock);
 	if (!npu_cq_count(cq) || !count || --cq->reads_left <= 0) {
 		cq->reads_left = READS_PER_PROGRESS;
-		domain->polls++;
 		if (npu_likely(cq->wait.endpoint_count == 1 &&
 			       !cq->wait.whole_domain))
-			npu_ep_progress(cq->wait.endpoints[0]);
+			events = npu_ep_progress(cq->wait.endpoints[0]);
 		else
-			npu_wait_progress(&cq->wait);
+			events = npu_wait_progress(&cq->wait);
+		is_idle = npu_domain_polled(domain, events || npu_cq_count(cq));
 	}
 	if (npu_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
 		ret = take_entries(cq, buf, count, sources,
@@ -114,6 +117,8 @@ static NPU_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf,
 	else
 		ret = take_entries(cq, buf, count, sources, cq->entry_size);
 	npu_unlock(&domain->lock);
+	if (npu_unlikely(is_idle))
+		sched_yield();
 	return ret;
 }
 
