@@ -5,6 +5,9 @@
 #include "util/system.h"
 #include <stdlib.h>
 
+/* Then the root calls those who have not called it, to see if they live. */
+#define NUDGE_AFTER_MS 200
+
 static struct group *group_of(struct npu_team *team)
 {
 	return container_of(team, struct group, team);
@@ -24,13 +27,25 @@ void npu_group_note_failure(struct group *group, int err, uint32_t culprit)
 	npu_wait_signal(&group->ep->groups->wait);
 }
 
-/* The root learns of a lost member from its peer, and only if that matters. */
+static void note_lost(struct group *group, const struct npu_peer *peer, int err)
+{
+	for (uint32_t rank = 0; rank < group->team.count; rank++) {
+		if (group->members[rank] == peer) {
+			group->lost = err;
+			group->lost_rank = rank;
+		}
+	}
+}
+
+/* Once it has joined, the root learns of a lost member from its peer. */
 static int report_frame(struct npu_op *op)
 {
 	struct group *group = op->context;
 
 	if (op->job.fault.err && !group->closed && !is_root(group))
 		npu_group_note_failure(group, op->job.fault.err, ROOT);
+	else if (op->job.fault.err && !group->closed && !group->joined)
+		note_lost(group, op->peer, op->job.fault.err);
 	npu_wait_signal(&group->ep->groups->wait);
 	return 0;
 }
@@ -119,6 +134,7 @@ void npu_group_take_share(struct group *group, uint32_t rank,
 {
 	group->missing += !share->ticket - !group->shares[rank].ticket;
 	group->shares[rank] = *share;
+	group->shares[rank].has_come = true;
 	if (!group->missing)
 		npu_wait_signal(&group->ep->groups->wait);
 }
@@ -146,13 +162,18 @@ static void take_early_joins(struct group *group)
 	}
 }
 
+/* One that has come and withdrawn was only waiting for another. */
 uint32_t npu_group_first_missing(const struct group *group)
 {
+	uint32_t missing = NPU_NO_RANK;
+
 	for (uint32_t rank = 0; rank < group->team.count; rank++) {
-		if (!group->shares[rank].ticket)
+		if (!group->shares[rank].has_come)
 			return rank;
+		if (!group->shares[rank].ticket && missing == NPU_NO_RANK)
+			missing = rank;
 	}
-	return NPU_NO_RANK;
+	return missing;
 }
 
 static uint32_t first_gone(const struct group *group)
@@ -168,7 +189,7 @@ static bool root_can_stop(void *arg)
 {
 	const struct group *group = arg;
 
-	return group->error || !group->missing ||
+	return group->error || !group->missing || group->lost ||
 	       first_gone(group) != NPU_NO_RANK;
 }
 
@@ -177,11 +198,41 @@ static bool all_is_sent(void *arg)
 	return !((const struct group *) arg)->unsent;
 }
 
+static void nudge_the_missing(struct group *group)
+{
+	const struct npu_group_header header = {.kind = NPU_GROUP_NUDGE};
+	int ret;
+
+	for (uint32_t rank = 1; rank < group->team.count; rank++) {
+		ret = group->shares[rank].ticket ?
+			      0 :
+			      send_to(group, rank, 0, &header, NULL, 0);
+		if (ret)
+			note_lost(group, group->members[rank], ret);
+	}
+}
+
+static int await_shares(struct group *group, uint64_t deadline)
+{
+	struct npu_wait *wait = &group->ep->groups->wait;
+
+	if (!group->joined &&
+	    npu_wait_until(wait,
+			   npu_ms_until(npu_min(deadline,
+						npu_deadline(NUDGE_AFTER_MS))),
+			   root_can_stop, group))
+		nudge_the_missing(group);
+	return npu_wait_until(wait, npu_ms_until(deadline), root_can_stop,
+			      group);
+}
+
 static void collect_shares(struct group *group, size_t len, uint64_t deadline)
 {
-	int ret = npu_wait_until(&group->ep->groups->wait,
-				 npu_ms_until(deadline), root_can_stop, group);
+	int ret = await_shares(group, deadline);
 	uint32_t gone = first_gone(group);
+
+	if (group->lost)
+		npu_group_break(group, group->lost, group->lost_rank);
 
 	if (gone != NPU_NO_RANK)
 		npu_group_break(group, group->members[gone]->error, gone);

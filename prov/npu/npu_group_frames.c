@@ -145,6 +145,11 @@ static int on_break(const struct group_frame *in)
 	return 0;
 }
 
+static int on_nudge(const struct group_frame *in)
+{
+	return 0;
+}
+
 int npu_on_group(struct npu_peer *peer, const struct npu_frame *frame,
 		 const void *payload)
 {
@@ -154,6 +159,7 @@ int npu_on_group(struct npu_peer *peer, const struct npu_frame *frame,
 		[NPU_GROUP_WITHDRAW] = on_withdraw,
 		[NPU_GROUP_RESULT] = on_result,
 		[NPU_GROUP_BREAK] = on_break,
+		[NPU_GROUP_NUDGE] = on_nudge,
 	};
 	struct group_frame in = {
 		.peer = peer, .id = frame->tag, .ticket = frame->data};

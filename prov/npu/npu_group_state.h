@@ -10,6 +10,7 @@
 /* What a rank has given to the round in hand. */
 struct share {
 	uint64_t ticket; /* 0 if it has not */
+	bool has_come; /* at some time, even if it has withdrawn since */
 	size_t len;
 	char bytes[NPU_TEAM_SHARE_MAX];
 };
@@ -55,6 +56,9 @@ struct group {
 	bool answered;
 	struct share *shares; /* the root's: a rank each */
 	uint32_t missing;
+	/* Why a nudge failed, and whose. */
+	int lost;
+	uint32_t lost_rank;
 };
 
 static inline bool is_root(const struct group *group)

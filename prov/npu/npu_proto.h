@@ -90,6 +90,7 @@ enum npu_group_kind {
 	NPU_GROUP_WITHDRAW, /* takes a join back */
 	NPU_GROUP_RESULT, /* the root's answer: all shares, from offset on */
 	NPU_GROUP_BREAK,
+	NPU_GROUP_NUDGE, /* does nothing, but fails if the member has gone */
 };
 
 struct npu_group_header {

@@ -191,10 +191,10 @@ int npu_ext_window_close(struct fi_npu_window *view, int timeout_ms)
 	if (ret)
 		return ret;
 	window = &window_of(view)->core;
-	ret = npu_window_check_unused(window);
+	ret = npu_window_check_closable(window);
 	if (ret)
 		return leave(view, ret);
-	ret = npu_window_barrier(window, npu_deadline(timeout_ms));
+	ret = npu_window_agree_to_close(window, npu_deadline(timeout_ms));
 	npu_window_dismantle(window);
 	return leave_for_good(window_of(view), ret);
 }

@@ -167,6 +167,15 @@ int npu_heap_alloc(struct npu_hybm *hybm, size_t len, enum npu_memory memory,
 	return -FI_ENODEV;
 }
 
+/* Regions without a key are not listed, but they too keep an export alive. */
+static bool is_shared_with_a_region(const struct segment *segment)
+{
+	const struct npu_backing *backing = segment->slice->backing;
+
+	return segment->range.memory == NPU_MEM_DEVICE && backing &&
+	       backing->users > 1;
+}
+
 /* With the lock. Returns a segment that is no longer needed in *spent. */
 static int give_back(struct npu_hybm *hybm, char *addr, struct segment **spent)
 {
@@ -178,7 +187,8 @@ static int give_back(struct npu_hybm *hybm, char *addr, struct segment **spent)
 		len = npu_extents_len(&segment->extents, offset);
 		if (!len)
 			continue;
-		if (npu_ranges_touching(&hybm->regions, addr, len))
+		if (npu_ranges_touching(&hybm->regions, addr, len) ||
+		    is_shared_with_a_region(segment))
 			return -FI_EBUSY;
 		if (segment->range.memory == NPU_MEM_DEVICE) {
 			npu_list_remove(&segment->entry);

@@ -109,13 +109,18 @@ static int import(struct npu_window *window, int status, uint64_t deadline)
 {
 	struct npu_ballot ballot = {NPU_CALL_IMPORT, status, {0}};
 	const struct npu_slice *slice = window->slice;
+	const struct npu_slice_info *info;
 	const uint64_t *values;
 	int ret;
 
 	if (!status) {
+		info = &npu_table_record(window->hybm->table,
+					 npu_slice_id(slice))
+				->info;
 		ballot.values[0] = npu_slice_id(slice);
 		ballot.values[1] = (uintptr_t) slice->local.addr;
-		ballot.values[2] = slice->backing ? slice->backing->name.id : 0;
+		ballot.values[2] =
+			npu_slice_maps(info, 0, info->len) ? info->backing : 0;
 		ballot.values[3] = window->backing != NULL;
 	}
 	ret = npu_window_vote(window, &ballot, deadline);
@@ -220,6 +225,33 @@ int npu_window_check_unused(const struct npu_window *window)
 		       0;
 }
 
+/* Each region on the part has a reference to its backing, beside our own. */
+static int check_no_regions(const struct npu_window *window)
+{
+	const struct npu_backing *backing =
+		window->slice ? window->slice->backing : window->backing;
+	unsigned int own = !!window->slice + !!window->backing;
+
+	if (window->given || !backing || backing->users <= own)
+		return 0;
+	return npu_window_fail(-FI_EBUSY,
+			       "a region is still open on the window");
+}
+
+int npu_window_check_closable(const struct npu_window *window)
+{
+	int ret = npu_window_check_unused(window);
+
+	return ret ? ret : check_no_regions(window);
+}
+
+int npu_window_agree_to_close(struct npu_window *window, uint64_t deadline)
+{
+	npu_fence(memory_order_seq_cst);
+	return npu_window_vote(
+		window, &(struct npu_ballot){.call = NPU_CALL_CLOSE}, deadline);
+}
+
 int npu_window_step(struct npu_window *window, enum fi_npu_window_step step,
 		    uint64_t deadline)
 {
@@ -230,7 +262,9 @@ int npu_window_step(struct npu_window *window, enum fi_npu_window_step step,
 				       (int) step);
 	ret = check_state(window, steps[step].from, steps[step].action);
 	if (!ret)
-		ret = npu_window_check_unused(window);
+		ret = step == FI_NPU_WINDOW_FREE ?
+			      npu_window_check_closable(window) :
+			      npu_window_check_unused(window);
 	if (!ret)
 		ret = take_step(window, step, deadline);
 	if (!ret)

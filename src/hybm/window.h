@@ -100,6 +100,7 @@ void npu_window_dismantle(struct npu_window *window);
 
 /* Collective. */
 int npu_window_barrier(struct npu_window *window, uint64_t deadline);
+int npu_window_agree_to_close(struct npu_window *window, uint64_t deadline);
 int npu_window_alloc(struct npu_window *window, size_t len, size_t align,
 		     uint64_t deadline, uint64_t *offset);
 int npu_window_free(struct npu_window *window, uint64_t offset,
@@ -110,6 +111,8 @@ int npu_window_reach(struct npu_window *window, uint32_t rank,
 int npu_window_remove(struct npu_window *window, uint32_t rank);
 /* -FI_EBUSY while it has a context. */
 int npu_window_check_unused(const struct npu_window *window);
+/* The same, and also while a region of the caller's is open on its part. */
+int npu_window_check_closable(const struct npu_window *window);
 
 /* The windows in it can be neither unmapped nor put in another. */
 struct npu_kernel_context {

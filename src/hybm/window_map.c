@@ -230,18 +230,28 @@ void npu_window_forget_part(struct npu_window *window, uint32_t rank)
 	window->parts[rank] = (struct npu_window_part){0};
 }
 
+static bool is_revoked(const struct npu_window *window, uint32_t rank)
+{
+	const struct npu_mapping *mapping = window->parts[rank].mapping;
+	bool revoked;
+
+	pthread_mutex_lock(&window->hybm->mapping_lock);
+	revoked = mapping && mapping->revoked;
+	pthread_mutex_unlock(&window->hybm->mapping_lock);
+	return revoked;
+}
+
 uint64_t npu_window_engines(const struct npu_window *window, uint32_t rank)
 {
 	const struct npu_window_part *part = &window->parts[rank];
-	uint64_t engines =
-		npu_hybm_reach(window->hybm, peer_of(window, rank)->paths) &
-		~FI_NPU_REACH_MTE;
+	unsigned int paths = 1U << NPU_PATH_ROCE;
 
-	if (!part->slice)
+	if (!part->slice || is_revoked(window, rank))
 		return 0;
-	if (window->memory == NPU_MEM_HOST)
-		engines &= ~(FI_NPU_REACH_SDMA | FI_NPU_REACH_UDMA);
-	if (!part->backing)
-		engines &= ~FI_NPU_REACH_SDMA;
-	return window->bases[rank] ? engines | FI_NPU_REACH_MTE : engines;
+	if (window->memory == NPU_MEM_DEVICE)
+		paths = 1U << NPU_PATH_HCCP | 1U << NPU_PATH_UDMA |
+			(part->backing ? 1U << NPU_PATH_SDMA : 0);
+	return npu_hybm_reach(window->hybm,
+			      peer_of(window, rank)->paths & paths) |
+	       (window->bases[rank] ? FI_NPU_REACH_MTE : 0);
 }

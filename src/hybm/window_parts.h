@@ -14,6 +14,7 @@ enum npu_window_call {
 	NPU_CALL_ALLOC,
 	NPU_CALL_ALLOCATED,
 	NPU_CALL_FREE,
+	NPU_CALL_CLOSE,
 };
 
 /* What each rank gives to a collective call. */

@@ -185,6 +185,23 @@ static void hundreds_live_at_once_and_leave_nothing(void)
 
 ON(hundreds_live_at_once_and_leave_nothing, a3, A3, false)
 
+static void a_part_whose_owner_has_left_is_out_of_reach(void)
+{
+	struct fi_npu_window *window = ranks_window(MIB, FI_NPU_MEM_DEVICE);
+	uint64_t engines;
+
+	if (me.rank == 1)
+		check_eq(me.npu->window_close(window, 0), -FI_ETIMEDOUT);
+	ranks_sync();
+	if (me.rank == 1)
+		return;
+	check_ok(me.npu->window_reach(window, 1, &engines));
+	check_eq(engines, 0);
+	check(me.npu->window_close(window, patience_ms()) < 0);
+}
+
+ON(a_part_whose_owner_has_left_is_out_of_reach, a2, A2, false)
+
 static void any_vendor_call_may_fail(void)
 {
 	struct fi_npu_window_attr attr =

@@ -249,6 +249,73 @@ WINDOW_TEST(an_absent_rank_costs_the_time_out_and_no_more)
 	}
 }
 
+WINDOW_TEST(the_rank_that_never_came_is_blamed)
+{
+	struct fi_npu_window *window;
+
+	if (me.rank < 2)
+		check_eq(ranks_try_window(ranks_window_attr(MIB, 0),
+					  me.rank ? 100 : 1000, &window),
+			 -FI_ETIMEDOUT);
+	if (!me.rank)
+		check_says("rank 2 did not come");
+}
+
+WINDOW_TEST_OF(2, 1, a_death_before_first_contact_ends_an_endless_wait)
+{
+	struct fi_npu_window *window;
+
+	if (me.rank)
+		raise(SIGKILL);
+	check(ranks_try_window(ranks_window_attr(MIB, 0), -1, &window) < 0);
+	check_says("rank 1 has died");
+}
+
+WINDOW_TEST(a_close_does_not_pass_for_a_barrier)
+{
+	struct fi_npu_window *window = ranks_window(MIB, 0);
+
+	if (me.rank != 1)
+		check_eq(me.npu->window_barrier(window, patience_ms()),
+			 -FI_EINVAL);
+	check_eq(me.npu->window_close(window, patience_ms()), -FI_EINVAL);
+	check_says("rank 1 made another call");
+}
+
+WINDOW_TEST(a_region_on_the_part_keeps_the_window_open)
+{
+	struct fi_npu_window *window = ranks_window(MIB, 0);
+	struct fid_mr *mr;
+
+	for (int remote = 0; remote < 2; remote++) {
+		check_ok(fi_mr_reg(me.node->domain, window->bases[me.rank], KIB,
+				   remote ? REMOTE_ACCESS : FI_SEND, 0, 1, 0,
+				   &mr, NULL));
+		check_eq(me.npu->window_close(window, 0), -FI_EBUSY);
+		check_ok(fi_close(&mr->fid));
+	}
+	ranks_close_window(window);
+}
+
+static void give_an_adopted_buffer(void)
+{
+	struct fi_npu_window_attr attr;
+	struct fi_npu_window *window;
+
+	check_ok(setenv("FI_NPU_ENABLE", "adopt", 1));
+	ranks_connect(node_open(OPTS(0)));
+	attr = ranks_window_attr(2 * MIB, 0);
+	attr.buf = (char *) scratch(3 * MIB) + 8;
+	check_ok(ranks_try_window(attr, patience_ms(), &window));
+	ranks_check_window(window);
+	ranks_close_window(window);
+}
+
+Test(window, a_part_that_is_only_partly_adopted_is_a_hole)
+{
+	ranks_run(2, NO_VICTIM, give_an_adopted_buffer);
+}
+
 static void survive(uint32_t victim)
 {
 	struct fi_npu_window *window = ranks_window(MIB, 0);

@@ -47,6 +47,8 @@ static bool parse_setting(struct contestant *contestant, char *word)
 					 &contestant->parked_count);
 	if (!strcmp(word, "safe"))
 		contestant->settings.thread_safe = true;
+	else if (!strcmp(word, "register"))
+		contestant->settings.registers = true;
 	else if (!strcmp(word, "window"))
 		contestant->settings.window = true;
 	else if (!strcmp(word, "delivery"))
@@ -74,7 +76,8 @@ bool contestant_parse(struct contestant *contestant, const char *name)
 	while ((word = strsep(&rest, "+"))) {
 		if (parse_setting(contestant, word))
 			continue;
-		tool_warn("%s: \"%s\" is not one of safe, delivery, window, "
+		tool_warn("%s: \"%s\" is not one of safe, delivery, register, "
+			  "window, "
 			  "idle=0..%d, "
 			  "posted=0..%d and env:NAME=VALUE (up to %d)",
 			  name, word, IDLE_MAX, PARKED_MAX, CONTESTANT_ENV_MAX);

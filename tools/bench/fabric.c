@@ -38,6 +38,7 @@ struct fabric_port {
 	struct fid_av *av;
 	uint64_t next_key;
 	bool wants_windows;
+	bool registers;
 
 	struct fi_context2 *parked;
 	struct fi_context2 contexts[PORT_DEPTH];
@@ -283,8 +284,7 @@ static void fabric_memory_open(struct port *base, struct memory *memory,
 		memory->buf = buf;
 		memory->allocated = true;
 	}
-	if (port->role == ROLE_ONE_SIDED ||
-	    port->info->domain_attr->mr_mode & FI_MR_LOCAL)
+	if (port->registers)
 		register_memory(port, memory, key);
 }
 
@@ -437,6 +437,8 @@ static struct port *fabric_open(const struct port_settings *settings,
 	port->info = info;
 	port->role = role;
 	port->wants_windows = settings->window;
+	port->registers = settings->registers || role == ROLE_ONE_SIDED ||
+			  info->domain_attr->mr_mode & FI_MR_LOCAL;
 	/* An injected send has no completion to tell of its delivery. */
 	port->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
 	open_endpoint(port);

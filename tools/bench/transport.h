@@ -33,6 +33,8 @@ struct port_settings {
 	bool delivery;
 	/* Heap memory is a part of a window, where the library has those. */
 	bool window;
+	/* Message buffers are registered even if the provider does not ask. */
+	bool registers;
 };
 
 /* One endpoint with all that it stands on. A transport's own state follows. */
