@@ -52,6 +52,7 @@ struct npu_domain {
 	struct npu_auto *auto_progress;
 
 	struct npu_fabric *fabric;
+	struct fid *eq;
 	struct npu_options options;
 	struct npu_auth_key auth_key;
 	uint32_t addr_format;

@@ -164,12 +164,15 @@ static int step_notify(struct npu_op *op)
 
 	if (!ret)
 		ret = send_request(op, NPU_FRAME_MOVED |
+					       npu_op_settle_flag(op) |
 					       (target_must_count(op) ?
 							NPU_FRAME_UNCOUNTED :
 							0));
-	if (!ret)
-		npu_op_end_when_settled(op);
-	return ret;
+	if (ret)
+		return ret;
+	op->tx.source_is_free = true;
+	npu_op_end_when_settled(op);
+	return 0;
 }
 
 /* The data has arrived. What is left is to let the target know. */
@@ -179,7 +182,8 @@ static int complete_directly(struct npu_op *op)
 	uint32_t counters[NPU_IOV_LIMIT] = {0};
 
 	op->started = true;
-	op->tx.source_is_free = true;
+	/* An inject stays until it has told the target. */
+	op->tx.source_is_free = !target_must_hear(op);
 	npu_fence(memory_order_acq_rel);
 	if (memory->board) {
 		for (size_t i = 0; i < op->tx.request.segment_count; i++)
@@ -525,6 +529,18 @@ void npu_access_sent(struct npu_op *op,
 	npu_buf_set(&op->buf, result, op->len, false, NULL);
 }
 
+/* Once its data has moved, it could only wait for room to tell the target. */
+static bool would_have_to_wait(const struct npu_op *op)
+{
+	struct npu_peer *peer = op->peer;
+
+	return op->flags & FI_INJECT &&
+	       (op->flags & FI_REMOTE_CQ_DATA || !peer->memory.board) &&
+	       peer->tx &&
+	       (!npu_list_empty(&peer->queues[NPU_Q_REPLY]) ||
+		peer->tx->ops->is_full(peer->tx));
+}
+
 static int start(struct npu_ep *ep, const struct npu_access *access)
 {
 	struct npu_op *op;
@@ -537,6 +553,8 @@ static int start(struct npu_ep *ep, const struct npu_access *access)
 	op->context = access->context;
 	op->data = access->flags & FI_REMOTE_CQ_DATA ? access->data : 0;
 	take_request(op, &access->request);
+	if (would_have_to_wait(op))
+		return npu_transmit_discard(op, -FI_EAGAIN);
 	ret = take_buffers(op, access);
 	if (ret == -FI_ENOMEM)
 		return npu_transmit_discard(op, ret);

@@ -235,8 +235,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 				  "the CQ has no wait object\n");
 	if (cq->has_threshold && cond)
 		awaited.threshold = npu_max(
-			1, npu_min(npu_min(*(const size_t *) cond, count),
-				   cq->size));
+			1, npu_min(npu_min((uintptr_t) cond, count), cq->size));
 	npu_lock(&cq->wait.domain->lock);
 	cq->wait.domain->polls++;
 	ret = npu_wait_until(&cq->wait, cq->signal_pending ? 0 : timeout,

@@ -39,10 +39,17 @@ static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags,
 /* Every control operation is synchronous, so the EQ will hear nothing. */
 static int domain_bind(struct fid *fid, struct fid *bfid, uint64_t flags)
 {
-	if (!bfid || bfid->fclass != FI_CLASS_EQ)
+	struct npu_domain *domain =
+		container_of(fid, struct npu_domain, fid.fid);
+
+	if (!bfid || bfid->fclass != FI_CLASS_EQ || domain->eq)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_DOMAIN,
-				  "only an EQ can be bound to a domain\n");
-	return flags ? npu_nosys("asynchronous memory registration") : 0;
+				  "only one EQ can be bound to a domain\n");
+	if (flags)
+		return npu_nosys("asynchronous memory registration");
+	npu_eq_hold(bfid);
+	domain->eq = bfid;
+	return 0;
 }
 
 static void domain_free(struct npu_domain *domain)
@@ -71,6 +78,7 @@ static int domain_close(struct fid *fid)
 				  "the domain still has %u open objects\n",
 				  domain->users);
 	domain->fabric->users--;
+	npu_eq_release(domain->eq);
 	domain_free(domain);
 	return 0;
 }

@@ -138,7 +138,7 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 			return false;
 		atomic = npu_access_atomic(request, segment->len, 0,
 					   segment->len, input, results);
-		npu_target_apply(&atomic, addr, !slice.backing);
+		npu_target_apply(&atomic, addr, slice.is_private);
 		addr = results;
 	} else if (request->kind == NPU_ACCESS_WRITE) {
 		npu_copy(addr, input, segment->len);

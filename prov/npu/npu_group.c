@@ -60,7 +60,8 @@ static void release_frame(struct npu_op *op)
 
 static int step_frame(struct npu_op *op)
 {
-	if (npu_peer_send(op->peer, npu_frame_word(NPU_GROUP, 0, op->len),
+	if (npu_peer_send(op->peer,
+			  npu_frame_word(NPU_GROUP, NPU_FRAME_AWAITED, op->len),
 			  op->tag, op->data, op->copy))
 		return -FI_EAGAIN;
 	npu_op_end_when_settled(op);

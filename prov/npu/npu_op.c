@@ -188,13 +188,20 @@ static int step_settle(struct npu_op *op)
 	return peer->settled < op->tx.mark ? -FI_EAGAIN : npu_op_done(op);
 }
 
+/* Nobody hears when a plain inject ends. */
+unsigned int npu_op_settle_flag(const struct npu_op *op)
+{
+	return op->flags & FI_INJECT && !(op->flags & FI_COMPLETION) &&
+			       !op->peer->ep->cntrs[op->tx.count] ?
+		       0 :
+		       NPU_FRAME_AWAITED;
+}
+
 void npu_op_end_when_settled(struct npu_op *op)
 {
 	struct npu_channel *tx = op->peer->tx;
 
-	if (!tx->ops->settled ||
-	    (op->flags & FI_INJECT && !(op->flags & FI_COMPLETION) &&
-	     !op->peer->ep->cntrs[op->tx.count])) {
+	if (!tx->ops->settled || !npu_op_settle_flag(op)) {
 		npu_op_end(op, 0);
 		return;
 	}

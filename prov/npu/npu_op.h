@@ -142,6 +142,8 @@ void npu_op_end(struct npu_op *op, int err);
 int npu_op_done(struct npu_op *op);
 /* Ends it once what has been sent to the peer so far is safe from our exit. */
 void npu_op_end_when_settled(struct npu_op *op);
+/* The flag for the frame after which that will be called. */
+unsigned int npu_op_settle_flag(const struct npu_op *op);
 
 void npu_queue_run(struct npu_peer *peer, enum npu_queue queue);
 void npu_ops_abort(struct npu_peer *peer, int err);

@@ -406,6 +406,10 @@ static void forget_index(struct npu_ep *ep, const struct npu_av_entry *entry)
 	peer->unmap_due = peer->op_count;
 	if (!peer->unmap_due)
 		npu_hybm_peer_reset(&peer->memory);
+	/* Its unexpected messages keep it, but inserting it again is a new try.
+	 */
+	if (!peer->op_count && npu_list_empty(&peer->channels))
+		peer->error = 0;
 	npu_peer_put(peer);
 }
 

@@ -9,11 +9,12 @@ static const struct npu_op_class eager_class = {
 static int step_eager(struct npu_op *op)
 {
 	bool wants_ack = op->flags & FI_DELIVERY_COMPLETE;
-	int ret = npu_frame_with_buf(
-		op, NPU_MESSAGE,
-		npu_message_frame_flags(op->flags) |
-			(wants_ack ? NPU_FRAME_WANTS_ACK : 0),
-		op->tag, NULL, 0);
+	int ret =
+		npu_frame_with_buf(op, NPU_MESSAGE,
+				   npu_message_frame_flags(op->flags) |
+					   (wants_ack ? NPU_FRAME_WANTS_ACK :
+							npu_op_settle_flag(op)),
+				   op->tag, NULL, 0);
 
 	if (ret)
 		return ret;

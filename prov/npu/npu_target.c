@@ -228,7 +228,7 @@ static int find_memory(struct npu_op *op)
 			return -FI_EINVAL;
 		op->target.slices[i] = slice.id;
 		op->target.counters[i] = slice.counter;
-		op->target.is_private &= !slice.backing;
+		op->target.is_private &= slice.is_private;
 		if (segment[i].len)
 			npu_buf_append(&op->target.memory, addr, segment[i].len,
 				       slice.memory);

@@ -194,6 +194,9 @@ int npu_call_take_sock(struct npu_call *call)
 {
 	int sock = call->sock;
 
+	if (!call->local)
+		npu_tcp_keep(sock);
+
 	call->sock = -1;
 	return sock;
 }

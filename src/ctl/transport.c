@@ -18,8 +18,11 @@
 
 /* A host that answers nothing for this long is gone. Its kernel answers for a
  * stopped process. */
-#define SILENCE_SECONDS	       10
+#define SILENCE_MS	       4300
 #define KEEPALIVE_IDLE_SECONDS 2
+/* More than npu_tcp_is_silent causes. It ends connections that nobody watches.
+ */
+#define KEEPALIVE_PROBES 20
 
 void npu_unix_name(struct npu_unix_name *name, const char *dir,
 		   enum npu_unix_kind kind, uint64_t id)
@@ -160,8 +163,7 @@ void npu_tcp_configure(int sock)
 	set_option(sock, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
 	set_option(sock, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-	set_option(sock, IPPROTO_TCP, TCP_KEEPCNT,
-		   SILENCE_SECONDS - KEEPALIVE_IDLE_SECONDS);
+	set_option(sock, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
 }
 
 /* TCP_USER_TIMEOUT would also end a connection to a peer that is merely not
@@ -173,8 +175,13 @@ bool npu_tcp_is_silent(int sock)
 
 	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len))
 		return false;
+	/* This sends a probe now. At one a second, a little loss would pass for
+	 * silence. */
+	if (info.tcpi_probes)
+		set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE,
+			   KEEPALIVE_IDLE_SECONDS);
 	return (info.tcpi_retransmits > 2 || info.tcpi_probes > 2) &&
-	       info.tcpi_last_ack_recv > SILENCE_SECONDS * 1000;
+	       info.tcpi_last_ack_recv > SILENCE_MS;
 }
 
 int npu_tcp_listen(struct npu_addr *place)
@@ -204,11 +211,16 @@ int npu_tcp_connect(const struct npu_addr *addr)
 	if (sock < 0)
 		return sock;
 	npu_tcp_configure(sock);
-	/* Three tries over seven seconds. */
-	set_option(sock, IPPROTO_TCP, TCP_SYNCNT, 2);
+	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_MS);
 	return close_on_error(sock,
 			      connect(sock, (struct sockaddr *) &sa, len) &&
 				      errno != EINPROGRESS);
+}
+
+/* A stopped peer's full window would count against that limit. */
+void npu_tcp_keep(int sock)
+{
+	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
 }
 
 bool npu_ip_is_ours(const struct npu_addr *addr)

@@ -41,6 +41,8 @@ int npu_unix_peer(int sock, pid_t *pid);
 int npu_tcp_listen(struct npu_addr *place);
 /* Returns a socket whose connection is under way. */
 int npu_tcp_connect(const struct npu_addr *addr);
+/* Lifts the time limit under which it connected. */
+void npu_tcp_keep(int sock);
 void npu_tcp_configure(int sock);
 /* Whether the other host has stopped acknowledging what we send. */
 bool npu_tcp_is_silent(int sock);

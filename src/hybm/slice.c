@@ -47,13 +47,18 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 		 struct npu_slice_info *info)
 {
 	const struct npu_local *local = &slice->local;
-	bool adopted;
+	bool adopted, shared;
 
 	slice->backing = npu_backing_get(hybm, local);
-	if (slice->backing || !is_for_peers(hybm, local))
+	if (slice->backing || local->memory != NPU_MEM_HOST || !local->access)
 		return;
 	adopted = npu_claim_touches_adopted(slice->claim);
-	if (adopted || npu_vma_may_be_shared(&hybm->vmas, local->addr))
+	shared = adopted || npu_vma_may_be_shared(&hybm->vmas, local->addr);
+	/* Without /proc there is no telling. */
+	info->is_private = !shared && hybm->vmas.maps_fd >= 0;
+	if (!is_for_peers(hybm, local))
+		return;
+	if (shared)
 		slice->backing = npu_shared_get(hybm, local, adopted);
 	if (adopted && !slice->backing)
 		back_adopted(hybm, slice, info);

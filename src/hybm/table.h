@@ -24,6 +24,7 @@ struct npu_slice_info {
 	uint16_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	uint8_t memory; /* enum npu_memory */
 	uint8_t has_key : 1;
+	uint8_t is_private : 1; /* no other process has the memory mapped */
 	uint8_t trimmed : 1; /* the backing holds only its whole pages */
 };
 

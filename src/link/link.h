@@ -15,6 +15,8 @@
 /* A frame's flag: the link may deliver it in pieces, each with data raised by
  * the bytes before it. */
 #define NPU_FRAME_STREAM 0x80
+/* Another: its sender waits for it to settle. */
+#define NPU_FRAME_AWAITED 0x40
 
 struct npu_frame {
 	union {
@@ -113,6 +115,8 @@ struct npu_link_ops {
 	 * if that is so as soon as they are taken.
 	 */
 	uint64_t (*settled)(struct npu_channel *channel);
+	/* Whether send would refuse even a short frame now. */
+	bool (*is_full)(struct npu_channel *channel);
 	/* The most that send takes in a stream frame. */
 	size_t stream_payload;
 

@@ -224,6 +224,13 @@ static int ring_sendv(struct npu_channel *channel,
 	return publish(ring, frame->word, frame->tag, frame->data);
 }
 
+static bool ring_is_full(struct npu_channel *channel)
+{
+	const struct npu_ring *out = &ring_of(channel)->out;
+
+	return out->slot_count != SMALL_SLOTS && npu_ring_is_full(out);
+}
+
 /* Returns the frames delivered, or the error with which it has ended the
  * channel. */
 NPU_INLINE int drain(struct ring_channel *ring)
@@ -632,6 +639,7 @@ const struct npu_link_ops npu_ring_link = {
 	.send = ring_send,
 	.sendv = ring_sendv,
 	.poll = ring_poll,
+	.is_full = ring_is_full,
 	.stream_payload = STREAM_PAYLOAD,
 	.path = NPU_PATH_RING,
 	.route = NPU_ROUTE_LOCAL,

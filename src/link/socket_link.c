@@ -287,17 +287,26 @@ static int socket_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 	return socket_sendv(channel, &frame, &iov, 1);
 }
 
-/* Closing a socket with unread input discards what the kernel has not yet put
- * on the wire. */
+static bool socket_is_full(struct npu_channel *channel)
+{
+	struct pollfd output = {.fd = socket_of(channel)->sock,
+				.events = POLLOUT};
+
+	return flush(socket_of(channel)) == -FI_EAGAIN || !poll(&output, 1, 0);
+}
+
+/* Closing a socket with unread input discards what has not been acknowledged.
+ */
 static uint64_t socket_settled(struct npu_channel *channel)
 {
 	struct socket_channel *conn = socket_of(channel);
-	int unsent;
+	int unacknowledged;
 
-	if (conn->err || ioctl(conn->sock, SIOCOUTQNSD, &unsent))
+	if (conn->err || ioctl(conn->sock, SIOCOUTQ, &unacknowledged))
 		return 0;
-	return channel->sent - npu_min(channel->sent, backlog_len(&conn->out) +
-							      (size_t) unsent);
+	return channel->sent -
+	       npu_min(channel->sent,
+		       backlog_len(&conn->out) + (size_t) unacknowledged);
 }
 
 static int deliver_piece(struct socket_channel *conn, const void *payload,
@@ -333,6 +342,8 @@ static ssize_t parse_one(struct socket_channel *conn, const char *bytes,
 	memcpy(&frame, bytes, sizeof(frame));
 	if (frame.stamp == STAMP_ACKNOWLEDGE)
 		owe_acknowledgement(conn);
+	else if (frame.flags & NPU_FRAME_AWAITED)
+		set_option(conn, TCP_QUICKACK, ACKNOWLEDGE_ONCE);
 	if (frame.flags & NPU_FRAME_STREAM && frame.len) {
 		conn->stream = frame;
 		return sizeof(frame);
@@ -596,6 +607,9 @@ static void socket_close_channel(struct npu_channel *channel, uint64_t deadline)
 
 	npu_ctl_unwatch(channel->link->links->port.ctl, &conn->watch);
 	end_burst(conn);
+	/* A reset would hide from the peer what has arrived. */
+	if (conn->sock >= 0)
+		set_option(conn, TCP_QUICKACK, ACKNOWLEDGE_ONCE);
 	npu_list_remove(&conn->owing);
 	npu_list_remove(&conn->entry);
 	if (channel->sent && deadline)
@@ -615,6 +629,7 @@ const struct npu_link_ops npu_socket_link = {
 	.sendv = socket_sendv,
 	.poll = socket_poll,
 	.settled = socket_settled,
+	.is_full = socket_is_full,
 	.stream_payload = STREAM_PAYLOAD,
 	.path = NPU_PATH_SOCKET,
 	.route = NPU_ROUTE_NETWORK,

@@ -105,6 +105,7 @@ int npu_verbs_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 		   uint64_t data, const void *payload);
 int npu_verbs_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		    const struct iovec *iov, size_t count);
+bool npu_verbs_is_full(struct npu_channel *channel);
 /* Has the peer's NIC acknowledge all that has been posted, even if nothing has.
  */
 void npu_verbs_probe(struct verbs_channel *conn);

@@ -165,6 +165,13 @@ int npu_verbs_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 	return npu_verbs_sendv(channel, &frame, &iov, 1);
 }
 
+bool npu_verbs_is_full(struct npu_channel *channel)
+{
+	const struct verbs_channel *conn = verbs_channel_of(channel);
+
+	return !conn->credits || check_room(conn) == -FI_EAGAIN;
+}
+
 void npu_verbs_retire(struct verbs_channel *conn, uint64_t count)
 {
 	struct verbs_link *link = link_of(conn);
@@ -339,26 +346,34 @@ static void take(struct verbs_channel *conn,
 		keep(conn, frame);
 }
 
-static void take_oldest(struct verbs_link *link)
+/* Returns false if it must wait, as its channel may be one that has been
+ * postponed. */
+static bool take_oldest(struct verbs_link *link)
 {
 	struct verbs_arrival arrival =
-		link->arrivals[link->arrivals_taken++ % VERBS_SLOTS];
+		link->arrivals[link->arrivals_taken % VERBS_SLOTS];
 	struct verbs_channel *conn = find(link, arrival.qp_number);
+	struct npu_links *links = link->link.links;
 
 	/* The service thread may have accepted the channel just now. */
-	if (!conn && npu_links_adopt(link->link.links))
+	if (!conn && npu_links_adopt(links))
 		conn = find(link, arrival.qp_number);
+	if (!conn && atomic_load(&links->inbox_filled))
+		return false;
+	link->arrivals_taken++;
 	if (conn)
 		take(conn, &arrival);
 	npu_verbs_post_receive(link, arrival.slot);
+	return true;
 }
 
 static int take_all(struct verbs_link *link)
 {
 	int count = 0;
 
-	for (; link->arrivals_taken != link->arrivals_added; count++)
-		take_oldest(link);
+	while (link->arrivals_taken != link->arrivals_added &&
+	       take_oldest(link))
+		count++;
 	return count;
 }
 

@@ -351,6 +351,7 @@ const struct npu_link_ops npu_verbs_link = {
 	.sendv = npu_verbs_sendv,
 	.poll = verbs_poll,
 	.settled = verbs_settled,
+	.is_full = npu_verbs_is_full,
 	.stream_payload = 16 * NPU_KIB,
 	.path = NPU_PATH_VERBS,
 	.route = NPU_ROUTE_NETWORK,

@@ -40,6 +40,11 @@ static int mock_sendv(struct npu_channel *channel,
 	return is_full ? -FI_EAGAIN : 0;
 }
 
+static bool mock_is_full(struct npu_channel *channel)
+{
+	return is_full;
+}
+
 static int mock_start(struct npu_channel *channel)
 {
 	is_open = true;
@@ -54,6 +59,7 @@ static void mock_close(struct npu_channel *channel, uint64_t deadline)
 static const struct npu_link_ops mock_ops = {
 	.send = mock_send,
 	.sendv = mock_sendv,
+	.is_full = mock_is_full,
 	.stream_payload = 64,
 	.start = mock_start,
 	.close_channel = mock_close,

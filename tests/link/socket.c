@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What is particular to the socket link. The provider's suites do the rest. */
 #include "support/harness.h"
+#include <sched.h>
 #include <unistd.h>
 
 SUITE(socket_link);
@@ -18,6 +19,57 @@ Test(socket_link, without_an_rdma_device_sockets_serve_and_say_so_once)
 		check(node_close(a).socket >= MIB);
 	}
 	check_eq(log_count("other hosts are reached by sockets"), 1);
+}
+
+/* In a network namespace of its own, whose loopback the test then takes down.
+ */
+static void talk_until_cut_off(struct node **a, struct node **b)
+{
+	if (unshare(CLONE_NEWNET) || system("ip link set lo up"))
+		skip("this needs ip, and the right to make namespaces");
+	check_ok(setenv("FI_NPU_DISABLE", "ring,verbs,mte,cma,roce", 1));
+	node_pair(a, b, OPTS(0));
+	check_delivery(*a, *b, 8);
+	check_ok(system("ip link set lo down"));
+}
+
+Test(socket_link, a_send_completes_only_once_the_other_host_has_it)
+{
+	struct node *a, *b;
+	uint64_t word = 0;
+
+	talk_until_cut_off(&a, &b);
+	post(recv_with(b, &word, sizeof(word), NULL, 0));
+	post(send_with(a, &(uint64_t){7}, sizeof(word), NULL,
+		       FI_TRANSMIT_COMPLETE));
+	expect_quiet(a->tx_cq);
+	check_ok(system("ip link set lo up"));
+	expect_done(a->tx_cq, NULL);
+	expect_done(b->rx_cq, NULL);
+	check_eq(word, 7);
+}
+
+Test(socket_link,
+     an_outage_is_noticed_when_idle_and_the_peer_can_be_tried_again)
+{
+	struct node *a, *b;
+	uint64_t start;
+
+	talk_until_cut_off(&a, &b);
+	check_ok(system("ip link set lo up"));
+	post(fi_tinject(b->ep, "", 1, b->peer, 0));
+	progress_for(100);
+	check_ok(system("ip link set lo down"));
+	start = now_ms();
+	post(fi_recv(a->ep, NULL, 0, NULL, a->peer, NULL));
+	expect_error(a->rx_cq, NULL, FI_ECONNRESET);
+	check(now_ms() - start < (uint64_t) patience_ms() / 6);
+
+	progress_for(1000);
+	check_ok(system("ip link set lo up"));
+	check_ok(fi_av_remove(a->av, &a->peer, 1, 0));
+	a->peer = node_insert(a, b);
+	check_delivery(a, b, 8);
 }
 
 static void sleep_after_a_burst(struct channel *parent, void *arg)

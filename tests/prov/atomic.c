@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/atomic_model.h"
 #include "support/harness.h"
+#include <sys/mman.h>
 
 #define OPERAND_MAX (64 * KIB)
 #define OFFSET	    64
@@ -358,4 +359,39 @@ MEMORY_TEST(atomic, processes_on_different_routes_lose_no_update)
 	check(totals->wide == (__uint128_t) UINT64_MAX * adds);
 	for (int i = 0; i < ADDERS; i++)
 		channel_barrier(children[i]);
+}
+
+#define SHARED_WORDS 512
+#define SHARED_SUMS  2000
+
+static void sum_into(struct channel *other, void *words)
+{
+	uint64_t *ones = scratch(SHARED_WORDS * sizeof(*ones));
+	struct fid_mr *mr;
+
+	for (size_t i = 0; i < SHARED_WORDS; i++)
+		ones[i] = 1;
+	node_pair(&a, &b, OPTS(0));
+	check_ok(fi_mr_reg(b->domain, words, SHARED_WORDS * sizeof(*ones),
+			   REMOTE_ACCESS, 0, 1, 0, &mr, NULL));
+	channel_barrier(other);
+	for (int i = 0; i < SHARED_SUMS; i++) {
+		post(fi_atomic(a->ep, ones, SHARED_WORDS, NULL, a->peer, 0, 1,
+			       FI_UINT64, FI_SUM, NULL));
+		expect_done(a->tx_cq, NULL);
+	}
+	channel_barrier(other);
+	check_ok(fi_close(&mr->fid));
+}
+
+Test(atomic, two_owners_of_one_anonymous_mapping_lose_no_update)
+{
+	uint64_t *words =
+		mmap(NULL, SHARED_WORDS * sizeof(*words),
+		     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	check(words != MAP_FAILED);
+	sum_into(child_start(sum_into, words), words);
+	for (size_t i = 0; i < SHARED_WORDS; i++)
+		check_eq(words[i], 2 * SHARED_SUMS);
 }

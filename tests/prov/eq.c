@@ -108,3 +108,18 @@ Test(eq, an_endpoint_can_be_bound_to_one)
 	node_close_endpoint(node);
 	check_ok(fi_close(&eq->fid));
 }
+
+Test(eq, stays_open_while_a_domain_is_bound_to_it)
+{
+	struct node *node = node_open(OPTS(0));
+	struct fid_domain *domain;
+	struct fid_eq *queue;
+
+	check_ok(fi_eq_open(node->fabric, &(struct fi_eq_attr){0}, &queue,
+			    NULL));
+	check_ok(fi_domain(node->fabric, node->info, &domain, NULL));
+	check_ok(fi_domain_bind(domain, &queue->fid, 0));
+	check_eq(fi_close(&queue->fid), -FI_EBUSY);
+	check_ok(fi_close(&domain->fid));
+	check_ok(fi_close(&queue->fid));
+}

@@ -265,3 +265,23 @@ Test(rma, remote_data_uses_up_no_receive)
 	expect_done(b->rx_cq, &in);
 	check_eq(fi_cntr_read(b->cntr[CNTR_RECV]), 1);
 }
+
+MEMORY_TEST(rma, an_accepted_inject_with_data_needs_no_further_call)
+{
+	struct region *target;
+	uint64_t count = 1;
+	ssize_t ret = 0;
+
+	node_pair(&a, &b, OPTS(0));
+	target = region_open(b, memory, 8, REMOTE_ACCESS);
+	post(fi_inject_writedata(a->ep, &count, 8, 0, a->peer, 0, target->key));
+	expect_done(b->rx_cq, NULL);
+	for (; count < 3000 && !ret; count += !ret)
+		ret = fi_inject_writedata(a->ep, &count, 8, count, a->peer, 0,
+					  target->key);
+	check(!ret || ret == -FI_EAGAIN);
+	node_drive(a, false);
+	for (uint64_t i = 1; i < count; i++)
+		check_eq(expect_done(b->rx_cq, NULL).data, i);
+	node_drive(a, true);
+}

@@ -283,3 +283,28 @@ Test(wait, automatic_progress_serves_a_sender_that_makes_no_call)
 	expect_done(b->rx_cq, NULL);
 	check_pattern(in, 8 * MIB, 1);
 }
+
+Test(wait, a_threshold_is_the_value_of_cond)
+{
+	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_CONTEXT,
+				  .wait_obj = FI_WAIT_UNSPEC,
+				  .wait_cond = FI_CQ_COND_THRESHOLD};
+	struct node *node = node_open(OPTS(0));
+	struct fi_cq_entry entries[4];
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+	uint64_t start;
+
+	check_ok(fi_cq_open(node->domain, &attr, &cq, NULL));
+	check_ok(fi_endpoint(node->domain, node->info, &ep, NULL));
+	check_ok(fi_ep_bind(ep, &node->av->fid, 0));
+	check_ok(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+	check_ok(fi_enable(ep));
+	start = now_ms();
+	post(fi_send(ep, NULL, 0, NULL, node_insert(node, node), NULL));
+	progress_for(50);
+	check_eq(fi_cq_sread(cq, entries, 4, CTX(2), 300), 1);
+	check(now_ms() - start >= 300);
+	check_ok(fi_close(&ep->fid));
+	check_ok(fi_close(&cq->fid));
+}
