@@ -26,7 +26,11 @@ int npu_rdma_cq_open(struct npu_rdma *rdma, int size, bool wakes,
 		cq->events = npu_verbs.create_comp_channel(rdma->context);
 		if (!cq->events)
 			return npu_errno();
-		fcntl(cq->events->fd, F_SETFL, O_NONBLOCK);
+		if (fcntl(cq->events->fd, F_SETFL, O_NONBLOCK)) {
+			ret = npu_errno();
+			npu_rdma_cq_close(cq);
+			return ret;
+		}
 	}
 	cq->verbs = npu_verbs.create_cq(
 		rdma->context,
