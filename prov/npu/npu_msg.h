@@ -100,7 +100,8 @@ NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
 	if (npu_unlikely(flags & NPU_FRAME_WANTS_ACK))
 		npu_ack_later(peer);
 	npu_copy(recv->buf.iov[0].iov_base, payload, len);
-	if (npu_likely(recv->flags & FI_COMPLETION)) {
+	if (npu_likely(recv->flags & FI_COMPLETION) ||
+	    flags & NPU_FRAME_CQ_DATA) {
 		npu_cq_write(
 			cq,
 			&(struct fi_cq_tagged_entry){

@@ -66,7 +66,10 @@ int npu_recv_report(struct npu_ep *ep, const struct npu_receipt *receipt,
 				       fault) :
 		    npu_cq_reserve(ep->rx.cq))
 		return -FI_EAGAIN;
-	if (!fault && (flags & FI_COMPLETION || is_last))
+	/* CQ data has no other way to the user, so selective completion spares
+	 * it. */
+	if (!fault && (flags & FI_COMPLETION || is_last ||
+		       entry.flags & FI_REMOTE_CQ_DATA))
 		npu_cq_write(ep->rx.cq, &entry, source);
 	npu_cntr_count(ep->cntrs[NPU_COUNT_RECV], fault);
 	if (multi)

@@ -180,3 +180,15 @@ Test(cq, readfrom_names_the_source_once_it_is_known)
 	check_eq(source_of_next(stranger, 8), addr);
 	check_eq(source_of_next(stranger, MIB), addr);
 }
+
+Test(cq, selective_completion_never_drops_cq_data)
+{
+	char *buf = scratch(MIB);
+
+	node_pair(&a, &b, OPTS(.selective = true));
+	for (size_t len = 1; len <= MIB; len *= KIB) {
+		post(recv_with(b, buf, len, CTX(len), 0));
+		post(send_with(a, scratch(len), len, NULL, FI_REMOTE_CQ_DATA));
+		check_eq(expect_done(b->rx_cq, CTX(len)).data, CQ_DATA);
+	}
+}
