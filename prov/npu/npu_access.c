@@ -144,18 +144,15 @@ static int go_by_frames(struct npu_op *op)
 	return step_request(op);
 }
 
-static bool target_must_count(const struct npu_op *op)
+/* Then the target raises the counters too, so that none runs ahead of the entry
+ * for CQ data. */
+static bool target_must_hear(const struct npu_op *op)
 {
 	for (size_t i = 0; i < op->tx.request.segment_count; i++) {
 		if (op->tx.imports[i]->counted)
 			return true;
 	}
-	return false;
-}
-
-static bool target_must_hear(const struct npu_op *op)
-{
-	return op->flags & FI_REMOTE_CQ_DATA || target_must_count(op);
+	return op->flags & FI_REMOTE_CQ_DATA;
 }
 
 static int step_notify(struct npu_op *op)
@@ -163,11 +160,8 @@ static int step_notify(struct npu_op *op)
 	int ret = npu_peer_connect(op->peer, NPU_CALL_PATIENCE_MS);
 
 	if (!ret)
-		ret = send_request(op, NPU_FRAME_MOVED |
-					       npu_op_settle_flag(op) |
-					       (target_must_count(op) ?
-							NPU_FRAME_UNCOUNTED :
-							0));
+		ret = send_request(op,
+				   NPU_FRAME_MOVED | npu_op_settle_flag(op));
 	if (ret)
 		return ret;
 	op->tx.source_is_free = true;
@@ -185,6 +179,10 @@ static int complete_directly(struct npu_op *op)
 	/* An inject stays until it has told the target. */
 	op->tx.source_is_free = !target_must_hear(op);
 	npu_fence(memory_order_acq_rel);
+	if (target_must_hear(op)) {
+		npu_op_queue(op, NPU_Q_REPLY, step_notify);
+		return 0;
+	}
 	if (memory->board) {
 		for (size_t i = 0; i < op->tx.request.segment_count; i++)
 			counters[i] = op->tx.imports[i]->info.counter;
@@ -192,10 +190,7 @@ static int complete_directly(struct npu_op *op)
 				 npu_access_rights(&op->tx.request), counters,
 				 op->tx.request.segment_count);
 	}
-	if (!target_must_hear(op))
-		return npu_op_done(op);
-	npu_op_queue(op, NPU_Q_REPLY, step_notify);
-	return 0;
+	return npu_op_done(op);
 }
 
 /* Checks every segment before any byte moves. */

@@ -57,7 +57,7 @@ enum npu_frame_type {
 #define NPU_FRAME_WANTS_ACK 0x04
 /* NPU_ACCESS: an engine has done the work, so this only reports it. */
 #define NPU_FRAME_MOVED 0x08
-/* With that: the initiator could not raise the counters itself. */
+/* Never sent: the target's own note that the counters have yet to rise. */
 #define NPU_FRAME_UNCOUNTED 0x10
 /* NPU_CLEAR_TO_SEND: the receiver would rather fetch from staging buffers. */
 #define NPU_FRAME_WANTS_OFFERS 0x20

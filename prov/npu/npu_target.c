@@ -358,12 +358,12 @@ static NPU_NOINLINE int start_serving(struct npu_peer *peer,
 	target_init(op, frame);
 	memcpy(&op->target.request, request, size);
 	ret = find_memory(op);
+	op->flags |= NPU_FRAME_UNCOUNTED;
 	/* That the region has closed since changes nothing about what was done.
 	 */
 	if (frame->flags & NPU_FRAME_MOVED)
 		return npu_op_done(op);
 	op->peer_id = frame->tag;
-	op->flags |= NPU_FRAME_UNCOUNTED;
 	input_len = npu_access_input_len(&op->target.request,
 					 op->target.memory.len);
 	if (!ret)

@@ -102,6 +102,24 @@ MEMORY_TEST(cntr, one_bound_to_a_region_counts_writes_to_it)
 	check_ok(fi_close(&cntr->fid));
 }
 
+MEMORY_TEST(cntr, the_entry_for_cq_data_is_there_once_the_write_counts)
+{
+	struct fi_cq_tagged_entry entry;
+	uint64_t *buf = scratch(MIB), key;
+
+	node_pair(&a, &b, OPTS(.counters = true));
+	key = region_open(b, memory, MIB, REMOTE_ACCESS)->key;
+	for (uint64_t i = 1; i <= 6; i++) {
+		post(fi_writedata(a->ep, buf, i % 2 ? 8 : MIB, NULL, i, a->peer,
+				  0, key, NULL));
+		expect_count(b->cntr[CNTR_REMOTE_WRITE], i);
+		check_eq(fi_cq_read(b->rx_cq, &entry, 1), 1);
+		check_eq(entry.data, i);
+	}
+	progress_for(5);
+	check_eq(fi_cntr_read(b->cntr[CNTR_REMOTE_WRITE]), 6);
+}
+
 static void serve_region(struct channel *parent, void *memory)
 {
 	b = node_open(OPTS(0));
