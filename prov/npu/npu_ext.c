@@ -100,6 +100,7 @@ static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
 	const struct npu_av_entry *entry =
 		ep->av ? npu_av_entry(ep->av, index) : NULL;
 	struct npu_peer *peer = npu_peer_known(ep, index);
+	unsigned int paths;
 	int ret;
 
 	if (!entry)
@@ -110,11 +111,12 @@ static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
 	ret = npu_addr_is_well_known(&entry->addr) ?
 		      npu_peer_for(ep, index, &peer) :
 		      0;
-	if (!ret)
-		*engines = npu_hybm_reach(ep->domain->hybm,
-					  peer ? peer->memory.paths :
-						 entry->paths);
-	return ret;
+	if (ret)
+		return ret;
+	paths = peer ? peer->memory.paths & ~peer->memory.base.lost_paths :
+		       entry->paths;
+	*engines = npu_hybm_reach(ep->domain->hybm, paths);
+	return 0;
 }
 
 static int ext_reach(struct fid_ep *fid, fi_addr_t peer, uint64_t *engines)

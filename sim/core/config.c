@@ -94,6 +94,7 @@ static void read_chip(struct sim_config *config)
 		number(config, "NPU_SIM_MIXED_RESERVATIONS", 1, 0);
 	config->hccl = number(config, "NPU_SIM_HCCL", 1, 0);
 	config->lite = number(config, "NPU_SIM_LITE", 1, 1);
+	config->merges_memory = number(config, "NPU_SIM_MERGE_MR", 1, 0);
 	config->memory = number(config, "NPU_SIM_MEMORY_MB", 65536, 65536)
 			 << 20;
 }

@@ -32,7 +32,7 @@ struct sim_config {
 	bool old_driver;
 	enum sim_pageable pageable;
 	bool peer_reduce, mixed_reservations;
-	bool hccl, lite;
+	bool hccl, lite, merges_memory;
 	bool unsupported[SIM_CALLS];
 
 	bool server_named;

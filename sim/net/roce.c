@@ -192,6 +192,19 @@ aclError sim_RaRdevGetCqeErrInfoList(void *handle, struct ra_qp_error *list,
 	return 0;
 }
 
+static struct sim_memory *find_around(const struct sim_port *port,
+				      uintptr_t addr)
+{
+	struct sim_memory *memory;
+
+	LIST_FOREACH (memory, &sim->network->memories, entry) {
+		if (memory->node.parent == &port->node &&
+		    addr - memory->window->addr < memory->window->size)
+			return memory;
+	}
+	return NULL;
+}
+
 aclError sim_RaRegisterMr(const void *port_handle, struct ra_mr *info,
 			  void **handle)
 {
@@ -210,7 +223,9 @@ aclError sim_RaRegisterMr(const void *port_handle, struct ra_mr *info,
 	window.addr = (uintptr_t) info->addr;
 	window.size = info->size;
 	window.access = info->access | SIM_LOCAL_READ;
-	ret = sim_memory_new(&port->node, &window, &memory);
+	memory = sim->config.merges_memory ? find_around(port, window.addr) :
+					     NULL;
+	ret = memory ? 0 : sim_memory_new(&port->node, &window, &memory);
 	if (ret)
 		return ret;
 	info->lkey = info->rkey = memory->window->number;

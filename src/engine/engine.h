@@ -24,6 +24,8 @@ struct npu_engine_peer {
 	const struct npu_port *via; /* our endpoint, to call it from */
 	bool same_host;
 	pid_t pid; /* in our namespace; 0 if it has none here */
+	/* A bit for each engine that turned out not to reach it after all. */
+	unsigned int lost_paths;
 	void *state[NPU_ENGINE_COUNT];
 };
 

@@ -66,6 +66,30 @@ static void hccp_deregister(struct npu_onboard_port *port,
 	HCCP(NULL, RaDeregisterMr, port_of(port)->rdev, segment->handle);
 }
 
+/*
+ * Old firmware answers a registration inside another with that other one, and
+ * counts no users, so to end either would end both, or one of HCCL's.
+ */
+static int hccp_vet(struct npu_onboard_port *port,
+		    const struct npu_local *spare, struct npu_fault *fault)
+{
+	struct npu_onboard_segment first, second;
+	struct npu_onboard_key key;
+	int ret = hccp_register(port, spare, &first, &key, fault);
+
+	if (ret)
+		return ret;
+	ret = hccp_register(port, spare, &second, &key, fault);
+	if (!ret && second.key == first.key)
+		ret = npu_ra_fault(
+			fault, -FI_ENODEV,
+			"the firmware merges registrations that overlap");
+	else if (!ret)
+		hccp_deregister(port, &second);
+	hccp_deregister(port, &first);
+	return ret;
+}
+
 static int hccp_import(struct npu_onboard_port *port,
 		       const struct npu_onboard_key *key,
 		       struct npu_onboard_segment *segment,
@@ -304,6 +328,7 @@ static const struct npu_onboard_driver driver = {
 	.socs = 1U << NPU_SOC_A2 | 1U << NPU_SOC_A3,
 	.open = npu_hccp_port_open,
 	.close = npu_hccp_port_close,
+	.vet = hccp_vet,
 	.register_memory = hccp_register,
 	.deregister = hccp_deregister,
 	.import = hccp_import,

@@ -40,6 +40,11 @@ static int light_beacon(struct npu_onboard *onboard, struct npu_fault *fault)
 		entries[i] = i;
 	ret = device->ops->write(device, block, entries, sizeof(entries),
 				 fault);
+	if (!ret && onboard->driver->vet)
+		ret = onboard->driver->vet(
+			onboard->port,
+			&(struct npu_local){.addr = block, .len = BEACON_ROOM},
+			fault);
 	if (!ret)
 		ret = register_own(onboard, block, BEACON_ROOM, FI_REMOTE_READ,
 				   &onboard->beacon_memory, fault);

@@ -73,6 +73,7 @@ struct npu_onboard_conn {
 	uint64_t
 		since; /* the start of the wait for a connection or a landing */
 	uint64_t next_try;
+	uint64_t asked; /* when the inquiry that is under way began */
 
 	struct npu_onboard_hello ours, theirs;
 	unsigned int clashes;
@@ -114,8 +115,7 @@ struct npu_onboard {
 	struct npu_list guest_list;
 	struct npu_watch watch;
 
-	/* Covers these two, each memory's users, and the locals' state slots.
-	 */
+	/* Covers these two, each memory's users, and the regions' states. */
 	pthread_mutex_t lock;
 	struct npu_hash exposed;
 	uint64_t last_serial;

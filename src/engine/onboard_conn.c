@@ -11,6 +11,8 @@
 #define BELLS 64
 /* A fence gives no error: it just never lands. After this, find out why. */
 #define OVERDUE_MS 50
+/* The owner's time to explain, once the patience has run out. */
+#define LAST_INQUIRY_MS 2000
 
 struct npu_onboard_conn *npu_onboard_conn_new(struct npu_onboard *onboard,
 					      struct npu_engine_peer *peer)
@@ -158,8 +160,10 @@ void npu_onboard_fail(struct npu_onboard_conn *conn)
 		NPU_WARN(FI_LOG_EP_DATA, "%s to %s has failed: %s\n", name,
 			 peer.str, conn->fault.text);
 	npu_onboard_disconnect(conn);
-	if (!had_worked)
-		conn->state = NPU_ONBOARD_REFUSED;
+	if (had_worked)
+		return;
+	conn->state = NPU_ONBOARD_REFUSED;
+	conn->peer->lost_paths |= 1U << conn->onboard->engine.ops->path;
 }
 
 struct npu_onboard_request npu_onboard_fence(struct npu_onboard_conn *conn,
@@ -325,6 +329,7 @@ static int watch(struct npu_onboard_conn *conn)
 {
 	struct npu_onboard *onboard = conn->onboard;
 	uint64_t now = npu_now_ns();
+	uint64_t deadline = conn->since + NPU_ONBOARD_PATIENCE_MS * NPU_MS;
 	int ret;
 
 	reap_bells(onboard);
@@ -332,17 +337,22 @@ static int watch(struct npu_onboard_conn *conn)
 		conn->fault = onboard->bell_fault;
 		return conn->fault.err;
 	}
-	if (now - conn->since > NPU_ONBOARD_PATIENCE_MS * NPU_MS)
-		return npu_ra_fault(&conn->fault, -FI_ETIMEDOUT,
-				    "nothing has arrived for %d seconds",
-				    NPU_ONBOARD_PATIENCE_MS / 1000);
 	if (now < conn->next_try)
 		return 0;
+	if (!conn->call)
+		conn->asked = now;
 	ret = inquire(conn);
-	if (ret == -FI_EAGAIN)
+	if (ret == -FI_EAGAIN &&
+	    now < npu_max(deadline, conn->asked + LAST_INQUIRY_MS * NPU_MS))
 		return 0;
-	conn->next_try = now + (now - conn->since) / 2;
-	return ret ? look_once_more(conn) : check_port(conn);
+	conn->next_try = npu_min(now + (now - conn->since) / 2, deadline);
+	if (ret && ret != -FI_EAGAIN)
+		return look_once_more(conn);
+	if (now < deadline)
+		return check_port(conn);
+	return npu_ra_fault(&conn->fault, -FI_ETIMEDOUT,
+			    "nothing has arrived for %d seconds",
+			    NPU_ONBOARD_PATIENCE_MS / 1000);
 }
 
 void npu_onboard_advance(struct npu_onboard_conn *conn)

@@ -73,6 +73,9 @@ struct npu_onboard_driver {
 		    struct npu_onboard_port **port, struct npu_fault *fault);
 	void (*close)(struct npu_onboard_port *port);
 
+	/* Optional: tries the port out on some spare device memory. */
+	int (*vet)(struct npu_onboard_port *port, const struct npu_local *spare,
+		   struct npu_fault *fault);
 	int (*register_memory)(struct npu_onboard_port *port,
 			       const struct npu_local *local,
 			       struct npu_onboard_segment *segment,

@@ -9,6 +9,12 @@
 #define STATE_OF(engine, object) \
 	((object)->state[NPU_ENGINE_SLOT((engine)->ops->path)])
 
+/* Two registrations, as closing must stop peers at once but not our moves. */
+struct region {
+	struct npu_onboard_memory *exposed;
+	struct npu_onboard_memory *own;
+};
+
 int npu_onboard_memory_new(struct npu_onboard *onboard,
 			   const struct npu_local *local,
 			   struct npu_onboard_memory **registered,
@@ -61,21 +67,34 @@ static struct npu_onboard_memory *try_to_register(struct npu_onboard *onboard,
 	return memory;
 }
 
-/* The registration that lasts as long as the region. Needs the lock. */
-static struct npu_onboard_memory *memory_of(struct npu_onboard *onboard,
-					    struct npu_local *local)
+/* With the lock. A failure leaves no state behind. */
+static struct npu_onboard_memory *
+memory_of(struct npu_onboard *onboard, struct npu_local *local, bool for_peers)
 {
-	struct npu_onboard_memory *memory = STATE_OF(&onboard->engine, local);
+	const struct npu_local range = {.addr = local->addr,
+					.len = local->len,
+					.access =
+						for_peers ? local->access : 0};
+	struct region *known = STATE_OF(&onboard->engine, local);
+	struct region *region = known ? known : calloc(1, sizeof(*region));
+	struct npu_onboard_memory **memory;
 
-	if (memory)
-		return memory;
-	memory = try_to_register(onboard, local);
-	if (memory) {
-		npu_hash_insert(&onboard->exposed, &memory->exposed,
-				++onboard->last_serial);
-		STATE_OF(&onboard->engine, local) = memory;
+	if (!region)
+		return NULL;
+	memory = for_peers ? &region->exposed : &region->own;
+	if (*memory)
+		return *memory;
+	*memory = try_to_register(onboard, &range);
+	if (!*memory) {
+		if (!known)
+			free(region);
+		return NULL;
 	}
-	return memory;
+	if (for_peers)
+		npu_hash_insert(&onboard->exposed, &(*memory)->exposed,
+				++onboard->last_serial);
+	STATE_OF(&onboard->engine, local) = region;
+	return *memory;
 }
 
 struct npu_onboard_memory *npu_onboard_memory_get(struct npu_onboard *onboard,
@@ -87,7 +106,7 @@ struct npu_onboard_memory *npu_onboard_memory_get(struct npu_onboard *onboard,
 	if (!move->region)
 		return try_to_register(onboard, &buffer);
 	pthread_mutex_lock(&onboard->lock);
-	memory = memory_of(onboard, move->region);
+	memory = memory_of(onboard, move->region, false);
 	if (memory)
 		memory->users++;
 	pthread_mutex_unlock(&onboard->lock);
@@ -114,7 +133,7 @@ int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
 	if (local->memory != NPU_MEM_DEVICE)
 		return -FI_EOPNOTSUPP;
 	pthread_mutex_lock(&onboard->lock);
-	memory = memory_of(onboard, local);
+	memory = memory_of(onboard, local, true);
 	pthread_mutex_unlock(&onboard->lock);
 	if (!memory)
 		return -FI_EIO;
@@ -127,14 +146,17 @@ int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
 void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
 {
 	struct npu_onboard *onboard = npu_onboard_of(engine);
-	struct npu_onboard_memory *memory;
+	struct region *region;
 
 	pthread_mutex_lock(&onboard->lock);
-	memory = STATE_OF(engine, local);
+	region = STATE_OF(engine, local);
 	STATE_OF(engine, local) = NULL;
-	npu_hash_remove(&onboard->exposed, &memory->exposed);
+	if (region->exposed)
+		npu_hash_remove(&onboard->exposed, &region->exposed->exposed);
 	pthread_mutex_unlock(&onboard->lock);
-	npu_onboard_memory_put(onboard, memory);
+	npu_onboard_memory_put(onboard, region->exposed);
+	npu_onboard_memory_put(onboard, region->own);
+	free(region);
 }
 
 int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,

@@ -466,6 +466,8 @@ static int bind_token(struct npu_import *import, struct npu_engine *engine)
 		npu_path_names[body.path],
 		npu_addr_text(&import->peer->base.addr).str, fi_strerror(-ret));
 	import->refused |= 1U << body.path;
+	if (ret == -FI_ENODEV)
+		import->peer->base.lost_paths |= 1U << body.path;
 	return -FI_EOPNOTSUPP;
 }
 

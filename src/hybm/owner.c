@@ -65,7 +65,7 @@ int npu_serve_expose(void *context, struct npu_request *request)
 	npu_message_get(request->in, &body);
 	engine = npu_hybm_engine(hybm, (unsigned int) body.path);
 	if (!engine || !engine->ops->expose)
-		return -FI_EOPNOTSUPP;
+		return -FI_ENODEV;
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_pool_find(&hybm->slices, body.slice);
 	if (slice)

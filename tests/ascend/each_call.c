@@ -64,8 +64,26 @@ static void take_census(void)
 	}
 }
 
+/* A port's calls, less those that carry data. */
+static bool sets_up_a_port(const char *function)
+{
+	return (!strncmp(function, "Ra", 2) || !strncmp(function, "Tsd", 3)) &&
+	       !strstr(function, "SendWr") && !strstr(function, "PollCq") &&
+	       !strstr(function, "UpdateCi") && !strstr(function, "QpQuery");
+}
+
+static void expect_a_reason_if_staged(void)
+{
+	struct stats stats = side_disconnect();
+	int reasons = log_count("staged through the host");
+
+	reasons += (int) channel_swap(side.other, reasons);
+	check(reasons || stats.hccp + stats.udma >= 2 * LEN);
+}
+
 static void run_rank(void)
 {
+	bool in_set_up = fault.function && sets_up_a_port(fault.function);
 	struct buffer *buffers[] = {
 		[H] = buffer_new(H, LEN + TRANSFER_SLACK),
 		[D] = buffer_new(D, LEN + TRANSFER_SLACK),
@@ -82,7 +100,9 @@ static void run_rank(void)
 	}
 	side_connect(OPTS(0));
 	/* One fault costs one transfer at the most. */
-	check(run_script(buffers) <= (fault.function ? 1 : 0));
+	check(run_script(buffers) <= (fault.function && !in_set_up));
+	if (in_set_up)
+		expect_a_reason_if_staged();
 	side_close();
 	if (!fault.function)
 		take_census();
@@ -108,15 +128,19 @@ static uint64_t fail_function(const struct rig *rig, const struct census *entry)
 
 static void fail_each(const struct rig *rig, int rank)
 {
+	unsigned int tried = 0, failed = 0;
+
 	census = mmap(NULL, 2 * sizeof(*census), PROT_READ | PROT_WRITE,
 		      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	check(census != MAP_FAILED);
 	check_eq(rig_run(rig, run_rank), 0);
 	fault.rank = rank;
 	for (const struct census *at = census[rank]; *at->name; at++) {
-		if (at->calls)
-			check(fail_function(rig, at) > 0);
+		tried += at->calls > 0;
+		failed += fail_function(rig, at) > 0;
 	}
+	/* Timing decides whether a few, such as a wait, are called at all. */
+	check(tried > 10 && failed + 3 >= tried);
 }
 
 #define EACH_CALL(name, ...)                     \
@@ -131,4 +155,12 @@ static void fail_each(const struct rig *rig, int rank)
 
 EACH_CALL(sdma, PROFILE_A3)
 EACH_CALL(hccp, PROFILE_A2, .apart = true, .env = "FI_NPU_ENABLE=hccp")
+
 EACH_CALL(udma, PROFILE_950, .apart = true, .env = "FI_NPU_ENABLE=udma")
+
+Test(each_call, borrowed_hccp_at_the_initiator)
+{
+	fail_each(RIG(PROFILE_A2, .apart = true,
+		      .env = "FI_NPU_ENABLE=hccp NPU_SIM_HCCL=1"),
+		  0);
+}

@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The engines for the NPU's own ports, between two servers. */
 #include "ascend/transfer.h"
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define LEN MIB
 #define KEY 7
@@ -146,17 +151,90 @@ RIG_TEST(ports, join_two_meshes_of_one_server, PROFILE_A2,
 	check_eq(side_disconnect().hccp, LEN);
 }
 
-RIG_TEST(ports, give_way_to_staging_and_say_why, PROFILE_A2, .apart = true,
-	 .env = BOTH " NPU_SIM_LITE=0")
+static void expect_staging(const char *reason)
 {
 	put_once();
+	check_eq(side_reach(), 0);
 	check_eq(port_bytes(side_disconnect()), 0);
-	check_eq(log_count("does not let the host post"), 1);
+	check_eq(log_count(reason), 1);
+}
+
+RIG_TEST(ports, need_queues_that_the_host_can_post_to, PROFILE_A2,
+	 .apart = true, .env = BOTH " NPU_SIM_LITE=0")
+{
+	expect_staging("does not let the host post");
+}
+
+RIG_TEST(ports, need_firmware_that_keeps_registrations_apart, PROFILE_A2,
+	 .apart = true, .env = BOTH " NPU_SIM_MERGE_MR=1")
+{
+	expect_staging("merges registrations");
+}
+
+RIG_TEST(ports, need_the_eid_that_was_asked_for, PROFILE_950, .apart = true,
+	 .env = BOTH " FI_NPU_UDMA_EID=99")
+{
+	expect_staging("FI_NPU_UDMA_EID is 99");
+}
+
+/* A CANN folder in which library is missing, or is the file stand_in. */
+static void run_without(const char *library, const char *stand_in,
+			enum profile profile, void (*body)(void))
+{
+	char home[] = "/tmp/npu.XXXXXX", path[PATH_MAX], env[PATH_MAX];
+	glob_t files;
+
+	check(mkdtemp(home));
+	snprintf(path, sizeof(path), "%s/lib64", home);
+	check_ok(mkdir(path, 0700));
+	check_ok(glob(BUILDDIR "/sim/home/lib64/*.so", 0, NULL, &files));
+	for (char **file = files.gl_pathv; *file; file++) {
+		const char *name = strrchr(*file, '/') + 1;
+		const char *target = strcmp(name, library) ? *file : stand_in;
+
+		snprintf(path, sizeof(path), "%s/lib64/%s", home, name);
+		check(!target || !symlink(target, path));
+	}
+	snprintf(env, sizeof(env), BOTH " ASCEND_HOME_PATH=%s", home);
+	rig_run(RIG(profile, .apart = true, .env = env), body);
+	for (char **file = files.gl_pathv; *file; file++) {
+		snprintf(path, sizeof(path), "%s/lib64%s", home,
+			 strrchr(*file, '/'));
+		unlink(path);
+	}
+	globfree(&files);
+	snprintf(path, sizeof(path), "%s/lib64", home);
+	check_ok(rmdir(path) || rmdir(home));
+}
+
+static const char *missing;
+
+static void name_what_is_missing(void)
+{
+	check_ok(side_open_domain());
+	side_connect(OPTS(0));
+	put_once();
+	check_eq(port_bytes(side_disconnect()), 0);
+	check(log_count(missing) > 0);
+}
+
+Test(ports, a_missing_library_is_named)
+{
+	missing = "libhccl_v2.so";
+	run_without(missing, NULL, PROFILE_950, name_what_is_missing);
+}
+
+Test(ports, a_missing_symbol_is_named)
+{
+	missing = "TsdOpen";
+	run_without("libtsdclient.so", BUILDDIR "/sim/home/lib64/libhccl.so",
+		    PROFILE_A2, name_what_is_missing);
 }
 
 RIG_TEST(ports, are_not_used_if_only_one_side_has_them, PROFILE_950,
 	 .apart = true, .env_of = {BOTH})
 {
 	put_once();
+	check_eq(side_reach(), 0);
 	check_eq(port_bytes(side_disconnect()), 0);
 }

@@ -135,6 +135,13 @@ Test(hccp_abi, roce_structures)
 	SAME(SendWrV2, ext);
 
 	SAME_SIZE(TypicalQp);
+	SAME(TypicalQp, qpn);
+	SAME(TypicalQp, psn);
+	SAME(TypicalQp, gidIdx);
+	SAME(TypicalQp, gid);
+	SAME(TypicalQp, tc);
+	SAME(TypicalQp, sl);
+	SAME(TypicalQp, version);
 	SAME(TypicalQp, retryCnt);
 	SAME(TypicalQp, retryTime);
 

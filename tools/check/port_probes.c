@@ -95,7 +95,28 @@ static void hccp_service_id(void)
 			 "ASCEND_RT_VISIBLE_DEVICES");
 }
 
-/* Opens the port before the provider does, as HCCL would. */
+static void hccp_fresh_key(void)
+{
+	struct block block = connect_by("hccp");
+
+	put_pieces("hccp", &block, 1, 1);
+	if (crew_rank) {
+		MUST(fi_close, &block.mr->fid);
+		block_register(&block, KEY + 1);
+	}
+	crew_sync();
+	if (!crew_rank) {
+		START(fi_write, station.ep, block.addr, BLOCK_LEN,
+		      fi_mr_desc(block.mr), 1, 0, KEY + 1, NULL);
+		station_finish("put");
+		put(&block, 0, BLOCK_LEN);
+		if (!station_wait())
+			crew_fail("a put to a closed key succeeded");
+	}
+	crew_sync();
+}
+
+/* Opens the port before the provider does. */
 static struct npu_hccp_port *open_port(void)
 {
 	struct npu_onboard_port *port;
@@ -192,6 +213,8 @@ static void udma_error(void)
 const struct probe port_probes[] = {
 	{"hccp-matrix", "the matrix passes over the RoCE ports", hccp_matrix},
 	{"hccp-service-id", "TsdOpen takes the logical id", hccp_service_id},
+	{"hccp-fresh-key", "a closed region's key is not handed out again",
+	 hccp_fresh_key},
 	{"hccp-fence", "a fenced read completes puts on a borrowed port",
 	 hccp_fence},
 	{"hccp-typical-qp", "queue pairs connect without the device's sockets",
