@@ -78,12 +78,11 @@ int npu_slots_open(struct npu_rdma *rdma, size_t size, unsigned int count,
 {
 	int ret;
 
-	*slots =
-		(struct npu_slots){.size = size,
-				   .count = count,
-				   .free = calloc(count, sizeof(*slots->free))};
+	*slots = (struct npu_slots){
+		.size = size, .free = calloc(count, sizeof(*slots->free))};
 	if (!slots->free)
 		return -FI_ENOMEM;
+	slots->count = count;
 	while ((ret = pin_slots(rdma, slots)) == -FI_ENOMEM &&
 	       slots->count > least)
 		slots->count = (unsigned int) npu_max(slots->count / 2, least);
