@@ -16,7 +16,7 @@
 #define STORE_NAME "npu_sim"
 #define STORE_SIZE (1ULL << 60)
 #define DIRT	   0xa5
-#define DIRTY_HEAD ((size_t) 256 << 10)
+#define DIRTY_HEAD ((size_t) 32 << 10)
 
 struct fd_message {
 	struct msghdr header;

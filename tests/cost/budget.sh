@@ -31,6 +31,7 @@ done <<'END'
 send 165
 receive 510
 delivered_message 1720
+put_to_another_key 290
 put 255
 get 225
 fetch_add 255

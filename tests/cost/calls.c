@@ -101,6 +101,7 @@ static inline void fetch_add(uint64_t key)
 	X(send, inject())                                                  \
 	X(receive, receive())                                              \
 	X(delivered_message, deliver())                                    \
+	X(put_to_another_key, put(MAPPED_KEY); complete(&a, &b))           \
 	X(put, put(MAPPED_KEY); complete(&a, &b))                          \
 	X(fetch_add, fetch_add(MAPPED_KEY); complete(&a, &b))              \
 	X(get, get(MAPPED_KEY); complete(&a, &b))                          \

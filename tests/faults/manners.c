@@ -248,6 +248,7 @@ static void exit_while_serving(struct channel *parent, void *arg)
 			   0, &region->mr, NULL));
 	node_connect(node, parent);
 	usleep((useconds_t) random_below(5000));
+	allow_leaks();
 	exit(EXIT_SUCCESS);
 }
 

@@ -8,6 +8,9 @@ if [ $# = 0 ]; then
 	RXE_GUEST_TIMEOUT=1800 exec "$NPU_SRCDIR/contrib/rxe-guest" "$0" inside
 fi
 
+# libfabric reads this as each process starts, which takes the guest seconds.
+mount --bind /dev/null /proc/kallsyms
+
 export NPU_TEST_PATH=verbs NPU_TEST_IFACES=veth0,veth1 NPU_TEST_SLOWDOWN=3
 status=0
 "$NPU_BUILDDIR/tests/prov/prov_test" -j2 || status=1

@@ -22,7 +22,8 @@ static const size_t lengths[] = {2 * GIB - 1, 2 * GIB, 2 * GIB + 1,
 
 SUITE(huge);
 
-#define for_each_own(at) for (size_t at = OWN_EACH; at < SPAN; at += OWN_EACH)
+#define for_each_own(at) \
+	for (size_t at = OWN_EACH; (at) < SPAN; (at) += OWN_EACH)
 
 static char *map_striped(void)
 {

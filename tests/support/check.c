@@ -56,6 +56,19 @@ ReportHook(POST_ALL)(struct criterion_global_stats *stats)
 /* Present only under AddressSanitizer. */
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
 
+static bool leaks_are_allowed;
+
+/* The sanitizer asks before each check. */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void)
+{
+	return leaks_are_allowed;
+}
+
+void allow_leaks(void)
+{
+	leaks_are_allowed = true;
+}
+
 void check_no_leaks(void)
 {
 	if (__lsan_do_recoverable_leak_check)

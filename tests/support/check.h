@@ -50,6 +50,8 @@ static inline void check_eq_at(const char *file, int line, const char *what,
 
 /* For a .fini: Criterion ignores the sanitizer's own check at exit. */
 void check_no_leaks(void);
+/* For a process that leaves things open on purpose. */
+void allow_leaks(void);
 
 uint64_t now_ms(void);
 uint64_t cpu_ms(void); /* of the whole process */
