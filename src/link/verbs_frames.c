@@ -298,18 +298,17 @@ static bool offer_to_sink(struct verbs_channel *conn,
 	return true;
 }
 
-static void keep(struct verbs_channel *conn, const struct npu_frame *frame)
+static bool keep(struct verbs_channel *conn, const struct npu_frame *frame)
 {
 	struct refused *refused = malloc(sizeof(*refused) + frame->len);
 
-	if (!refused) {
-		reject(conn, -FI_ENOMEM);
-		return;
-	}
+	if (!refused)
+		return false;
 	refused->frame = *frame;
 	memcpy(refused->payload, frame + 1, frame->len);
 	npu_list_append(&conn->backlog, &refused->entry);
 	add_chore(conn);
+	return true;
 }
 
 static bool is_valid(const struct verbs_channel *conn,
@@ -326,28 +325,32 @@ static bool is_valid(const struct verbs_channel *conn,
 		conn->undelivered + conn->credits_owed < VERBS_WINDOW);
 }
 
-static void take(struct verbs_channel *conn,
-		 const struct verbs_arrival *arrival)
+/* Returns false if memory is short, and the frame must stay in its slot. */
+static bool take(struct verbs_channel *conn, struct verbs_arrival *arrival)
 {
 	const struct npu_frame *frame = (const void *) arrival->slot;
 
 	if (!is_valid(conn, arrival)) {
 		reject(conn, -EPROTO);
-		return;
+		return true;
 	}
 	conn->other_is_ready = true;
 	conn->credits += arrival->credits;
+	arrival->credits = 0;
 	if (!arrival->len)
-		return;
+		return true;
 	conn->received++;
 	conn->undelivered++;
-	if (!npu_list_empty(&conn->backlog) ||
-	    !offer_to_sink(conn, frame, frame + 1))
-		keep(conn, frame);
+	if ((npu_list_empty(&conn->backlog) &&
+	     offer_to_sink(conn, frame, frame + 1)) ||
+	    keep(conn, frame))
+		return true;
+	conn->received--;
+	conn->undelivered--;
+	return false;
 }
 
-/* Returns false if it must wait, as its channel may be one that has been
- * postponed. */
+/* Returns false if it must wait, for memory or for a postponed channel. */
 static bool take_oldest(struct verbs_link *link)
 {
 	struct verbs_arrival arrival =
@@ -361,8 +364,10 @@ static bool take_oldest(struct verbs_link *link)
 	if (!conn && atomic_load(&links->inbox_filled))
 		return false;
 	link->arrivals_taken++;
-	if (conn)
-		take(conn, &arrival);
+	if (conn && !take(conn, &arrival)) {
+		link->arrivals[--link->arrivals_taken % VERBS_SLOTS] = arrival;
+		return false;
+	}
 	npu_verbs_post_receive(link, arrival.slot);
 	return true;
 }

@@ -13,8 +13,10 @@ mount --bind /dev/null /proc/kallsyms
 
 export NPU_TEST_PATH=verbs NPU_TEST_IFACES=veth0,veth1 NPU_TEST_SLOWDOWN=3
 status=0
-"$NPU_BUILDDIR/tests/prov/prov_test" -j2 || status=1
-"$NPU_BUILDDIR/tests/faults/faults_test" -j2 || status=1
+"$NPU_BUILDDIR/tests/prov/prov_test" -j3 || status=1
+# Failing each call in turn takes the guest minutes.
+[ -n "${NPU_TEST_LONG:-}" ] && faults='*' || faults='!(failures/*)'
+"$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$faults" || status=1
 "$NPU_BUILDDIR/tests/roce/roce" -j1 || status=1
 # 77 is a skip, which it has printed.
 "$NPU_SRCDIR/tests/apps/netpipe.sh" roce || [ $? = 77 ] || status=1
