@@ -32,9 +32,9 @@ send 165
 receive 510
 delivered_message 1720
 put_to_another_key 290
-put 255
-get 225
-fetch_add 255
+put 200
+get 200
+fetch_add 225
 framed_put 1930
 framed_get 1970
 framed_fetch_add 2330

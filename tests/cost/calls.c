@@ -109,9 +109,11 @@ static inline void fetch_add(uint64_t key)
 	X(framed_fetch_add, fetch_add(ORDINARY_KEY); complete_by_target()) \
 	X(framed_get, get(ORDINARY_KEY); complete_by_target())
 
+/* The comment in the assembly keeps equal bodies from being merged. */
 #define DEFINE(name, body)                                       \
 	static __attribute__((noinline)) void count_##name(void) \
 	{                                                        \
+		__asm__ volatile("/* " #name " */");             \
 		body;                                            \
 	}
 #define RUN(name, body)	  body;
