@@ -66,6 +66,7 @@ struct ring_channel {
 	struct npu_ring in;
 	uint32_t warmth; /* frames since it was cold, or since the last look if
 			    hot */
+	uint32_t sent_at_turn; /* out.frames, when the peer last answered */
 	bool hot;
 	bool may_be_hot;
 	struct npu_channel channel;
@@ -87,6 +88,7 @@ struct ring_link {
 	struct npu_link link;
 	unsigned int polls;
 	unsigned int hot_count;
+	bool found_nothing; /* in the hot rings, since the last turn */
 	struct ring_channel *hot[HOT_MAX];
 	struct npu_list cooling;
 	struct npu_hash by_bit;
@@ -233,14 +235,14 @@ static bool ring_is_full(struct npu_channel *channel)
 
 /* Returns the frames delivered, or the error with which it has ended the
  * channel. */
-NPU_INLINE int drain(struct ring_channel *ring)
+NPU_INLINE int drain(struct ring_channel *ring, int most)
 {
 	const struct npu_link_sink *sink = ring->channel.link->links->sink;
 	const struct npu_frame *frame;
 	int count = 0, ret;
 	uint32_t bytes;
 
-	while (count < FRAMES_AT_ONCE && (frame = npu_ring_peek(&ring->in))) {
+	while (count < most && (frame = npu_ring_peek(&ring->in))) {
 		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
 			if (frame->len != MOVE_ON_LEN ||
 			    ring->in.slot_count != SMALL_SLOTS) {
@@ -309,7 +311,7 @@ static int visit(struct ring_link *link, struct ring_channel *ring)
 	int count;
 
 	ring->channel.parted = gone;
-	count = drain(ring);
+	count = drain(ring, FRAMES_AT_ONCE);
 	if (count < 0)
 		return 1;
 	if (npu_ring_peek(&ring->in)) {
@@ -383,7 +385,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		if (npu_ring_peek(&link->hot[i]->in)) {
-			ret = drain(link->hot[i]);
+			ret = drain(link->hot[i], FRAMES_AT_ONCE);
 			count += ret < 0 ? 1 : ret;
 		}
 	}
@@ -394,15 +396,41 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 	return count;
 }
 
+/*
+ * A frame that we have waited for since our own last one is likely to be alone,
+ * and to be answered in kind. So fetch the line for the answer meanwhile, and
+ * do not wait for the next slot's.
+ */
+static NPU_NOINLINE int take_turn(struct ring_link *link,
+				  struct ring_channel *ring)
+{
+	int ret;
+
+	/* While a longer answer is written, the peer's polls take it back. */
+	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
+		npu_prefetch_to_write(npu_ring_slot(&ring->out));
+	ring->sent_at_turn = ring->out.frames;
+	link->found_nothing = false;
+	ret = drain(ring, 1);
+	return ret < 0 ? 1 : ret;
+}
+
 /* Most polls find nothing, and should find that out without a stack frame. */
 static int ring_poll(struct npu_link *base)
 {
 	struct ring_link *link = link_of(base);
+	struct ring_channel *ring;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
-		if (npu_ring_peek(&link->hot[i]->in))
-			return serve_rings(link);
+		ring = link->hot[i];
+		if (!npu_ring_peek(&ring->in))
+			continue;
+		return link->found_nothing &&
+				       ring->sent_at_turn != ring->out.frames ?
+			       take_turn(link, ring) :
+			       serve_rings(link);
 	}
+	link->found_nothing = true;
 	if (npu_unlikely(npu_doorbell_is_set(base->links->port.shared) ||
 			 !((link->polls + 1) % POLLS_PER_CHORE)))
 		return serve_rings(link);

@@ -126,4 +126,14 @@ NPU_INLINE void npu_copy(void *to, const void *from, size_t len)
 		memcpy(to, from, len);
 }
 
+/* The compilers' own write prefetch only reads, unless told the x86 model. */
+NPU_INLINE void npu_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *) line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 #endif /* NPU_UTIL_BASE_H */
