@@ -3,7 +3,7 @@
  * Large messages between host buffers on one host. Which way is fastest depends
  * on the caches that the two cores share, on what the program did with the
  * buffers, and on whether the sender is polling. All that changes as a job
- * runs, so the receiver takes a peer's messages one at a time and times them.
+ * runs, so the receiver takes a peer's messages in turn and times them.
  * No way waits for a sender that is busy elsewhere.
  */
 #include "npu_bulk.h"
@@ -98,6 +98,41 @@ static bool offer_share(struct npu_op *op)
 	return true;
 }
 
+static int step_choose(struct npu_op *op);
+static int step_begin(struct npu_op *op);
+
+/* If the sender cannot be asked to relay, step_assist fetches it all. */
+static void choose(struct npu_op *op)
+{
+	/* One copy of mapped memory always beats two. */
+	unsigned int ways =
+		op->rx.source.kind == NPU_SOURCE_SLICE ? RELAY : WAYS;
+
+	op->rx.way = npu_chooser_pick(chooser_of(op), ways);
+	op->step = step_begin;
+	if (op->rx.way == RELAY)
+		npu_rendezvous_ask(op, 0);
+}
+
+/*
+ * Asks early for the message behind a relay that has been first since then, so
+ * that the sender never pauses. The two overlap, so they are timed together.
+ */
+static void look_ahead(struct npu_op *op, uint64_t since)
+{
+	struct npu_op *next =
+		container_of(op->queued.next, struct npu_op, queued);
+
+	if (op->queued.next == &op->peer->queues[NPU_Q_BULK] ||
+	    next->step != step_choose)
+		return;
+	choose(next);
+	if (next->rx.way == RELAY) {
+		next->rx.began = since;
+		next->rx.timed_len = op->len + next->len;
+	}
+}
+
 /* Fetches from the far end what a silent sender does not push. */
 static int step_assist(struct npu_op *op)
 {
@@ -127,24 +162,29 @@ static int step_assist(struct npu_op *op)
 	return 0;
 }
 
-static int step_choose(struct npu_op *op)
+static int step_begin(struct npu_op *op)
 {
-	/* One copy of mapped memory always beats two. */
-	unsigned int ways =
-		op->rx.source.kind == NPU_SOURCE_SLICE ? RELAY : WAYS;
-	int ret = 0;
+	uint64_t now = npu_now_ns();
 
-	op->rx.began = npu_now_ns();
-	op->rx.way = npu_chooser_pick(chooser_of(op), ways);
+	if (!op->rx.began) {
+		op->rx.began = now;
+		op->rx.timed_len = op->len;
+	}
 	if (op->rx.way == RELAY) {
-		op->peer->quiet_since = op->rx.began;
+		op->peer->quiet_since = now;
 		op->step = step_assist;
-		ret = npu_rendezvous_ask(op, 0);
+		look_ahead(op, now);
 	} else {
 		op->step = op->rx.way == SHARE && offer_share(op) ? step_share :
 								    step_pull;
 	}
-	return ret ? ret : op->step(op);
+	return op->step(op);
+}
+
+static int step_choose(struct npu_op *op)
+{
+	choose(op);
+	return step_begin(op);
 }
 
 void npu_bulk_start(struct npu_op *op)
@@ -154,10 +194,19 @@ void npu_bulk_start(struct npu_op *op)
 
 void npu_bulk_done(struct npu_op *op)
 {
-	if (op->rx.began)
-		npu_chooser_note(chooser_of(op), op->rx.way,
-				 (npu_now_ns() - op->rx.began) * 16 * NPU_KIB /
-					 op->len);
+	struct npu_list *queue = &op->peer->queues[NPU_Q_BULK];
+	struct npu_op *next = npu_list_first(queue, struct npu_op, queued);
+	uint64_t now;
+
+	if (!op->rx.began)
+		return;
+	now = npu_now_ns();
+	npu_chooser_note(chooser_of(op), op->rx.way,
+			 (now - op->rx.began) * 16 * NPU_KIB /
+				 op->rx.timed_len);
+	/* Its data may be right behind, and fill it before it takes a step. */
+	if (!npu_list_empty(queue) && next->takes_data)
+		look_ahead(next, now);
 }
 
 void npu_bulk_stop(struct npu_op *op)

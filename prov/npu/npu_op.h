@@ -92,6 +92,7 @@ struct npu_op {
 			uint64_t offset; /* in the import */
 			/* Between host buffers on one host. */
 			uint64_t began; /* 0 for any other */
+			size_t timed_len; /* the bytes that move from then on */
 			unsigned int way;
 			size_t own_share;
 
