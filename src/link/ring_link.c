@@ -13,7 +13,7 @@
  * membarrier(2), which it does only before sleeping.
  */
 #include "ipc/memfd.h"
-#include "link/ring.h"
+#include "link/ring_layout.h"
 #include "util/fd.h"
 #include "util/hash.h"
 #include "util/log.h"
@@ -23,14 +23,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A pair starts on small rings, and a sender moves on for good when it outgrows
- * its own. */
-#define SMALL_SLOTS    64
-#define SMALL_DATA     (4 * NPU_KIB)
-#define LARGE_SLOTS    1024
-#define LARGE_DATA     (256 * NPU_KIB)
+/* An endpoint's, so that memory does not grow by one for every pair. */
+#define WIDE_RINGS_MAX 8
 #define STREAM_PAYLOAD (16 * NPU_KIB)
-/* The last frame of a small ring. No real frame is this long. */
+/* The last frame of a ring that is outgrown. No real frame is this long. */
 #define MOVE_ON_LEN UINT32_MAX
 
 #define HOT_MAX		16
@@ -38,20 +34,6 @@
 #define FRAMES_AT_ONCE	64
 #define POLLS_PER_CHORE 256
 #define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
-
-enum reader_state {
-	COLD,
-	HOT,
-	CLOSED
-};
-
-/* At the start of the shared memory, one for each direction. The caller's
- * frames are direction 0. */
-struct direction {
-	/* The reader's enum reader_state. The writer loads it after each frame.
-	 */
-	_Alignas(NPU_WRITER_GAP) _Atomic uint32_t state;
-};
 
 struct terms {
 	uint32_t port_slot;
@@ -76,6 +58,7 @@ struct ring_channel {
 	uint32_t peer_bit;
 	uint32_t bit;
 	unsigned int side;
+	enum tier out_tier, in_tier;
 	int fd; /* until the handshake is over */
 	char *memory;
 	bool started;
@@ -92,6 +75,7 @@ struct ring_link {
 	struct ring_channel *hot[HOT_MAX];
 	struct npu_list cooling;
 	struct npu_hash by_bit;
+	unsigned int wide_rings;
 	atomic_uint next_bit;
 };
 
@@ -112,25 +96,11 @@ static struct npu_port *port_of(const struct ring_channel *ring)
 	return &ring->channel.link->links->port;
 }
 
-static size_t small_ring_offset(unsigned int direction)
+static void enter_tier(struct ring_channel *ring, struct npu_ring *end,
+		       enum tier tier, unsigned int direction)
 {
-	return 2 * sizeof(struct direction) +
-	       direction * npu_ring_size(SMALL_SLOTS, SMALL_DATA);
-}
-
-/* Direction 2 is the end of the memory. */
-static size_t large_ring_offset(unsigned int direction)
-{
-	return npu_align_up(small_ring_offset(2), 4 * NPU_KIB) +
-	       direction * npu_align_up(npu_ring_size(LARGE_SLOTS, LARGE_DATA),
-					4 * NPU_KIB);
-}
-
-static void move_on(struct ring_channel *ring, struct npu_ring *end,
-		    unsigned int direction)
-{
-	npu_ring_init(end, ring->memory + large_ring_offset(direction),
-		      LARGE_SLOTS, LARGE_DATA);
+	npu_ring_init(end, ring->memory + ring_offset(tier, direction),
+		      tiers[tier].slots, tiers[tier].data);
 }
 
 NPU_INLINE bool peer_is_gone(const struct ring_channel *ring)
@@ -167,6 +137,14 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 	return ring_doorbell(ring);
 }
 
+/* A wide ring has more room for payloads, but no more slots. */
+static bool can_move_on(const struct ring_channel *ring)
+{
+	return ring->out_tier == SMALL ||
+	       (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out) &&
+		link_of(ring->channel.link)->wide_rings < WIDE_RINGS_MAX);
+}
+
 static int reserve(struct ring_channel *ring, size_t len, char **payload)
 {
 	if (peer_is_gone(ring)) {
@@ -176,10 +154,12 @@ static int reserve(struct ring_channel *ring, size_t len, char **payload)
 	*payload = len <= npu_ring_max_payload(&ring->out) ?
 			   npu_ring_reserve(&ring->out, len) :
 			   NULL;
-	if (!*payload && ring->out.slot_count == SMALL_SLOTS) {
+	if (!*payload && can_move_on(ring)) {
 		npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN),
 				 0, 0);
-		move_on(ring, &ring->out, ring->side);
+		enter_tier(ring, &ring->out, ++ring->out_tier, ring->side);
+		link_of(ring->channel.link)->wide_rings +=
+			ring->out_tier == WIDE;
 		*payload = npu_ring_reserve(&ring->out, len);
 	}
 	return *payload ? 0 : -FI_EAGAIN;
@@ -228,9 +208,9 @@ static int ring_sendv(struct npu_channel *channel,
 
 static bool ring_is_full(struct npu_channel *channel)
 {
-	const struct npu_ring *out = &ring_of(channel)->out;
+	const struct ring_channel *ring = ring_of(channel);
 
-	return out->slot_count != SMALL_SLOTS && npu_ring_is_full(out);
+	return !can_move_on(ring) && npu_ring_is_full(&ring->out);
 }
 
 /* Returns the frames delivered, or the error with which it has ended the
@@ -245,11 +225,12 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 	while (count < most && (frame = npu_ring_peek(&ring->in))) {
 		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
 			if (frame->len != MOVE_ON_LEN ||
-			    ring->in.slot_count != SMALL_SLOTS) {
+			    ring->in_tier == WIDE) {
 				ret = -EPROTO;
 				goto end;
 			}
-			move_on(ring, &ring->in, !ring->side);
+			enter_tier(ring, &ring->in, ++ring->in_tier,
+				   !ring->side);
 			continue;
 		}
 		ret = sink->deliver(&ring->channel, frame,
@@ -534,13 +515,14 @@ static void ring_close_channel(struct npu_channel *channel, uint64_t deadline)
 		if (ring->hot)
 			cool(link_of(channel->link), ring);
 		npu_list_remove(&ring->cooling);
+		link_of(channel->link)->wide_rings -= ring->out_tier == WIDE;
 		npu_hash_remove(&link_of(channel->link)->by_bit, &ring->by_bit);
 	}
 	if (ring->memory) {
 		atomic_store(ring->in_state, CLOSED);
 		if (ring->board)
 			ring_doorbell(ring);
-		munmap(ring->memory, large_ring_offset(2));
+		munmap(ring->memory, memory_size());
 	}
 	npu_board_put(&port_of(ring)->ctl->peer_boards, ring->board);
 	npu_fd_close(&ring->fd);
@@ -559,7 +541,7 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 
 	if (!ring)
 		return -FI_ENOMEM;
-	ret = npu_memfd_map(fd, 0, large_ring_offset(2), true, &memory);
+	ret = npu_memfd_map(fd, 0, memory_size(), true, &memory);
 	if (ret) {
 		free(ring);
 		return ret;
@@ -567,17 +549,14 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 	ring->memory = memory;
 	directions = memory;
 	if (!side)
-		npu_device_place(link->links->device, memory,
-				 large_ring_offset(2));
+		npu_device_place(link->links->device, memory, memory_size());
 	ring->channel.link = link;
 	ring->fd = -1;
 	ring->side = side;
 	ring->out_state = &directions[side].state;
 	ring->in_state = &directions[!side].state;
-	npu_ring_init(&ring->out, ring->memory + small_ring_offset(side),
-		      SMALL_SLOTS, SMALL_DATA);
-	npu_ring_init(&ring->in, ring->memory + small_ring_offset(!side),
-		      SMALL_SLOTS, SMALL_DATA);
+	enter_tier(ring, &ring->out, SMALL, side);
+	enter_tier(ring, &ring->in, SMALL, !side);
 	npu_list_init(&ring->cooling);
 	ring->bit = atomic_fetch_add(&link_of(link)->next_bit, 1) %
 		    NPU_DOORBELL_BITS;
@@ -616,7 +595,7 @@ static int ring_offer(struct npu_link *link, struct npu_call *call,
 		      struct npu_link_terms *offer,
 		      struct npu_channel **channel)
 {
-	int fd = npu_memfd_create("fi_npu-ring", large_ring_offset(2));
+	int fd = npu_memfd_create("fi_npu-ring", memory_size());
 	struct ring_channel *ring;
 	int ret = fd < 0 ? fd : ring_new(link, fd, 0, offer, &ring);
 
