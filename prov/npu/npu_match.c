@@ -93,7 +93,7 @@ void npu_matcher_init(struct npu_matcher *matcher)
 	npu_list_init(&matcher->passed);
 	npu_list_init(&matcher->unexpected);
 	npu_list_init(&matcher->odd);
-	matcher->last_number = 0;
+	matcher->last_number = matcher->miss.last_number = 0;
 	for (size_t i = 0; i < NPU_MATCH_PATTERNS; i++) {
 		index_init(&matcher->posted_indexes[i]);
 		index_init(&matcher->unexpected_indexes[i]);
@@ -154,6 +154,9 @@ struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
 	}
 	if (posted)
 		return posted;
+	matcher->miss.tag = tag;
+	matcher->miss.source = source;
+	matcher->miss.last_number = matcher->last_number;
 	npu_list_foreach_safe (posted, &matcher->fresh, order) {
 		if (npu_selector_matches(&posted->selector, tag, source))
 			return posted;

@@ -58,6 +58,15 @@ struct npu_matcher {
 	struct npu_list passed;
 	struct npu_list unexpected;
 	uint64_t last_number;
+	/*
+	 * A message that matched no passed receive when last_number was this.
+	 * Programs repeat their tags, and the next such need not search.
+	 */
+	struct {
+		uint64_t tag;
+		const void *source;
+		uint64_t last_number;
+	} miss;
 	struct npu_list
 		odd; /* passed receives for whose pattern there was no index */
 	struct npu_index posted_indexes[NPU_MATCH_PATTERNS];
@@ -87,6 +96,14 @@ NPU_INLINE void npu_posted_add(struct npu_matcher *matcher,
 struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
 				     const void *source);
 
+NPU_INLINE bool npu_misses_passed(const struct npu_matcher *matcher,
+				  uint64_t tag, const void *source)
+{
+	return npu_likely(npu_list_empty(&matcher->passed)) ||
+	       (matcher->miss.tag == tag && matcher->miss.source == source &&
+		matcher->miss.last_number == matcher->last_number);
+}
+
 /* The oldest receive for a message. It stays posted. */
 NPU_INLINE struct npu_posted *npu_posted_find(struct npu_matcher *matcher,
 					      uint64_t tag, const void *source)
@@ -94,7 +111,7 @@ NPU_INLINE struct npu_posted *npu_posted_find(struct npu_matcher *matcher,
 	struct npu_posted *oldest =
 		npu_list_first(&matcher->fresh, struct npu_posted, order);
 
-	if (npu_likely(npu_list_empty(&matcher->passed) &&
+	if (npu_likely(npu_misses_passed(matcher, tag, source) &&
 		       !npu_list_empty(&matcher->fresh) &&
 		       npu_selector_matches(&oldest->selector, tag, source)))
 		return oldest;
