@@ -24,6 +24,7 @@ NPU_INLINE bool npu_is_on_device(struct npu_domain *domain, const void *addr,
 				 size_t len, void *desc)
 {
 	return npu_unlikely(domain->has_device_memory) &&
+	       !npu_slice_is_known_host(domain->hybm, addr) &&
 	       npu_slice_memory_of(domain->hybm, (uintptr_t) desc, addr, len) ==
 		       NPU_MEM_DEVICE;
 }

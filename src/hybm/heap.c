@@ -167,7 +167,7 @@ int npu_heap_alloc(struct npu_hybm *hybm, size_t len, enum npu_memory memory,
 	return -FI_ENODEV;
 }
 
-/* Regions without a key are not listed, but they too keep an export alive. */
+/* Regions without a key keep an export alive too. */
 static bool is_shared_with_a_region(const struct segment *segment)
 {
 	const struct npu_backing *backing = segment->slice->backing;

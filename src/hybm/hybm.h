@@ -23,6 +23,10 @@ struct npu_hybm {
 	uint64_t recent[NPU_RECENT_SLICES]; /* slices that buffers were last
 					       found in */
 	unsigned int recent_count;
+	/* The last that held a host buffer, or NULL. Open while the ids agree.
+	 */
+	const struct npu_slice_info *last_host_slice;
+	uint64_t last_host_id;
 	struct npu_list imports; /* least recently used first */
 	size_t import_count;
 	char *staging;
@@ -43,7 +47,9 @@ struct npu_hybm {
 	 */
 	pthread_mutex_t lock;
 	struct npu_pool slices;
-	struct npu_ranges regions; /* the caller's slices */
+	struct npu_ranges regions; /* the slices that have keys */
+	struct npu_ranges
+		keyless; /* the rest, where it saves pointer queries */
 	struct npu_ranges backings;
 	struct npu_ranges shared_backings; /* the caller's own mappings */
 	struct npu_list segments; /* of the heap */

@@ -99,7 +99,11 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	if (attr->addr && attr->len) {
 		back(hybm, slice, &info);
 		if (info.has_key)
-			npu_ranges_insert(&hybm->regions, &slice->range,
+			slice->listed_in = &hybm->regions;
+		else if (hybm->device->has_memory)
+			slice->listed_in = &hybm->keyless;
+		if (slice->listed_in)
+			npu_ranges_insert(slice->listed_in, &slice->range,
 					  attr->addr, attr->len);
 	}
 	if (slice->backing)
@@ -168,8 +172,8 @@ void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 	pthread_mutex_lock(&hybm->lock);
 	backing = slice->backing;
 	npu_table_remove(hybm->table, npu_slice_id(slice));
-	if (slice->range.end)
-		npu_ranges_remove(&hybm->regions, &slice->range);
+	if (slice->listed_in)
+		npu_ranges_remove(slice->listed_in, &slice->range);
 	npu_local_conceal(hybm, &slice->local);
 	npu_pool_put(&hybm->slices, slice);
 	pthread_mutex_unlock(&hybm->lock);
@@ -222,7 +226,8 @@ static uint64_t search(struct npu_hybm *hybm, const void *addr, size_t len)
 	backing = npu_backing_find(hybm, addr, len);
 	if (backing && backing->whole)
 		id = backing->whole;
-	else if ((range = npu_ranges_covering(&hybm->regions, addr, len)))
+	else if ((range = npu_ranges_covering(&hybm->regions, addr, len)) ||
+		 (range = npu_ranges_covering(&hybm->keyless, addr, len)))
 		id = npu_slice_id(container_of(range, struct npu_slice, range));
 	pthread_mutex_unlock(&hybm->lock);
 	return id;
@@ -269,7 +274,13 @@ enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
 	if (!len)
 		return NPU_MEM_HOST;
 	info = locate(hybm, hint, addr, len);
-	return info ? info->memory : npu_memory_of(hybm->device, addr);
+	if (!info)
+		return npu_memory_of(hybm->device, addr);
+	if (info->memory == NPU_MEM_HOST) {
+		hybm->last_host_slice = info;
+		hybm->last_host_id = info->id;
+	}
+	return info->memory;
 }
 
 int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,

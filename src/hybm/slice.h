@@ -9,7 +9,8 @@ struct npu_slice {
 	struct npu_local local;
 	struct npu_backing *backing; /* or NULL */
 	struct npu_claim *claim; /* on host memory, where adoption is on */
-	struct npu_range range; /* among the regions, if its end is not 0 */
+	struct npu_range range;
+	struct npu_ranges *listed_in; /* by that range, or NULL */
 };
 
 struct npu_slice_attr {
@@ -54,6 +55,16 @@ bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 /* Asks the runtime only about memory that is not registered. */
 enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
 				    const void *addr, size_t len);
+/* A short cut for that. False if it cannot tell. */
+NPU_INLINE bool npu_slice_is_known_host(const struct npu_hybm *hybm,
+					const void *addr)
+{
+	const struct npu_slice_info *info = hybm->last_host_slice;
+
+	return info && info->id == hybm->last_host_id &&
+	       (uintptr_t) addr - info->addr < info->len;
+}
+
 /* Checks a peer's access, and says where it goes. */
 int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
 		    uint64_t len, uint64_t access, struct npu_slice_info *info,

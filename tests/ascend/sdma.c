@@ -62,6 +62,24 @@ RIG_TEST(sdma, a_warm_put_is_one_copy_and_one_event, PROFILE_A2)
 	check_eq(others, 0);
 }
 
+/* An inject has no descriptor, and a region for messages has no key. */
+RIG_TEST(sdma, a_registered_buffer_needs_no_query_until_it_closes, PROFILE_A2)
+{
+	const char *query = "aclrtPointerGetAttributes";
+	struct node *node = side.node;
+	char *buf = scratch(8);
+	struct fid_mr *mr;
+
+	check_ok(fi_mr_reg(node->domain, buf, 8, FI_SEND, 0, 0, 0, &mr, NULL));
+	SIM(npu_sim_reset_counts)();
+	for (int i = 0; i < 2; i++)
+		post(fi_inject(node->ep, buf, 8, node->peer));
+	check_eq(SIM(npu_sim_calls)(query), 0);
+	check_ok(fi_close(&mr->fid));
+	post(fi_inject(node->ep, buf, 8, node->peer));
+	check(SIM(npu_sim_calls)(query) > 0);
+}
+
 RIG_TEST(sdma, many_are_in_flight_and_need_no_target, PROFILE_A3)
 {
 	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
