@@ -17,6 +17,7 @@ struct npu_rdma {
 	struct ibv_port_attr port;
 	struct ibv_gid_entry gid;
 	uint8_t traffic_class;
+	size_t write_max; /* the most that one RDMA write should carry */
 	struct npu_device *device;
 	_Atomic uint64_t next_iova;
 	unsigned int users;

@@ -52,7 +52,7 @@ static bool use_in_place(struct roce *roce, struct flight *flight,
 {
 	flight->pin =
 		move->region ? npu_roce_pin_region(roce, move->region) : NULL;
-	if (!flight->pin && len >= PIN_MIN) {
+	if (!flight->pin && move->len >= PIN_MIN) {
 		len = npu_min(len, PIN_PIECE);
 		flight->pin = npu_roce_pin(roce, move->buf, len,
 					   move->kind == NPU_MOVE_GET ?
@@ -68,8 +68,9 @@ static int plan_copy(struct roce *roce, struct flight *flight,
 		     const struct npu_move *move, struct ibv_send_wr *wr)
 {
 	const struct roce_token *token = remote->state[ROCE_SLOT];
-	size_t len = npu_min(move->len, roce->rdma->port.max_msg_sz);
 	bool is_put = move->kind == NPU_MOVE_PUT;
+	size_t len = npu_min(move->len, is_put ? roce->rdma->write_max :
+						 roce->rdma->port.max_msg_sz);
 	int ret;
 
 	wr->opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;

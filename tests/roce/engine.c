@@ -45,17 +45,18 @@ Test(engine, a_stopped_target_is_written_and_read)
 	check_eq(node_close(a).roce, 4 * PARTY_LEN);
 }
 
-/* Soft-RoCE takes 8 MiB in one request. */
+/* Soft-RoCE takes 8 MiB in one request. Its writes are split much sooner. */
 Test(engine, a_registered_transfer_splits_at_the_message_limit)
 {
 	const size_t len = 8 * MIB + 4 * KIB + 1;
 	struct region *from, *to;
 
 	node_pair(&a, &b, OPTS(0));
-	from = region_open(a, MEMORY_HEAP, len, FI_WRITE);
-	to = region_open(b, MEMORY_HEAP, len, REMOTE_ACCESS);
-	post(fi_write(a->ep, fill(from->buf, len, 1), len, fi_mr_desc(from->mr),
-		      a->peer, 0, to->key, NULL));
+	from = region_open(b, MEMORY_HEAP, len, REMOTE_ACCESS);
+	to = region_open(a, MEMORY_HEAP, len, FI_READ);
+	fill(from->buf, len, 1);
+	post(fi_read(a->ep, to->buf, len, fi_mr_desc(to->mr), a->peer, 0,
+		     from->key, NULL));
 	expect_done(a->tx_cq, NULL);
 	check_pattern(to->buf, len, 1);
 	check_eq(node_close(a).roce, len);

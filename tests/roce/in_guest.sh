@@ -17,7 +17,8 @@ status=0
 # Failing each call in turn takes the guest minutes.
 [ -n "${NPU_TEST_LONG:-}" ] && faults='*' || faults='!(failures/*)'
 "$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$faults" || status=1
-"$NPU_BUILDDIR/tests/roce/roce" -j1 || status=1
 # 77 is a skip, which it has printed.
 "$NPU_SRCDIR/tests/apps/netpipe.sh" roce || [ $? = 77 ] || status=1
+# Last, as it damages the wire.
+"$NPU_BUILDDIR/tests/roce/roce" -j1 || status=1
 exit "$status"

@@ -11,12 +11,24 @@ static void run(const char *command)
 
 static void mend_the_wire(void)
 {
-	run("ip link set veth0 up; ip link set veth1 up; for end in veth0 "
-	    "veth1; do tc qdisc del dev $end root 2>/dev/null; done; true");
+	run("for end in veth0 veth1; do ip link set $end up; "
+	    "tc qdisc del dev $end root 2>/dev/null; done; true");
+}
+
+/* A test that fails may not get to mend it. */
+static void start(void)
+{
+	harness_init();
+	mend_the_wire();
+}
+
+static void finish(void)
+{
+	mend_the_wire();
 	harness_exit();
 }
 
-TestSuite(network, .init = harness_init, .fini = mend_the_wire);
+TestSuite(network, .init = start, .fini = finish);
 
 static void talk_thrice(struct channel *other, void *arg)
 {
@@ -46,19 +58,19 @@ static void cut_off(const char *command)
 {
 	struct party party = party_join(child_start(talk_and_wait, NULL));
 	struct node *node = party.node, *near;
-	uint64_t start;
+	uint64_t cut_at;
 
 	party_talk(&party);
 	post(fi_recv(node->ep, party.in, 8, NULL, node->peer, NULL));
 	run(command);
-	start = now_ms();
+	cut_at = now_ms();
 	post(write_with(node, party.out, PARTY_LEN, 0, party.keys[0], NULL, 0));
 	post(send_with(node, party.out, 8, NULL, FI_DELIVERY_COMPLETE));
 	for (int i = 0; i < 3; i++)
 		check(sleep_for_entry(i ? node->tx_cq : node->rx_cq,
 				      OUTAGE_NOTICE_MS)
 			      .err);
-	check(now_ms() - start < OUTAGE_NOTICE_MS);
+	check(now_ms() - cut_at < OUTAGE_NOTICE_MS);
 	channel_barrier(party.other);
 
 	/* A peer on this side of the cut is not concerned. */

@@ -12,6 +12,14 @@
 
 #define GIDS_MAX 1024
 
+/*
+ * Soft-RoCE spends a retry on each lost packet, and gets them back only with an
+ * acknowledgement, which it seldom asks for before a request's end. A long
+ * write over a lossy wire would run out of them.
+ */
+#define SOFT_ROCE_VENDOR	0xffffff
+#define SOFT_ROCE_WRITE_PACKETS 8
+
 /* A GID of an active RoCE port. */
 struct candidate {
 	struct ibv_device *nic;
@@ -147,6 +155,11 @@ static void port_free(struct npu_rdma *rdma)
 	free(rdma);
 }
 
+static unsigned int mtu_bytes(const struct npu_rdma *rdma)
+{
+	return 128U << rdma->port.active_mtu;
+}
+
 static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 {
 	int ret;
@@ -158,8 +171,13 @@ static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 	if (!rdma->pd)
 		return npu_errno();
 	ret = -npu_verbs.query_device(rdma->context, &rdma->limits);
-	return ret ? ret :
-		     query_port(rdma->context, rdma->gid.port_num, &rdma->port);
+	if (ret)
+		return ret;
+	ret = query_port(rdma->context, rdma->gid.port_num, &rdma->port);
+	rdma->write_max = rdma->limits.vendor_id == SOFT_ROCE_VENDOR ?
+				  SOFT_ROCE_WRITE_PACKETS * mtu_bytes(rdma) :
+				  rdma->port.max_msg_sz;
+	return ret;
 }
 
 static int port_open(const struct search *search, struct npu_device *device)
@@ -184,7 +202,7 @@ static int port_open(const struct search *search, struct npu_device *device)
 		 "using RDMA port %s:%u, GID index %u, MTU %u, traffic class "
 		 "%u\n",
 		 nic->name, rdma->gid.port_num, rdma->gid.gid_index,
-		 128U << rdma->port.active_mtu, rdma->traffic_class);
+		 mtu_bytes(rdma), rdma->traffic_class);
 	device->rdma = rdma;
 	return 0;
 }
