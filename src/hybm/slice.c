@@ -62,6 +62,7 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 		slice->backing = npu_shared_get(hybm, local, adopted);
 	if (adopted && !slice->backing)
 		back_adopted(hybm, slice, info);
+	info->may_be_replaced = slice->backing && !adopted;
 }
 
 static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
@@ -261,9 +262,11 @@ bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 {
 	const struct npu_slice_info *found = locate(hybm, hint, addr, len);
 
-	if (found)
-		*info = *found;
-	return found;
+	/* Only a caller that names such a region vouches for its pages. */
+	if (!found || (found->may_be_replaced && found->id != hint))
+		return false;
+	*info = *found;
+	return true;
 }
 
 enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,

@@ -26,6 +26,8 @@ struct npu_slice_info {
 	uint8_t has_key : 1;
 	uint8_t is_private : 1; /* no other process has the memory mapped */
 	uint8_t trimmed : 1; /* the backing holds only its whole pages */
+	uint8_t may_be_replaced : 1; /* the backing is a mapping of the user's
+				      */
 };
 
 struct npu_record {

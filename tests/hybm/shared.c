@@ -260,3 +260,36 @@ Test(shared, a_peer_gets_no_more_than_the_mapping_allows)
 	expect_error(initiator->tx_cq, NULL, FI_EACCES);
 	conceal(mr);
 }
+
+/* A registration cache may close a region long after its memory has gone. */
+Test(shared, messages_ignore_a_region_whose_mapping_was_replaced)
+{
+	int fd = sized_memfd(LEN);
+	char *buf = map_at(NULL, LEN, fd, 0), *other = scratch(LEN);
+	fi_addr_t to_initiator;
+	struct fid_mr *mr;
+
+	open_both();
+	to_initiator = node_insert(owner, initiator);
+	mr = expose(buf, LEN);
+	check(map_at(buf, LEN, -1, 0) == buf);
+	/* Enough rounds for the receiver to try each way of copying. */
+	for (uint64_t id = 1; id < 40; id += 2) {
+		post(fi_recv(initiator->ep, other, LEN, NULL, FI_ADDR_UNSPEC,
+			     NULL));
+		post(fi_send(owner->ep, fill(buf, LEN, id), LEN, NULL,
+			     to_initiator, NULL));
+		expect_done(initiator->rx_cq, NULL);
+		expect_done(owner->tx_cq, NULL);
+		check_pattern(other, LEN, id);
+
+		post(fi_recv(owner->ep, buf, LEN, NULL, FI_ADDR_UNSPEC, NULL));
+		post(fi_send(initiator->ep, fill(other, LEN, id + 1), LEN, NULL,
+			     initiator->peer, NULL));
+		expect_done(owner->rx_cq, NULL);
+		expect_done(initiator->tx_cq, NULL);
+		check_pattern(buf, LEN, id + 1);
+	}
+	conceal(mr);
+	check_ok(close(fd));
+}
