@@ -301,8 +301,10 @@ static int visit(struct ring_link *link, struct ring_channel *ring)
 		link->link.links->sink->ended(&ring->channel, -FI_ECONNRESET);
 		return count + 1;
 	}
-	if (!ring->hot && ring->may_be_hot && ring->warmth >= FRAMES_TO_WARM &&
-	    link->hot_count < HOT_MAX)
+	/* Only with a frame, which keeps a caller that has armed from sleeping.
+	 */
+	if (count && !ring->hot && ring->may_be_hot &&
+	    ring->warmth >= FRAMES_TO_WARM && link->hot_count < HOT_MAX)
 		warm(link, ring);
 	return count;
 }

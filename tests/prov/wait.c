@@ -308,3 +308,47 @@ Test(wait, a_threshold_is_the_value_of_cond)
 	check_ok(fi_close(&ep->fid));
 	check_ok(fi_close(&cq->fid));
 }
+
+static void send_burst(struct node *sender, int count)
+{
+	for (int i = 0; i < count; i++) {
+		post(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		post(fi_inject(sender->ep, NULL, 0, sender->peer));
+		expect_done(b->rx_cq, NULL);
+	}
+}
+
+/* A receiver polls the rings of a few busy senders, who then do not wake it. */
+Test(wait, a_sender_that_others_crowded_out_still_wakes_it)
+{
+	struct pollfd wait = {.events = POLLIN};
+	struct node *senders[18];
+	struct fid *cq;
+
+	if (!path_is("ring"))
+		return;
+	b = node_open(OPTS(.wait = FI_WAIT_FD));
+	cq = &b->rx_cq->fid;
+	check_ok(fi_control(cq, FI_GETWAIT, &wait.fd));
+	for (size_t i = 0; i < LENGTH(senders); i++) {
+		senders[i] = node_open(OPTS(0));
+		senders[i]->peer = node_insert(senders[i], b);
+		node_drive(senders[i], false);
+		send_burst(senders[i], 1);
+	}
+	send_burst(senders[0], 20);
+	send_burst(senders[1], 20);
+	for (int i = 0; i < 50000; i++)
+		progress();
+	for (size_t i = LENGTH(senders); i-- > 0;)
+		send_burst(senders[i], 20);
+
+	post(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	do {
+		while (fi_trywait(b->fabric, &cq, 1))
+			progress();
+	} while (poll(&wait, 1, 50));
+	check_ok(fi_inject(senders[0]->ep, NULL, 0, senders[0]->peer));
+	check_eq(poll(&wait, 1, patience_ms()), 1);
+	expect_done(b->rx_cq, NULL);
+}
