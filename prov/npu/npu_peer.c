@@ -103,6 +103,8 @@ int npu_peer_for(struct npu_ep *ep, fi_addr_t index, struct npu_peer **found)
 		return -FI_ENOMEM;
 	if ((*found)->index == FI_ADDR_NOTAVAIL)
 		(*found)->index = index;
+	/* It is wanted again, and the user may get pointers to its memory. */
+	(*found)->unmap_due = false;
 	return 0;
 }
 

@@ -89,6 +89,26 @@ Test(ext, reach_and_peer_ptr_tell_the_truth)
 		 -FI_ENOKEY);
 }
 
+Test(ext, peer_ptr_outlasts_operations_from_before_the_address_came_back)
+{
+	struct region *mapped;
+	void *ptr;
+
+	if (!maps_peers())
+		return;
+	node_pair(&a, &b, OPTS(0));
+	mapped = region_open(b, MEMORY_MAPPED, MIB, REMOTE_ACCESS);
+	post(send_with(a, "x", 1, CTX(1), FI_MATCH_COMPLETE));
+	expect_quiet(a->tx_cq);
+	check_ok(fi_av_remove(a->av, &a->peer, 1, 0));
+	a->peer = node_insert(a, b);
+	check_ok(a->npu->peer_ptr(a->ep, a->peer, 0, mapped->key, &ptr));
+	post(recv_with(b, scratch(1), 1, CTX(2), 0));
+	expect_done(a->tx_cq, CTX(1));
+	fill(ptr, MIB, 1);
+	check_pattern(mapped->buf, MIB, 1);
+}
+
 /* Where peers map its memory, it never calls the library while they work. */
 static void idle_target(struct channel *parent, void *arg)
 {
