@@ -178,7 +178,7 @@ static int complete_directly(struct npu_op *op)
 	op->started = true;
 	/* An inject stays until it has told the target. */
 	op->tx.source_is_free = !target_must_hear(op);
-	npu_fence(memory_order_acq_rel);
+	npu_fence(memory_order_seq_cst);
 	if (target_must_hear(op)) {
 		npu_op_queue(op, NPU_Q_REPLY, step_notify);
 		return 0;

@@ -118,6 +118,20 @@ NPU_INLINE char *npu_access_shortcut(struct npu_ep *ep, struct npu_peer *peer,
 	return npu_import_shortcut(&peer->memory, key, addr, len, rights);
 }
 
+/*
+ * Whoever learns of the completion from us must see the data. Delivery promises
+ * more: that the store has left this CPU before the caller's next load.
+ */
+NPU_INLINE void npu_access_fence(bool is_read, uint64_t flags)
+{
+	if (is_read)
+		npu_fence(memory_order_acq_rel);
+	else if (flags & FI_DELIVERY_COMPLETE)
+		npu_fence(memory_order_seq_cst);
+	else
+		npu_fence(memory_order_release);
+}
+
 /* After the load or store. */
 NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 					 struct npu_peer *peer, size_t len,
@@ -128,8 +142,7 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 	bool is_read = rights & FI_REMOTE_READ;
 
 	ep->bytes[NPU_PATH_MTE] += len;
-	/* Whoever learns of the completion from us must see the data. */
-	npu_fence(is_read ? memory_order_acq_rel : memory_order_release);
+	npu_access_fence(is_read, flags);
 	npu_access_count(ep->domain->ctl, memory->board, memory->port, rights,
 			 &memory->recent->info.counter, 1);
 	npu_ep_report(ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
@@ -167,7 +180,7 @@ NPU_INLINE ssize_t npu_word_shortcut_done(struct npu_ep *ep, uint64_t rights,
 	bool is_read = rights & FI_REMOTE_READ;
 
 	ep->bytes[NPU_PATH_MTE] += sizeof(uint64_t);
-	npu_fence(is_read ? memory_order_acq_rel : memory_order_release);
+	npu_access_fence(is_read, flags);
 	return npu_ep_report_last(
 		ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
 		is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE, context);

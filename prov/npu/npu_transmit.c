@@ -111,8 +111,11 @@ static bool fence_is_clear(struct npu_peer *peer)
 
 	if (peer->unfenced)
 		return false;
-	if (!peer->unflushed)
+	if (!peer->unflushed) {
+		/* A direct store may still be in this CPU's store buffer. */
+		npu_fence(memory_order_seq_cst);
 		return true;
+	}
 	flush = npu_op_new(peer, &flush_class);
 	if (flush)
 		release(flush, NPU_Q_SEND, step_flush);

@@ -226,3 +226,44 @@ Test(order, match_complete_awaits_the_receive)
 	expect_done(a->tx_cq, CTX(1));
 	expect_done(b->rx_cq, CTX(2));
 }
+
+#define FLAG_ROUNDS 200000
+
+/* Raises the other side's flag, and after the completion looks at its own. */
+static void raise_and_look(struct channel *other, void *leads)
+{
+	struct node *node = node_open(OPTS(.tx_flags = FI_DELIVERY_COMPLETE));
+	struct region *flag =
+		region_open(node, MEMORY_MAPPED, 8, REMOTE_ACCESS);
+	uint32_t *seen = scratch((FLAG_ROUNDS + 1) * sizeof(*seen));
+	uint32_t *theirs = scratch((FLAG_ROUNDS + 1) * sizeof(*theirs));
+	struct fi_cq_tagged_entry entry;
+	uint64_t key;
+
+	node_connect(node, other);
+	key = channel_swap(other, flag->key);
+	for (uint64_t round = 0; round <= FLAG_ROUNDS; round++) {
+		post(fi_write(node->ep, &round, 8, NULL, node->peer, 0, key,
+			      NULL));
+		wait_until(fi_cq_read(node->tx_cq, &entry, 1) == 1);
+		seen[round] = (uint32_t) * (volatile uint64_t *) flag->buf;
+		if (!round)
+			channel_barrier(other);
+	}
+	if (!leads) {
+		channel_send(other, seen, (FLAG_ROUNDS + 1) * sizeof(*seen));
+		return;
+	}
+	channel_recv(other, theirs, (FLAG_ROUNDS + 1) * sizeof(*theirs));
+	/* The first write that this side missed must have seen this one. */
+	for (uint32_t round = 1; round <= FLAG_ROUNDS; round++)
+		check(seen[round] == FLAG_ROUNDS ||
+		      theirs[seen[round] + 1] >= round);
+}
+
+/* Both would miss if a store could complete from the CPU's store buffer. */
+Test(order, of_two_delivered_writes_one_sees_the_other)
+{
+	if (path_is("ring"))
+		raise_and_look(child_start(raise_and_look, NULL), CTX(1));
+}
