@@ -12,7 +12,7 @@
 static const char help[] =
 	"Usage: fi_npu bench [OPTION]...\n"
 	"Times libraries side by side: in two pinned processes, they take\n"
-	"turns in short rounds, and every payload is checked.\n\n"
+	"turns in short rounds, and each turn's data is checked at its end.\n\n"
 	"  -p, --providers LIST  contestants; ratios compare the first with\n"
 	"                        the others (default: npu,shm,ucx)\n"
 	"  -r, --rows LIST       sets, rows or shell patterns (default: main)\n"

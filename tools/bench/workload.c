@@ -5,8 +5,10 @@
 #include "bench/payload.h"
 #include <string.h>
 
-#define TAG_DATA TAG_FIRST_FREE
-#define TAG_ACK	 (TAG_FIRST_FREE + 1)
+#define TAG_ACK	 TAG_FIRST_FREE
+#define TAG_DATA (TAG_FIRST_FREE + 1)
+/* A ping-pong cycles through these, so that no library can remember a match. */
+#define DATA_TAGS 64
 
 /* How long a busy sender stays out of the library, at most. */
 #define BUSY_NS 1000000
@@ -77,14 +79,15 @@ static void use_buffers(const struct lane *lane)
 
 static double run_latency(struct lane *lane, unsigned int repeats)
 {
-	const struct batch out = data_batch(lane, lane->out);
-	const struct batch in = data_batch(lane, lane->in);
+	struct batch out = data_batch(lane, lane->out);
+	struct batch in = data_batch(lane, lane->in);
 	const bool fresh = lane->row->flags & ROW_FRESH, leads = !pair_rank;
 	struct port *port = lane->port;
 	const struct transport *ops = port->ops;
 	uint64_t start = pair_now_ns();
 
 	for (unsigned int n = repeats; n; n--) {
+		out.tag = in.tag = TAG_DATA + n % DATA_TAGS;
 		if (leads)
 			ops->send(port, lane->peer, &out);
 		ops->recv(port, &in);
