@@ -30,6 +30,7 @@ while read -r operation budget; do
 done <<'END'
 send 165
 receive 510
+completed_message 760
 delivered_message 1720
 put_to_another_key 290
 put 200

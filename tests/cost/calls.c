@@ -71,6 +71,13 @@ static inline void receive(void)
 	complete(&b, &a);
 }
 
+static inline void send_and_complete(void)
+{
+	OK(fi_tsend(a.ep, &one, 8, NULL, 0, 7, NULL));
+	complete(&a, &b);
+	receive();
+}
+
 static inline void deliver(void)
 {
 	struct fi_msg_tagged msg = {&(struct iovec){&one, 8}, .iov_count = 1,
@@ -100,6 +107,7 @@ static inline void fetch_add(uint64_t key)
 #define OPERATIONS(X)                                                      \
 	X(send, inject())                                                  \
 	X(receive, receive())                                              \
+	X(completed_message, send_and_complete())                          \
 	X(delivered_message, deliver())                                    \
 	X(put_to_another_key, put(MAPPED_KEY); complete(&a, &b))           \
 	X(put, put(MAPPED_KEY); complete(&a, &b))                          \
