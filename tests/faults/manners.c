@@ -94,7 +94,7 @@ static void talk_under_ticks(struct channel *other, void *arg)
 	check_ok(sigaction(SIGUSR1, &without_restart, NULL));
 	check_ok(timer_create(CLOCK_MONOTONIC, &event, &timer));
 	check_ok(timer_settime(timer, 0, &each_ms, NULL));
-	for (int round = 0; round < 30; round++) {
+	for (size_t round = 0; round < repeats(30); round++) {
 		party = party_join(other);
 		party_talk(&party);
 		start = now_ms();
@@ -104,7 +104,7 @@ static void talk_under_ticks(struct channel *other, void *arg)
 		node_close(party.node);
 	}
 	check_ok(timer_delete(timer));
-	check(ticks >= 30);
+	check((size_t) ticks >= repeats(30));
 }
 
 Test(manners, a_1_khz_timer_breaks_nothing)

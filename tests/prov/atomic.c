@@ -294,7 +294,7 @@ MEMORY_TEST(atomic, it_can_carry_cq_data)
 }
 
 #define ADDERS 3
-#define ADDS   1000
+#define ADDS   repeats(1000)
 
 struct totals {
 	__uint128_t wide;
@@ -309,7 +309,7 @@ static uint64_t add_to_totals(uint64_t key)
 	__uint128_t wide = UINT64_MAX;
 	double half = 0.5;
 
-	for (int i = 0; i < ADDS; i++) {
+	for (size_t i = 0; i < ADDS; i++) {
 		post(fi_inject_atomic(a->ep, &wide, 1, a->peer,
 				      offsetof(struct totals, wide), key,
 				      FI_UINT128, FI_SUM));

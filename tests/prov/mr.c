@@ -117,7 +117,7 @@ MEMORY_TEST(mr, thousands_come_and_go)
 	node_pair(&a, &b, OPTS(0));
 	words = region_open(b, memory, COUNT * sizeof(*words), REMOTE_ACCESS)
 			->buf;
-	for (size_t step = 1; step < 4 * COUNT; step++) {
+	for (size_t step = 1; step < repeats(4 * COUNT); step++) {
 		size_t i = random_below(COUNT);
 
 		if (step % 8 == 0) {

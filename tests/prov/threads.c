@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #define THREADS 4
-#define ROUNDS	200
+#define ROUNDS	repeats(200)
 #define MAX_LEN (40 * KIB)
 
 struct worker {
@@ -47,7 +47,7 @@ static void *work(void *arg)
 	random_stream(worker->number + 1);
 	node_drive(from, true);
 	node_drive(to, true);
-	for (int round = 0; round < ROUNDS; round++) {
+	for (size_t round = 0; round < ROUNDS; round++) {
 		uint64_t id = random_u64() | 1;
 		size_t len = random_len(MAX_LEN);
 
@@ -89,7 +89,7 @@ static void join_workers(uint64_t adds_to_each_total)
 /* Objects come and go on the same domain while the data flows. */
 static void churn(void)
 {
-	for (int round = 0; round < 20; round++) {
+	for (size_t round = 0; round < repeats(20); round++) {
 		struct node *extra =
 			node_open(OPTS(.domain_of = b, .share_av = true));
 		fi_addr_t addr = node_insert(a, extra);

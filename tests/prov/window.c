@@ -366,7 +366,7 @@ WINDOW_TEST_OF(2, NO_VICTIM, opening_and_closing_leaves_nothing)
 	struct usage usage = ranks_usage_when_warm(0);
 	struct fi_npu_window *window;
 
-	for (int round = 0; round < 50; round++) {
+	for (size_t round = 0; round < repeats(50); round++) {
 		window = ranks_window(MIB, 0);
 		ranks_check_window(window);
 		ranks_close_window(window);

@@ -144,6 +144,11 @@ int patience_ms(void)
 	return 30000 * (int) number_from_env("NPU_TEST_SLOWDOWN");
 }
 
+size_t repeats(size_t usual)
+{
+	return (usual - 1) / number_from_env("NPU_TEST_SLOWDOWN") + 1;
+}
+
 /* The finaliser of SplitMix64. */
 static uint64_t mix(uint64_t x)
 {

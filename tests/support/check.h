@@ -58,6 +58,8 @@ uint64_t cpu_ms(void); /* of the whole process */
 void sleep_ms(unsigned int ms);
 /* How long any wait may take: 30 s, times NPU_TEST_SLOWDOWN. */
 int patience_ms(void);
+/* How often to repeat something: usual, divided by NPU_TEST_SLOWDOWN. */
+size_t repeats(size_t usual);
 
 /* A stream for each thread. NPU_TEST_SEED replaces the fixed seed. */
 void random_stream(uint64_t stream);

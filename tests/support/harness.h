@@ -5,7 +5,7 @@
  * The environment chooses how the same tests run:
  *   NPU_TEST_PATH      ring (the default), socket or verbs
  *   NPU_TEST_IFACES    two interfaces, as "a,b", that domains take in turn
- *   NPU_TEST_SLOWDOWN  a factor for every time-out
+ *   NPU_TEST_SLOWDOWN  a factor for every time-out; it divides long repetitions
  *   NPU_TEST_SEED      another seed for the random tests
  */
 #ifndef NPU_TEST_HARNESS_H
