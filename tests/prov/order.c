@@ -232,7 +232,9 @@ Test(order, match_complete_awaits_the_receive)
 /* Raises the other side's flag, and after the completion looks at its own. */
 static void raise_and_look(struct channel *other, void *leads)
 {
-	struct node *node = node_open(OPTS(.tx_flags = FI_DELIVERY_COMPLETE));
+	/* A lock would be a fence. */
+	struct node *node = node_open(OPTS(.tx_flags = FI_DELIVERY_COMPLETE,
+					   .threading = FI_THREAD_DOMAIN));
 	struct region *flag =
 		region_open(node, MEMORY_MAPPED, 8, REMOTE_ACCESS);
 	uint32_t *seen = scratch((FLAG_ROUNDS + 1) * sizeof(*seen));
