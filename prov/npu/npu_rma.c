@@ -198,15 +198,24 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len,
 			 uint64_t key, void *context)
 {
 	struct npu_ep *ep = npu_ep_of(fid);
+	uint64_t flags = ep->tx.flags, value;
 	void *word = npu_likely(len == sizeof(uint64_t)) ?
 			     npu_word_shortcut(ep, dest, key, addr,
-					       FI_REMOTE_WRITE, ep->tx.flags) :
+					       FI_REMOTE_WRITE, flags) :
 			     NULL;
 
 	if (npu_unlikely(!word))
 		return write_any(fid, buf, len, desc, dest, addr, key, context);
-	memcpy(word, buf, sizeof(uint64_t));
-	return npu_word_shortcut_done(ep, FI_REMOTE_WRITE, FI_RMA, ep->tx.flags,
+	memcpy(&value, buf, sizeof(value));
+	/* The exchange is the store and the fence of delivery in one. */
+	if (flags & FI_DELIVERY_COMPLETE &&
+	    !((uintptr_t) word % sizeof(value))) {
+		atomic_exchange((_Atomic uint64_t *) word, value);
+		flags &= ~FI_DELIVERY_COMPLETE;
+	} else {
+		memcpy(word, &value, sizeof(value));
+	}
+	return npu_word_shortcut_done(ep, FI_REMOTE_WRITE, FI_RMA, flags,
 				      context);
 }
 
