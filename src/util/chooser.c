@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/chooser.h"
 
-#define COST_MAX (UINT32_MAX / 2)
+#define COST_MAX     (UINT32_MAX / 2)
+#define FIRST_PERIOD 64
 
 static unsigned int cheapest(const struct npu_chooser *chooser,
 			     unsigned int count)
@@ -24,7 +25,7 @@ static unsigned int begin_trial(struct npu_chooser *chooser, unsigned int way)
 	return way;
 }
 
-unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count)
+static unsigned int pick(struct npu_chooser *chooser, unsigned int count)
 {
 	unsigned int best, next;
 
@@ -35,14 +36,22 @@ unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count)
 	best = cheapest(chooser, count);
 	if (!chooser->costs[best])
 		return begin_trial(chooser, best);
-	if (++chooser->runs < NPU_CHOOSER_PERIOD)
+	if (++chooser->runs < npu_max(chooser->period, FIRST_PERIOD))
 		return best;
+	chooser->period =
+		(uint16_t) npu_min(2 * chooser->runs, NPU_CHOOSER_PERIOD);
 	next = (chooser->on_trial + 1U) % count;
 	return begin_trial(chooser, next == best ? (next + 1) % count : next);
 }
 
-/* Interruptions only ever add time, so a low cost is believed at once and a
- * high one slowly. */
+unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count)
+{
+	chooser->last = (uint8_t) pick(chooser, count);
+	return chooser->last;
+}
+
+/* Interruptions only ever add time, and a change of way costs cache misses. So
+ * a low cost is believed at once, and a high one only if it lasts. */
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 		      uint64_t cost)
 {
@@ -52,5 +61,5 @@ void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 	if (cost < *known)
 		*known = (uint32_t) cost;
 	else
-		*known += (uint32_t) (npu_min(cost - *known, *known) + 7) / 8;
+		*known += (uint32_t) (npu_min(cost - *known, *known) + 63) / 64;
 }

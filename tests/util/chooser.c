@@ -45,12 +45,40 @@ Test(chooser, follows_the_cheapest_way_as_costs_change)
 	}
 }
 
-Test(chooser, one_interruption_changes_nothing)
+Test(chooser, a_short_disturbance_changes_nothing)
 {
 	const uint64_t costs[] = {100, 150};
 	struct npu_chooser chooser = {0};
 
-	run(&chooser, costs, 2, 10, 0);
-	npu_chooser_note(&chooser, 0, UINT64_MAX);
+	run(&chooser, costs, 2, 2 * NPU_CHOOSER_TRIAL, 0);
+	for (int i = 0; i < 10; i++)
+		npu_chooser_note(&chooser, 0, UINT64_MAX);
 	cr_assert_eq(run(&chooser, costs, 2, 10, 0), 10);
+}
+
+Test(chooser, soon_corrects_a_first_impression)
+{
+	const uint64_t first[] = {900, 200, 300}, later[] = {100, 200, 300};
+	struct npu_chooser chooser = {0};
+
+	run(&chooser, first, 3, 3 * NPU_CHOOSER_TRIAL, 0);
+	run(&chooser, later, 3, 100, 0);
+	cr_assert_eq(run(&chooser, later, 3, 10, 0), 10);
+}
+
+Test(chooser, repeats_leave_room_for_timings_and_trials)
+{
+	const uint64_t costs[] = {200, 100};
+	unsigned int repeats = 0, others = 0;
+	struct npu_chooser chooser = {0};
+
+	for (int i = 0; i < 8000; i++) {
+		cr_assert(!npu_chooser_repeat(&chooser, 0, 8));
+		if (npu_chooser_repeat(&chooser, 1, 8))
+			repeats++;
+		else
+			others += run(&chooser, costs, 2, 1, 0);
+	}
+	cr_assert(repeats > 6800 && repeats <= 7000, "%u", repeats);
+	cr_assert_geq(others, 8 * NPU_CHOOSER_TRIAL);
 }
