@@ -19,6 +19,8 @@
 /* Larger shares would only keep a closing receiver waiting longer. */
 #define SHARE_MAX	  (256 * NPU_MIB)
 #define SHARE_PATIENCE_MS 5000
+/* Of a run of pulls. The rest need no clock and no operation. */
+#define TIMED_ONE_IN 8
 
 enum way {
 	SHARE, /* each copies half, straight between the two buffers */
@@ -29,13 +31,17 @@ enum way {
 
 _Static_assert(WAYS <= NPU_CHOOSER_WAYS, "the chooser knows every way");
 
+static struct npu_chooser *
+chooser_for(struct npu_peer *peer, const struct npu_source *source, size_t len)
+{
+	size_t size_class = (len > 48 * NPU_KIB) + (len > 256 * NPU_KIB);
+
+	return &peer->bulk_ways[source->kind == NPU_SOURCE_SLICE][size_class];
+}
+
 static struct npu_chooser *chooser_of(const struct npu_op *op)
 {
-	size_t size_class =
-		(op->len > 48 * NPU_KIB) + (op->len > 256 * NPU_KIB);
-
-	return &op->peer->bulk_ways[op->rx.source.kind == NPU_SOURCE_SLICE]
-				   [size_class];
+	return chooser_for(op->peer, &op->rx.source, op->len);
 }
 
 static _Atomic uint64_t *claim_of(const struct npu_op *op)
@@ -63,7 +69,8 @@ static int step_share(struct npu_op *op)
 	if (state == NPU_CLAIM_TAKEN)
 		return -FI_EAGAIN;
 	op->peer->ep->sharing = NULL;
-	if (state == NPU_CLAIM_DONE && op->done == op->rx.own_share)
+	op->rx.was_shared = state == NPU_CLAIM_DONE;
+	if (op->rx.was_shared && op->done == op->rx.own_share)
 		op->done = op->len;
 	op->step = step_pull;
 	return step_pull(op);
@@ -109,6 +116,7 @@ static void choose(struct npu_op *op)
 		op->rx.source.kind == NPU_SOURCE_SLICE ? RELAY : WAYS;
 
 	op->rx.way = npu_chooser_pick(chooser_of(op), ways);
+	op->rx.was_shared = false;
 	op->step = step_begin;
 	if (op->rx.way == RELAY)
 		npu_rendezvous_ask(op, 0);
@@ -187,9 +195,47 @@ static int step_choose(struct npu_op *op)
 	return step_begin(op);
 }
 
+/* If it gives up half way, the long way does it all again. */
+bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
+		      const void *payload)
+{
+	struct npu_ready_to_send ready;
+	struct npu_recv *recv;
+
+	memcpy(&ready, payload,
+	       offsetof(struct npu_ready_to_send, source.token));
+	if (ready.source.kind != NPU_SOURCE_ADDRESS || peer->error ||
+	    !npu_list_empty(&peer->queues[NPU_Q_BULK]) ||
+	    !npu_list_empty(&peer->queues[NPU_Q_REPLY]))
+		return false;
+	recv = npu_recv_find_plain(peer, frame, ready.len);
+	if (!recv ||
+	    !npu_chooser_repeat(chooser_for(peer, &ready.source, ready.len),
+				PULL, TIMED_ONE_IN) ||
+	    !npu_source_pull(&peer->memory, &ready.source,
+			     recv->buf.iov[0].iov_base, ready.len) ||
+	    npu_peer_send(peer, npu_frame_word(NPU_FINISH, 0, 0), ready.id, 0,
+			  NULL))
+		return false;
+	peer->memory.bytes[ready.source.path] += ready.len;
+	npu_recv_end_plain(peer, recv, frame, ready.len);
+	return true;
+}
+
 void npu_bulk_start(struct npu_op *op)
 {
 	npu_op_queue(op, NPU_Q_BULK, step_choose);
+}
+
+/* Without the sender, the other ways are a pull and some waste, whatever a
+ * lucky timing says. */
+static uint64_t least_cost(const struct npu_op *op)
+{
+	uint64_t pull = chooser_of(op)->costs[PULL];
+	bool was_helped =
+		op->rx.way == RELAY ? op->fetched < op->len : op->rx.was_shared;
+
+	return op->rx.way == PULL || was_helped ? 0 : pull + pull / 32;
 }
 
 void npu_bulk_done(struct npu_op *op)
@@ -201,9 +247,10 @@ void npu_bulk_done(struct npu_op *op)
 	if (!op->rx.began)
 		return;
 	now = npu_now_ns();
-	npu_chooser_note(chooser_of(op), op->rx.way,
-			 (now - op->rx.began) * 16 * NPU_KIB /
-				 op->rx.timed_len);
+	npu_chooser_note(
+		chooser_of(op), op->rx.way,
+		npu_max(least_cost(op), (now - op->rx.began) * 16 * NPU_KIB /
+						op->rx.timed_len));
 	/* Its data may be right behind, and fill it before it takes a step. */
 	if (!npu_list_empty(queue) && next->takes_data)
 		look_ahead(next, now);

@@ -79,38 +79,40 @@ static inline void npu_ack_later(struct npu_peer *peer)
 	npu_peer_mark_busy(peer);
 }
 
-/* Copies a short message into a plain host buffer and reports it, if that is
- * all there is to do. */
-NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
-				 const struct npu_frame *frame,
-				 const void *payload)
+/* The receive for a message of len bytes, if it is one host buffer with room
+ * for it, and the CQ has room too. */
+NPU_INLINE struct npu_recv *npu_recv_find_plain(struct npu_peer *peer,
+						const struct npu_frame *frame,
+						size_t len)
 {
 	struct npu_ep *ep = peer->ep;
-	unsigned int flags = frame->flags;
-	struct npu_posted *posted = npu_posted_find(
-		&ep->matchers[flags & NPU_FRAME_TAGGED], frame->tag, peer);
-	struct npu_recv *recv = (struct npu_recv *) posted;
+	struct npu_recv *recv = (struct npu_recv *) npu_posted_find(
+		&ep->matchers[frame->flags & NPU_FRAME_TAGGED], frame->tag,
+		peer);
 	struct npu_cq *cq = ep->rx.cq;
-	size_t len = frame->len;
 
-	if (npu_unlikely(!posted || recv->flags & FI_MULTI_RECV ||
+	if (npu_unlikely(!recv || recv->flags & FI_MULTI_RECV ||
 			 recv->buf.on_device || recv->buf.count != 1 ||
 			 len > recv->buf.len || npu_cq_count(cq) > cq->mask))
-		return false;
-	if (npu_unlikely(flags & NPU_FRAME_WANTS_ACK))
-		npu_ack_later(peer);
-	npu_copy(recv->buf.iov[0].iov_base, payload, len);
-	if (npu_likely(recv->flags & FI_COMPLETION) ||
-	    flags & NPU_FRAME_CQ_DATA) {
+		return NULL;
+	return recv;
+}
+
+/* Reports and frees that receive, once the data is in it. */
+NPU_INLINE void npu_recv_end_plain(struct npu_peer *peer, struct npu_recv *recv,
+				   const struct npu_frame *frame, size_t len)
+{
+	bool has_data = frame->flags & NPU_FRAME_CQ_DATA;
+	struct npu_ep *ep = peer->ep;
+
+	if (npu_likely(recv->flags & FI_COMPLETION) || has_data) {
 		npu_cq_write(
-			cq,
+			ep->rx.cq,
 			&(struct fi_cq_tagged_entry){
 				.op_context = recv->context,
 				.flags = FI_RECV |
 					 (recv->flags & (FI_MSG | FI_TAGGED)) |
-					 (flags & NPU_FRAME_CQ_DATA ?
-						  FI_REMOTE_CQ_DATA :
-						  0),
+					 (has_data ? FI_REMOTE_CQ_DATA : 0),
 				.len = len,
 				.buf = recv->buf.iov[0].iov_base,
 				.data = frame->data,
@@ -119,9 +121,30 @@ NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
 			peer->index);
 	}
 	npu_cntr_count(ep->cntrs[NPU_COUNT_RECV], false);
-	npu_posted_remove(posted);
+	npu_posted_remove(&recv->match);
 	npu_pool_put(&ep->recvs, recv);
+}
+
+/* Copies a short message into a plain receive and reports it, if that is all
+ * there is to do. */
+NPU_INLINE bool npu_recv_at_once(struct npu_peer *peer,
+				 const struct npu_frame *frame,
+				 const void *payload)
+{
+	size_t len = frame->len;
+	struct npu_recv *recv = npu_recv_find_plain(peer, frame, len);
+
+	if (npu_unlikely(!recv))
+		return false;
+	if (npu_unlikely(frame->flags & NPU_FRAME_WANTS_ACK))
+		npu_ack_later(peer);
+	npu_copy(recv->buf.iov[0].iov_base, payload, len);
+	npu_recv_end_plain(peer, recv, frame, len);
 	return true;
 }
+
+/* The same for an announced message that is to be pulled. */
+bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
+		      const void *payload);
 
 #endif /* NPU_MSG_H */

@@ -91,9 +91,10 @@ struct npu_op {
 			struct npu_import *import;
 			uint64_t offset; /* in the import */
 			/* Between host buffers on one host. */
-			uint64_t began; /* 0 for any other */
+			uint64_t began; /* 0 unless it is timed */
 			size_t timed_len; /* the bytes that move from then on */
 			unsigned int way;
+			bool was_shared; /* the sender copied its part */
 			size_t own_share;
 
 			struct npu_source source;

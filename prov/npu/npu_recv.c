@@ -214,9 +214,11 @@ int npu_on_message(struct npu_peer *peer, const struct npu_frame *frame,
 int npu_on_ready_to_send(struct npu_peer *peer, const struct npu_frame *frame,
 			 const void *payload)
 {
-	return npu_ready_to_send_is_valid(frame, payload) ?
-		       npu_on_message(peer, frame, payload) :
-		       -EPROTO;
+	if (!npu_ready_to_send_is_valid(frame, payload))
+		return -EPROTO;
+	return npu_bulk_at_once(peer, frame, payload) ?
+		       0 :
+		       npu_on_message(peer, frame, payload);
 }
 
 static struct arrival *find_arrival(struct npu_ep *ep,

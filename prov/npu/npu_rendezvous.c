@@ -365,10 +365,7 @@ ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 	move.offset = op->rx.offset + offset;
 	move.region = npu_buf_region(&op->buf, memory->hybm, piece);
 	ret = npu_import_move(op->rx.import, &move, &op->job);
-	/* A sender that closed meanwhile may have reused the buffer, so look
-	 * only after the copy's loads. */
-	npu_fence(memory_order_acquire);
-	if (ret > 0 && memory->board && !npu_hybm_peer_is_alive(memory))
+	if (ret > 0 && memory->board && !npu_hybm_peer_outlived_copy(memory))
 		return -FI_ECONNRESET;
 	op->peer->ep->activity += ret > 0;
 	return ret == -ESTALE ? -FI_EOPNOTSUPP : ret;

@@ -115,7 +115,9 @@ struct npu_engine_ops {
 	enum npu_path path;
 	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
 	bool needs_mapping; /* works on npu_remote.mapped */
-	bool by_address; /* needs nothing from the owner but an address */
+	/* Needs nothing from the owner but an address, and makes no use of the
+	 * job. */
+	bool by_address;
 	enum npu_memory
 		atomic_memory; /* where its atomics work, if it has any */
 

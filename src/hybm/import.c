@@ -156,14 +156,14 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 
 struct npu_import *npu_import_new(struct npu_hybm_peer *peer)
 {
-	struct npu_import *import = calloc(1, sizeof(*import));
+	/* One for each large message, and glibc's calloc takes a lock. */
+	struct npu_import *import = malloc(sizeof(*import));
 
-	if (import) {
-		import->witness = &unchanging;
-		import->users = 1;
-		import->peer = peer;
-		import->remote.peer = &peer->base;
-	}
+	if (import)
+		*import = (struct npu_import){.witness = &unchanging,
+					      .users = 1,
+					      .peer = peer,
+					      .remote.peer = &peer->base};
 	return import;
 }
 

@@ -73,6 +73,13 @@ static inline bool npu_hybm_peer_is_alive(const struct npu_hybm_peer *peer)
 		       peer->base.addr.id;
 }
 
+/* After a copy from its memory: a peer that has closed may have reused that. */
+static inline bool npu_hybm_peer_outlived_copy(const struct npu_hybm_peer *peer)
+{
+	npu_fence(memory_order_acquire);
+	return npu_hybm_peer_is_alive(peer);
+}
+
 static inline bool npu_import_is_current(const struct npu_import *import)
 {
 	return atomic_load_explicit(import->witness, memory_order_acquire) ==

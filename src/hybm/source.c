@@ -160,6 +160,25 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	return 0;
 }
 
+bool npu_source_pull(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, void *buf, size_t len)
+{
+	struct npu_engine *engine = npu_hybm_engine(peer->hybm, source->path);
+	struct npu_remote remote = {
+		.peer = &peer->base, .addr = source->addr, .len = len};
+	struct npu_move move = {
+		.kind = NPU_MOVE_GET, .len = len, .total = len, .buf = buf};
+	struct npu_job job;
+
+	if (!engine || !engine->ops->by_address || !peer->board ||
+	    source->memory != NPU_MEM_HOST ||
+	    !would_take(peer, engine, len, NPU_MEM_HOST) ||
+	    !npu_hybm_peer_is_alive(peer) ||
+	    engine->ops->move(engine, &remote, &move, &job) != (ssize_t) len)
+		return false;
+	return npu_hybm_peer_outlived_copy(peer);
+}
+
 static bool put_all(struct npu_import *import, uint64_t offset,
 		    struct npu_move move)
 {

@@ -57,6 +57,11 @@ void npu_source_fill(struct npu_hybm_peer *peer,
 		     const struct npu_source *source, uint64_t ticket,
 		     const struct npu_move *put);
 
+/* Copies all of a source that is an address, in one step and without an import,
+ * or returns false. The caller counts the bytes. */
+bool npu_source_pull(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, void *buf, size_t len);
+
 /* Whether device memory that the peer has staged could be fetched from there.
  */
 bool npu_source_could_be_staged(struct npu_hybm_peer *peer);

@@ -2,7 +2,7 @@
 /* Large messages, enough of each kind for the receiver to try all its ways. */
 #include "support/harness.h"
 
-#define ROUNDS 12
+#define ROUNDS repeats(30)
 #define GUARD  64
 #define SPAN   (2 * MIB)
 
