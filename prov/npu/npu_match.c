@@ -137,8 +137,9 @@ static struct npu_posted *search_chain(struct npu_list *chain, uint64_t tag,
 	return best;
 }
 
-struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
-				     const void *source)
+/* Remembers a miss. */
+static struct npu_posted *search_passed(struct npu_matcher *matcher,
+					uint64_t tag, const void *source)
 {
 	struct npu_posted *posted =
 		search_chain(&matcher->odd, tag, source, NULL);
@@ -157,6 +158,25 @@ struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
 	matcher->miss.tag = tag;
 	matcher->miss.source = source;
 	matcher->miss.last_number = matcher->last_number;
+	return NULL;
+}
+
+/* If any source will do, the last is the likeliest. */
+void npu_posted_foresee(struct npu_matcher *matcher,
+			const struct npu_selector *selector)
+{
+	search_passed(matcher, selector->tag,
+		      selector->source ? selector->source :
+					 matcher->miss.source);
+}
+
+struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
+				     const void *source)
+{
+	struct npu_posted *posted = search_passed(matcher, tag, source);
+
+	if (posted)
+		return posted;
 	npu_list_foreach_safe (posted, &matcher->fresh, order) {
 		if (npu_selector_matches(&posted->selector, tag, source))
 			return posted;

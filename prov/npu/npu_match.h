@@ -60,7 +60,7 @@ struct npu_matcher {
 	uint64_t last_number;
 	/*
 	 * A message that matched no passed receive when last_number was this.
-	 * Programs repeat their tags, and the next such need not search.
+	 * The next such need not search.
 	 */
 	struct {
 		uint64_t tag;
@@ -86,9 +86,17 @@ NPU_INLINE bool npu_selector_matches(const struct npu_selector *selector,
 	       (!selector->source || selector->source == source);
 }
 
+/* Does now the search that the receive's message would need, while that is
+ * still on its way. */
+void npu_posted_foresee(struct npu_matcher *matcher,
+			const struct npu_selector *selector);
+
 NPU_INLINE void npu_posted_add(struct npu_matcher *matcher,
 			       struct npu_posted *posted)
 {
+	if (npu_unlikely(!npu_list_empty(&matcher->passed)) &&
+	    npu_list_empty(&matcher->fresh))
+		npu_posted_foresee(matcher, &posted->selector);
 	posted->number = 0;
 	npu_list_append(&matcher->fresh, &posted->order);
 }
