@@ -144,14 +144,28 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	return 1;
 }
 
-static void copy_err_data(struct npu_cq *cq, const struct npu_fault *fault,
-			  struct fi_cq_err_entry *buf)
+/*
+ * Some callers leave err_data uninitialised when they expect a routine error,
+ * so that is written only if there is more to say. prov_errno is then positive.
+ */
+static void copy_detail(struct npu_cq *cq, const struct npu_fault *fault,
+			struct fi_cq_err_entry *buf)
 {
 	size_t size = strnlen(fault->text, sizeof(fault->text) - 1) + 1;
-
 	/* Older callers' structs end before err_data_size. */
-	if (FI_VERSION_LT(cq->wait.domain->fabric->fid.api_version,
-			  FI_VERSION(1, 5))) {
+	bool has_size = FI_VERSION_GE(cq->wait.domain->fabric->fid.api_version,
+				      FI_VERSION(1, 5));
+
+	if (!fault->code && !fault->text[0]) {
+		buf->prov_errno = fault->err;
+		if (!has_size || !buf->err_data_size)
+			buf->err_data = NULL;
+		else
+			buf->err_data_size = 0;
+		return;
+	}
+	buf->prov_errno = abs(fault->code ? fault->code : fault->err);
+	if (!has_size) {
 		buf->err_data = cq->err_data;
 	} else if (buf->err_data_size && buf->err_data) {
 		size = buf->err_data_size = npu_min(size, buf->err_data_size);
@@ -171,8 +185,7 @@ static void copy_error(struct npu_cq *cq, const struct npu_cq_entry *entry,
 	memcpy(buf, &entry->public, sizeof(entry->public));
 	buf->olen = entry->error->olen;
 	buf->err = -fault->err;
-	buf->prov_errno = fault->code ? fault->code : -fault->err;
-	copy_err_data(cq, fault, buf);
+	copy_detail(cq, fault, buf);
 	/* API 1.20 appended src_addr, which the oldest supported headers lack.
 	 */
 	if (FI_VERSION_GE(cq->wait.domain->fabric->fid.api_version,
@@ -284,9 +297,10 @@ int npu_cq_trywait(struct npu_cq *cq)
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno,
 			       const void *err_data, char *buf, size_t len)
 {
-	const char *text = err_data && *(const char *) err_data ?
-				   err_data :
-				   fi_strerror(abs(prov_errno));
+	const char *text =
+		prov_errno > 0 && err_data && *(const char *) err_data ?
+			err_data :
+			fi_strerror(abs(prov_errno));
 
 	if (!buf || !len)
 		return text;

@@ -71,6 +71,28 @@ Test(cq, an_error_waits_for_readerr)
 	check_eq(fi_cq_read(b->rx_cq, &entry, 1), -FI_EAGAIN);
 }
 
+/* fabtests reads a peek's FI_ENOMSG into an uninitialised entry. */
+Test(cq, a_routine_error_leaves_err_data_alone)
+{
+	char *bystander = patterned(64, 1), text[128];
+	struct fi_cq_err_entry error = {.err_data = bystander,
+					.err_data_size = 64};
+	struct fi_context context;
+
+	a = node_open(OPTS(0));
+	post(fi_trecvmsg(a->ep,
+			 &(struct fi_msg_tagged){.addr = FI_ADDR_UNSPEC,
+						 .context = &context},
+			 FI_PEEK));
+	check_eq(retry(fi_cq_readerr(a->rx_cq, &error, 0)), 1);
+	check_eq(error.err, FI_ENOMSG);
+	check_eq(error.err_data_size, 0);
+	check_pattern(bystander, 64, 1);
+	fi_cq_strerror(a->rx_cq, error.prov_errno, error.err_data, text,
+		       sizeof(text));
+	check(!strcmp(text, fi_strerror(FI_ENOMSG)));
+}
+
 Test(cq, a_full_one_pushes_back_on_transmits)
 {
 	struct region *region;
