@@ -161,10 +161,14 @@ static struct npu_posted *search_passed(struct npu_matcher *matcher,
 	return NULL;
 }
 
-/* If any source will do, the last is the likeliest. */
+/* Where the receive leaves a choice, the last message is the likeliest. */
 void npu_posted_foresee(struct npu_matcher *matcher,
 			const struct npu_selector *selector)
 {
+	if (matcher->miss.last_number == matcher->last_number &&
+	    npu_selector_matches(selector, matcher->miss.tag,
+				 matcher->miss.source))
+		return;
 	search_passed(matcher, selector->tag,
 		      selector->source ? selector->source :
 					 matcher->miss.source);
