@@ -207,8 +207,8 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len,
 	if (npu_unlikely(!word))
 		return write_any(fid, buf, len, desc, dest, addr, key, context);
 	memcpy(&value, buf, sizeof(value));
-	/* The exchange is the store and the fence of delivery in one. */
-	if (flags & FI_DELIVERY_COMPLETE &&
+	/* The store and the fence of delivery in one. */
+	if (NPU_EXCHANGE_IS_FENCE && flags & FI_DELIVERY_COMPLETE &&
 	    !((uintptr_t) word % sizeof(value))) {
 		atomic_exchange((_Atomic uint64_t *) word, value);
 		flags &= ~FI_DELIVERY_COMPLETE;

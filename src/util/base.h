@@ -74,6 +74,13 @@ static inline int npu_errno(void)
 	return err < 0 ? err : -FI_EOTHER;
 }
 
+/* Whether an atomic exchange also orders later plain loads. */
+#ifdef __x86_64__
+#define NPU_EXCHANGE_IS_FENCE true
+#else
+#define NPU_EXCHANGE_IS_FENCE false
+#endif
+
 /* ThreadSanitizer has no fences, and gcc refuses to build one for it. */
 static inline void npu_fence(memory_order order)
 {

@@ -230,7 +230,7 @@ Test(order, match_complete_awaits_the_receive)
 #define FLAG_ROUNDS 200000
 
 /* Raises the other side's flag, and after the completion looks at its own. */
-static void raise_and_look(struct channel *other, void *leads)
+static void raise_and_look(struct channel *other, size_t width, bool leads)
 {
 	/* A lock would be a fence. */
 	struct node *node = node_open(OPTS(.tx_flags = FI_DELIVERY_COMPLETE,
@@ -245,11 +245,12 @@ static void raise_and_look(struct channel *other, void *leads)
 	node_connect(node, other);
 	key = channel_swap(other, flag->key);
 	for (uint64_t round = 0; round <= FLAG_ROUNDS; round++) {
-		post(fi_write(node->ep, &round, 8, NULL, node->peer, 0, key,
+		post(fi_write(node->ep, &round, width, NULL, node->peer, 0, key,
 			      NULL));
 		wait_until(fi_cq_read(node->tx_cq, &entry, 1) == 1);
 		seen[round] = (uint32_t) * (volatile uint64_t *) flag->buf;
-		if (!round)
+		/* Keeps the two in step, and alive to the end. */
+		if (round % 5000 == 0)
 			channel_barrier(other);
 	}
 	if (!leads) {
@@ -263,9 +264,14 @@ static void raise_and_look(struct channel *other, void *leads)
 		      theirs[seen[round] + 1] >= round);
 }
 
+static void follow(struct channel *parent, void *width)
+{
+	raise_and_look(parent, (uintptr_t) width, false);
+}
+
 /* Both would miss if a store could complete from the CPU's store buffer. */
 Test(order, of_two_delivered_writes_one_sees_the_other)
 {
-	if (path_is("ring"))
-		raise_and_look(child_start(raise_and_look, NULL), CTX(1));
+	for (size_t width = 4; width <= 8 && path_is("ring"); width *= 2)
+		raise_and_look(child_start(follow, CTX(width)), width, true);
 }
