@@ -21,6 +21,8 @@
 #define SHARE_PATIENCE_MS 5000
 /* Of a run of pulls. The rest need no clock and no operation. */
 #define TIMED_ONE_IN 8
+/* Beyond this, an operation costs nothing beside the copy. */
+#define AT_ONCE_MAX (4 * NPU_MIB)
 
 enum way {
 	SHARE, /* each copies half, straight between the two buffers */
@@ -204,7 +206,8 @@ bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
 
 	memcpy(&ready, payload,
 	       offsetof(struct npu_ready_to_send, source.token));
-	if (ready.source.kind != NPU_SOURCE_ADDRESS || peer->error ||
+	if (ready.source.kind != NPU_SOURCE_ADDRESS ||
+	    ready.len > AT_ONCE_MAX || peer->error ||
 	    !npu_list_empty(&peer->queues[NPU_Q_BULK]) ||
 	    !npu_list_empty(&peer->queues[NPU_Q_REPLY]))
 		return false;

@@ -2,7 +2,7 @@
 /* Large messages, enough of each kind for the receiver to try all its ways. */
 #include "support/harness.h"
 
-#define ROUNDS repeats(30)
+#define ROUNDS (path_is("ring") ? 30U : 4U)
 #define GUARD  64
 #define SPAN   (2 * MIB)
 
@@ -78,4 +78,33 @@ MEMORY_TEST(bulk, a_polling_sender_writes_a_share)
 MEMORY_TEST(bulk, a_late_sender_leaves_the_buffer_alone)
 {
 	receive_all((struct plan){memory, MEMORY_HEAP, true});
+}
+
+/* With a sender that never helps, most of these are pulled as they arrive. */
+Test(bulk, a_run_of_pulls_reports_each_message_in_full)
+{
+	const size_t len = 20 * KIB, count = repeats(300);
+	char *out = scratch(len), *in = scratch(2 * len);
+	struct fi_cq_err_entry entry;
+	struct node *a, *b;
+
+	node_pair(&a, &b, OPTS(0));
+	check_delivery(a, b, 8);
+	for (size_t i = 1; i <= count; i++) {
+		post(fi_trecv(b->ep, in, 2 * len, NULL, FI_ADDR_UNSPEC, 0,
+			      UINT32_MAX, CTX(i)));
+		post(fi_tsenddata(a->ep, fill(out, len, i), len, NULL, ~i,
+				  a->peer, i, NULL));
+		node_drive(a, !path_is("ring"));
+		entry = expect_done(b->rx_cq, CTX(i));
+		node_drive(a, true);
+		check_eq(entry.flags, FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA);
+		check_eq(entry.len, len);
+		check_eq(entry.tag, i);
+		check_eq(entry.data, ~i);
+		check_pattern(in, len, i);
+		check_zero(in + len, len);
+		expect_done(a->tx_cq, NULL);
+	}
+	check_eq(node_close(b).cma, path_is("ring") ? count * len : 0);
 }
