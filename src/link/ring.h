@@ -146,6 +146,19 @@ NPU_INLINE void npu_ring_publish(struct npu_ring *ring, uint64_t word,
 	__atomic_store_n(&frame->word, word, __ATOMIC_RELEASE);
 }
 
+/* Takes the lines for a next payload of len bytes out of the reader's cache,
+ * unless it may still need them. */
+static inline void npu_ring_prepare(const struct npu_ring *ring, size_t len)
+{
+	uint32_t bytes;
+	const char *next = npu_ring_locate(ring, len, &bytes);
+
+	if (!npu_ring_has_room(ring, bytes))
+		return;
+	for (size_t at = 0; at < len; at += NPU_CACHE_LINE)
+		npu_prefetch_to_write(next + at);
+}
+
 /* The next frame, or NULL. */
 NPU_INLINE const struct npu_frame *npu_ring_peek(const struct npu_ring *ring)
 {

@@ -175,7 +175,13 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 	if (ret)
 		return ret;
 	npu_copy(place, payload, word >> 32);
-	return publish(ring, word, tag, data);
+	ret = publish(ring, word, tag, data);
+	/* Between peers that take turns, a wait follows, and then a like frame.
+	 */
+	if (word >> 32 > NPU_RING_INLINE &&
+	    ring->out.frames - ring->sent_at_turn <= 2)
+		npu_ring_prepare(&ring->out, word >> 32);
+	return ret;
 }
 
 static int ring_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
