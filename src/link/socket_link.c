@@ -62,6 +62,7 @@ enum {
 
 struct socket_link {
 	struct npu_link link;
+	pthread_mutex_t lock; /* for creating epoll, which either thread may */
 	int epoll;
 	char *buffer; /* what one read fills, for all channels */
 	/* For a backlog when malloc fails, as half a frame cannot be taken
@@ -484,6 +485,7 @@ static int socket_open(struct npu_links *links, struct npu_link **opened)
 
 	if (!link)
 		return -FI_ENOMEM;
+	pthread_mutex_init(&link->lock, NULL);
 	link->epoll = -1;
 	npu_list_init(&link->channels);
 	npu_list_init(&link->bursting);
@@ -498,16 +500,35 @@ static void socket_close(struct npu_link *base)
 	struct socket_link *link = link_of(base);
 
 	npu_fd_close(&link->epoll);
+	pthread_mutex_destroy(&link->lock);
 	free(link->buffer);
 	free(link->spares[SENDING]);
 	free(link->spares[RECEIVING]);
 	free(link);
 }
 
-static int socket_new(int sock, struct npu_channel **channel)
+/* Before a peer is let in: later, the peers may have taken every descriptor. */
+static int open_epoll(struct socket_link *link)
 {
-	struct socket_channel *conn = calloc(1, sizeof(*conn));
+	int ret;
 
+	pthread_mutex_lock(&link->lock);
+	if (link->epoll < 0)
+		link->epoll = epoll_create1(EPOLL_CLOEXEC);
+	ret = link->epoll < 0 ? npu_errno() : 0;
+	pthread_mutex_unlock(&link->lock);
+	return ret;
+}
+
+static int socket_new(struct npu_link *link, int sock,
+		      struct npu_channel **channel)
+{
+	struct socket_channel *conn;
+	int ret = open_epoll(link_of(link));
+
+	if (ret)
+		return ret;
+	conn = calloc(1, sizeof(*conn));
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->sock = sock;
@@ -523,7 +544,7 @@ static int socket_offer(struct npu_link *link, struct npu_call *call,
 			struct npu_link_terms *offer,
 			struct npu_channel **channel)
 {
-	return socket_new(-1, channel);
+	return socket_new(link, -1, channel);
 }
 
 static int socket_accept(struct npu_link *link, struct npu_request *request,
@@ -531,7 +552,7 @@ static int socket_accept(struct npu_link *link, struct npu_request *request,
 			 struct npu_link_terms *answer,
 			 struct npu_channel **channel)
 {
-	int ret = socket_new(request->sock, channel);
+	int ret = socket_new(link, request->sock, channel);
 
 	request->keep_sock = !ret;
 	return ret;
@@ -559,10 +580,6 @@ static int socket_start(struct npu_channel *channel)
 	struct socket_channel *conn = socket_of(channel);
 	int ret;
 
-	if (link->epoll < 0)
-		link->epoll = epoll_create1(EPOLL_CLOEXEC);
-	if (link->epoll < 0)
-		return npu_errno();
 	if (!link->buffer)
 		link->buffer = malloc(READ_SIZE);
 	ret = link->buffer ? update_events(conn) : -FI_ENOMEM;

@@ -94,7 +94,10 @@ static void server(struct channel *parent, void *directed)
 		check_eq(insert(node, &directory->clients[i]), i);
 	for (size_t i = 0; i < CLIENTS; i++)
 		post_for(node, &words[i], directed ? i : FI_ADDR_UNSPEC);
+	node_drive(node, false);
 	channel_send(parent, "", 1);
+	channel_await(parent);
+	node_drive(node, true);
 	answer_until_told(node, parent);
 	limit_descriptors(2 * DESCRIPTORS);
 	channel_send(parent, "", 1);
@@ -128,6 +131,9 @@ static size_t rush(bool directed)
 		channel_send(clients[i], "", 1);
 	sleep_ms(500);
 	child_continue(host);
+	/* Its service thread uses up the descriptors before it first polls. */
+	sleep_ms(1500);
+	channel_send(host, "", 1);
 	for (size_t i = 0; i < CLIENTS; i++) {
 		channel_recv(clients[i], &ret, sizeof(ret));
 		check(!ret || ret == -FI_EMFILE);
