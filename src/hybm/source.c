@@ -7,6 +7,13 @@
 /* Pinning host memory for one transfer does not pay below this. */
 #define LOAN_MIN (64 * NPU_KIB)
 
+static bool takes(struct npu_hybm_peer *peer, struct npu_engine *engine,
+		  const struct npu_remote *remote, const struct npu_move *move)
+{
+	return peer->paths & 1U << engine->ops->path &&
+	       engine->ops->takes(engine, remote, move);
+}
+
 /* Whether the engine would fetch such memory into a buffer of the same kind. */
 static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 		       size_t len, enum npu_memory memory)
@@ -18,8 +25,7 @@ static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 				.total = len,
 				.memory = memory};
 
-	return peer->paths & 1U << engine->ops->path &&
-	       engine->ops->takes(engine, &remote, &move);
+	return takes(peer, engine, &remote, &move);
 }
 
 static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
@@ -172,7 +178,7 @@ bool npu_source_pull(struct npu_hybm_peer *peer,
 
 	if (!engine || !engine->ops->by_address || !peer->board ||
 	    source->memory != NPU_MEM_HOST ||
-	    !would_take(peer, engine, len, NPU_MEM_HOST) ||
+	    !takes(peer, engine, &remote, &move) ||
 	    !npu_hybm_peer_is_alive(peer) ||
 	    engine->ops->move(engine, &remote, &move, &job) != (ssize_t) len)
 		return false;
