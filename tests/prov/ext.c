@@ -95,7 +95,7 @@ Test(ext, peer_ptr_outlasts_operations_from_before_the_address_came_back)
 	void *ptr;
 
 	if (!maps_peers())
-		return;
+		cr_skip_test("only peers on a ring map memory");
 	node_pair(&a, &b, OPTS(0));
 	mapped = region_open(b, MEMORY_MAPPED, MIB, REMOTE_ACCESS);
 	post(send_with(a, "x", 1, CTX(1), FI_MATCH_COMPLETE));

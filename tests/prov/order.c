@@ -272,6 +272,8 @@ static void follow(struct channel *parent, void *width)
 /* Both would miss if a store could complete from the CPU's store buffer. */
 Test(order, of_two_delivered_writes_one_sees_the_other)
 {
-	for (size_t width = 4; width <= 8 && path_is("ring"); width *= 2)
+	if (!path_is("ring"))
+		cr_skip_test("only peers on a ring map memory");
+	for (size_t width = 4; width <= 8; width *= 2)
 		raise_and_look(child_start(follow, CTX(width)), width, true);
 }

@@ -326,7 +326,7 @@ Test(wait, a_sender_that_others_crowded_out_still_wakes_it)
 	struct fid *cq;
 
 	if (!path_is("ring"))
-		return;
+		cr_skip_test("this is about rings");
 	b = node_open(OPTS(.wait = FI_WAIT_FD));
 	cq = &b->rx_cq->fid;
 	check_ok(fi_control(cq, FI_GETWAIT, &wait.fd));
