@@ -231,6 +231,15 @@ void npu_peer_stalled(struct npu_peer *peer)
 	npu_peer_send(peer, npu_frame_word(NPU_HELLO, 0, 0), 0, 0, NULL);
 }
 
+/* Returns false if the CQ had no memory for it all. */
+static bool fail_dependents(struct npu_peer *peer, int err)
+{
+	npu_ops_abort(peer, err);
+	peer->acks_due = 0;
+	peer->unflushed = false;
+	return !npu_recv_fail_directed(peer, err);
+}
+
 int npu_peer_accepted(struct npu_channel *channel)
 {
 	struct npu_peer *peer =
@@ -245,9 +254,11 @@ int npu_peer_accepted(struct npu_channel *channel)
 		npu_peer_put(peer);
 		return ret;
 	}
-	/* It lives after all, and only the network had failed. */
-	if (npu_list_empty(&peer->channels))
-		peer->error = 0;
+	/* Either only the network had failed, or it called before it died. */
+	if (peer->error && npu_list_empty(&peer->channels)) {
+		fail_dependents(peer, peer->error);
+		peer->may_be_back = true;
+	}
 	add_channel(peer, channel);
 	return 0;
 }
@@ -258,6 +269,10 @@ void npu_peer_greeted(struct npu_channel *channel)
 {
 	struct npu_peer *peer = channel->owner;
 
+	/* An error gives way only to a channel whose end would set it again. */
+	if (peer->may_be_back)
+		peer->error = 0;
+	peer->may_be_back = false;
 	if (!peer->tx && !peer->error)
 		set_tx(peer, channel);
 }
@@ -269,17 +284,10 @@ static void drop_channel(struct npu_channel *channel, uint64_t deadline)
 	if (peer->tx == channel)
 		set_tx(peer, NULL);
 	npu_list_remove(&channel->entry);
+	if (npu_list_empty(&peer->channels))
+		peer->may_be_back = false;
 	npu_channel_close(channel, deadline);
 	npu_peer_put(peer);
-}
-
-/* Returns false if the CQ had no memory for it all. */
-static bool fail_dependents(struct npu_peer *peer, int err)
-{
-	npu_ops_abort(peer, err);
-	peer->acks_due = 0;
-	peer->unflushed = false;
-	return !npu_recv_fail_directed(peer, err);
 }
 
 void npu_peer_channel_ended(struct npu_channel *channel, int err)
@@ -299,12 +307,13 @@ void npu_peer_channel_ended(struct npu_channel *channel, int err)
 		set_tx(peer, NULL);
 	}
 	drop_channel(channel, 0);
-	if (peer->error) {
+	if (peer->error && !peer->may_be_back) {
 		/* What the others hold is delivered before anything fails. */
 		npu_list_foreach (other, &peer->channels, entry)
 			other->ops->shutdown(other);
-		npu_peer_mark_busy(peer);
 	}
+	if (peer->error)
+		npu_peer_mark_busy(peer);
 	npu_peer_put(peer);
 }
 

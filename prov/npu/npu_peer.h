@@ -44,6 +44,7 @@ struct npu_peer {
 	int error; /* it has closed or died */
 	int unreachable; /* the last dial failed; what waited for it has yet to
 			    be told */
+	bool may_be_back; /* it has called since the error, but not greeted */
 	bool drained; /* progress has run since that */
 	bool waited; /* a call has waited for this dial */
 	bool unmap_due; /* it has left the AV, but operations still use its

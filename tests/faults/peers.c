@@ -2,6 +2,8 @@
 /* Peers that die, stop, leave and come back. */
 #include "faults/faults.h"
 #include <signal.h>
+#include <sys/select.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 SUITE(peers);
@@ -138,6 +140,98 @@ Test(peers, a_lingering_child_does_not_hide_a_death)
 {
 	outlive_a_parent(true);
 	outlive_a_parent(false);
+}
+
+static void call_and_stay(struct channel *parent, void *arg)
+{
+	struct party party = party_join(parent);
+
+	channel_barrier(parent);
+	check_eq(fi_inject(party.node->ep, "", 1, party.node->peer),
+		 -FI_EAGAIN);
+	channel_barrier(parent);
+	channel_await(parent);
+}
+
+/* The service thread gets to the peer's call only after its death is known. */
+Test(peers, a_call_from_before_a_death_does_not_undo_it)
+{
+	struct party party;
+	struct node *node;
+	uint64_t replies;
+
+	hooks_install();
+	party = party_join(child_start(call_and_stay, NULL));
+	node = party.node;
+	sabotage_start(FAIL_FROM_THEN_ON, 1, "accept4");
+	channel_barrier(party.other);
+	channel_barrier(party.other);
+	post(fi_inject(node->ep, "", 1, node->peer));
+	post_doomed(&party);
+	child_kill(party.other);
+	expect_doom(node);
+
+	node_drive(node, false);
+	check_ok(fi_trecv(node->ep, party.in, 8, NULL, node->peer, 1, 0, NULL));
+	replies = provider_calls("sendmsg");
+	sabotage_stop();
+	wait_until(provider_calls("sendmsg") > replies);
+	check_eq(sleep_for_entry(node->rx_cq, DEATH_NOTICE_MS).err,
+		 FI_ECONNRESET);
+	check_eq(fi_inject(node->ep, "", 1, node->peer), -FI_ECONNRESET);
+}
+
+static void cut_connections(void)
+{
+	struct sockaddr_storage name;
+	socklen_t len;
+
+	for (int fd = 0; fd < FD_SETSIZE; fd++) {
+		len = sizeof(name);
+		if (!getpeername(fd, (struct sockaddr *) &name, &len) &&
+		    name.ss_family == AF_INET)
+			shutdown(fd, SHUT_RDWR);
+	}
+}
+
+static void lose_the_network(struct channel *parent, void *arg)
+{
+	struct party party = party_join(parent);
+	struct node *node = party.node;
+
+	party_talk(&party);
+	channel_barrier(parent);
+	cut_connections();
+	progress_for(20);
+	channel_barrier(parent);
+	check_ok(fi_av_remove(node->av, &node->peer, 1, 0));
+	node_connect(node, parent);
+	post(fi_inject(node->ep, "", 1, node->peer));
+	party_talk(&party);
+}
+
+Test(peers, a_peer_that_was_cut_off_may_call_again)
+{
+	struct party party;
+	struct node *node;
+	fi_addr_t peer;
+
+	if (!path_is("socket"))
+		cr_skip_test("only a network can fail between the living");
+	party = party_join(child_start(lose_the_network, NULL));
+	node = party.node;
+	peer = node->peer;
+	party_talk(&party);
+	post_doomed(&party);
+	channel_barrier(party.other);
+	expect_doom(node);
+	channel_barrier(party.other);
+	check_eq(fi_inject(node->ep, "", 1, peer), -FI_ECONNRESET);
+	post(fi_recv(node->ep, party.in, 1, NULL, FI_ADDR_UNSPEC, NULL));
+	node_connect(node, party.other);
+	node->peer = peer;
+	expect_done(node->rx_cq, NULL);
+	party_talk(&party);
 }
 
 /* Until the receiver, which is at its limit, takes no more. */
