@@ -13,6 +13,7 @@
 #include "link/link.h"
 
 #define NPU_RING_INLINE (NPU_CACHE_LINE - sizeof(struct npu_frame))
+#define NPU_RING_LONG	512
 
 struct npu_ring_slot {
 	/* The writer stores frame.word last, with release; npu_ring_peek
@@ -35,6 +36,9 @@ struct npu_ring {
 	_Atomic uint64_t *credit;
 	uint32_t slot_count; /* a power of two, below 2^15 */
 	uint32_t data_size; /* a power of two */
+	/* Unused bytes after a long payload. The reader's CPU fetches beyond
+	 * the end, and would take the next payload's lines from the writer. */
+	uint32_t gap;
 	uint32_t frames;
 	uint32_t bytes;
 	uint32_t credited_frames;
@@ -49,7 +53,8 @@ static inline size_t npu_ring_size(uint32_t slot_count, uint32_t data_size)
 
 /* memory starts out zeroed. */
 static inline void npu_ring_init(struct npu_ring *ring, char *memory,
-				 uint32_t slot_count, uint32_t data_size)
+				 uint32_t slot_count, uint32_t data_size,
+				 uint32_t gap)
 {
 	*ring = (struct npu_ring){
 		.credit = (void *) memory,
@@ -57,13 +62,14 @@ static inline void npu_ring_init(struct npu_ring *ring, char *memory,
 		.data = memory + npu_ring_size(slot_count, 0),
 		.slot_count = slot_count,
 		.data_size = data_size,
+		.gap = gap,
 	};
 }
 
 /* Up to a quarter may be read but not credited, and as much again skipped. */
 static inline size_t npu_ring_max_payload(const struct npu_ring *ring)
 {
-	return ring->data_size / 4;
+	return ring->data_size / 4 - ring->gap;
 }
 
 NPU_INLINE struct npu_ring_slot *npu_ring_slot(const struct npu_ring *ring)
@@ -82,7 +88,8 @@ NPU_INLINE uint16_t npu_ring_stamp(const struct npu_ring *ring)
 NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
 				 uint32_t *bytes)
 {
-	uint32_t span = (uint32_t) npu_align_up(len, NPU_CACHE_LINE);
+	uint32_t span = (uint32_t) npu_align_up(len, NPU_CACHE_LINE) +
+			(len >= NPU_RING_LONG ? ring->gap : 0);
 	uint32_t offset = ring->bytes & (ring->data_size - 1);
 
 	*bytes = ring->bytes + span;

@@ -13,10 +13,12 @@
  * membarrier(2), which it does only before sleeping.
  */
 #include "ipc/memfd.h"
+#include "link/copier.h"
 #include "link/ring_layout.h"
 #include "util/fd.h"
 #include "util/hash.h"
 #include "util/log.h"
+#include "util/system.h"
 #include <linux/membarrier.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -24,7 +26,7 @@
 #include <unistd.h>
 
 /* An endpoint's, so that memory does not grow by one for every pair. */
-#define WIDE_RINGS_MAX 8
+#define WIDE_RINGS_MAX 4
 #define STREAM_PAYLOAD (16 * NPU_KIB)
 /* The last frame of a ring that is outgrown. No real frame is this long. */
 #define MOVE_ON_LEN UINT32_MAX
@@ -59,12 +61,14 @@ struct ring_channel {
 	uint32_t bit;
 	unsigned int side;
 	enum tier out_tier, in_tier;
+	size_t long_bytes; /* sent in the large ring */
 	int fd; /* until the handshake is over */
 	char *memory;
 	bool started;
 	struct npu_hash_node by_bit;
 	struct npu_list cooling;
 	struct npu_watch watch;
+	struct npu_copier copier;
 };
 
 struct ring_link {
@@ -100,7 +104,11 @@ static void enter_tier(struct ring_channel *ring, struct npu_ring *end,
 		       enum tier tier, unsigned int direction)
 {
 	npu_ring_init(end, ring->memory + ring_offset(tier, direction),
-		      tiers[tier].slots, tiers[tier].data);
+		      tiers[tier].slots, tiers[tier].data, tiers[tier].gap);
+	/* Faults all through the first lap would make the ring seem slow to
+	 * those who time it. */
+	if (tier == WIDE)
+		npu_populate(end->data, end->data_size);
 }
 
 NPU_INLINE bool peer_is_gone(const struct ring_channel *ring)
@@ -145,13 +153,26 @@ static bool can_move_on(const struct ring_channel *ring)
 		link_of(ring->channel.link)->wide_rings < WIDE_RINGS_MAX);
 }
 
+/* Whether long payloads have been round the ring, and would be faster in a
+ * wide one. Half of those are kept for rings that fill. */
+static bool wants_width(struct ring_channel *ring, size_t len)
+{
+	if (len < NPU_RING_LONG || ring->out_tier != LARGE)
+		return false;
+	ring->long_bytes += len;
+	return ring->long_bytes > tiers[LARGE].data / 4 &&
+	       link_of(ring->channel.link)->wide_rings < WIDE_RINGS_MAX / 2 &&
+	       can_move_on(ring);
+}
+
 static int reserve(struct ring_channel *ring, size_t len, char **payload)
 {
 	if (peer_is_gone(ring)) {
 		revisit(ring);
 		return -FI_ECONNRESET;
 	}
-	*payload = len <= npu_ring_max_payload(&ring->out) ?
+	*payload = len <= npu_ring_max_payload(&ring->out) &&
+				   !wants_width(ring, len) ?
 			   npu_ring_reserve(&ring->out, len) :
 			   NULL;
 	if (!*payload && can_move_on(ring)) {
@@ -169,18 +190,24 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 				 uint64_t tag, uint64_t data,
 				 const void *payload)
 {
+	size_t len = word >> 32;
 	char *place;
-	int ret = reserve(ring, word >> 32, &place);
+	int ret = reserve(ring, len, &place);
 
 	if (ret)
 		return ret;
-	npu_copy(place, payload, word >> 32);
+	if (len >= NPU_COPIER_MIN)
+		npu_copier_copy(&ring->copier, place, payload, len);
+	else
+		npu_copy(place, payload, len);
 	ret = publish(ring, word, tag, data);
 	/* Between peers that take turns, a wait follows, and then a like frame.
 	 */
-	if (word >> 32 > NPU_RING_INLINE &&
-	    ring->out.frames - ring->sent_at_turn <= 2)
-		npu_ring_prepare(&ring->out, word >> 32);
+	if (len > NPU_RING_INLINE &&
+	    (len < NPU_COPIER_MIN ||
+	     ring->copier.stores == NPU_STORES_CACHED) &&
+	    ring->out.frames - ring->sent_at_turn <= 3)
+		npu_ring_prepare(&ring->out, len);
 	return ret;
 }
 

@@ -3,9 +3,15 @@
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
+
+/* Before glibc 2.35. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 #define SPINS  64
 #define YIELDS 1024
@@ -68,6 +74,13 @@ struct npu_span npu_whole_pages(uint64_t addr, uint64_t len)
 	uint64_t mask = npu_page_size() - 1, lead = npu_min(len, -addr & mask);
 
 	return (struct npu_span){lead, (len - lead) & ~mask};
+}
+
+void npu_populate(char *addr, size_t len)
+{
+	struct npu_span pages = npu_whole_pages((uintptr_t) addr, len);
+
+	madvise(addr + pages.offset, pages.len, MADV_POPULATE_WRITE);
 }
 
 int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),

@@ -29,6 +29,8 @@ struct npu_span {
 
 /* The part of [addr, addr + len) that fills pages, counted from addr. */
 struct npu_span npu_whole_pages(uint64_t addr, uint64_t len);
+/* Maps the whole pages of a range now, from Linux 5.14 on. */
+void npu_populate(char *addr, size_t len);
 
 /* The new thread takes none of the application's signals. */
 int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),

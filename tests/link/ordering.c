@@ -142,7 +142,7 @@ static void open_ring(void)
 {
 	char *memory = scratch(npu_ring_size(4, 256));
 
-	npu_ring_init(&writer, memory, 4, 256);
+	npu_ring_init(&writer, memory, 4, 256, 0);
 	reader = writer;
 }
 

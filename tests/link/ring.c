@@ -7,6 +7,7 @@
 
 #define SLOTS 64
 #define DATA  (4 * KIB)
+#define GAP   (3 * NPU_CACHE_LINE)
 
 struct pair {
 	struct npu_ring writer, reader;
@@ -21,7 +22,7 @@ static size_t len_of(uint64_t number)
 	uint64_t mixed = number * 0x9e3779b97f4a7c15ULL >> 32;
 	size_t bound = number / 500 % 3 == 0 ? NPU_RING_INLINE :
 		       mixed % 4	     ? 200 :
-					       DATA / 4;
+					       DATA / 4 - GAP;
 
 	return (mixed >> 8) % (bound + 1);
 }
@@ -30,7 +31,7 @@ static size_t len_of(uint64_t number)
 static void pair_init(struct pair *pair, char *memory, uint32_t start)
 {
 	*pair = (struct pair){0};
-	npu_ring_init(&pair->writer, memory, SLOTS, DATA);
+	npu_ring_init(&pair->writer, memory, SLOTS, DATA, GAP);
 	pair->writer.frames = pair->writer.credited_frames = start;
 	pair->writer.bytes = pair->writer.credited_bytes = start;
 	*pair->writer.credit = (uint64_t) start << 32 | start;

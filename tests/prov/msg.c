@@ -356,3 +356,28 @@ Test(msg, nothing_is_lost_beyond_the_unexpected_limit)
 		check_pattern(in, EAGER_SIZE, got + 1);
 	}
 }
+
+/* More peers than get the widest rings, and several laps of those. */
+Test(msg, long_eager_messages_go_round_rings_of_every_size)
+{
+	struct node *sender = node_open(OPTS(0));
+	char *out = scratch(EAGER_SIZE), *in = scratch(EAGER_SIZE);
+
+	if (!path_is("ring"))
+		cr_skip_test("it is about rings");
+	for (size_t k = 0; k < 6; k++) {
+		struct node *receiver = node_open(OPTS(0));
+		fi_addr_t dest = node_insert(sender, receiver);
+
+		for (size_t i = 1; i <= repeats(700); i++) {
+			size_t len = random_below(EAGER_SIZE + 1);
+
+			post(recv_with(receiver, in, len, NULL, FI_COMPLETION));
+			post(fi_send(sender->ep, fill(out, len, i), len, NULL,
+				     dest, NULL));
+			check_eq(expect_done(receiver->rx_cq, NULL).len, len);
+			expect_done(sender->tx_cq, NULL);
+			check_pattern(in, len, i);
+		}
+	}
+}
