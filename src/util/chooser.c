@@ -3,6 +3,8 @@
 
 #define COST_MAX     (UINT32_MAX / 2)
 #define FIRST_PERIOD 64
+/* Trials are to lose one part in this many of the time. */
+#define LOSS_ONE_IN 64
 
 static unsigned int cheapest(const struct npu_chooser *chooser,
 			     unsigned int count)
@@ -21,7 +23,8 @@ static unsigned int begin_trial(struct npu_chooser *chooser, unsigned int way)
 	chooser->on_trial = (uint8_t) way;
 	chooser->trial_left = NPU_CHOOSER_TRIAL - 1;
 	chooser->costs[way] = COST_MAX;
-	chooser->runs = 0;
+	chooser->trial_runs = 1;
+	chooser->runs = chooser->debt = 0;
 	return way;
 }
 
@@ -31,15 +34,18 @@ static unsigned int pick(struct npu_chooser *chooser, unsigned int count)
 
 	if (chooser->trial_left) {
 		chooser->trial_left--;
+		chooser->trial_runs++;
 		return chooser->on_trial;
 	}
+	chooser->trial_runs = 0;
 	best = cheapest(chooser, count);
 	if (!chooser->costs[best])
 		return begin_trial(chooser, best);
-	if (++chooser->runs < npu_max(chooser->period, FIRST_PERIOD))
+	if (++chooser->runs < npu_max(chooser->period, FIRST_PERIOD) ||
+	    (chooser->runs < chooser->debt && best != chooser->on_trial))
 		return best;
-	chooser->period =
-		(uint16_t) npu_min(2 * chooser->runs, NPU_CHOOSER_PERIOD);
+	chooser->period = (uint16_t) npu_min(
+		2 * npu_max(chooser->period, FIRST_PERIOD), NPU_CHOOSER_PERIOD);
 	next = (chooser->on_trial + 1U) % count;
 	return begin_trial(chooser, next == best ? (next + 1) % count : next);
 }
@@ -50,6 +56,34 @@ unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count)
 	return chooser->last;
 }
 
+void npu_chooser_lengthen_trial(struct npu_chooser *chooser, size_t runs)
+{
+	if (chooser->trial_runs == 1 && runs > NPU_CHOOSER_TRIAL)
+		chooser->trial_left = (uint8_t) (npu_min(runs, UINT8_MAX) - 1);
+}
+
+void npu_chooser_shorten_trial(struct npu_chooser *chooser)
+{
+	if (chooser->trial_runs >= NPU_CHOOSER_TRIAL &&
+	    chooser->trial_runs < 2 * NPU_CHOOSER_TRIAL)
+		chooser->trial_left = 0;
+}
+
+/* An interrupted run counts as no more than a very slow one. */
+static void note_loss(struct npu_chooser *chooser, uint64_t cost)
+{
+	uint64_t least = cost;
+
+	for (unsigned int way = 0; way < NPU_CHOOSER_WAYS; way++) {
+		if (way != chooser->on_trial && chooser->costs[way])
+			least = npu_min(least, chooser->costs[way]);
+	}
+	chooser->debt = (uint16_t) npu_min(
+		chooser->debt +
+			npu_min(cost - least, 4 * least) * LOSS_ONE_IN / least,
+		NPU_CHOOSER_DEBT_MAX);
+}
+
 /* Interruptions only ever add time, and a change of way costs cache misses. So
  * a low cost is believed at once, and a high one only if it lasts. */
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
@@ -58,6 +92,8 @@ void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 	uint32_t *known = &chooser->costs[way];
 
 	cost = npu_min(npu_max(cost, 1), COST_MAX);
+	if (chooser->trial_runs)
+		note_loss(chooser, cost);
 	if (cost < *known)
 		*known = (uint32_t) cost;
 	else

@@ -13,15 +13,19 @@
 #define NPU_CHOOSER_TRIAL 5
 /* The runs between trials double up to this, as first impressions mislead. */
 #define NPU_CHOOSER_PERIOD 1024
+/* After a costly trial there are more, up to this. */
+#define NPU_CHOOSER_DEBT_MAX 16384
 
 /* Starts out zeroed, and then tries each way in turn. */
 struct npu_chooser {
 	uint32_t costs[NPU_CHOOSER_WAYS]; /* 0 until known */
 	uint16_t runs; /* since the last trial */
 	uint16_t period;
+	uint16_t debt; /* the runs that make up for what the last trial lost */
 	uint8_t last; /* the way that it picked */
 	uint8_t on_trial;
 	uint8_t trial_left;
+	uint8_t trial_runs; /* so far; 0 between trials */
 };
 
 /* One of the first count ways. */
@@ -31,12 +35,25 @@ unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count);
 static inline bool npu_chooser_repeat(struct npu_chooser *chooser,
 				      unsigned int way, unsigned int every)
 {
-	if (chooser->last != way || !(chooser->runs % every))
+	if (chooser->last != way || chooser->trial_runs ||
+	    !(chooser->runs % every))
 		return false;
 	chooser->runs++;
 	return true;
 }
 
+/* Counts runs that were made along with the last pick. */
+static inline void npu_chooser_count(struct npu_chooser *chooser,
+				     unsigned int runs)
+{
+	chooser->runs =
+		(uint16_t) npu_min(chooser->runs + runs, NPU_CHOOSER_DEBT_MAX);
+}
+
+/* If the last pick began a trial, gives it up to this many runs. */
+void npu_chooser_lengthen_trial(struct npu_chooser *chooser, size_t runs);
+/* Takes those back, if the trial has only just outlasted an ordinary one. */
+void npu_chooser_shorten_trial(struct npu_chooser *chooser);
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 		      uint64_t cost);
 

@@ -62,7 +62,7 @@ Test(chooser, soon_corrects_a_first_impression)
 	struct npu_chooser chooser = {0};
 
 	run(&chooser, first, 3, 3 * NPU_CHOOSER_TRIAL, 0);
-	run(&chooser, later, 3, 100, 0);
+	run(&chooser, later, 3, 200, 0);
 	cr_assert_eq(run(&chooser, later, 3, 10, 0), 10);
 }
 
@@ -81,4 +81,43 @@ Test(chooser, repeats_leave_room_for_timings_and_trials)
 	}
 	cr_assert(repeats > 6800 && repeats <= 7000, "%u", repeats);
 	cr_assert_geq(others, 8 * NPU_CHOOSER_TRIAL);
+}
+
+Test(chooser, costly_trials_are_rarer)
+{
+	const uint64_t close[] = {100, 105}, far[] = {100, 500};
+	struct npu_chooser one = {0}, other = {0};
+
+	cr_assert_geq(run(&one, close, 2, 1000, 1), 5 * NPU_CHOOSER_TRIAL);
+	cr_assert_eq(run(&other, far, 2, 1000, 1), NPU_CHOOSER_TRIAL);
+	cr_assert_eq(run(&other, far, 2, 1000, 1), NPU_CHOOSER_TRIAL);
+}
+
+/* Returns how many runs the first trial had. */
+static unsigned int first_trial(size_t wanted, unsigned int shortened_after)
+{
+	struct npu_chooser chooser = {0};
+	unsigned int runs = 0;
+
+	while (!npu_chooser_pick(&chooser, 2)) {
+		npu_chooser_lengthen_trial(&chooser, wanted);
+		if (++runs == shortened_after)
+			npu_chooser_shorten_trial(&chooser);
+		npu_chooser_note(&chooser, 0, 100);
+	}
+	return runs;
+}
+
+Test(chooser, a_trial_may_be_lengthened)
+{
+	cr_assert_eq(first_trial(0, 0), NPU_CHOOSER_TRIAL);
+	cr_assert_eq(first_trial(48, 0), 48);
+	cr_assert_eq(first_trial(100000, 0), UINT8_MAX);
+}
+
+Test(chooser, a_long_trial_is_given_up_only_near_its_start)
+{
+	cr_assert_eq(first_trial(48, 1), 48);
+	cr_assert_eq(first_trial(48, NPU_CHOOSER_TRIAL), NPU_CHOOSER_TRIAL);
+	cr_assert_eq(first_trial(48, 30), 48);
 }
