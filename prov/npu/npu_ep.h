@@ -50,7 +50,7 @@ struct npu_ep {
 	unsigned int activity; /* rises whenever queued work gets anywhere */
 
 	struct npu_matcher matchers[2]; /* untagged, tagged */
-	struct npu_op *sharing; /* the receive that uses the port's claim */
+	struct npu_op *sharing; /* the operation that uses the port's claim */
 	struct npu_list claimed;
 	size_t unexpected_bytes;
 	size_t min_multi_recv;
@@ -104,7 +104,7 @@ NPU_INLINE int npu_ep_progress(struct npu_ep *ep)
 NPU_INLINE bool npu_ep_can_report(const struct npu_ep *ep, uint64_t flags)
 {
 	return npu_unlikely(!(flags & FI_COMPLETION)) ||
-	       npu_likely(npu_cq_is_open(ep->tx.cq));
+	       (npu_likely(ep->tx.cq) && npu_likely(npu_cq_is_open(ep->tx.cq)));
 }
 
 /* Reports a transmit that has succeeded. kind is its CQ flags. */

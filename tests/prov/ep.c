@@ -205,3 +205,31 @@ Test(ep, a_message_outlives_its_sender)
 	expect_done(b->rx_cq, in);
 	check_pattern(in, 100, 1);
 }
+
+Test(ep, without_a_transmit_cq_refuses_every_send)
+{
+	const size_t lens[] = {8, EAGER_SIZE, MIB};
+	struct node *c = node_open(OPTS(.caps = FI_MSG | FI_RECV));
+	struct address name = {.len = sizeof(name.bytes)};
+	struct node only_receives;
+	char *buf = scratch(MIB);
+
+	a = node_open(OPTS(0));
+	only_receives = (struct node){.peer = node_insert(c, a)};
+	check_ok(fi_endpoint(c->domain, c->info, &only_receives.ep, NULL));
+	check_ok(fi_ep_bind(only_receives.ep, &c->av->fid, 0));
+	check_ok(fi_ep_bind(only_receives.ep, &c->rx_cq->fid, FI_RECV));
+	check_ok(fi_enable(only_receives.ep));
+	check_ok(fi_getname(&only_receives.ep->fid, name.bytes, &name.len));
+	check_eq(fi_av_insert(a->av, name.bytes, 1, &a->peer, 0, NULL), 1);
+
+	/* This gives it a link to the peer. */
+	post(fi_recv(only_receives.ep, buf, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	post(fi_inject(a->ep, buf, 8, a->peer));
+	expect_done(c->rx_cq, NULL);
+	for (size_t i = 0; i < LENGTH(lens); i++)
+		check_eq(send_with(&only_receives, buf, lens[i], NULL,
+				   FI_COMPLETION),
+			 -FI_ENOCQ);
+	check_ok(fi_close(&only_receives.ep->fid));
+}
