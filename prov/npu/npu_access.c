@@ -4,9 +4,12 @@
  * rest goes as frames, and completes when the target has answered.
  */
 #include "npu_access.h"
+#include "npu_share.h"
 
 /* Then frames settle it: the target's own check cannot be out of date. */
 #define RESTARTS_MAX 3
+/* Below this, a second system call costs what a second core saves. */
+#define SHARED_MIN (64 * NPU_KIB)
 
 static npu_step step_route, step_atomic;
 
@@ -29,6 +32,7 @@ static void put_imports(struct npu_op *op, bool stale)
 
 static void release_access(struct npu_op *op)
 {
+	npu_share_stop(op);
 	put_imports(op, false);
 	if (is_atomic(op)) {
 		op->peer->atomics--;
@@ -38,6 +42,7 @@ static void release_access(struct npu_op *op)
 
 static int report_access(struct npu_op *op)
 {
+	npu_share_stop(op);
 	/* The target is waiting for data that will not come. */
 	if (op->tx.is_streaming &&
 	    npu_reply(op->peer,
@@ -262,17 +267,17 @@ static void describe_copy(struct npu_op *op, struct npu_move *move)
 	move->region = npu_buf_region(&op->buf, op->peer->memory.hybm, piece);
 }
 
-/* Returns 0 once the engines have all that they will take. */
-static int start_moves(struct npu_op *op)
+/* Returns 0 once the engines have all that they will take, up to end. */
+static int start_moves(struct npu_op *op, size_t end)
 {
 	struct npu_import *import;
 	struct npu_move move;
 	ssize_t ret;
 
-	for (; op->done < op->len && !op->job.fault.err;
-	     op->done += (size_t) ret) {
+	for (; op->done < end && !op->job.fault.err; op->done += (size_t) ret) {
 		move = (struct npu_move){0};
 		import = aim(op, &move);
+		move.len = npu_min(move.len, end - op->done);
 		if (is_atomic(op))
 			describe_atomic(op, &move);
 		else
@@ -314,18 +319,74 @@ static int step_moved(struct npu_op *op)
 	return go_by_frames(op);
 }
 
-static int step_route(struct npu_op *op)
+static int step_move(struct npu_op *op)
 {
-	int ret = get_imports(op);
+	int ret = start_moves(op, op->len);
 
-	if (ret == -FI_EOPNOTSUPP)
-		return go_by_frames(op);
-	if (!ret)
-		ret = start_moves(op);
 	if (ret || !op->job.pending)
 		return ret ? ret : step_moved(op);
 	npu_op_await_job(op, NPU_Q_DIRECT, step_moved);
 	return 0;
+}
+
+static int step_share(struct npu_op *op)
+{
+	int ret = start_moves(op, op->own_share);
+
+	if (!ret)
+		ret = npu_share_settle(op);
+	if (ret < 0)
+		return ret;
+	if (ret)
+		op->peer->unshared = 0;
+	op->step = step_move;
+	return step_move(op);
+}
+
+/* Whether it is a long copy that the kernel would have to make. */
+static bool is_worth_sharing(const struct npu_op *op)
+{
+	const struct fi_rma_iov *segment = op->tx.request.segments;
+	const struct npu_import *import = op->tx.imports[0];
+
+	return op->len >= SHARED_MIN && !op->done &&
+	       op->tx.request.segment_count == 1 && op->peer->tx &&
+	       op->peer->memory.board && !op->buf.on_device &&
+	       import->remote.memory == NPU_MEM_HOST &&
+	       !npu_slice_maps(&import->info,
+			       segment->addr - import->info.origin,
+			       segment->len);
+}
+
+static bool offer_share(struct npu_op *op)
+{
+	const struct fi_rma_iov *segment = op->tx.request.segments;
+	uint64_t unshared = op->peer->unshared++;
+	struct npu_ready_to_send share;
+
+	/* Ever rarer offers cannot fill the link to a passive target. */
+	if (unshared & (unshared - 1) || !npu_share_offer(op, &share))
+		return false;
+	share.source.addr += op->own_share;
+	npu_peer_send(op->peer,
+		      npu_frame_word(NPU_ACCESS_SHARE,
+				     op->tx.request.kind == NPU_ACCESS_WRITE ?
+					     NPU_FRAME_WRITES :
+					     0,
+				     npu_ready_to_send_size(&share)),
+		      segment->key, segment->addr + op->own_share, &share);
+	return true;
+}
+
+static int step_route(struct npu_op *op)
+{
+	int ret = get_imports(op);
+
+	if (ret)
+		return ret == -FI_EOPNOTSUPP ? go_by_frames(op) : ret;
+	op->step = is_worth_sharing(op) && offer_share(op) ? step_share :
+							     step_move;
+	return op->step(op);
 }
 
 struct npu_atomic npu_access_atomic(const struct npu_access_request *request,
@@ -376,7 +437,7 @@ static int apply_directly(struct npu_op *op)
  * atomics in order. */
 static int step_engine_atomic(struct npu_op *op)
 {
-	int ret = start_moves(op);
+	int ret = start_moves(op, op->len);
 
 	if (ret || op->job.pending)
 		return ret ? ret : -FI_EAGAIN;

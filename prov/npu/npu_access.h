@@ -205,7 +205,7 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 /* The target. */
 void npu_target_apply(const struct npu_atomic *atomic, void *addr,
 		      bool is_private);
-npu_frame_handler npu_on_access, npu_on_access_data;
+npu_frame_handler npu_on_access, npu_on_access_data, npu_on_access_share;
 /* The operation that takes an initiator's NPU_ACCESS_DATA, or NULL. */
 struct npu_op *npu_target_find(struct npu_peer *peer, uint64_t id);
 /* Fails the accesses that are under way on a slice. */

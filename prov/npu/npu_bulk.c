@@ -7,22 +7,19 @@
  * No way waits for a sender that is busy elsewhere.
  */
 #include "npu_bulk.h"
-#include "ctl/claim.h"
+#include "npu_share.h"
 #include "util/system.h"
 
 /* A sender that is polling answers well within this. */
 #define SILENCE_NS (5 * NPU_US)
 /* Between pieces, the receiver looks whether the sender is back. */
 #define ASSIST_PIECE (512 * NPU_KIB)
-/* The sender starts later, by about the time it takes to copy this much. */
-#define HEAD_START (4 * NPU_KIB)
-/* Larger shares would only keep a closing receiver waiting longer. */
-#define SHARE_MAX	  (256 * NPU_MIB)
-#define SHARE_PATIENCE_MS 5000
-/* Of a run of pulls. The rest need no clock and no operation. */
-#define TIMED_ONE_IN 8
 /* Beyond this, an operation costs nothing beside the copy. */
 #define AT_ONCE_MAX (4 * NPU_MIB)
+/* The same for the system call, which shorter pulls share. */
+#define TOGETHER_MAX (512 * NPU_KIB)
+/* A relay shows its speed only once a lap has warmed the caches. */
+#define RELAY_TRIAL (3 * NPU_MIB)
 
 enum way {
 	SHARE, /* each copies half, straight between the two buffers */
@@ -46,11 +43,6 @@ static struct npu_chooser *chooser_of(const struct npu_op *op)
 	return chooser_for(op->peer, &op->rx.source, op->len);
 }
 
-static _Atomic uint64_t *claim_of(const struct npu_op *op)
-{
-	return &op->peer->ep->links.port.shared->claim;
-}
-
 static int step_pull(struct npu_op *op)
 {
 	int ret = npu_rendezvous_fetch_until(op, op->len);
@@ -62,48 +54,27 @@ static int step_pull(struct npu_op *op)
 
 static int step_share(struct npu_op *op)
 {
-	int ret = npu_rendezvous_fetch_until(op, op->rx.own_share);
-	enum npu_claim_state state;
+	int ret = npu_rendezvous_fetch_until(op, op->own_share);
 
-	if (ret)
+	if (!ret)
+		ret = npu_share_settle(op);
+	if (ret < 0)
 		return ret;
-	state = npu_claim_settle(claim_of(op));
-	if (state == NPU_CLAIM_TAKEN)
-		return -FI_EAGAIN;
-	op->peer->ep->sharing = NULL;
-	op->rx.was_shared = state == NPU_CLAIM_DONE;
-	if (op->rx.was_shared && op->done == op->rx.own_share)
-		op->done = op->len;
+	op->rx.was_shared = ret;
 	op->step = step_pull;
 	return step_pull(op);
 }
 
-/* An endpoint has one claim, which is enough to keep its core busy. */
 static bool offer_share(struct npu_op *op)
 {
-	struct npu_peer *peer = op->peer;
 	struct npu_ready_to_send share;
-	char *start = op->buf.iov[0].iov_base;
 
-	if (peer->ep->sharing || op->buf.count != 1 ||
-	    op->len <= NPU_EAGER_SIZE)
+	if (!npu_share_offer(op, &share))
 		return false;
-	share.len = npu_min((op->len - HEAD_START) / 2, SHARE_MAX);
-	op->rx.own_share = npu_align_up((uintptr_t) start + op->len - share.len,
-					4 * NPU_KIB) -
-			   (uintptr_t) start;
-	share.len = op->len - op->rx.own_share;
-	if (!npu_source_describe_to_cpu(&peer->memory, op->buf.desc, start,
-					op->len, &share.source))
-		return false;
-	share.id = npu_claim_offer(claim_of(op));
-	peer->ep->sharing = op;
-	/* If the link is full, the share is withdrawn like any that is not
-	 * taken. */
 	npu_peer_send(
-		peer,
+		op->peer,
 		npu_frame_word(NPU_SHARE, 0, npu_ready_to_send_size(&share)),
-		op->peer_id, op->rx.own_share, &share);
+		op->peer_id, op->own_share, &share);
 	return true;
 }
 
@@ -120,8 +91,21 @@ static void choose(struct npu_op *op)
 	op->rx.way = npu_chooser_pick(chooser_of(op), ways);
 	op->rx.was_shared = false;
 	op->step = step_begin;
-	if (op->rx.way == RELAY)
-		npu_rendezvous_ask(op, 0);
+	if (op->rx.way != RELAY)
+		return;
+	npu_chooser_lengthen_trial(chooser_of(op), RELAY_TRIAL / op->len);
+	npu_rendezvous_ask(op, 0);
+}
+
+static struct npu_op *next_to_choose(const struct npu_op *op)
+{
+	struct npu_op *next =
+		container_of(op->queued.next, struct npu_op, queued);
+
+	return op->queued.next != &op->peer->queues[NPU_Q_BULK] &&
+			       next->step == step_choose ?
+		       next :
+		       NULL;
 }
 
 /*
@@ -130,11 +114,9 @@ static void choose(struct npu_op *op)
  */
 static void look_ahead(struct npu_op *op, uint64_t since)
 {
-	struct npu_op *next =
-		container_of(op->queued.next, struct npu_op, queued);
+	struct npu_op *next = next_to_choose(op);
 
-	if (op->queued.next == &op->peer->queues[NPU_Q_BULK] ||
-	    next->step != step_choose)
+	if (!next)
 		return;
 	choose(next);
 	if (next->rx.way == RELAY) {
@@ -172,10 +154,49 @@ static int step_assist(struct npu_op *op)
 	return 0;
 }
 
+/* Until the peer's next turn in progress, which is after the links' poll. */
+static void expect_more(struct npu_peer *peer)
+{
+	peer->has_just_pulled = true;
+	npu_peer_mark_busy(peer);
+}
+
+static bool add_pull(struct npu_pulls *pulls, const struct npu_op *op)
+{
+	return op->buf.count == 1 && pulls->len + op->len <= TOGETHER_MAX &&
+	       npu_pulls_add(pulls, &op->peer->memory, &op->rx.source,
+			     op->buf.iov[0].iov_base, op->len);
+}
+
+/* Pulls the like messages behind it in the same call. If that fails, each is
+ * left to try for itself. */
+static void pull_together(struct npu_op *first)
+{
+	struct npu_chooser *chooser = chooser_of(first);
+	struct npu_op *op = first;
+	struct npu_pulls pulls;
+
+	npu_pulls_init(&pulls);
+	while (op && chooser_of(op) == chooser && add_pull(&pulls, op))
+		op = next_to_choose(op);
+	if (pulls.count < 2 || !npu_pulls_run(&pulls, &first->peer->memory))
+		return;
+	first->rx.timed_len = pulls.len;
+	npu_chooser_count(chooser, (unsigned int) pulls.count - 1);
+	for (op = first; pulls.count--; op = next_to_choose(op)) {
+		op->done = op->len;
+		op->step = step_pull;
+	}
+}
+
 static int step_begin(struct npu_op *op)
 {
-	uint64_t now = npu_now_ns();
+	uint64_t now;
 
+	/* The rest of its burst may be right behind. */
+	if (op->rx.way == PULL && op->peer->has_just_pulled)
+		return -FI_EAGAIN;
+	now = npu_now_ns();
 	if (!op->rx.began) {
 		op->rx.began = now;
 		op->rx.timed_len = op->len;
@@ -184,9 +205,14 @@ static int step_begin(struct npu_op *op)
 		op->peer->quiet_since = now;
 		op->step = step_assist;
 		look_ahead(op, now);
+	} else if (op->rx.way == SHARE && offer_share(op)) {
+		op->step = step_share;
 	} else {
-		op->step = op->rx.way == SHARE && offer_share(op) ? step_share :
-								    step_pull;
+		op->step = step_pull;
+		if (op->rx.way == PULL) {
+			pull_together(op);
+			expect_more(op->peer);
+		}
 	}
 	return op->step(op);
 }
@@ -197,31 +223,73 @@ static int step_choose(struct npu_op *op)
 	return step_begin(op);
 }
 
+bool npu_bulk_fetch(struct npu_peer *peer, const struct npu_recv *recv,
+		    const struct npu_ready_to_send *ready)
+{
+	struct npu_pulls pulls;
+
+	npu_pulls_init(&pulls);
+	return !peer->error && peer->tx &&
+	       npu_pulls_add(&pulls, &peer->memory, &ready->source,
+			     recv->buf.iov[0].iov_base, ready->len) &&
+	       npu_pulls_run(&pulls, &peer->memory);
+}
+
+static bool pull(struct npu_peer *peer, struct npu_recv *recv,
+		 const struct npu_frame *frame,
+		 const struct npu_ready_to_send *ready)
+{
+	if (!npu_bulk_fetch(peer, recv, ready) || !npu_bulk_finish(peer, ready))
+		return false;
+	npu_recv_end_plain(peer, recv, frame, ready->len);
+	return true;
+}
+
+/* The chooser's pick stands only if it was a pull, and that worked. */
+static NPU_NOINLINE bool pull_if_picked(struct npu_peer *peer,
+					struct npu_recv *recv,
+					const struct npu_frame *frame,
+					const struct npu_ready_to_send *ready,
+					struct npu_chooser *chooser)
+{
+	struct npu_chooser after = *chooser;
+	uint64_t began;
+
+	if (npu_chooser_pick(&after, WAYS) != PULL)
+		return false;
+	began = npu_now_ns();
+	if (!pull(peer, recv, frame, ready))
+		return false;
+	*chooser = after;
+	npu_chooser_note(chooser, PULL,
+			 npu_bulk_cost(began, npu_now_ns(), ready->len));
+	return true;
+}
+
 /* If it gives up half way, the long way does it all again. */
 bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
 		      const void *payload)
 {
 	struct npu_ready_to_send ready;
+	struct npu_chooser *chooser;
 	struct npu_recv *recv;
 
 	memcpy(&ready, payload,
 	       offsetof(struct npu_ready_to_send, source.token));
 	if (ready.source.kind != NPU_SOURCE_ADDRESS ||
-	    ready.len > AT_ONCE_MAX || peer->error ||
+	    ready.len > AT_ONCE_MAX || peer->has_just_pulled ||
 	    !npu_list_empty(&peer->queues[NPU_Q_BULK]) ||
 	    !npu_list_empty(&peer->queues[NPU_Q_REPLY]))
 		return false;
 	recv = npu_recv_find_plain(peer, frame, ready.len);
-	if (!recv ||
-	    !npu_chooser_repeat(chooser_for(peer, &ready.source, ready.len),
-				PULL, TIMED_ONE_IN) ||
-	    !npu_source_pull(&peer->memory, &ready.source,
-			     recv->buf.iov[0].iov_base, ready.len) ||
-	    npu_peer_send(peer, npu_frame_word(NPU_FINISH, 0, 0), ready.id, 0,
-			  NULL))
+	if (!recv)
 		return false;
-	peer->memory.bytes[ready.source.path] += ready.len;
-	npu_recv_end_plain(peer, recv, frame, ready.len);
+	chooser = chooser_for(peer, &ready.source, ready.len);
+	if (npu_chooser_repeat(chooser, PULL, NPU_BULK_TIMED_ONE_IN) ?
+		    !pull(peer, recv, frame, &ready) :
+		    !pull_if_picked(peer, recv, frame, &ready, chooser))
+		return false;
+	expect_more(peer);
 	return true;
 }
 
@@ -250,38 +318,15 @@ void npu_bulk_done(struct npu_op *op)
 	if (!op->rx.began)
 		return;
 	now = npu_now_ns();
+	if (op->rx.way == RELAY && least_cost(op))
+		npu_chooser_shorten_trial(chooser_of(op));
 	npu_chooser_note(
 		chooser_of(op), op->rx.way,
-		npu_max(least_cost(op), (now - op->rx.began) * 16 * NPU_KIB /
-						op->rx.timed_len));
+		npu_max(least_cost(op),
+			npu_bulk_cost(op->rx.began, now, op->rx.timed_len)));
 	/* Its data may be right behind, and fill it before it takes a step. */
 	if (!npu_list_empty(queue) && next->takes_data)
 		look_ahead(next, now);
-}
-
-void npu_bulk_stop(struct npu_op *op)
-{
-	struct npu_peer *peer = op->peer;
-	unsigned int tries = 0;
-	uint64_t deadline;
-
-	if (npu_likely(peer->ep->sharing != op))
-		return;
-	peer->ep->sharing = NULL;
-	deadline = npu_deadline(SHARE_PATIENCE_MS);
-	while (npu_claim_settle(claim_of(op)) == NPU_CLAIM_TAKEN &&
-	       (peer->memory.board ? npu_hybm_peer_is_alive(&peer->memory) :
-				     !peer->error)) {
-		if (!npu_ms_until(deadline)) {
-			NPU_WARN(FI_LOG_EP_DATA,
-				 "%s stopped while writing to the receive "
-				 "buffer at %p, and may still change it\n",
-				 npu_addr_text(&peer->memory.base.addr).str,
-				 op->buf.iov[0].iov_base);
-			return;
-		}
-		npu_backoff(&tries);
-	}
 }
 
 int npu_on_share(struct npu_peer *peer, const struct npu_frame *frame,
@@ -299,7 +344,7 @@ int npu_on_share(struct npu_peer *peer, const struct npu_frame *frame,
 	    op->buf.count != 1 || op->buf.on_device ||
 	    !npu_range_fits(frame->data, share.len, op->len))
 		return -EPROTO;
-	npu_source_fill(
+	npu_source_copy_share(
 		&peer->memory, &share.source, share.id,
 		&(struct npu_move){.kind = NPU_MOVE_PUT,
 				   .offset = frame->data,

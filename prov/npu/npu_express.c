@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Short cuts for the commonest exchanges of frames: a short access to a peer's
- * ordinary memory, and a message that is to be acknowledged. The frames are the
- * usual ones. What is saved is the routing, and on the way out the bookkeeping
- * is done while the frame travels.
+ * ordinary memory, and a message that is to be acknowledged or fetched. The
+ * frames are the usual ones. What is saved is the routing, and on the way out
+ * the bookkeeping is done while the frame travels.
  */
 #include "npu_access.h"
 
@@ -38,23 +38,76 @@ static struct npu_op *started_op(struct npu_peer *peer,
 	return op;
 }
 
+static struct npu_op *started_send(struct npu_peer *peer,
+				   const struct npu_op_class *class,
+				   const struct npu_send_args *args)
+{
+	struct npu_op *op = started_op(peer, class, args->flags, args->context);
+
+	op->tx.kind = FI_SEND | (args->flags & (FI_MSG | FI_TAGGED));
+	op->tx.count = NPU_COUNT_SEND;
+	return op;
+}
+
 bool npu_express_deliver(struct npu_peer *peer, const void *buf, size_t len,
 			 const struct npu_send_args *args)
 {
 	unsigned int flags =
 		npu_message_frame_flags(args->flags) | NPU_FRAME_WANTS_ACK;
-	struct npu_op *op;
 
+	/* In a stream, the two copies overlap and always win. */
+	if (len >= NPU_PREVIEW_MIN && npu_list_empty(&peer->unacked) &&
+	    npu_preview_send(peer, buf, len, args))
+		return true;
 	if (!next_id(peer->ep) ||
 	    peer->express->ops->send(peer->express,
 				     npu_frame_word(NPU_MESSAGE, flags, len),
 				     args->tag, args->data, buf))
 		return false;
-	op = started_op(peer, &message_class, args->flags, args->context);
-	op->tx.kind = FI_SEND | (args->flags & (FI_MSG | FI_TAGGED));
-	op->tx.count = NPU_COUNT_SEND;
-	npu_transmit_await_ack(op);
+	npu_transmit_await_ack(started_send(peer, &message_class, args));
 	return true;
+}
+
+struct npu_op *npu_send_announced(struct npu_peer *peer,
+				  enum npu_frame_type type,
+				  struct npu_ready_to_send *ready,
+				  const struct npu_op_class *class,
+				  const struct npu_send_args *args)
+{
+	uint64_t word =
+		npu_frame_word(type, npu_message_frame_flags(args->flags),
+			       npu_ready_to_send_size(ready));
+	struct npu_op *op;
+
+	ready->id = next_id(peer->ep);
+	if (!ready->id ||
+	    peer->express->ops->send(peer->express, word, args->tag, args->data,
+				     ready))
+		return NULL;
+	op = started_send(peer, class, args);
+	op->tag = args->tag;
+	op->data = args->data;
+	op->len = ready->len;
+	op->tx.loan = NULL;
+	return op;
+}
+
+bool npu_express_announce(struct npu_peer *peer, const void *buf, size_t len,
+			  void *desc, const struct npu_send_args *args)
+{
+	struct npu_ready_to_send ready;
+	struct npu_op *op;
+
+	ready.len = len;
+	if (len > NPU_MAX_MSG_SIZE || args->flags & FI_INJECT ||
+	    !npu_source_describe_to_cpu(&peer->memory, (uintptr_t) desc,
+					(void *) buf, len, &ready.source))
+		return false;
+	op = npu_send_announced(peer, NPU_READY_TO_SEND, &ready,
+				&npu_rendezvous_send_class, args);
+	if (op)
+		npu_buf_set(&op->buf, buf, len, false, desc);
+	return op;
 }
 
 static bool may_skip_routing(struct npu_peer *peer,

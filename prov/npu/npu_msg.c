@@ -7,6 +7,17 @@
 	(NPU_RX_OP_FLAGS | NPU_COMPLETION_LEVELS | FI_MORE | FI_REMOTE_CQ_DATA)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
+NPU_INLINE bool may_skip_queues(struct npu_ep *ep, const struct npu_peer *peer,
+				const void *buf, size_t len, void *desc,
+				uint64_t flags)
+{
+	return peer && peer->express && !(flags & NEEDS_AN_OPERATION) &&
+	       npu_list_empty(&peer->queues[NPU_Q_GATE]) &&
+	       npu_list_empty(&peer->queues[NPU_Q_SEND]) &&
+	       npu_ep_can_report(ep, flags) &&
+	       !npu_is_on_device(ep->domain, buf, len, desc);
+}
+
 static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
 				     const struct iovec *iov, void **desc,
 				     size_t count,
@@ -26,16 +37,18 @@ NPU_INLINE bool send_at_once(struct npu_ep *ep, const void *buf, size_t len,
 			     uint64_t data, void *context, uint64_t flags)
 {
 	struct npu_peer *peer = npu_peer_known(ep, dest);
-	struct npu_channel *channel = peer ? peer->express : NULL;
+	struct npu_channel *channel;
 
-	if (npu_unlikely(!channel || flags & NEEDS_AN_OPERATION ||
-			 len > (flags & FI_INJECT ? NPU_INJECT_SIZE :
-						    NPU_EAGER_SIZE) ||
-			 !npu_list_empty(&peer->queues[NPU_Q_GATE]) ||
-			 !npu_list_empty(&peer->queues[NPU_Q_SEND]) ||
-			 !npu_ep_can_report(ep, flags) ||
-			 npu_is_on_device(ep->domain, buf, len, desc)))
+	if (npu_unlikely(!may_skip_queues(ep, peer, buf, len, desc, flags)))
 		return false;
+	if (npu_unlikely(len > (flags & FI_INJECT ? NPU_INJECT_SIZE :
+						    NPU_EAGER_SIZE)))
+		return ep->tx.cq &&
+		       npu_express_announce(
+			       peer, buf, len, desc,
+			       &(struct npu_send_args){dest, tag, data, context,
+						       flags});
+	channel = peer->express;
 	if (npu_unlikely(flags & FI_DELIVERY_COMPLETE))
 		return ep->tx.cq &&
 		       npu_express_deliver(

@@ -5,6 +5,9 @@
 
 #include "npu_op.h"
 
+/* Below this, the copy through the link beats any system call. */
+#define NPU_PREVIEW_MIN (8 * NPU_KIB)
+
 /* A posted receive. */
 struct npu_recv {
 	struct npu_posted match;
@@ -42,6 +45,19 @@ ssize_t npu_send(struct npu_ep *ep, const struct iovec *iov, void **desc,
  * nothing was done. */
 bool npu_express_deliver(struct npu_peer *peer, const void *buf, size_t len,
 			 const struct npu_send_args *args);
+/* The same for a message that is too long to be eager. */
+bool npu_express_announce(struct npu_peer *peer, const void *buf, size_t len,
+			  void *desc, const struct npu_send_args *args);
+/* The same for one of NPU_PREVIEW_MIN bytes or more, on delivery. */
+bool npu_preview_send(struct npu_peer *peer, const void *buf, size_t len,
+		      const struct npu_send_args *args);
+/* Gives ready its id and sends it. Returns the parked operation, which has no
+ * buffer yet; or NULL if nothing was done. */
+struct npu_op *npu_send_announced(struct npu_peer *peer,
+				  enum npu_frame_type type,
+				  struct npu_ready_to_send *ready,
+				  const struct npu_op_class *class,
+				  const struct npu_send_args *args);
 /* The receive has all filled in but its source, and is this call's from now on.
  */
 int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source);
@@ -71,7 +87,7 @@ typedef int npu_frame_handler(struct npu_peer *peer,
 			      const struct npu_frame *frame,
 			      const void *payload);
 npu_frame_handler npu_on_message, npu_on_ready_to_send, npu_on_clear_to_send,
-	npu_on_offer, npu_on_share;
+	npu_on_offer, npu_on_share, npu_on_preview, npu_on_previewed;
 
 static inline void npu_ack_later(struct npu_peer *peer)
 {

@@ -67,6 +67,7 @@ struct npu_op {
 	struct npu_list by_peer;
 	struct npu_job job;
 	struct npu_buf buf;
+	size_t own_share; /* while the peer may copy the rest */
 	char small[NPU_CACHE_LINE];
 	union {
 		uint64_t word; /* a reply's */
@@ -95,7 +96,6 @@ struct npu_op {
 			size_t timed_len; /* the bytes that move from then on */
 			unsigned int way;
 			bool was_shared; /* the sender copied its part */
-			size_t own_share;
 
 			struct npu_source source;
 		} rx;

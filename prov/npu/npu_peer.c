@@ -369,8 +369,10 @@ static bool attend(struct npu_peer *peer)
 
 void npu_peer_work(struct npu_peer *peer)
 {
+	peer->has_just_pulled = false;
 	if (attend(peer))
 		return;
+	peer->has_just_pulled = false;
 	npu_list_detach(&peer->busy);
 	npu_peer_put(peer);
 }

@@ -64,6 +64,16 @@ struct npu_peer {
 	uint64_t quiet_since;
 	struct npu_chooser
 		bulk_ways[2][3]; /* by whether it is mapped, and by size */
+	/* Long accesses since it last copied a share of one. */
+	uint64_t unshared;
+	bool has_just_pulled; /* since its last turn in progress */
+	/* Of its last preview. */
+	struct {
+		struct npu_chooser ways[2]; /* by size */
+		uint64_t began; /* 0 unless it is being timed */
+		bool pulled;
+		bool owes_ack; /* the link had no room for NPU_FINISH */
+	} preview;
 
 	uint64_t next_probe;
 	unsigned int users;

@@ -81,6 +81,9 @@ static npu_frame_handler *const handlers[NPU_FRAME_TYPES] = {
 	[NPU_ACK] = on_ack,
 	[NPU_ACCESS] = npu_on_access,
 	[NPU_ACCESS_DATA] = npu_on_access_data,
+	[NPU_PREVIEW] = npu_on_preview,
+	[NPU_PREVIEWED] = npu_on_previewed,
+	[NPU_ACCESS_SHARE] = npu_on_access_share,
 };
 
 static NPU_NOINLINE int dispatch(struct npu_channel *channel,

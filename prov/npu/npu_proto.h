@@ -49,6 +49,15 @@ enum npu_frame_type {
 	 * the ticket of the member's round; payload: npu_group_header, then a
 	 * share or a result. */
 	NPU_GROUP,
+	/* Like NPU_READY_TO_SEND, but NPU_PREVIEWED follows unasked. A receiver
+	 * that takes the message now says NPU_FINISH, or acknowledges that. */
+	NPU_PREVIEW,
+	/* Like NPU_MESSAGE, but void if its preview was taken. */
+	NPU_PREVIEWED,
+	/* The target may copy part of an access itself. tag: key; data: the
+	 * part's address; payload: npu_ready_to_send, with a claim's ticket and
+	 * the initiator's part. */
+	NPU_ACCESS_SHARE,
 	NPU_FRAME_TYPES
 };
 
@@ -61,6 +70,8 @@ enum npu_frame_type {
 #define NPU_FRAME_UNCOUNTED 0x10
 /* NPU_CLEAR_TO_SEND: the receiver would rather fetch from staging buffers. */
 #define NPU_FRAME_WANTS_OFFERS 0x20
+/* NPU_ACCESS_SHARE: the access is a write. */
+#define NPU_FRAME_WRITES 0x40
 
 struct npu_ready_to_send {
 	uint64_t id;

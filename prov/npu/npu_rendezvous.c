@@ -12,6 +12,7 @@
  */
 #include "hybm/heap.h"
 #include "npu_bulk.h"
+#include "npu_share.h"
 
 #define OFFERS_AT_ONCE 4
 
@@ -266,7 +267,7 @@ int npu_on_clear_to_send(struct npu_peer *peer, const struct npu_frame *frame,
 
 static int report_recv(struct npu_op *op)
 {
-	npu_bulk_stop(op);
+	npu_share_stop(op);
 	if (op->peer_id &&
 	    npu_reply_fault(op->peer, op->peer_id, &op->job.fault))
 		return -FI_EAGAIN;
@@ -284,7 +285,7 @@ static void release_import(struct npu_op *op)
 
 static void release_recv(struct npu_op *op)
 {
-	npu_bulk_stop(op);
+	npu_share_stop(op);
 	release_import(op);
 }
 

@@ -411,6 +411,33 @@ int npu_on_access_data(struct npu_peer *peer, const struct npu_frame *frame,
 	return 0;
 }
 
+/* A share that is refused is left to the initiator, whose own checks decide. */
+int npu_on_access_share(struct npu_peer *peer, const struct npu_frame *frame,
+			const void *payload)
+{
+	bool writes = frame->flags & NPU_FRAME_WRITES;
+	struct npu_ready_to_send share;
+	struct npu_slice_info slice;
+	char *addr;
+
+	if (!npu_ready_to_send_is_valid(frame, payload))
+		return -EPROTO;
+	memcpy(&share, payload, frame->len);
+	if (npu_slice_check(
+		    peer->ep->domain->hybm, frame->tag, frame->data, share.len,
+		    writes ? FI_REMOTE_WRITE : FI_REMOTE_READ, &slice, &addr) ||
+	    slice.memory != NPU_MEM_HOST)
+		return 0;
+	npu_source_copy_share(
+		&peer->memory, &share.source, share.id,
+		&(struct npu_move){.kind = writes ? NPU_MOVE_GET : NPU_MOVE_PUT,
+				   .len = share.len,
+				   .total = share.len,
+				   .buf = addr,
+				   .memory = NPU_MEM_HOST});
+	return 0;
+}
+
 void npu_target_abort(struct npu_domain *domain, uint64_t slice)
 {
 	struct npu_op *op;

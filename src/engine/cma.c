@@ -2,7 +2,6 @@
 /* Cross-memory attach: the kernel copies between two processes. */
 #include "engine/engine.h"
 #include "util/log.h"
-#include <sys/uio.h>
 
 /* Below this, a frame and its answer are quicker than pinning pages. */
 #define MIN_LEN (16 * NPU_KIB + 1)
@@ -15,13 +14,17 @@ static bool cma_reaches(struct npu_engine *engine, const struct npu_addr *peer,
 }
 
 /* The state slot only marks a peer for which the kernel has said no. */
+static bool is_denied(const struct npu_engine_peer *peer)
+{
+	return peer->state[NPU_ENGINE_SLOT(NPU_PATH_CMA)];
+}
+
 static bool cma_takes(struct npu_engine *engine,
 		      const struct npu_remote *remote,
 		      const struct npu_move *move)
 {
 	return remote->memory == NPU_MEM_HOST && move->memory == NPU_MEM_HOST &&
-	       move->total >= MIN_LEN &&
-	       !remote->peer->state[NPU_ENGINE_SLOT(NPU_PATH_CMA)];
+	       move->total >= MIN_LEN && !is_denied(remote->peer);
 }
 
 static ssize_t give_up(struct npu_engine *engine, struct npu_engine_peer *peer,
@@ -35,6 +38,31 @@ static ssize_t give_up(struct npu_engine *engine, struct npu_engine_peer *peer,
 	return -FI_EOPNOTSUPP;
 }
 
+static ssize_t copy(struct npu_engine *engine, struct npu_engine_peer *peer,
+		    enum npu_move_kind kind, const struct iovec *ours,
+		    const struct iovec *theirs, size_t count)
+{
+	ssize_t moved;
+
+	if (!peer->pid)
+		return give_up(engine, peer,
+			       "the peer is outside our pid namespace");
+	moved = kind == NPU_MOVE_PUT ? process_vm_writev(peer->pid, ours, count,
+							 theirs, count, 0) :
+				       process_vm_readv(peer->pid, ours, count,
+							theirs, count, 0);
+	if (moved > 0)
+		return moved;
+	if (errno == ESRCH)
+		return -FI_ECONNRESET;
+	if (errno != EFAULT)
+		return give_up(engine, peer, fi_strerror(errno));
+	/* Some mappings, such as a driver's, can be read but not pinned. */
+	NPU_WARN_ONCE(FI_LOG_EP_DATA, "a transfer goes as frames, as the "
+				      "kernel cannot pin its memory\n");
+	return -FI_EOPNOTSUPP;
+}
+
 static ssize_t cma_move(struct npu_engine *engine, struct npu_remote *remote,
 			const struct npu_move *move, struct npu_job *job)
 {
@@ -42,33 +70,26 @@ static ssize_t cma_move(struct npu_engine *engine, struct npu_remote *remote,
 	struct iovec theirs = {
 		(void *) (uintptr_t) (remote->addr + move->offset),
 		ours.iov_len};
-	pid_t pid = remote->peer->pid;
-	ssize_t moved;
 
-	if (!pid)
-		return give_up(engine, remote->peer,
-			       "the peer is outside our pid namespace");
-	moved = move->kind == NPU_MOVE_PUT ?
-			process_vm_writev(pid, &ours, 1, &theirs, 1, 0) :
-			process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
-	if (moved > 0)
-		return moved;
-	if (errno == ESRCH)
-		return -FI_ECONNRESET;
-	if (errno != EFAULT)
-		return give_up(engine, remote->peer, fi_strerror(errno));
-	/* Some mappings, such as a driver's, can be read but not pinned. */
-	NPU_WARN_ONCE(FI_LOG_EP_DATA, "a transfer goes as frames, as the "
-				      "kernel cannot pin its memory\n");
-	return -FI_EOPNOTSUPP;
+	return copy(engine, remote->peer, move->kind, &ours, &theirs, 1);
+}
+
+static ssize_t cma_gather(struct npu_engine *engine,
+			  struct npu_engine_peer *peer,
+			  const struct iovec *ours, const struct iovec *theirs,
+			  size_t count)
+{
+	return is_denied(peer) ?
+		       -FI_EOPNOTSUPP :
+		       copy(engine, peer, NPU_MOVE_GET, ours, theirs, count);
 }
 
 const struct npu_engine_ops npu_cma_engine = {
 	.path = NPU_PATH_CMA,
-	.by_address = true,
 	.open = npu_stateless_engine_open,
 	.close = npu_stateless_engine_close,
 	.reaches = cma_reaches,
 	.takes = cma_takes,
 	.move = cma_move,
+	.gather = cma_gather,
 };

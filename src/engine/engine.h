@@ -7,6 +7,7 @@
 #include "device/device.h"
 #include <rdma/fi_domain.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #define NPU_ENGINE_COUNT      (NPU_PATH_COUNT - NPU_PATH_MTE)
 #define NPU_ENGINE_SLOT(path) ((path) -NPU_PATH_MTE)
@@ -115,9 +116,6 @@ struct npu_engine_ops {
 	enum npu_path path;
 	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
 	bool needs_mapping; /* works on npu_remote.mapped */
-	/* Needs nothing from the owner but an address, and makes no use of the
-	 * job. */
-	bool by_address;
 	enum npu_memory
 		atomic_memory; /* where its atomics work, if it has any */
 
@@ -143,6 +141,15 @@ struct npu_engine_ops {
 	 */
 	ssize_t (*move)(struct npu_engine *engine, struct npu_remote *remote,
 			const struct npu_move *move, struct npu_job *job);
+	/*
+	 * Engines that need nothing from the owner but an address, and make no
+	 * use of the job: fetches pieces of host memory, however short, each
+	 * into a buffer of its length. Returns the bytes that have arrived.
+	 */
+	ssize_t (*gather)(struct npu_engine *engine,
+			  struct npu_engine_peer *peer,
+			  const struct iovec *ours, const struct iovec *theirs,
+			  size_t count);
 	/* Every move ends within bounded time, even if the peer has died. */
 	void (*progress)(struct npu_engine *engine);
 	/* Returns once no move in flight touches mapped memory. Any thread. */

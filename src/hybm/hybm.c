@@ -38,6 +38,8 @@ static int open_engines(struct npu_hybm *hybm)
 		engine->ops = *ops;
 		engine->device = hybm->device;
 		hybm->has_tokens |= (*ops)->expose != NULL;
+		if ((*ops)->gather && !hybm->by_address)
+			hybm->by_address = engine;
 		*slot++ = engine;
 	}
 	return 0;

@@ -32,12 +32,17 @@ struct npu_hybm {
 	char *staging;
 	uint32_t staging_taken;
 
+	/* Whether a slice has ever been mappable. Registering sets it, and a
+	 * send that misses that merely takes another engine. */
+	atomic_bool has_backings;
+
 	/* Fixed while it is open. */
 	const struct npu_options *options;
 	struct npu_device *device;
 	struct npu_ctl *ctl;
 	struct npu_ipc *ipc;
 	struct npu_engine *engines[NPU_ENGINE_COUNT + 1]; /* NULL ends it */
+	struct npu_engine *by_address; /* the first that can gather, or NULL */
 	bool has_tokens; /* one of them addresses memory by token */
 	struct npu_table *table;
 	int table_fd;

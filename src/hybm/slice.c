@@ -107,8 +107,10 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 			npu_ranges_insert(slice->listed_in, &slice->range,
 					  attr->addr, attr->len);
 	}
-	if (slice->backing)
+	if (slice->backing) {
 		info.backing = slice->backing->name.id;
+		atomic_store(&hybm->has_backings, true);
+	}
 	npu_table_add(hybm->table, &info);
 	return 0;
 }

@@ -66,7 +66,7 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 		    !would_take(peer, *engine, len, memory))
 			continue;
 		source->path = (uint8_t) ops->path;
-		if (ops->by_address) {
+		if (ops->gather) {
 			source->kind = NPU_SOURCE_ADDRESS;
 		} else if (ops->expose) {
 			*loan = lend(*engine, addr, len, memory,
@@ -90,10 +90,30 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 		source->addr = (uintptr_t) addr;
 }
 
+bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
+				 struct npu_source *source)
+{
+	const struct npu_engine *engine = peer->hybm->by_address;
+
+	if (!engine || !(peer->paths & 1U << engine->ops->path))
+		return false;
+	memset(source, 0, offsetof(struct npu_source, token));
+	source->addr = (uintptr_t) addr;
+	source->kind = NPU_SOURCE_ADDRESS;
+	source->memory = NPU_MEM_HOST;
+	source->path = (uint8_t) engine->ops->path;
+	return true;
+}
+
 bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 				void *addr, size_t len,
 				struct npu_source *source)
 {
+	if (!atomic_load_explicit(&peer->hybm->has_backings,
+				  memory_order_relaxed))
+		return npu_source_describe_address(peer, addr, source) &&
+		       would_take(peer, peer->hybm->by_address, len,
+				  NPU_MEM_HOST);
 	npu_source_describe(peer, hint, addr, len, NPU_MEM_HOST, source, NULL);
 	return npu_source_is_for_cpu(source);
 }
@@ -143,7 +163,7 @@ int npu_source_import(struct npu_hybm_peer *peer,
 		return import_slice(peer, source, len, imported, offset);
 	if (!engine ||
 	    !(source->kind == NPU_SOURCE_ADDRESS ?
-		      engine->ops->by_address :
+		      engine->ops->gather != NULL :
 		      source->kind == NPU_SOURCE_TOKEN && engine->ops->bind))
 		return -FI_EOPNOTSUPP;
 	ret = npu_hybm_peer_attach(peer);
@@ -166,27 +186,39 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	return 0;
 }
 
-bool npu_source_pull(struct npu_hybm_peer *peer,
-		     const struct npu_source *source, void *buf, size_t len)
+bool npu_pulls_add(struct npu_pulls *pulls, const struct npu_hybm_peer *peer,
+		   const struct npu_source *source, void *buf, size_t len)
 {
-	struct npu_engine *engine = npu_hybm_engine(peer->hybm, source->path);
-	struct npu_remote remote = {
-		.peer = &peer->base, .addr = source->addr, .len = len};
-	struct npu_move move = {
-		.kind = NPU_MOVE_GET, .len = len, .total = len, .buf = buf};
-	struct npu_job job;
+	const struct npu_engine *engine = peer->hybm->by_address;
 
-	if (!engine || !engine->ops->by_address || !peer->board ||
-	    source->memory != NPU_MEM_HOST ||
-	    !takes(peer, engine, &remote, &move) ||
-	    !npu_hybm_peer_is_alive(peer) ||
-	    engine->ops->move(engine, &remote, &move, &job) != (ssize_t) len)
+	if (pulls->count == NPU_PULLS_MAX ||
+	    source->kind != NPU_SOURCE_ADDRESS ||
+	    source->memory != NPU_MEM_HOST || !engine ||
+	    engine->ops->path != source->path)
 		return false;
-	return npu_hybm_peer_outlived_copy(peer);
+	pulls->ours[pulls->count] = (struct iovec){buf, len};
+	pulls->theirs[pulls->count++] =
+		(struct iovec){(void *) (uintptr_t) source->addr, len};
+	pulls->len += len;
+	return true;
 }
 
-static bool put_all(struct npu_import *import, uint64_t offset,
-		    struct npu_move move)
+bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer)
+{
+	struct npu_engine *engine = peer->hybm->by_address;
+
+	if (!(peer->paths & 1U << engine->ops->path) || !peer->board ||
+	    !npu_hybm_peer_is_alive(peer) ||
+	    engine->ops->gather(engine, &peer->base, pulls->ours, pulls->theirs,
+				pulls->count) != (ssize_t) pulls->len ||
+	    !npu_hybm_peer_outlived_copy(peer))
+		return false;
+	peer->bytes[engine->ops->path] += pulls->len;
+	return true;
+}
+
+static bool move_all(struct npu_import *import, uint64_t offset,
+		     struct npu_move move)
 {
 	struct npu_job job = {0};
 	ssize_t moved;
@@ -201,15 +233,15 @@ static bool put_all(struct npu_import *import, uint64_t offset,
 	return true;
 }
 
-void npu_source_fill(struct npu_hybm_peer *peer,
-		     const struct npu_source *source, uint64_t ticket,
-		     const struct npu_move *put)
+void npu_source_copy_share(struct npu_hybm_peer *peer,
+			   const struct npu_source *source, uint64_t ticket,
+			   const struct npu_move *move)
 {
 	struct npu_import *import;
 	uint64_t offset;
 
 	if (!npu_source_is_for_cpu(source) ||
-	    npu_source_import(peer, source, put->total, &import, &offset))
+	    npu_source_import(peer, source, move->total, &import, &offset))
 		return;
 	/* Only the CPU's engines have finished when they return. */
 	if (peer->board &&
@@ -217,6 +249,6 @@ void npu_source_fill(struct npu_hybm_peer *peer,
 	     (!npu_import_map(import) && import->direct)) &&
 	    npu_claim_take(&peer->port->claim, ticket))
 		npu_claim_end(&peer->port->claim, ticket,
-			      put_all(import, offset, *put));
+			      move_all(import, offset, *move));
 	npu_import_put(import);
 }

@@ -51,16 +51,36 @@ void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan);
 bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 				void *addr, size_t len,
 				struct npu_source *source);
-/* Makes that put, if the CPU can and the peer's claim with this ticket is still
- * on offer. The claim tells the outcome. */
-void npu_source_fill(struct npu_hybm_peer *peer,
-		     const struct npu_source *source, uint64_t ticket,
-		     const struct npu_move *put);
+/* Describes host memory for npu_pulls_add. False if no engine could. */
+bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
+				 struct npu_source *source);
+/* Makes that move, if the CPU can and the peer's claim with this ticket is
+ * still on offer. The claim tells the outcome. */
+void npu_source_copy_share(struct npu_hybm_peer *peer,
+			   const struct npu_source *source, uint64_t ticket,
+			   const struct npu_move *move);
 
-/* Copies all of a source that is an address, in one step and without an import,
- * or returns false. The caller counts the bytes. */
-bool npu_source_pull(struct npu_hybm_peer *peer,
-		     const struct npu_source *source, void *buf, size_t len);
+#define NPU_PULLS_MAX 16
+
+/* Whole sources that are addresses, to be copied in one step and without an
+ * import. */
+struct npu_pulls {
+	size_t count;
+	size_t len;
+	struct iovec ours[NPU_PULLS_MAX];
+	struct iovec theirs[NPU_PULLS_MAX];
+};
+
+static inline void npu_pulls_init(struct npu_pulls *pulls)
+{
+	pulls->count = pulls->len = 0;
+}
+
+/* False if there is no room, or the source is of another kind. */
+bool npu_pulls_add(struct npu_pulls *pulls, const struct npu_hybm_peer *peer,
+		   const struct npu_source *source, void *buf, size_t len);
+/* Takes at least one. False unless all has arrived. */
+bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer);
 
 /* Whether device memory that the peer has staged could be fetched from there.
  */

@@ -24,7 +24,7 @@ static int mock_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 		return -FI_EAGAIN;
 	/* For ASan to see what would go out. */
 	npu_copy(copy, payload, frame.len);
-	if (frame.type == NPU_READY_TO_SEND)
+	if (frame.type == NPU_READY_TO_SEND || frame.type == NPU_PREVIEW)
 		memcpy(&tag, copy, sizeof(tag));
 	ids[id_count++ % count_of(ids)] =
 		frame.type == NPU_CLEAR_TO_SEND ? data : tag;
@@ -157,7 +157,8 @@ void fuzz_frames(struct input input)
 		if (choice & 0x80)
 			call_as_the_user(&victim, choice);
 		else
-			deliver(&channel, &input, choice % 16);
+			deliver(&channel, &input,
+				choice % (NPU_FRAME_TYPES + 1));
 	}
 	victim_progress(&victim);
 	victim_close(&victim);

@@ -108,3 +108,56 @@ Test(bulk, a_run_of_pulls_reports_each_message_in_full)
 	}
 	check_eq(node_close(b).cma, path_is("ring") ? count * len : 0);
 }
+
+#define BURST 40
+
+/* Most are of one kind, so that many can go together. */
+static size_t len_in_burst(void)
+{
+	return EAGER_SIZE + 1 + random_below(random_below(8) ? KIB : 100 * KIB);
+}
+
+Test(bulk, a_burst_of_pulls_keeps_its_messages_apart)
+{
+	const size_t stride = 128 * KIB;
+	char *out = scratch(BURST * stride), *in = scratch(BURST * stride);
+	size_t lens[BURST], rooms[BURST];
+	struct fi_cq_err_entry entry;
+	struct iovec iov[2];
+	struct node *a, *b;
+
+	node_pair(&a, &b, OPTS(0));
+	check_delivery(a, b, 8);
+	for (size_t round = 0; round < (path_is("ring") ? 8 : 1); round++) {
+		memset(in, 0, BURST * stride);
+		for (size_t i = 0; i < BURST; i++) {
+			size_t pieces = random_below(10) ? 1 : 2;
+
+			lens[i] = len_in_burst();
+			rooms[i] = lens[i] - !random_below(10);
+			split(in + i * stride, rooms[i], iov, pieces);
+			post(fi_recvv(b->ep, iov, NULL, pieces, FI_ADDR_UNSPEC,
+				      CTX(i)));
+		}
+		for (size_t i = 0; i < BURST; i++)
+			post(fi_send(
+				a->ep,
+				fill(out + i * stride, lens[i], round + i + 1),
+				lens[i], NULL, a->peer, NULL));
+		node_drive(a, !path_is("ring"));
+		for (size_t ended = 0; ended < BURST; ended++) {
+			size_t i;
+
+			wait_until(poll_entry(b->rx_cq, &entry, NULL));
+			i = (uintptr_t) entry.op_context;
+			check_eq(entry.err, rooms[i] < lens[i] ? FI_ETRUNC : 0);
+			check_eq(entry.len, rooms[i]);
+			check_pattern(in + i * stride, rooms[i], round + i + 1);
+			check_zero(in + i * stride + rooms[i], GUARD);
+			rooms[i] = 0;
+		}
+		node_drive(a, true);
+		for (size_t i = 0; i < BURST; i++)
+			expect_done(a->tx_cq, NULL);
+	}
+}

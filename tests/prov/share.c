@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Long reads and writes of ordinary memory, which the target may help with. */
+#include "support/harness.h"
+
+#define SPAN	  (2 * MIB)
+#define GUARD	  64
+#define DELIVERED (FI_COMPLETION | FI_DELIVERY_COMPLETE)
+
+SUITE(share);
+
+static void write_and_read(struct node *node, uint64_t key, char *buf,
+			   size_t len, uint64_t id)
+{
+	uint64_t addr = GUARD + random_below(8 * KIB);
+	char *back = buf + SPAN;
+
+	note("access %zu, of %zu bytes", (size_t) id, len);
+	post(write_with(node, memset(buf, 0, len + 2 * GUARD), len + 2 * GUARD,
+			addr - GUARD, key, CTX(1), DELIVERED));
+	expect_done(node->tx_cq, CTX(1));
+	buf += random_below(8 * KIB);
+	post(write_with(node, fill(buf, len, id), len, addr, key, CTX(2),
+			DELIVERED));
+	expect_done(node->tx_cq, CTX(2));
+	memset(buf, 0, len);
+	memset(back, 0xff, len + 2 * GUARD);
+	memset(back + len + 2 * GUARD, 0, GUARD);
+	post(read_with(node, back, len + 2 * GUARD, addr - GUARD, key, CTX(3),
+		       FI_COMPLETION));
+	expect_done(node->tx_cq, CTX(3));
+	check_zero(back, GUARD);
+	check_pattern(back + GUARD, len, id);
+	check_zero(back + GUARD + len, 2 * GUARD);
+}
+
+static void poll_as_target(struct channel *parent, void *arg)
+{
+	struct node *node = node_open(OPTS(0));
+	struct stats stats;
+
+	node_connect(node, parent);
+	channel_swap(parent,
+		     region_open(node, MEMORY_HEAP, SPAN, REMOTE_ACCESS)->key);
+	for (int i = 0; i < 2; i++) {
+		post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		expect_done(node->rx_cq, NULL);
+	}
+	channel_barrier(parent);
+	stats = node_close(node);
+	channel_swap(parent, stats.mte + stats.cma);
+}
+
+/* Returns the bytes that the target copied itself. */
+static uint64_t access_polling_target(enum memory memory)
+{
+	struct channel *child = child_start(poll_as_target, NULL);
+	struct node *node = node_open(OPTS(0));
+	char *buf = region_open(node, memory, 2 * SPAN, 0)->buf;
+	uint64_t key, copied;
+
+	node_connect(node, child);
+	key = channel_swap(child, 0);
+	/* An access alone opens no link. */
+	post(fi_inject(node->ep, NULL, 0, node->peer));
+	for (size_t i = 1; i <= (path_is("ring") ? 20 : 2); i++)
+		write_and_read(node, key, buf, 64 * KIB + random_below(MIB), i);
+	post(fi_inject(node->ep, NULL, 0, node->peer));
+	channel_barrier(child);
+	copied = channel_swap(child, 0);
+	child_finish(child);
+	node_close(node);
+	return copied;
+}
+
+MEMORY_TEST(share, a_polling_target_copies_a_part)
+{
+	/* On a busy machine it may miss every offer of a run. */
+	wait_until(access_polling_target(memory) || !path_is("ring"));
+}
+
+Test(share, a_passive_target_is_not_waited_for_nor_flooded)
+{
+	const size_t len = 64 * KIB;
+	char *buf = scratch(2 * SPAN);
+	struct region *region;
+	struct node *a, *b;
+
+	if (!path_is("ring"))
+		cr_skip_test("the other links need the target's progress");
+	node_pair(&a, &b, OPTS(0));
+	region = region_open(b, MEMORY_HEAP, SPAN, REMOTE_ACCESS);
+	check_delivery(a, b, 8);
+	node_drive(b, false);
+	for (size_t i = 1; i <= 400; i++)
+		write_and_read(a, region->key, buf, len, i);
+	check_ok(fi_inject(a->ep, buf, 8, a->peer));
+
+	/* Offers that were withdrawn must not be acted on. */
+	fill(buf, 2 * SPAN, 1);
+	memset(region->buf, 0, SPAN);
+	node_drive(b, true);
+	post(recv_with(b, scratch(8), 8, NULL, FI_COMPLETION));
+	expect_done(b->rx_cq, NULL);
+	check_zero(region->buf, SPAN);
+	check_pattern(buf, 2 * SPAN, 1);
+	check_eq(node_close(b).cma, 0);
+}
