@@ -32,8 +32,8 @@ static const struct {
 	uint32_t data;
 	uint32_t gap;
 } tiers[TIERS] = {
-	[SMALL] = {64, 4 * NPU_KIB},
-	[LARGE] = {1024, 256 * NPU_KIB},
+	[SMALL] = {64, 4 * NPU_KIB, 0},
+	[LARGE] = {1024, 256 * NPU_KIB, 0},
 	/* A line has left the reader's L2 by the time it is written again, so
 	 * the writer need not wait for the reader's core to give it up. */
 	[WIDE] = {1024, 2 * NPU_MIB, 33 * NPU_CACHE_LINE},

@@ -114,6 +114,16 @@ Test(strangers, a_port_number_does_not_yield_the_cookie)
 	check(!memmem(&wire, sizeof(wire), addr.cookie, sizeof(addr.cookie)));
 }
 
+static void check_named_with_ours(int version)
+{
+	char text[64];
+
+	snprintf(text, sizeof(text),
+		 "version %d, but this provider has version %d", version,
+		 NPU_WIRE_VERSION);
+	check_eq(log_count(text), 1);
+}
+
 Test(strangers, another_format_version_is_named_with_ours)
 {
 	struct node *node = node_open(OPTS(0));
@@ -123,10 +133,10 @@ Test(strangers, another_format_version_is_named_with_ours)
 
 	check_eq(wire.status, -EPROTONOSUPPORT);
 	check_eq(wire.version, NPU_WIRE_VERSION);
-	check_eq(log_count("version 77, but this provider has version 1"), 1);
+	check_named_with_ours(77);
 	addr.version = 78;
 	check_eq(fi_av_insert(node->av, &addr, 1, NULL, 0, NULL), 0);
-	check_eq(log_count("version 78, but this provider has version 1"), 1);
+	check_named_with_ours(78);
 }
 
 static void loiter(struct channel *parent, void *arg)
