@@ -183,7 +183,7 @@ Test(peers, a_call_from_before_a_death_does_not_undo_it)
 
 static void cut_connections(void)
 {
-	struct sockaddr_storage name;
+	struct sockaddr_storage name = {0};
 	socklen_t len;
 
 	for (int fd = 0; fd < FD_SETSIZE; fd++) {
