@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_buf.h"
+#include "util/copy.h"
 
 void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
 		    enum npu_memory memory)

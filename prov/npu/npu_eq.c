@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Event queues. They carry only what the application writes to them. */
 #include "npu_nosys.h"
+#include "util/copy.h"
 #include "util/system.h"
 #include <poll.h>
 #include <stdio.h>

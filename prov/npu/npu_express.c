@@ -6,6 +6,7 @@
  * the bookkeeping is done while the frame travels.
  */
 #include "npu_access.h"
+#include "util/copy.h"
 
 /* The results fit an operation's own memory, so an answer cannot be lost. */
 #define SHORT_MAX sizeof(((struct npu_op *) NULL)->small)

@@ -2,6 +2,7 @@
 /* A group's life, and its rounds as the calling rank runs them. */
 #include "npu_access.h"
 #include "npu_group_state.h"
+#include "util/copy.h"
 #include "util/system.h"
 #include <stdlib.h>
 

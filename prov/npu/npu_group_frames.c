@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What the other ranks' frames do to a group. */
 #include "npu_group_state.h"
+#include "util/copy.h"
 #include <stdlib.h>
 
 struct group_frame {

@@ -4,6 +4,7 @@
 #define NPU_MSG_H
 
 #include "npu_op.h"
+#include "util/copy.h"
 
 /* Below this, the copy through the link beats any system call. */
 #define NPU_PREVIEW_MIN (8 * NPU_KIB)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_op.h"
+#include "util/copy.h"
 #include "util/system.h"
 #include <stdlib.h>
 

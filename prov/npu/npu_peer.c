@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_av.h"
 #include "npu_msg.h"
+#include "util/copy.h"
 #include "util/system.h"
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Receives, and the messages that arrive before theirs. */
 #include "npu_msg.h"
+#include "util/copy.h"
 #include <stdlib.h>
 
 /* An unexpected message, or the announcement of one. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_rma(3), and the short cut for mapped memory. */
 #include "npu_access.h"
+#include "util/copy.h"
 
 static int check(const struct fi_msg_rma *msg, struct npu_access *access)
 {

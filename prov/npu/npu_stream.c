@@ -2,6 +2,7 @@
 /* An operation's buffer as frames, and back. Device memory passes through
  * pinned buffers. */
 #include "npu_op.h"
+#include "util/copy.h"
 
 /* Then the links get a look in, as the peer may have had enough. */
 #define BYTES_AT_ONCE NPU_MIB

@@ -3,6 +3,7 @@
 #include "hybm/mapping.h"
 #include "hybm/owner.h"
 #include "ipc/memfd.h"
+#include "util/copy.h"
 #include "util/log.h"
 #include <stdlib.h>
 #include <sys/mman.h>

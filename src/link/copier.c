@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "link/copier.h"
+#include "util/copy.h"
 #include "util/system.h"
 
 #define TIMED_ONE_IN 32
@@ -43,7 +44,7 @@ void npu_copy_with(enum npu_stores stores, char *to, const char *from,
 			      stream_lines(to, from, len) :
 			      0;
 
-	memcpy(to + done, from + done, len - done);
+	npu_copy(to + done, from + done, len - done);
 }
 
 void npu_copier_note(struct npu_copier *copier, enum npu_stores stores,

@@ -15,6 +15,7 @@
 #include "ipc/memfd.h"
 #include "link/copier.h"
 #include "link/ring_layout.h"
+#include "util/copy.h"
 #include "util/fd.h"
 #include "util/hash.h"
 #include "util/log.h"

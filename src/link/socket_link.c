@@ -8,6 +8,7 @@
  * frame acknowledges it, which releases whatever is held.
  */
 #include "link/link.h"
+#include "util/copy.h"
 #include "util/fd.h"
 #include "util/system.h"
 #include <linux/sockios.h>

@@ -6,6 +6,7 @@
  * data.
  */
 #include "link/verbs.h"
+#include "util/copy.h"
 #include "util/log.h"
 #include <endian.h>
 #include <stdlib.h>

@@ -100,39 +100,6 @@ static inline void npu_cpu_relax(void)
 #endif
 }
 
-/* memcpy of up to 48 bytes, as a few overlapping moves. */
-NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)
-{
-	const char *src = from;
-	char *dst = to;
-
-	if (npu_likely(len == 8)) {
-		memcpy(dst, src, 8);
-	} else if (len >= 16) {
-		memcpy(dst, src, 16);
-		memcpy(dst + len / 2 - 8, src + len / 2 - 8, 16);
-		memcpy(dst + len - 16, src + len - 16, 16);
-	} else if (len > 8) {
-		memcpy(dst, src, 8);
-		memcpy(dst + len - 8, src + len - 8, 8);
-	} else if (len >= 4) {
-		memcpy(dst, src, 4);
-		memcpy(dst + len - 4, src + len - 4, 4);
-	} else if (len) {
-		dst[0] = src[0];
-		dst[len / 2] = src[len / 2];
-		dst[len - 1] = src[len - 1];
-	}
-}
-
-NPU_INLINE void npu_copy(void *to, const void *from, size_t len)
-{
-	if (npu_likely(len <= 48))
-		npu_copy_short(to, from, len);
-	else
-		memcpy(to, from, len);
-}
-
 /* The compilers' own write prefetch only reads, unless told the x86 model. */
 NPU_INLINE void npu_prefetch_to_write(const void *line)
 {

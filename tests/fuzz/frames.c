@@ -6,6 +6,7 @@
  */
 #include "fuzz.h"
 #include "npu_proto.h"
+#include "util/copy.h"
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>

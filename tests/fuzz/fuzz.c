@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Picks the target that NPU_FUZZ_TARGET names, and sets up what they share. */
 #include "fuzz.h"
+#include "util/copy.h"
 #include <rdma/fi_tagged.h>
 #include <stdio.h>
 
