@@ -166,6 +166,31 @@ void npu_tcp_configure(int sock)
 	set_option(sock, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
 }
 
+static bool stays_on_one_address(int sock)
+{
+	struct sockaddr_storage name = {0};
+	struct sockaddr *sa = (struct sockaddr *) &name;
+	socklen_t len = sizeof(name);
+	struct npu_addr near, far;
+
+	return !getsockname(sock, sa, &len) &&
+	       !npu_addr_from_sockaddr(&near, sa) &&
+	       !getpeername(sock, sa, &len) &&
+	       !npu_addr_from_sockaddr(&far, sa) &&
+	       !memcmp(near.ip, far.ip, sizeof(near.ip));
+}
+
+/* There is no network to be fair to, and BBR's pacing costs a fifth of the
+ * bandwidth. Every kernel lets every user have Reno. */
+void npu_tcp_unpace_loopback(int sock)
+{
+	static const char reno[] = "reno";
+
+	if (stays_on_one_address(sock))
+		setsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, reno,
+			   sizeof(reno));
+}
+
 /* TCP_USER_TIMEOUT would also end a connection to a peer that is merely not
  * reading. */
 bool npu_tcp_is_silent(int sock)

@@ -587,6 +587,7 @@ static int socket_start(struct npu_channel *channel)
 	if (ret)
 		return ret;
 	npu_list_append(&link->channels, &conn->entry);
+	npu_tcp_unpace_loopback(conn->sock);
 	conn->watch.check = check_peer;
 	npu_ctl_watch(link->link.links->port.ctl, &conn->watch);
 	return 0;
