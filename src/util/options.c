@@ -103,6 +103,13 @@ static bool parse_size(const struct variable *var, const char *text, size_t len,
 	return true;
 }
 
+static bool parse_count(const struct variable *var, const char *text,
+			size_t len, void *field)
+{
+	return strspn(text, "0123456789") == len &&
+	       parse_size(var, text, len, field) && *(size_t *) field;
+}
+
 #define FIELD(name)    offsetof(struct npu_options, name)
 #define TEXT_MAX(name) (sizeof(((struct npu_options *) 0)->name) - 1)
 
@@ -138,6 +145,10 @@ static const struct variable variables[] = {
 	 "Directory for Unix sockets, at most 71 bytes long, for peers in "
 	 "different network namespaces (default: abstract sockets)",
 	 parse_text, FIELD(socket_dir), NULL, TEXT_MAX(socket_dir)},
+	{"timeout",
+	 "Seconds of silence from another host before its peers count as "
+	 "lost, 1 to 86400 (default: 60)",
+	 parse_count, FIELD(timeout), NULL, 86400},
 	{"rdma_port",
 	 "RDMA port, as device or device:port (default: the nearest)",
 	 parse_text, FIELD(rdma_port), NULL, TEXT_MAX(rdma_port)},
@@ -180,6 +191,7 @@ int npu_options_read(struct npu_options *options)
 	*options = (struct npu_options){
 		.ipc_pid_check = true,
 		.unexpected_limit = NPU_GIB,
+		.timeout = 60,
 		.rdma_gid_index = SIZE_MAX,
 	};
 	for (var = variables; var < variables + count_of(variables); var++) {

@@ -48,6 +48,7 @@ struct npu_options {
 	unsigned int stats;
 	unsigned int ipc_pid_check;
 	size_t unexpected_limit;
+	size_t timeout; /* seconds for which another host may be silent */
 	char iface[IF_NAMESIZE];
 	char socket_dir[NPU_SOCKET_DIR_MAX];
 	char rdma_port[72];

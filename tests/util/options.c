@@ -28,6 +28,7 @@ Test(options, a_blank_value_means_the_default)
 {
 	check_ok(read_with("FI_NPU_UNEXPECTED_LIMIT", " "));
 	check_eq(options.unexpected_limit, NPU_GIB);
+	check_eq(options.timeout, 60);
 	check_eq(options.backend, NPU_BACKEND_AUTO);
 	check_eq(options.atomics, NPU_ATOMICS_SAFE);
 	check(!options.disabled && !options.enabled && !options.stats);
@@ -63,6 +64,8 @@ Test(options, nonsense_is_refused_by_name)
 		{"FI_NPU_UNEXPECTED_LIMIT", "1t"},
 		{"FI_NPU_UNEXPECTED_LIMIT", "99999999999999g"},
 		{"FI_NPU_RDMA_GID_INDEX", "256"},
+		{"FI_NPU_TIMEOUT", "0"},
+		{"FI_NPU_TIMEOUT", "1m"},
 	};
 
 	for (size_t i = 0; i < LENGTH(cases); i++) {
