@@ -66,12 +66,23 @@ enum npu_frame_type {
 #define NPU_FRAME_WANTS_ACK 0x04
 /* NPU_ACCESS: an engine has done the work, so this only reports it. */
 #define NPU_FRAME_MOVED 0x08
-/* Never sent: the target's own note that the counters have yet to rise. */
-#define NPU_FRAME_UNCOUNTED 0x10
+/* NPU_ACCESS_SHARE: the access is a write. */
+#define NPU_FRAME_WRITES 0x10
 /* NPU_CLEAR_TO_SEND: the receiver would rather fetch from staging buffers. */
 #define NPU_FRAME_WANTS_OFFERS 0x20
-/* NPU_ACCESS_SHARE: the access is a write. */
-#define NPU_FRAME_WRITES 0x40
+/* Beyond a frame's eight bits, so no peer can set it: the target's own note
+ * that the counters have yet to rise. */
+#define NPU_FRAME_UNCOUNTED 0x100
+
+/* Every flag, the links' included, joined by an operator. */
+#define NPU_FRAME_FLAGS(op)                                                    \
+	(NPU_FRAME_TAGGED op NPU_FRAME_CQ_DATA op NPU_FRAME_WANTS_ACK op       \
+		 NPU_FRAME_MOVED op NPU_FRAME_WRITES op NPU_FRAME_WANTS_OFFERS \
+			 op NPU_FRAME_AWAITED op NPU_FRAME_STREAM op           \
+				 NPU_FRAME_UNCOUNTED)
+
+_Static_assert(NPU_FRAME_FLAGS(+) == NPU_FRAME_FLAGS(|),
+	       "two frame flags share a bit");
 
 struct npu_ready_to_send {
 	uint64_t id;
