@@ -251,9 +251,10 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 			1, npu_min(npu_min((uintptr_t) cond, count), cq->size));
 	npu_lock(&cq->wait.domain->lock);
 	cq->wait.domain->polls++;
-	ret = npu_wait_until(&cq->wait, cq->signal_pending ? 0 : timeout,
-			     cq_is_ready, &awaited);
-	if (!ret || ret == -FI_ETIMEDOUT)
+	ret = npu_wait_interruptibly(&cq->wait,
+				     cq->signal_pending ? 0 : timeout,
+				     cq_is_ready, &awaited);
+	if (!ret || ret == -FI_ETIMEDOUT || ret == -FI_EINTR)
 		ret = take_entries(cq, buf, count, sources, cq->entry_size);
 	if (ret == -FI_EAGAIN)
 		cq->signal_pending = false;

@@ -99,8 +99,10 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf,
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EQ,
 				  "the EQ has no wait object\n");
 	while ((ret = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
-	       (timeout = npu_ms_until(deadline)))
-		poll(&ready, 1, timeout);
+	       (timeout = npu_ms_until(deadline))) {
+		if (poll(&ready, 1, timeout) < 0 && errno == EINTR)
+			deadline = 0;
+	}
 	return ret;
 }
 

@@ -4,6 +4,7 @@
 #include "util/system.h"
 #include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -274,30 +275,105 @@ void npu_wait_interrupt(struct npu_wait *wait)
 		atomic_store(&wait->armed, true);
 }
 
-static void follow(struct npu_wait *wait, int timeout_ms)
+/* One call's wait. */
+struct waiter {
+	npu_ready_fn *ready;
+	void *arg;
+	bool heeds_signals;
+	/*
+	 * Signals are blocked except inside ppoll(2), so that one which comes
+	 * between two sleeps still ends the wait. mask is the caller's own.
+	 */
+	bool masked;
+	sigset_t mask;
+};
+
+/* A fault that is blocked kills the process, whatever its handler. */
+static void mask_signals(struct waiter *waiter)
 {
-	struct timespec timeout = {timeout_ms / 1000,
-				   (long) (timeout_ms % 1000 * NPU_MS)};
+	static const int faults[] = {SIGSEGV, SIGBUS,  SIGFPE,
+				     SIGILL,  SIGTRAP, SIGSYS};
+	sigset_t set;
+
+	if (!waiter->heeds_signals || waiter->masked)
+		return;
+	sigfillset(&set);
+	for (size_t i = 0; i < count_of(faults); i++)
+		sigdelset(&set, faults[i]);
+	waiter->masked = !pthread_sigmask(SIG_BLOCK, &set, &waiter->mask);
+}
+
+static void unmask_signals(struct waiter *waiter)
+{
+	if (waiter->masked)
+		pthread_sigmask(SIG_SETMASK, &waiter->mask, NULL);
+	waiter->masked = false;
+}
+
+static struct timespec timespec_of(int ms)
+{
+	return (struct timespec){ms / 1000, (long) (ms % 1000 * NPU_MS)};
+}
+
+/* Sleeps until fd, which may be -1, is readable. -FI_EINTR if a handler ran. */
+static int sleep_on(struct waiter *waiter, int fd, int timeout_ms)
+{
+	struct pollfd event = {.fd = fd, .events = POLLIN};
+	struct timespec timeout = timespec_of(timeout_ms);
+	int ret = ppoll(&event, 1, timeout_ms < 0 ? NULL : &timeout,
+			waiter->masked ? &waiter->mask : NULL);
+
+	return ret < 0 && errno == EINTR && waiter->masked ? -FI_EINTR : 0;
+}
+
+static int take_signals(struct waiter *waiter)
+{
+	return waiter->masked ? sleep_on(waiter, -1, 0) : 0;
+}
+
+static int spin(struct npu_wait *wait, struct waiter *waiter,
+		unsigned int *tries)
+{
+	int ret;
+
+	npu_unlock(&wait->domain->lock);
+	ret = take_signals(waiter);
+	npu_backoff(tries);
+	npu_lock(&wait->domain->lock);
+	return ret;
+}
+
+/* Without a time-out, SA_RESTART would hide a signal from the futex. */
+static int follow(struct npu_wait *wait, struct waiter *waiter, int timeout_ms)
+{
+	struct timespec timeout =
+		timespec_of(timeout_ms < 0 ? INT_MAX : timeout_ms);
 	uint32_t turn = wait->turn;
+	int ret;
 
 	wait->followers++;
 	npu_unlock(&wait->domain->lock);
-	syscall(SYS_futex, &wait->turn, FUTEX_WAIT_PRIVATE, turn,
-		timeout_ms < 0 ? NULL : &timeout);
+	ret = take_signals(waiter);
+	unmask_signals(waiter);
+	if (!ret &&
+	    syscall(SYS_futex, &wait->turn, FUTEX_WAIT_PRIVATE, turn,
+		    &timeout) &&
+	    errno == EINTR && waiter->heeds_signals)
+		ret = -FI_EINTR;
+	mask_signals(waiter);
 	npu_lock(&wait->domain->lock);
 	wait->followers--;
+	return ret;
 }
 
-static int lead(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
-		void *arg)
+static int lead(struct npu_wait *wait, struct waiter *waiter, int timeout_ms)
 {
-	int ret = npu_wait_try(wait, ready, arg);
-	struct pollfd event = {.fd = wait->epoll, .events = POLLIN};
+	int ret = npu_wait_try(wait, waiter->ready, waiter->arg);
 
 	if (!ret) {
 		wait->has_sleeper = true;
 		npu_unlock(&wait->domain->lock);
-		poll(&event, 1, timeout_ms);
+		ret = sleep_on(waiter, wait->epoll, timeout_ms);
 		npu_lock(&wait->domain->lock);
 		wait->has_sleeper = false;
 		wait->turn++;
@@ -312,37 +388,64 @@ static int lead(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
 	return ret == -FI_EAGAIN ? 0 : ret;
 }
 
-int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
-		   void *arg)
+/* A signal in the first spin counts as one before the call, so that a short
+ * wait needs no system call. */
+static int wait_longer(struct npu_wait *wait, struct waiter *waiter,
+		       uint64_t deadline)
 {
-	uint64_t deadline = 0, spin_end = 0;
 	/* Programs wait on counters that they opened with FI_WAIT_NONE. */
 	bool polls = wait->kind == FI_WAIT_YIELD || wait->kind == FI_WAIT_NONE;
+	uint64_t first_spin_end = npu_now_ns() + SPIN_NS, now;
+	uint64_t spin_end = first_spin_end;
 	unsigned int tries = 0;
-	int ret = 0, events;
+	int ret, timeout_ms;
 
-	while (!ret) {
-		events = npu_wait_progress(wait);
-		if (ready(arg))
-			return 0;
-		if (events || !deadline) {
-			deadline =
-				deadline ? deadline : npu_deadline(timeout_ms);
+	while ((timeout_ms = npu_ms_until(deadline))) {
+		now = npu_now_ns();
+		if (now >= first_spin_end)
+			mask_signals(waiter);
+		if (polls || now < spin_end)
+			ret = spin(wait, waiter, &tries);
+		else if (wait->has_sleeper)
+			ret = follow(wait, waiter, timeout_ms);
+		else
+			ret = lead(wait, waiter, timeout_ms);
+		if (ret)
+			return ret;
+		if (npu_wait_progress(wait)) {
 			spin_end = npu_now_ns() + SPIN_NS;
 			tries = 0;
 		}
-		timeout_ms = npu_ms_until(deadline);
-		if (!timeout_ms)
-			return -FI_ETIMEDOUT;
-		if (polls || npu_now_ns() < spin_end) {
-			npu_unlock(&wait->domain->lock);
-			npu_backoff(&tries);
-			npu_lock(&wait->domain->lock);
-		} else if (wait->has_sleeper) {
-			follow(wait, timeout_ms);
-		} else {
-			ret = lead(wait, timeout_ms, ready, arg);
-		}
+		if (waiter->ready(waiter->arg))
+			return 0;
 	}
+	return -FI_ETIMEDOUT;
+}
+
+static int wait_until(struct npu_wait *wait, int timeout_ms,
+		      npu_ready_fn *ready, void *arg, bool heeds_signals)
+{
+	struct waiter waiter;
+	int ret;
+
+	npu_wait_progress(wait);
+	if (ready(arg))
+		return 0;
+	waiter = (struct waiter){
+		.ready = ready, .arg = arg, .heeds_signals = heeds_signals};
+	ret = wait_longer(wait, &waiter, npu_deadline(timeout_ms));
+	unmask_signals(&waiter);
 	return ret;
+}
+
+int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
+		   void *arg)
+{
+	return wait_until(wait, timeout_ms, ready, arg, false);
+}
+
+int npu_wait_interruptibly(struct npu_wait *wait, int timeout_ms,
+			   npu_ready_fn *ready, void *arg)
+{
+	return wait_until(wait, timeout_ms, ready, arg, true);
 }

@@ -55,6 +55,9 @@ int npu_wait_progress(struct npu_wait *wait);
  * -FI_ETIMEDOUT. */
 int npu_wait_until(struct npu_wait *wait, int timeout_ms, npu_ready_fn *ready,
 		   void *arg);
+/* The same, but -FI_EINTR once the thread has handled a signal. */
+int npu_wait_interruptibly(struct npu_wait *wait, int timeout_ms,
+			   npu_ready_fn *ready, void *arg);
 /* 0 if the next event will make the descriptor readable; -FI_EAGAIN if there is
  * one now. */
 int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg);

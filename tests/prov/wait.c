@@ -3,6 +3,7 @@
 #include "support/harness.h"
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 
 /* A wait that spins would use all of this time; a quarter is allowed. */
 #define BLOCKED_MS 300
@@ -351,4 +352,78 @@ Test(wait, a_sender_that_others_crowded_out_still_wakes_it)
 	check_ok(fi_inject(senders[0]->ep, NULL, 0, senders[0]->peer));
 	check_eq(poll(&wait, 1, patience_ms()), 1);
 	expect_done(b->rx_cq, NULL);
+}
+
+static void on_signal(int number)
+{
+}
+
+struct reader {
+	pthread_t thread;
+	struct fid_eq *eq; /* NULL: it reads the CQ */
+	_Atomic bool returned;
+};
+
+static void *read_for_ever(void *arg)
+{
+	struct fi_cq_tagged_entry entry;
+	struct reader *reader = arg;
+	sigset_t mask;
+	uint32_t type;
+
+	check_eq(reader->eq ? fi_eq_sread(reader->eq, &type, &entry,
+					  sizeof(entry), -1, 0) :
+			      fi_cq_sread(a->rx_cq, &entry, 1, NULL, -1),
+		 -FI_EAGAIN);
+	check_ok(pthread_sigmask(SIG_BLOCK, NULL, &mask));
+	check(!sigismember(&mask, SIGUSR1));
+	reader->returned = true;
+	return NULL;
+}
+
+/* A signal may come before the call, so it is repeated. */
+static void interrupt(struct reader *reader)
+{
+	struct sigaction action = {.sa_handler = on_signal,
+				   .sa_flags = SA_RESTART};
+
+	check_ok(sigaction(SIGUSR1, &action, NULL));
+	drive_nothing();
+	for (int ms = 0; !reader->returned; ms += 10) {
+		check(ms < patience_ms());
+		pthread_kill(reader->thread, SIGUSR1);
+		sleep_ms(10);
+	}
+	check_ok(pthread_join(reader->thread, NULL));
+}
+
+/* The first thread sleeps on the descriptor, and the second behind it. */
+Test(wait, a_signal_ends_the_read_of_a_cq_in_that_thread_alone)
+{
+	for (size_t i = 0; i < LENGTH(objects); i++) {
+		struct reader readers[2] = {0};
+
+		a = node_open(
+			OPTS(.wait = objects[i], .threading = FI_THREAD_SAFE));
+		for (size_t k = 0; k < LENGTH(readers); k++) {
+			check_ok(pthread_create(&readers[k].thread, NULL,
+						read_for_ever, &readers[k]));
+			sleep_ms(10);
+		}
+		interrupt(&readers[1]);
+		check(!readers[0].returned);
+		interrupt(&readers[0]);
+	}
+}
+
+Test(wait, a_signal_ends_the_read_of_an_eq)
+{
+	struct fi_eq_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
+	struct reader reader = {0};
+
+	a = node_open(OPTS(0));
+	check_ok(fi_eq_open(a->fabric, &attr, &reader.eq, NULL));
+	check_ok(pthread_create(&reader.thread, NULL, read_for_ever, &reader));
+	interrupt(&reader);
+	check_ok(fi_close(&reader.eq->fid));
 }
