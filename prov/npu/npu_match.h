@@ -3,21 +3,25 @@
  * Tag matching. Traffic that comes in posting order is matched at the head of a
  * list. An entry is hashed only once it has been passed over.
  *
- * MPIs ignore the same few tag bits in every receive, so the hash covers any
- * pattern (ignore mask, and whether the source counts), for a few at a time.
+ * An index hashes what its pattern (an ignore mask, and whether the source
+ * counts) leaves of a tag. MPIs use a few patterns, and each gets an index of
+ * its own. When the indexes run out, one is widened to ignore what a further
+ * pattern does too. It then serves both, as every hit is checked in full.
  */
 #ifndef NPU_MATCH_H
 #define NPU_MATCH_H
 
 #include "util/list.h"
 
-#define NPU_MATCH_PATTERNS 4
+#define NPU_POSTED_INDEXES 32
+/* Fewer, as a message has a link for each. */
+#define NPU_UNEXPECTED_INDEXES 8
 
 /* What a receive asks for. */
 struct npu_selector {
 	uint64_t tag;
 	uint64_t ignore;
-	const void *source; /* NULL for any */
+	uint64_t source; /* 0 for any */
 };
 
 struct npu_index_link {
@@ -25,7 +29,7 @@ struct npu_index_link {
 	uint64_t key;
 };
 
-/* The entries of one pattern. Those with equal keys stay in order. */
+/* Entries with equal keys stay in order. */
 struct npu_index {
 	uint64_t ignore;
 	bool directed;
@@ -38,17 +42,21 @@ struct npu_index {
 struct npu_posted {
 	struct npu_list order;
 	struct npu_selector selector;
-	uint64_t number; /* rises with the order; 0 until it is passed over */
-	struct npu_index *index;
+	void *context;
+	struct npu_index *index; /* NULL until it is passed over */
+	/* From then on. */
+	struct npu_matcher *matcher;
+	uint64_t number; /* rises with the order */
 	struct npu_index_link link;
+	struct npu_index_link by_context;
 };
 
 struct npu_unexpected {
 	struct npu_list order;
 	uint64_t tag;
-	const void *source;
+	uint64_t source;
 	unsigned int indexed; /* a bit for each index that has it */
-	struct npu_index_link links[NPU_MATCH_PATTERNS];
+	struct npu_index_link links[NPU_UNEXPECTED_INDEXES];
 };
 
 struct npu_matcher {
@@ -64,15 +72,17 @@ struct npu_matcher {
 	 */
 	struct {
 		uint64_t tag;
-		const void *source;
+		uint64_t source;
 		uint64_t last_number;
 	} miss;
-	struct npu_list
-		odd; /* passed receives for whose pattern there was no index */
-	struct npu_index posted_indexes[NPU_MATCH_PATTERNS];
-	struct npu_index unexpected_indexes[NPU_MATCH_PATTERNS];
-	struct npu_list
-		*indexed_up_to[NPU_MATCH_PATTERNS]; /* the last that each has */
+	size_t senders; /* with unexpected messages; the caller counts them */
+	size_t posted_indexes_used; /* those beyond are empty */
+	struct npu_index posted_indexes[NPU_POSTED_INDEXES];
+	struct npu_index contexts; /* of the passed receives */
+	struct npu_index unexpected_indexes[NPU_UNEXPECTED_INDEXES];
+	/* The last message that each of those has. */
+	struct npu_list *indexed_up_to[NPU_UNEXPECTED_INDEXES];
+	struct npu_index claims; /* of messages, by context */
 };
 
 void npu_matcher_init(struct npu_matcher *matcher);
@@ -80,7 +90,7 @@ void npu_matcher_init(struct npu_matcher *matcher);
 void npu_matcher_destroy(struct npu_matcher *matcher);
 
 NPU_INLINE bool npu_selector_matches(const struct npu_selector *selector,
-				     uint64_t tag, const void *source)
+				     uint64_t tag, uint64_t source)
 {
 	return !((selector->tag ^ tag) & ~selector->ignore) &&
 	       (!selector->source || selector->source == source);
@@ -97,15 +107,15 @@ NPU_INLINE void npu_posted_add(struct npu_matcher *matcher,
 	if (npu_unlikely(!npu_list_empty(&matcher->passed)) &&
 	    npu_list_empty(&matcher->fresh))
 		npu_posted_foresee(matcher, &posted->selector);
-	posted->number = 0;
+	posted->index = NULL;
 	npu_list_append(&matcher->fresh, &posted->order);
 }
 
 struct npu_posted *npu_posted_search(struct npu_matcher *matcher, uint64_t tag,
-				     const void *source);
+				     uint64_t source);
 
 NPU_INLINE bool npu_misses_passed(const struct npu_matcher *matcher,
-				  uint64_t tag, const void *source)
+				  uint64_t tag, uint64_t source)
 {
 	return npu_likely(npu_list_empty(&matcher->passed)) ||
 	       (matcher->miss.tag == tag && matcher->miss.source == source &&
@@ -114,7 +124,7 @@ NPU_INLINE bool npu_misses_passed(const struct npu_matcher *matcher,
 
 /* The oldest receive for a message. It stays posted. */
 NPU_INLINE struct npu_posted *npu_posted_find(struct npu_matcher *matcher,
-					      uint64_t tag, const void *source)
+					      uint64_t tag, uint64_t source)
 {
 	struct npu_posted *oldest =
 		npu_list_first(&matcher->fresh, struct npu_posted, order);
@@ -126,13 +136,24 @@ NPU_INLINE struct npu_posted *npu_posted_find(struct npu_matcher *matcher,
 	return npu_posted_search(matcher, tag, source);
 }
 
+/* The oldest receive with that context. It stays posted. */
+struct npu_posted *npu_posted_with_context(struct npu_matcher *matcher,
+					   const void *context);
+
+NPU_INLINE void npu_index_remove(struct npu_index *index,
+				 struct npu_index_link *link)
+{
+	npu_list_remove(&link->chain);
+	index->count--;
+}
+
 NPU_INLINE void npu_posted_remove(struct npu_posted *posted)
 {
 	npu_list_remove(&posted->order);
-	if (npu_unlikely(posted->number)) {
-		npu_list_remove(&posted->link.chain);
-		if (posted->index)
-			posted->index->count--;
+	if (npu_unlikely(posted->index)) {
+		npu_index_remove(posted->index, &posted->link);
+		npu_index_remove(&posted->matcher->contexts,
+				 &posted->by_context);
 	}
 }
 
@@ -149,5 +170,14 @@ struct npu_unexpected *npu_unexpected_find(struct npu_matcher *matcher,
 					   const struct npu_selector *selector);
 void npu_unexpected_remove(struct npu_matcher *matcher,
 			   struct npu_unexpected *message);
+
+/* Removes a message, and keeps it for the context. Its order is then the
+ * caller's to use. */
+void npu_claimed_add(struct npu_matcher *matcher,
+		     struct npu_unexpected *message, const void *context);
+struct npu_unexpected *npu_claimed_find(struct npu_matcher *matcher,
+					const void *context);
+void npu_claimed_remove(struct npu_matcher *matcher,
+			struct npu_unexpected *message);
 
 #endif /* NPU_MATCH_H */

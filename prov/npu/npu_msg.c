@@ -147,8 +147,8 @@ static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
 	recv = npu_pool_get(&ep->recvs);
 	if (recv) {
 		recv->match.selector =
-			(struct npu_selector){msg->tag, msg->ignore, NULL};
-		recv->context = msg->context;
+			(struct npu_selector){msg->tag, msg->ignore, 0};
+		recv->match.context = msg->context;
 		recv->flags = flags;
 		ret = npu_buf_from_iov(
 			&recv->buf, ep->domain, msg->msg_iov, msg->desc,
@@ -167,8 +167,9 @@ NPU_INLINE bool post_at_once(struct npu_ep *ep, void *buf, size_t len,
 			     uint64_t ignore, void *context, uint64_t flags)
 {
 	struct npu_matcher *matcher = &ep->matchers[!!(flags & FI_TAGGED)];
-	struct npu_peer *peer = NULL;
+	struct npu_peer *peer;
 	struct npu_recv *recv;
+	uint64_t from = 0;
 
 	if (npu_unlikely(!ep->receiving || flags & FI_MULTI_RECV ||
 			 !npu_list_empty(&matcher->unexpected) ||
@@ -178,10 +179,11 @@ NPU_INLINE bool post_at_once(struct npu_ep *ep, void *buf, size_t len,
 		peer = npu_peer_known(ep, source);
 		if (npu_unlikely(!peer || !peer->tx))
 			return false;
+		from = peer->source;
 	}
 	recv = npu_pool_get(&ep->recvs);
-	recv->match.selector = (struct npu_selector){tag, ignore, peer};
-	recv->context = context;
+	recv->match.selector = (struct npu_selector){tag, ignore, from};
+	recv->match.context = context;
 	recv->flags = flags;
 	npu_posted_add(matcher, &recv->match);
 	npu_buf_set(&recv->buf, buf, len,

@@ -12,7 +12,6 @@
 /* A posted receive. */
 struct npu_recv {
 	struct npu_posted match;
-	void *context;
 	uint64_t flags;
 	struct npu_buf buf;
 	/* With FI_MULTI_RECV. */
@@ -105,7 +104,7 @@ NPU_INLINE struct npu_recv *npu_recv_find_plain(struct npu_peer *peer,
 	struct npu_ep *ep = peer->ep;
 	struct npu_recv *recv = (struct npu_recv *) npu_posted_find(
 		&ep->matchers[frame->flags & NPU_FRAME_TAGGED], frame->tag,
-		peer);
+		peer->source);
 	struct npu_cq *cq = ep->rx.cq;
 
 	if (npu_unlikely(!recv || recv->flags & FI_MULTI_RECV ||
@@ -126,7 +125,7 @@ NPU_INLINE void npu_recv_end_plain(struct npu_peer *peer, struct npu_recv *recv,
 		npu_cq_write(
 			ep->rx.cq,
 			&(struct fi_cq_tagged_entry){
-				.op_context = recv->context,
+				.op_context = recv->match.context,
 				.flags = FI_RECV |
 					 (recv->flags & (FI_MSG | FI_TAGGED)) |
 					 (has_data ? FI_REMOTE_CQ_DATA : 0),

@@ -29,6 +29,7 @@ static struct npu_peer *get(struct npu_ep *ep, const struct npu_addr *addr)
 		return NULL;
 	peer->ep = ep;
 	peer->users = 1;
+	peer->source = npu_addr_key(addr) | 1;
 	peer->index = npu_av_find(ep->av, addr);
 	for (size_t i = 0; i < NPU_Q_COUNT; i++)
 		npu_list_init(&peer->queues[i]);

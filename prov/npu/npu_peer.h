@@ -32,6 +32,7 @@ struct npu_peer {
 	struct npu_channel *express;
 	fi_addr_t index; /* FI_ADDR_NOTAVAIL if it is not in the AV */
 	struct npu_ep *ep;
+	uint64_t source; /* what stands for it in matching; never 0 */
 	bool unflushed; /* messages have gone without asking for an
 			   acknowledgement */
 	unsigned int atomics; /* that have not completed */

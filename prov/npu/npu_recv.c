@@ -8,7 +8,6 @@
 struct arrival {
 	struct npu_unexpected match;
 	struct npu_peer *peer;
-	void *claimant;
 	struct npu_frame frame;
 	char payload[];
 };
@@ -40,7 +39,7 @@ static struct fi_cq_tagged_entry entry_for(const struct npu_recv *recv,
 					   size_t len)
 {
 	return (struct fi_cq_tagged_entry){
-		.op_context = recv->context,
+		.op_context = recv->match.context,
 		.flags = FI_RECV | (recv->flags & (FI_MSG | FI_TAGGED)) |
 			 (frame->flags & NPU_FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA :
 							     0),
@@ -177,7 +176,7 @@ static int keep(struct npu_peer *peer, const struct npu_frame *frame,
 	if (!arrival)
 		return -FI_EAGAIN;
 	arrival->match.tag = frame->tag;
-	arrival->match.source = peer;
+	arrival->match.source = peer->source;
 	arrival->peer = peer;
 	arrival->frame = *frame;
 	npu_copy(arrival->payload, payload, frame->len);
@@ -201,7 +200,7 @@ int npu_on_message(struct npu_peer *peer, const struct npu_frame *frame,
 {
 	struct npu_posted *posted = npu_posted_find(
 		matcher_for(peer->ep, frame->flags & NPU_FRAME_TAGGED),
-		frame->tag, peer);
+		frame->tag, peer->source);
 	int ret = posted ? take(peer, recv_of(posted), true, frame, payload) :
 			   keep(peer, frame, payload);
 
@@ -236,7 +235,7 @@ static struct arrival *find_arrival(struct npu_ep *ep,
 static int fail(struct npu_ep *ep, struct npu_recv *recv, int err)
 {
 	struct npu_receipt receipt = {
-		.entry = {.op_context = recv->context,
+		.entry = {.op_context = recv->match.context,
 			  .flags = FI_RECV |
 				   (recv->flags & (FI_MSG | FI_TAGGED)),
 			  .tag = recv->match.selector.tag}};
@@ -278,8 +277,8 @@ static int peek(struct npu_ep *ep, struct npu_recv *recv)
 	 * completion. */
 	npu_cq_write(ep->rx.cq, &entry, arrival->peer->index);
 	if (recv->flags & FI_CLAIM) {
-		npu_unexpected_remove(matcher_for(ep, true), &arrival->match);
-		arrival->claimant = recv->context;
+		npu_claimed_add(matcher_for(ep, true), &arrival->match,
+				recv->match.context);
 		npu_list_append(&ep->claimed, &arrival->match.order);
 	}
 	return 0;
@@ -287,21 +286,24 @@ static int peek(struct npu_ep *ep, struct npu_recv *recv)
 
 static int take_claimed(struct npu_ep *ep, struct npu_recv *recv)
 {
+	struct npu_matcher *matcher = matcher_for(ep, true);
+	struct npu_unexpected *message =
+		npu_claimed_find(matcher, recv->match.context);
 	struct arrival *arrival;
 
-	npu_list_foreach (arrival, &ep->claimed, match.order) {
-		if (arrival->claimant != recv->context)
-			continue;
-		if (take(arrival->peer, recv, false, &arrival->frame,
-			 arrival->payload) < 0)
-			return -FI_EAGAIN;
-		npu_list_remove(&arrival->match.order);
-		arrival_free(arrival);
-		return 0;
-	}
-	return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
-			  "no message was claimed with the context %p\n",
-			  recv->context);
+	if (!message)
+		return NPU_REFUSE(
+			-FI_EINVAL, FI_LOG_EP_DATA,
+			"no message was claimed with the context %p\n",
+			recv->match.context);
+	arrival = container_of(message, struct arrival, match);
+	if (take(arrival->peer, recv, false, &arrival->frame,
+		 arrival->payload) < 0)
+		return -FI_EAGAIN;
+	npu_claimed_remove(matcher, message);
+	npu_list_remove(&message->order);
+	arrival_free(arrival);
+	return 0;
 }
 
 /* Returns 1 if the receive still has room, 0 if it is used up, or -FI_EAGAIN.
@@ -381,7 +383,7 @@ int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source)
 				 "FI_MULTI_RECV takes one buffer\n");
 	else if (ep->directed && source != FI_ADDR_UNSPEC && !by_context)
 		ret = npu_peer_for(ep, source, &peer);
-	recv->match.selector.source = peer;
+	recv->match.selector.source = peer ? peer->source : 0;
 	if (!ret)
 		ret = post(ep, recv, peer);
 	if (ret)
@@ -389,68 +391,56 @@ int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source)
 	return ret < 0 ? ret : 0;
 }
 
-struct withdrawal {
-	struct npu_ep *ep;
-	const void *which;
-	int err;
-};
-
-static int withdraw(struct npu_posted *posted,
-		    const struct withdrawal *withdrawal)
+static int withdraw(struct npu_ep *ep, struct npu_posted *posted, int err)
 {
-	if (fail(withdrawal->ep, recv_of(posted), withdrawal->err))
+	if (fail(ep, recv_of(posted), err))
 		return -FI_EAGAIN;
 	npu_posted_remove(posted);
-	retire(withdrawal->ep, recv_of(posted));
+	retire(ep, recv_of(posted));
 	return 0;
-}
-
-static int withdraw_by_context(struct npu_posted *posted, void *arg)
-{
-	const struct withdrawal *withdrawal = arg;
-
-	if (recv_of(posted)->context != withdrawal->which)
-		return 0;
-	return withdraw(posted, withdrawal) ? -FI_EAGAIN : 1;
-}
-
-static int withdraw_by_source(struct npu_posted *posted, void *arg)
-{
-	const struct withdrawal *withdrawal = arg;
-
-	return posted->selector.source == withdrawal->which ?
-		       withdraw(posted, withdrawal) :
-		       0;
-}
-
-static int each_posted(struct withdrawal withdrawal,
-		       int (*visit)(struct npu_posted *posted, void *arg))
-{
-	int ret = npu_posted_each(matcher_for(withdrawal.ep, true), visit,
-				  &withdrawal);
-
-	return ret ? ret :
-		     npu_posted_each(matcher_for(withdrawal.ep, false), visit,
-				     &withdrawal);
 }
 
 /* What has completed or been matched already is no error. */
 int npu_recv_cancel(struct npu_ep *ep, void *context)
 {
-	int ret = context ? each_posted((struct withdrawal){ep, context,
-							    -FI_ECANCELED},
-					withdraw_by_context) :
-			    0;
+	struct npu_posted *posted;
 
-	return ret < 0 ? ret : 0;
+	if (!context)
+		return 0;
+	posted = npu_posted_with_context(matcher_for(ep, true), context);
+	if (!posted)
+		posted = npu_posted_with_context(matcher_for(ep, false),
+						 context);
+	return posted ? withdraw(ep, posted, -FI_ECANCELED) : 0;
+}
+
+struct withdrawal {
+	struct npu_peer *peer;
+	int err;
+};
+
+static int withdraw_by_source(struct npu_posted *posted, void *arg)
+{
+	const struct withdrawal *withdrawal = arg;
+
+	return posted->selector.source == withdrawal->peer->source ?
+		       withdraw(withdrawal->peer->ep, posted, withdrawal->err) :
+		       0;
 }
 
 int npu_recv_fail_directed(struct npu_peer *peer, int err)
 {
-	return peer->ep->directed ?
-		       each_posted((struct withdrawal){peer->ep, peer, err},
-				   withdraw_by_source) :
-		       0;
+	struct withdrawal withdrawal = {peer, err};
+	struct npu_ep *ep = peer->ep;
+	int ret;
+
+	if (!ep->directed)
+		return 0;
+	ret = npu_posted_each(matcher_for(ep, true), withdraw_by_source,
+			      &withdrawal);
+	return ret ? ret :
+		     npu_posted_each(matcher_for(ep, false), withdraw_by_source,
+				     &withdrawal);
 }
 
 /* The posted receives go with their pool. */

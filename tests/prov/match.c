@@ -5,6 +5,7 @@
 
 #define ENTRIES 300
 #define STEPS	60000
+#define SOURCES 3
 
 struct world {
 	struct npu_matcher matcher;
@@ -15,12 +16,12 @@ struct world {
 };
 
 static const uint64_t ignores[] = {0, 1ULL << 60, 3, 0xf0, UINT64_MAX, 5};
-static const char sources[3];
+static char contexts[ENTRIES];
 
 TestSuite(match, .fini = check_no_leaks);
 
 static bool model_matches(const struct npu_selector *selector, uint64_t tag,
-			  const void *source)
+			  uint64_t source)
 {
 	return (selector->tag | selector->ignore) == (tag | selector->ignore) &&
 	       (!selector->source || selector->source == source);
@@ -29,6 +30,13 @@ static bool model_matches(const struct npu_selector *selector, uint64_t tag,
 static uint64_t random_tag(const struct world *world)
 {
 	return random_below(world->tags) | (uint64_t) random_below(2) << 60;
+}
+
+static uint64_t random_ignore(const struct world *world)
+{
+	size_t pattern = random_below(world->patterns);
+
+	return pattern < LENGTH(ignores) ? ignores[pattern] : pattern;
 }
 
 static void drop_posted(struct world *world, size_t at)
@@ -49,7 +57,7 @@ static void drop_unexpected(struct world *world, size_t at)
 
 static void arrive(struct world *world)
 {
-	const void *source = &sources[random_below(LENGTH(sources))];
+	uint64_t source = 1 + random_below(SOURCES);
 	uint64_t tag = random_tag(world);
 	struct npu_posted *found =
 		npu_posted_find(&world->matcher, tag, source);
@@ -76,9 +84,8 @@ static void arrive(struct world *world)
 static void receive(struct world *world, bool only_peeks)
 {
 	struct npu_selector selector = {
-		random_tag(world), ignores[random_below(world->patterns)],
-		random_below(2) ? &sources[random_below(LENGTH(sources))] :
-				  NULL};
+		random_tag(world), random_ignore(world),
+		random_below(2) ? 1 + random_below(SOURCES) : 0};
 	struct npu_unexpected *found =
 		npu_unexpected_find(&world->matcher, &selector);
 	struct npu_posted *posted;
@@ -99,9 +106,25 @@ static void receive(struct world *world, bool only_peeks)
 		posted = malloc(sizeof(*posted));
 		check(posted);
 		posted->selector = selector;
+		posted->context = &contexts[random_below(ENTRIES)];
 		npu_posted_add(&world->matcher, posted);
 		world->posted[world->posted_count++] = posted;
 	}
+}
+
+static void cancel(struct world *world)
+{
+	void *context = &contexts[random_below(ENTRIES)];
+	struct npu_posted *found =
+		npu_posted_with_context(&world->matcher, context);
+	size_t at = 0;
+
+	while (at < world->posted_count &&
+	       world->posted[at]->context != context)
+		at++;
+	check(found == (at < world->posted_count ? world->posted[at] : NULL));
+	if (found)
+		drop_posted(world, at);
 }
 
 static void run(size_t patterns, size_t tags)
@@ -119,6 +142,8 @@ static void run(size_t patterns, size_t tags)
 			arrive(&world);
 		else if (dice < 97)
 			receive(&world, dice >= 90);
+		else if (dice < 98)
+			cancel(&world);
 		else if (world.posted_count)
 			drop_posted(&world, random_below(world.posted_count));
 	}
@@ -138,4 +163,111 @@ Test(match, agrees_with_a_plain_list)
 			run(patterns, tags);
 		}
 	}
+}
+
+Test(match, agrees_with_a_plain_list_when_the_indexes_run_out)
+{
+	for (size_t tags = 20; tags <= 2000; tags *= 10) {
+		note("%zu tags", tags);
+		run(200, tags);
+	}
+}
+
+/* The work of a search is the length of a chain, so that is what is counted. */
+
+#define MANY	    20000
+#define CHAIN_LIMIT 64
+
+static size_t longest_chain(const struct npu_index *indexes, size_t count)
+{
+	const struct npu_index_link *link;
+	size_t longest = 0, len;
+
+	for (size_t i = 0; i < count; i++) {
+		for (size_t k = 0; k <= indexes[i].mask; k++) {
+			len = 0;
+			npu_list_foreach (link, &indexes[i].buckets[k], chain)
+				len++;
+			longest = len > longest ? len : longest;
+		}
+	}
+	return longest;
+}
+
+static size_t entries_in(const struct npu_index *indexes, size_t count)
+{
+	size_t sum = 0;
+
+	while (count--)
+		sum += indexes[count].count;
+	return sum;
+}
+
+/* No two tags are alike under any mask. Together, single bits ignore all. */
+static struct npu_selector nth_selector(size_t n, size_t masks)
+{
+	if (masks == 64)
+		return (struct npu_selector){(n + 1) * 0x9e3779b97f4a7c15,
+					     1ULL << n % 64, 0};
+	return (struct npu_selector){n << 20, n % masks, 0};
+}
+
+static const size_t mask_counts[] = {8, 64, 1000, MANY};
+
+Test(match, receives_with_many_ignore_masks_are_all_hashed)
+{
+	struct npu_posted *posted = calloc(MANY, sizeof(*posted));
+	struct npu_matcher matcher;
+
+	check(posted);
+	for (size_t i = 0; i < LENGTH(mask_counts); i++) {
+		note("%zu masks", mask_counts[i]);
+		npu_matcher_init(&matcher);
+		for (size_t n = 0; n < MANY; n++) {
+			posted[n].selector = nth_selector(n, mask_counts[i]);
+			posted[n].context = &posted[n];
+			npu_posted_add(&matcher, &posted[n]);
+		}
+		check(!npu_posted_with_context(&matcher, contexts));
+		check_eq(entries_in(matcher.posted_indexes, NPU_POSTED_INDEXES),
+			 MANY);
+		check(longest_chain(matcher.posted_indexes,
+				    NPU_POSTED_INDEXES) < CHAIN_LIMIT);
+		check_eq(matcher.contexts.count, MANY);
+		check(longest_chain(&matcher.contexts, 1) < CHAIN_LIMIT);
+		for (size_t n = MANY; n--; npu_posted_remove(&posted[n]))
+			check(npu_posted_find(&matcher, posted[n].selector.tag,
+					      1) == &posted[n]);
+		npu_matcher_destroy(&matcher);
+	}
+	free(posted);
+}
+
+Test(match, messages_stay_hashed_under_many_ignore_masks)
+{
+	struct npu_unexpected *messages = calloc(MANY, sizeof(*messages));
+	struct npu_selector selector;
+	struct npu_matcher matcher;
+
+	check(messages);
+	for (size_t i = 0; i < LENGTH(mask_counts); i++) {
+		note("%zu masks", mask_counts[i]);
+		npu_matcher_init(&matcher);
+		for (size_t n = 0; n < MANY; n++) {
+			messages[n].tag = nth_selector(n, mask_counts[i]).tag;
+			messages[n].source = 1;
+			npu_unexpected_add(&matcher, &messages[n]);
+		}
+		for (size_t n = MANY; --n >= MANY / 2;) {
+			selector = nth_selector(n, mask_counts[i]);
+			check(npu_unexpected_find(&matcher, &selector) ==
+			      &messages[n]);
+			npu_unexpected_remove(&matcher, &messages[n]);
+		}
+		check(messages[MANY / 2 - 1].indexed);
+		check(longest_chain(matcher.unexpected_indexes,
+				    NPU_UNEXPECTED_INDEXES) < CHAIN_LIMIT);
+		npu_matcher_destroy(&matcher);
+	}
+	free(messages);
 }
