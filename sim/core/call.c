@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What every call goes through: counting, injected failures, error texts. */
+#include "core/device.h"
 #include "core/stream.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -80,6 +81,29 @@ const char *sim_take_message(void)
 	return had_message ? message : NULL;
 }
 
+const char *sim_recent_message(void)
+{
+	sim_lock();
+	caller = "aclGetRecentErrMsg";
+	sim_open_default_device();
+	sim_unlock();
+	return sim_take_message();
+}
+
+static aclError check_context(unsigned int flags)
+{
+	if (flags & SIM_OPENS_DEFAULT)
+		sim_open_default_device();
+	if (!(flags & SIM_BOUND))
+		return 0;
+	if (flags & SIM_RELEASES)
+		return sim_need_context();
+	if (flags & SIM_WAITS)
+		return sim_need_context() ?:
+			       sim_check_device(sim_current_device());
+	return sim_need_working_context();
+}
+
 static aclError injected_failure(enum sim_call call)
 {
 	struct sim_trigger *trigger = &sim->config.fail_call;
@@ -113,13 +137,11 @@ aclError sim_enter(enum sim_call call)
 		return sim_unsupported("this driver lacks the call");
 
 	ret = injected_failure(call);
-	if (flags & SIM_RELEASES) {
+	if (flags & SIM_RELEASES)
 		fail_on_leaving = ret;
-		return flags & SIM_CONTEXT ? sim_need_context() : 0;
-	}
-	if (ret)
+	else if (ret)
 		return ret;
-	return flags & SIM_CONTEXT ? sim_need_working_context() : 0;
+	return check_context(flags);
 }
 
 aclError sim_leave(aclError ret)

@@ -9,9 +9,13 @@
 #include <stdbool.h>
 
 enum {
-	SIM_CONTEXT = 1 << 0, /* needs a current context */
-	SIM_RELEASES = 1 << 1, /* takes effect even when it is made to fail */
-	SIM_NEW_DRIVER = 1 << 2, /* the old driver answers 207000 */
+	SIM_BOUND = 1 << 0, /* needs a current context */
+	SIM_OPENS_DEFAULT = 1
+			    << 1, /* sets the default device for lack of one */
+	SIM_CONTEXT = SIM_BOUND | SIM_OPENS_DEFAULT,
+	SIM_RELEASES = 1 << 2, /* takes effect even when it is made to fail */
+	SIM_WAITS = 1 << 3, /* starts no work, so it may follow aclFinalize */
+	SIM_NEW_DRIVER = 1 << 4, /* the old driver answers 207000 */
 };
 
 enum sim_call {
@@ -37,5 +41,7 @@ aclError sim_leave(aclError ret);
 int sim_call_by_name(const char *name);
 const char *sim_soc_name(void);
 const char *sim_take_message(void);
+/* The same for the application. Takes the lock itself. */
+const char *sim_recent_message(void);
 
 #endif

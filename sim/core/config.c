@@ -92,6 +92,9 @@ static void read_chip(struct sim_config *config)
 	config->peer_reduce = number(config, "NPU_SIM_PEER_REDUCE", 1, 1);
 	config->mixed_reservations =
 		number(config, "NPU_SIM_MIXED_RESERVATIONS", 1, 0);
+	config->keys_span = number(config, "NPU_SIM_KEYS_SPAN", 1, 1);
+	config->pinned_readable =
+		number(config, "NPU_SIM_PINNED_READABLE", 1, 0);
 	config->hccl = number(config, "NPU_SIM_HCCL", 1, 0);
 	config->lite = number(config, "NPU_SIM_LITE", 1, 1);
 	config->merges_memory = number(config, "NPU_SIM_MERGE_MR", 1, 0);

@@ -31,7 +31,7 @@ struct sim_config {
 	enum sim_soc soc;
 	bool old_driver;
 	enum sim_pageable pageable;
-	bool peer_reduce, mixed_reservations;
+	bool peer_reduce, mixed_reservations, keys_span, pinned_readable;
 	bool hccl, lite, merges_memory;
 	bool unsupported[SIM_CALLS];
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Initialisation, and the context that each thread has current. */
+/* Contexts, and the one that each thread has current. */
 #include "core/device.h"
 #include "core/stream.h"
 #include <stdlib.h>
@@ -38,12 +38,14 @@ aclError sim_need_context(void)
 	if (!sim_current_context())
 		return sim_violation(ACL_ERROR_RT_CONTEXT_NULL,
 				     "this thread has no context");
-	return check_not_finalized();
+	return 0;
 }
 
 aclError sim_need_working_context(void)
 {
-	return sim_need_context() ?: sim_check_device(sim_current_device());
+	aclError ret = sim_need_context() ?: check_not_finalized();
+
+	return ret ?: sim_check_device(sim_current_device());
 }
 
 aclError sim_check_context(const struct sim_context *context)
@@ -53,38 +55,6 @@ aclError sim_check_context(const struct sim_context *context)
 				 "the context stopped at %s",
 				 context->failure.text);
 	return sim_check_device(context->device);
-}
-
-aclError sim_aclInit(const char *config)
-{
-	sim->finalized = false;
-	if (sim->init_count++)
-		return sim_error(ACL_ERROR_REPEAT_INITIALIZE,
-				 "already initialised");
-	return 0;
-}
-
-aclError sim_aclFinalize(void)
-{
-	if (sim->finalized)
-		return sim_error(ACL_ERROR_REPEAT_FINALIZE,
-				 "already finalised");
-	sim->init_count = 0;
-	sim->finalized = true;
-	return 0;
-}
-
-aclError sim_aclFinalizeReference(uint64_t *left)
-{
-	aclError ret = 0;
-
-	if (!sim->init_count)
-		ret = sim_error(ACL_ERROR_REPEAT_FINALIZE, "not initialised");
-	else if (!--sim->init_count)
-		sim->finalized = true;
-	if (left)
-		*left = sim->init_count;
-	return ret;
 }
 
 static aclError new_context(struct sim_device *device,
@@ -100,6 +70,7 @@ static aclError new_context(struct sim_device *device,
 		return ret;
 	}
 	context->handle = sim_handle_new(SIM_OBJ_CONTEXT, context);
+	device->contexts++;
 	LIST_INSERT_HEAD(&sim->contexts, context, entry);
 	*result = context;
 	return 0;
@@ -111,6 +82,7 @@ static void destroy_context(struct sim_context *context)
 	while (!LIST_EMPTY(&context->streams))
 		sim_stream_destroy(LIST_FIRST(&context->streams));
 	LIST_REMOVE(context, entry);
+	context->device->contexts--;
 	free(context);
 }
 
@@ -136,6 +108,27 @@ aclError sim_aclrtSetDevice(int32_t user)
 	device->default_refs++;
 	make_current(device->default_context);
 	return 0;
+}
+
+void sim_open_default_device(void)
+{
+	if (sim->default_device && !sim_current_context())
+		sim_aclrtSetDevice(sim->default_device->user);
+}
+
+aclError sim_aclrtGetPrimaryCtxState(int32_t user, uint32_t *flags,
+				     int32_t *active)
+{
+	struct sim_device *device;
+	aclError ret;
+
+	if (flags || !active)
+		return sim_violation(ACL_ERROR_INVALID_PARAM,
+				     "NULL result, or flags other than NULL");
+	ret = sim_find_device(user, &device);
+	if (!ret)
+		*active = device->default_refs > 0;
+	return ret;
 }
 
 static aclError reset_device(int32_t user, bool force)
@@ -232,8 +225,13 @@ aclError sim_aclrtGetCurrentContext(aclrtContext *handle)
 
 aclError sim_aclrtGetDevice(int32_t *user)
 {
-	aclError ret = ask_for_context(user);
+	aclError ret;
 
+	if (user && sim->default_device && !sim_current_context()) {
+		*user = sim->default_device->user;
+		return 0;
+	}
+	ret = ask_for_context(user);
 	if (!ret)
 		*user = sim_current_device()->user;
 	return ret;

@@ -106,6 +106,29 @@ uint64_t npu_sim_device_bytes(void)
 	return sum;
 }
 
+uint32_t npu_sim_open_devices(void)
+{
+	uint32_t mask = 0;
+
+	sim_lock();
+	for (int i = 0; i < sim->config.user_count; i++) {
+		if (sim->devices[i].contexts)
+			mask |= 1U << i;
+	}
+	sim_unlock();
+	return mask;
+}
+
+bool npu_sim_init_called(void)
+{
+	bool called;
+
+	sim_lock();
+	called = sim->init_text;
+	sim_unlock();
+	return called;
+}
+
 uint64_t npu_sim_calls(const char *function)
 {
 	int call = known_call(function);

@@ -43,6 +43,7 @@ static aclError prepare_copy(struct sim_transfer *copy, size_t room,
 	if ((unsigned int) kind > ACL_MEMCPY_DEFAULT)
 		return sim_violation(ACL_ERROR_INVALID_PARAM,
 				     "copy kind %d is refused", kind);
+	sim_open_default_device();
 	ret = sim_need_working_context();
 	if (ret)
 		return ret;

@@ -11,7 +11,8 @@
 
 struct sim_export {
 	LIST_ENTRY(sim_export) entry;
-	const struct sim_block *block;
+	const char *base;
+	size_t size;
 	/* Without a record once the memory is freed. */
 	struct sim_share share;
 	/* The key is gone, but imports last until the memory is freed. */
@@ -66,6 +67,28 @@ static bool same_name(const struct sim_share_name *a,
 	return a->store.nonce == b->store.nonce && a->record == b->record;
 }
 
+/* The kernel looks at every page, but at the first handle alone. */
+static aclError check_span(const struct sim_region *first, const char *ptr,
+			   size_t size)
+{
+	const struct sim_region *region;
+
+	if (!sim_in_one_reservation(ptr, size))
+		return sim_refused("the range overruns its allocation");
+	if (!sim->config.keys_span || size > SIM_MAX_PARTS * SIM_HUGE_PAGE)
+		return sim_refused("the device refuses a key across blocks");
+	for (const char *at = ptr; at < ptr + size;
+	     at = region->base + region->size) {
+		region = sim_region_at(at);
+		if (!region || !region->block || region->read_only ||
+		    region->device != first->device)
+			return sim_refused(
+				"%p is not writable memory of the same device",
+				at);
+	}
+	return 0;
+}
+
 static aclError check_exportable(const struct sim_region *region,
 				 const char *ptr, size_t size)
 {
@@ -79,8 +102,23 @@ static aclError check_exportable(const struct sim_region *region,
 		return sim_refused("%p is not aligned to its page size, %zu",
 				   ptr, region->page_size);
 	if (size > (size_t) (region->base + region->size - ptr))
-		return sim_refused("the range overruns its allocation");
+		return check_span(region, ptr, size);
 	return 0;
+}
+
+static void publish(struct sim_export *export)
+{
+	const struct sim_region *region;
+	size_t skip, len;
+
+	for (size_t done = 0; done < export->size; done += len) {
+		region = sim_region_at(export->base + done);
+		skip = export->base + done - region->base;
+		len = sim_min(region->size - skip, export->size - done);
+		sim_share_add(&export->share, region->block->offset + skip,
+			      len);
+	}
+	sim_share_publish(&export->share);
 }
 
 aclError sim_aclrtIpcMemGetExportKey(void *ptr, size_t size, char *key,
@@ -98,16 +136,16 @@ aclError sim_aclrtIpcMemGetExportKey(void *ptr, size_t size, char *key,
 				     NPU_SIM_IPC_KEY_SIZE);
 	ret = check_exportable(region, ptr, size);
 	if (!ret)
-		ret = sim_share_new(region->block, (char *) ptr - region->base,
-				    sim_align_up(size, region->page_size),
-				    region->page_size, SIM_SHARE_IPC, flags,
-				    &share);
+		ret = sim_share_new(region->device, region->page_size,
+				    SIM_SHARE_IPC, flags, &share);
 	if (ret)
 		return ret;
 
 	export = sim_new(sizeof(*export));
-	export->block = region->block;
+	export->base = ptr;
+	export->size = sim_align_up(size, region->page_size);
 	export->share = share;
+	publish(export);
 	LIST_INSERT_HEAD(&sim->exports, export, entry);
 	sim->live[SIM_OBJ_EXPORT]++;
 	write_key(&share.name, key);
@@ -120,20 +158,38 @@ static void free_export(struct sim_export *export)
 	free(export);
 }
 
-void sim_revoke_exports(const struct sim_block *block)
+static bool covers(const struct sim_export *export,
+		   const struct sim_region *region)
+{
+	return export->share.record &&
+	       (sim_range_has(region->base, region->size, export->base) ||
+		sim_range_has(export->base, export->size, region->base));
+}
+
+bool sim_is_held_by_key(const struct sim_region *region)
+{
+	const struct sim_export *export;
+
+	LIST_FOREACH (export, &sim->exports, entry) {
+		if (!export->destroyed && covers(export, region))
+			return true;
+	}
+	return false;
+}
+
+void sim_revoke_exports(const struct sim_region *region)
 {
 	struct sim_export *export, *next;
 
 	for (export = LIST_FIRST(&sim->exports); export; export = next) {
 		next = LIST_NEXT(export, entry);
-		if (export->block != block)
+		if (!covers(export, region))
 			continue;
 		if (!export->destroyed &&
 		    sim_share_has_live_viewer(&export->share))
 			sim_report(true,
 				   "another process still imports this memory");
 		sim_share_revoke(&export->share);
-		export->block = NULL;
 		if (export->destroyed)
 			free_export(export);
 	}
@@ -169,13 +225,13 @@ aclError sim_rtIpcDestroyMemoryName(const char *key)
 	if (ret)
 		return ret;
 	sim->live[SIM_OBJ_EXPORT]--;
-	if (export->block && sim_share_has_live_viewer(&export->share)) {
+	if (export->share.record && sim_share_has_live_viewer(&export->share)) {
 		sim_report(true, "the exporter closed before its importers");
 		export->share.record->state = SIM_SHARE_WITHDRAWN;
 		export->destroyed = true;
 		return 0;
 	}
-	if (export->block)
+	if (export->share.record)
 		sim_share_revoke(&export->share);
 	free_export(export);
 	return 0;
@@ -195,7 +251,7 @@ static aclError trust(const char *key, uint32_t sdid, const int32_t *pids,
 	ret = find_export(key, &export);
 	if (ret)
 		return ret;
-	if (!export->block)
+	if (!export->share.record)
 		return sim_refused("the memory has been freed");
 	if (export->share.record->trust_all && sdid == SIM_THIS_SERVER)
 		return sim_refused("the pid check is off for this key");

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Device and pinned allocations, host registration, and pointer queries. */
+/* Device and pinned allocations, and host registration. */
 #include "core/region.h"
 #include "core/stream.h"
 #include <stdlib.h>
@@ -119,35 +119,48 @@ aclError sim_aclrtFree(void *ptr)
 
 	if (ret)
 		return ret;
-	sim_revoke_exports(region->block);
+	sim_revoke_exports(region);
 	sim_block_free(region->block, true);
 	sim->live[SIM_OBJ_DEVICE_MEMORY]--;
 	free(region);
 	return 0;
 }
 
+/*
+ * The kernel cannot pin the driver's pages, so process_vm_readv() fails on
+ * them. It does on a write-only mapping too, which the CPU can still read.
+ */
+static aclError back_pinned(struct sim_region *region)
+{
+	int prot = PROT_WRITE | (sim->config.pinned_readable ? PROT_READ : 0);
+
+	if (mprotect(region->base, region->size, prot)) {
+		sim_region_remove(region);
+		return sim_no_memory("the host lacks %zu bytes", region->size);
+	}
+	region->bytes = region->base;
+	return 0;
+}
+
 aclError sim_aclrtMallocHost(void **ptr, size_t size)
 {
-	size_t mapped = sim_align_up(size, SIM_PAGE);
 	aclError ret = check_request(ptr, size);
 	struct sim_region *region;
-	char *bytes;
 
 	if (ret)
 		return ret;
-	bytes = mmap(NULL, mapped, PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (bytes == MAP_FAILED)
-		return sim_no_memory("mmap: %m");
 	region = sim_new(sizeof(*region));
 	region->kind = SIM_REGION_PINNED;
-	region->base = region->bytes = bytes;
-	region->size = mapped;
+	region->size = sim_align_up(size, SIM_PAGE);
 	region->page_size = SIM_PAGE;
-	sim_region_add(region);
+	ret = sim_region_place(region) ?: back_pinned(region);
+	if (ret) {
+		free(region);
+		return ret;
+	}
 	region->len = size;
 	sim->live[SIM_OBJ_PINNED_MEMORY]++;
-	*ptr = bytes;
+	*ptr = region->base;
 	return 0;
 }
 
@@ -183,7 +196,11 @@ aclError sim_aclrtFreeHost(void *ptr)
 	ret = take_region(ptr, SIM_REGION_PINNED, &region);
 	if (ret)
 		return ret;
-	munmap(region->base, region->size);
+	/* In one step, so that the heap never has a hole. */
+	if (mmap(region->base, region->size, PROT_NONE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+		 0) == MAP_FAILED)
+		abort();
 	sim->live[SIM_OBJ_PINNED_MEMORY]--;
 	free(region);
 	return 0;
@@ -288,65 +305,5 @@ aclError sim_aclrtHostUnregister(void *ptr)
 	if (!registration || registration->host != ptr)
 		return sim_bad_param("%p is not registered", ptr);
 	unregister(registration);
-	return 0;
-}
-
-static aclError describe_host_memory(const void *ptr, aclrtPtrAttributes *attr)
-{
-	enum sim_pageable answer = sim->config.pageable;
-
-	if (sim_is_pinned(ptr, 1))
-		answer = SIM_PAGEABLE_HOST;
-	if (answer == SIM_PAGEABLE_ERROR)
-		return sim_refused("the driver does not know %p", ptr);
-	*attr = (aclrtPtrAttributes){.pageSize = SIM_PAGE};
-	attr->location.type = answer == SIM_PAGEABLE_HOST ?
-				      ACL_MEM_LOCATION_TYPE_HOST :
-				      ACL_MEM_LOCATION_TYPE_UNREGISTERED;
-	return 0;
-}
-
-static aclError find_queried_region(const void *ptr, struct sim_region **region)
-{
-	*region = sim_region_at(ptr);
-	if (!*region)
-		return sim_error(ACL_ERROR_RT_PARAM_INVALID,
-				 "nothing is allocated at %p", ptr);
-	if ((*region)->kind == SIM_REGION_ALIAS)
-		return sim_bad_param("%p is for kernels only", ptr);
-	return 0;
-}
-
-aclError sim_aclrtPointerGetAttributes(const void *ptr,
-				       aclrtPtrAttributes *attr)
-{
-	struct sim_region *region;
-	aclError ret;
-
-	if (!ptr || !attr)
-		return sim_error(ACL_ERROR_INVALID_PARAM, "NULL pointer");
-	if (!sim_is_device_address(ptr))
-		return describe_host_memory(ptr, attr);
-	ret = find_queried_region(ptr, &region);
-	if (!ret)
-		*attr = (aclrtPtrAttributes){
-			.location = {region->device->user,
-				     ACL_MEM_LOCATION_TYPE_DEVICE},
-			.pageSize = region->page_size,
-		};
-	return ret;
-}
-
-aclError sim_aclrtMemGetAddressRange(void *ptr, void **base, size_t *size)
-{
-	struct sim_region *region;
-	aclError ret = find_queried_region(ptr, &region);
-
-	if (ret)
-		return ret;
-	if (base)
-		*base = region->first;
-	if (size)
-		*size = region->len;
 	return 0;
 }

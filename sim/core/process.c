@@ -44,6 +44,7 @@ static void start_process(void)
 		inherited && (inherited->forked_while_active ||
 			      !LIST_EMPTY(&inherited->contexts));
 	pthread_cond_init(&sim->progress, NULL);
+	TAILQ_INIT(&sim->heaps);
 	TAILQ_INIT(&sim->imports);
 
 	config = &sim->config;

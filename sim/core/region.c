@@ -2,30 +2,6 @@
 #include "core/region.h"
 #include "core/device.h"
 #include <string.h>
-#include <sys/mman.h>
-
-#define ARENA_SIZE ((size_t) 128 << 30)
-
-char *sim_reserve_addresses(void *want, size_t size, size_t align)
-{
-	size_t slack = want ? 0 : align, head;
-	char *start = mmap(want, size + slack, PROT_NONE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	if (start == MAP_FAILED)
-		return NULL;
-	if (want) {
-		if (start == want)
-			return start;
-		munmap(start, size);
-		return NULL;
-	}
-	head = -(uintptr_t) start & (align - 1);
-	if (head)
-		munmap(start, head);
-	munmap(start + head + size, slack - head);
-	return start + head;
-}
 
 /* The index of the first region that ends above @addr. */
 static size_t search(const void *addr)
@@ -87,40 +63,29 @@ void sim_region_remove(struct sim_region *region)
 		(--sim->region_count - i) * sizeof(region));
 	sim_revoke_network_access(region);
 	sim_await_transfers();
+	if (region->extent.heap)
+		sim_extent_give_back(&region->extent);
 }
 
-/* First fit, so that freed addresses come back and stale caches show. */
 aclError sim_region_place(struct sim_region *region)
 {
-	uintptr_t at, end;
-	const struct sim_region *next;
+	aclError ret = sim_extent_take(
+		region->kind == SIM_REGION_PINNED ? SIM_HEAP_PINNED :
+						    SIM_HEAP_DEVICE,
+		NULL, region->size, region->page_size, &region->extent);
 
-	if (!sim->arena)
-		sim->arena =
-			sim_reserve_addresses(NULL, ARENA_SIZE, SIM_HUGE_PAGE);
-	if (!sim->arena)
-		return sim_no_memory("cannot reserve device addresses: %m");
-
-	at = sim_align_up((uintptr_t) sim->arena, region->page_size);
-	end = (uintptr_t) sim->arena + ARENA_SIZE;
-	for (size_t i = search(sim->arena); i < sim->region_count; i++) {
-		next = sim->regions[i];
-		if (at + region->size <= (uintptr_t) next->base || at >= end)
-			break;
-		at = sim_align_up((uintptr_t) next->base + next->size,
-				  region->page_size);
-	}
-	if (at + region->size > end)
-		return sim_no_memory("out of device addresses");
-	region->base = (char *) at;
+	if (ret)
+		return ret;
+	region->base = region->extent.base;
 	sim_region_add(region);
 	return 0;
 }
 
 bool sim_is_device_address(const void *addr)
 {
-	return (sim->arena && sim_range_has(sim->arena, ARENA_SIZE, addr)) ||
-	       sim_is_reserved(addr);
+	enum sim_heap_kind kind = sim_heap_kind_at(addr);
+
+	return kind == SIM_HEAP_DEVICE || kind == SIM_HEAP_RESERVED;
 }
 
 aclError sim_resolve(const void *addr, size_t len, uint64_t serial,
@@ -129,7 +94,7 @@ aclError sim_resolve(const void *addr, size_t len, uint64_t serial,
 	struct sim_region *region = sim_region_at(addr);
 	size_t room;
 
-	if (!region && !sim_is_device_address(addr)) {
+	if (!region && sim_heap_kind_at(addr) == SIM_HEAP_NONE) {
 		*span = (struct sim_span){NULL, (char *) addr, len};
 		return 0;
 	}
@@ -140,7 +105,7 @@ aclError sim_resolve(const void *addr, size_t len, uint64_t serial,
 	/* Only mappings may continue in the next region. */
 	room = region->first + region->len - (const char *) addr;
 	if (len > room && (region->kind != SIM_REGION_MAPPING ||
-			   !sim_is_reserved(region->base + region->size)))
+			   !sim_is_device_address(region->base + region->size)))
 		return sim_bad_param("%zu bytes at %p overrun the allocation",
 				     len, addr);
 	span->region = region;

@@ -6,6 +6,7 @@
 #ifndef SIM_REGION_H
 #define SIM_REGION_H
 
+#include "core/heap.h"
 #include "core/share.h"
 
 enum sim_region_kind {
@@ -22,6 +23,8 @@ struct sim_region {
 	char *base, *first;
 	size_t size, len, page_size;
 	char *bytes;
+	/* Unused for a mapping, whose addresses are its reservation's. */
+	struct sim_extent extent;
 	/* Where it was allocated or, for an import, opened. */
 	struct sim_device *device;
 	/* The memory is one of these, unless it is the host's. */
@@ -42,8 +45,7 @@ struct sim_span {
 };
 
 /* region.c */
-char *sim_reserve_addresses(void *want, size_t size, size_t align);
-/* Gives @region the lowest free device address, and adds it. */
+/* Gives @region the first free address of its kind, and adds it. */
 aclError sim_region_place(struct sim_region *region);
 void sim_region_add(struct sim_region *region);
 void sim_region_remove(struct sim_region *region);
@@ -65,17 +67,12 @@ bool sim_is_on_device(const struct sim_region *region,
 /* memory.c */
 bool sim_is_pinned(const void *addr, size_t len);
 /* ipc.c */
-void sim_revoke_exports(const struct sim_block *block);
+void sim_revoke_exports(const struct sim_region *region);
+bool sim_is_held_by_key(const struct sim_region *region);
 /* net/memory.c */
 void sim_revoke_network_access(const struct sim_region *region);
 /* vmm.c */
-bool sim_is_reserved(const void *addr);
+bool sim_in_one_reservation(const void *addr, size_t len);
 bool sim_physical_is_shared(const struct sim_physical *physical);
-
-static inline bool sim_range_has(const void *base, size_t size,
-				 const void *addr)
-{
-	return (uintptr_t) addr - (uintptr_t) base < size;
-}
 
 #endif

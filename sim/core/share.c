@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/share.h"
 #include "core/device.h"
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define RECORD_MASK ((1U << SIM_RECORD_BITS) - 1)
@@ -26,9 +27,9 @@ static struct sim_record *claim_record(uint32_t *index)
 	}
 }
 
-aclError sim_share_new(const struct sim_block *block, size_t offset,
-		       size_t size, size_t page_size, enum sim_share_kind kind,
-		       bool trust_all, struct sim_share *share)
+aclError sim_share_new(const struct sim_device *device, size_t page_size,
+		       enum sim_share_kind kind, bool trust_all,
+		       struct sim_share *share)
 {
 	struct sim_record *record;
 
@@ -37,15 +38,28 @@ aclError sim_share_new(const struct sim_block *block, size_t offset,
 	if (!record)
 		return sim_no_memory("mmap: %m");
 	record->kind = kind;
-	record->phy = block->device->phy;
+	record->phy = device->phy;
 	record->page_size = page_size;
-	record->offset = block->offset + offset;
-	record->size = size;
+	record->part_count = 0;
+	record->size = 0;
 	record->trust_all = trust_all;
 	record->holders = 1;
-	record->state = SIM_SHARE_OPEN;
 	share->record = record;
 	return 0;
+}
+
+void sim_share_add(struct sim_share *share, uint64_t offset, size_t size)
+{
+	struct sim_record *record = share->record;
+
+	record->parts[record->part_count].offset = offset;
+	record->parts[record->part_count++].size = size;
+	record->size += size;
+}
+
+void sim_share_publish(struct sim_share *share)
+{
+	share->record->state = SIM_SHARE_OPEN;
 }
 
 static bool is_listed(const struct sim_record *record, uint32_t sdid,
@@ -163,9 +177,29 @@ static void unmap_view(struct sim_view *view, bool discard)
 	sim_store_unmap(view->owner, sizeof(*view->owner), false);
 }
 
+/* The first mapping takes the addresses; the later parts replace its tail. */
+static aclError map_parts(int fd, struct sim_view *view)
+{
+	const struct sim_record *record = view->record;
+	size_t done = record->parts[0].size, size;
+
+	view->bytes = sim_store_map(fd, record->parts[0].offset, view->size);
+	if (!view->bytes)
+		return sim_no_memory("mmap: %m");
+	for (uint32_t i = 1; i < record->part_count; i++, done += size) {
+		size = record->parts[i].size;
+		if (mmap(view->bytes + done, size, PROT_READ | PROT_WRITE,
+			 MAP_SHARED | MAP_FIXED, fd,
+			 record->parts[i].offset) == MAP_FAILED)
+			return sim_no_memory("mmap: %m");
+	}
+	return 0;
+}
+
 static aclError map_view(int fd, struct sim_view *view)
 {
 	struct sim_record *record = map_record(fd, view->name.record);
+	aclError ret;
 
 	view->record = record;
 	if (!record)
@@ -175,9 +209,9 @@ static aclError map_view(int fd, struct sim_view *view)
 	view->size = record->size;
 	view->page_size = record->page_size;
 	view->phy = record->phy;
-	view->bytes = sim_store_map(fd, record->offset, view->size);
-	if (!view->bytes)
-		return sim_no_memory("mmap: %m");
+	ret = map_parts(fd, view);
+	if (ret)
+		return ret;
 	if (!hold_record(record))
 		return sim_refused("the owner has freed this memory");
 	view->viewer = sign_in(record);

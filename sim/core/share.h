@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A share lets other processes map part of a block. This layer moves the bytes
+ * A share lets other processes map parts of blocks. This layer moves the bytes
  * between any two processes, whatever their servers; IPC keys and VMM handles
  * add their own rules of reach and trust on top.
  */
@@ -11,6 +11,8 @@
 
 #define SIM_MAX_TRUSTED 32768
 #define SIM_MAX_VIEWERS 1024
+/* All of the largest device, in blocks of 2 MiB. */
+#define SIM_MAX_PARTS 32768
 /* In place of an sdid. */
 #define SIM_THIS_SERVER UINT32_MAX
 #define SIM_WHOLE_POD	(UINT32_MAX - 1)
@@ -36,8 +38,8 @@ struct sim_share_name {
 struct sim_record {
 	/* The owner stores this last; a viewer loads it first. */
 	_Atomic uint32_t state;
-	uint32_t kind, phy, page_size;
-	uint64_t offset, size;
+	uint32_t kind, phy, page_size, part_count;
+	uint64_t size;
 	bool trust_all;
 	/* The owner and each view. The last to go discards a VMM block. */
 	_Atomic uint32_t holders;
@@ -52,6 +54,10 @@ struct sim_record {
 		_Atomic uint64_t nonce;
 		_Atomic uint32_t pid, fd;
 	} viewers[SIM_MAX_VIEWERS];
+	/* Ranges of the store, which a view maps side by side. */
+	struct {
+		uint64_t offset, size;
+	} parts[SIM_MAX_PARTS];
 };
 
 struct sim_share {
@@ -71,9 +77,12 @@ struct sim_view {
 	int phy, viewer;
 };
 
-aclError sim_share_new(const struct sim_block *block, size_t offset,
-		       size_t size, size_t page_size, enum sim_share_kind kind,
-		       bool trust_all, struct sim_share *share);
+/* A new share is empty and unseen: add its parts, then publish it. */
+aclError sim_share_new(const struct sim_device *device, size_t page_size,
+		       enum sim_share_kind kind, bool trust_all,
+		       struct sim_share *share);
+void sim_share_add(struct sim_share *share, uint64_t offset, size_t size);
+void sim_share_publish(struct sim_share *share);
 aclError sim_share_trust(struct sim_share *share, uint32_t sdid,
 			 const int32_t *pids, size_t count);
 bool sim_share_has_live_viewer(const struct sim_share *share);

@@ -50,7 +50,7 @@ enum sim_object {
 struct sim_device {
 	int user, phy;
 	struct sim_context *default_context;
-	unsigned int default_refs, streams, events;
+	unsigned int default_refs, contexts, streams, events;
 	uint64_t allocated;
 };
 
@@ -61,6 +61,9 @@ struct sim_process {
 	bool forked_while_active;
 	uint64_t init_count;
 	bool finalized;
+	/* The configuration of the first aclInit, and the device it names. */
+	char *init_text;
+	struct sim_device *default_device;
 	struct sim_device devices[SIM_MAX_DEVICES];
 
 	uint64_t violations, injected;
@@ -74,13 +77,13 @@ struct sim_process {
 	pthread_cond_t progress;
 	LIST_HEAD(, sim_context) contexts;
 
-	char *arena;
+	TAILQ_HEAD(, sim_heap) heaps;
 	struct sim_region **regions;
 	size_t region_count, region_room;
 	uint64_t region_serial;
 	LIST_HEAD(, sim_registration) registrations;
 	LIST_HEAD(, sim_reservation) reservations;
-	LIST_HEAD(, sim_physical) physicals;
+	LIST_HEAD(, sim_physical) physicals, freed_physicals;
 	LIST_HEAD(, sim_export) exports;
 	TAILQ_HEAD(, sim_import) imports;
 	struct sim_store *store;

@@ -51,7 +51,10 @@ struct sim_stream {
 };
 
 /* context.c */
+/* Does nothing if the thread has a context, or aclInit named no device. */
+void sim_open_default_device(void);
 aclError sim_need_context(void);
+/* One that can take new work. */
 aclError sim_need_working_context(void);
 /* These two may follow either of the above. */
 struct sim_context *sim_current_context(void);

@@ -5,18 +5,17 @@
 #include "core/stream.h"
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define GRANULARITY SIM_HUGE_PAGE
-#define WANT_START  (16ULL << 40)
-#define WANT_SPAN   (8ULL << 40)
+#define MAX_SIZE    (8ULL << 40)
+#define MAX_ADDRESS (256ULL << 40)
 /* A 64-bit handle is a pid, a descriptor and a record. */
 #define FD_BITS 20
 
 struct sim_reservation {
 	LIST_ENTRY(sim_reservation) entry;
-	char *base;
-	size_t size, mappings;
+	struct sim_extent extent;
+	size_t mappings;
 	/* What all its mappings have in common. */
 	bool holds_imports;
 	uint64_t source;
@@ -24,7 +23,7 @@ struct sim_reservation {
 
 struct sim_physical {
 	LIST_ENTRY(sim_physical) entry;
-	/* NULL once every reference to it has been freed. */
+	/* Valid while it has references. A mapping keeps it for a retain. */
 	aclrtDrvMemHandle handle;
 	unsigned int handle_refs, mappings;
 	struct sim_device *device;
@@ -39,15 +38,19 @@ static struct sim_reservation *reservation_at(const void *addr)
 	struct sim_reservation *each;
 
 	LIST_FOREACH (each, &sim->reservations, entry) {
-		if (sim_range_has(each->base, each->size, addr))
+		if (sim_range_has(each->extent.base, each->extent.size, addr))
 			return each;
 	}
 	return NULL;
 }
 
-bool sim_is_reserved(const void *addr)
+bool sim_in_one_reservation(const void *addr, size_t len)
 {
-	return reservation_at(addr);
+	const struct sim_reservation *reservation = reservation_at(addr);
+
+	return reservation &&
+	       len <= (size_t) (reservation->extent.base +
+				reservation->extent.size - (const char *) addr);
 }
 
 bool sim_physical_is_shared(const struct sim_physical *physical)
@@ -59,7 +62,7 @@ static aclError check_size(size_t size)
 {
 	if (!size || size % GRANULARITY)
 		return sim_bad_param("%zu is not a multiple of 2 MiB", size);
-	return size > WANT_SPAN ? sim_no_memory("%zu bytes", size) : 0;
+	return size > MAX_SIZE ? sim_no_memory("%zu bytes", size) : 0;
 }
 
 static aclError check_wanted_address(void *want, size_t size)
@@ -68,10 +71,9 @@ static aclError check_wanted_address(void *want, size_t size)
 		return 0;
 	if (sim->config.soc == SIM_950)
 		return sim_unsupported("950 takes no requested address");
-	if ((uintptr_t) want - WANT_START > WANT_SPAN - size ||
+	if ((uintptr_t) want > MAX_ADDRESS - size ||
 	    !sim_is_aligned(want, GRANULARITY))
-		return sim_bad_param("%p is not a page from 16 to 24 TiB",
-				     want);
+		return sim_bad_param("%p is not a page below 256 TiB", want);
 	return 0;
 }
 
@@ -80,22 +82,22 @@ aclError sim_aclrtReserveMemAddress(void **ptr, size_t size, size_t align,
 {
 	aclError ret = check_size(size) ?: check_wanted_address(want, size);
 	struct sim_reservation *reservation;
-	char *base;
 
 	if (ret)
 		return ret;
 	if (!ptr || align || flags > 1)
 		return sim_bad_param(
 			"NULL result, an alignment or unknown flags");
-	base = sim_reserve_addresses(want, size, GRANULARITY);
-	if (!base)
-		return sim_no_memory("cannot reserve %zu bytes", size);
 	reservation = sim_new(sizeof(*reservation));
-	reservation->base = base;
-	reservation->size = size;
+	ret = sim_extent_take(SIM_HEAP_RESERVED, want, size, GRANULARITY,
+			      &reservation->extent);
+	if (ret) {
+		free(reservation);
+		return ret;
+	}
 	LIST_INSERT_HEAD(&sim->reservations, reservation, entry);
 	sim->live[SIM_OBJ_RESERVATION]++;
-	*ptr = base;
+	*ptr = reservation->extent.base;
 	return 0;
 }
 
@@ -103,11 +105,11 @@ aclError sim_aclrtReleaseMemAddress(void *ptr)
 {
 	struct sim_reservation *reservation = reservation_at(ptr);
 
-	if (!reservation || reservation->base != ptr)
+	if (!reservation || reservation->extent.base != ptr)
 		return sim_bad_param("%p is not a reservation", ptr);
 	if (reservation->mappings)
 		return sim_bad_param("the reservation still has mappings");
-	munmap(reservation->base, reservation->size);
+	sim_extent_give_back(&reservation->extent);
 	LIST_REMOVE(reservation, entry);
 	sim->live[SIM_OBJ_RESERVATION]--;
 	free(reservation);
@@ -142,19 +144,36 @@ aclError sim_aclrtMemGetAllocationGranularity(aclrtPhysicalMemProp *prop,
 	return 0;
 }
 
+static struct sim_physical *find_physical(aclrtDrvMemHandle handle)
+{
+	struct sim_physical *physical =
+		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+
+	return physical && physical->handle_refs ? physical : NULL;
+}
+
 static aclrtDrvMemHandle take_handle(struct sim_physical *physical)
 {
-	if (!physical->handle_refs++)
-		physical->handle = sim_handle_new(SIM_OBJ_PHYSICAL, physical);
+	physical->handle_refs++;
 	sim->live[SIM_OBJ_PHYSICAL]++;
 	return physical->handle;
 }
 
+/* The driver's handles come from malloc, so the last one freed comes next. */
 static aclrtDrvMemHandle add_physical(const struct sim_physical *contents)
 {
-	struct sim_physical *physical = sim_new(sizeof(*physical));
+	struct sim_physical *physical = LIST_FIRST(&sim->freed_physicals);
+	aclrtDrvMemHandle handle;
 
+	if (physical) {
+		LIST_REMOVE(physical, entry);
+		handle = physical->handle;
+	} else {
+		physical = sim_new(sizeof(*physical));
+		handle = sim_handle_new(SIM_OBJ_PHYSICAL, physical);
+	}
 	*physical = *contents;
+	physical->handle = handle;
 	LIST_INSERT_HEAD(&sim->physicals, physical, entry);
 	return take_handle(physical);
 }
@@ -170,7 +189,7 @@ static void free_if_unused(struct sim_physical *physical)
 			       !physical->share.record ||
 				       sim_share_release(&physical->share));
 	LIST_REMOVE(physical, entry);
-	free(physical);
+	LIST_INSERT_HEAD(&sim->freed_physicals, physical, entry);
 }
 
 aclError sim_aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
@@ -193,16 +212,12 @@ aclError sim_aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
 
 aclError sim_aclrtFreePhysical(aclrtDrvMemHandle handle)
 {
-	struct sim_physical *physical =
-		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+	struct sim_physical *physical = find_physical(handle);
 
 	if (!physical)
 		return sim_bad_handle("physical memory");
 	sim->live[SIM_OBJ_PHYSICAL]--;
-	if (!--physical->handle_refs) {
-		sim_handle_free(handle);
-		physical->handle = NULL;
-	}
+	physical->handle_refs--;
 	free_if_unused(physical);
 	return 0;
 }
@@ -221,13 +236,13 @@ static uint64_t source_of(const struct sim_physical *physical)
 	       physical->view.phy;
 }
 
-static aclError admit_mapping(struct sim_reservation *reservation, char *ptr,
-			      const struct sim_physical *physical)
+static aclError admit_mapping(char *ptr, const struct sim_physical *physical)
 {
+	struct sim_reservation *reservation = reservation_at(ptr);
 	size_t size = size_of(physical);
 
-	if (!reservation || !sim_is_aligned(ptr, GRANULARITY) ||
-	    size > (size_t) (reservation->base + reservation->size - ptr))
+	if (!sim_is_aligned(ptr, GRANULARITY) ||
+	    !sim_in_one_reservation(ptr, size))
 		return sim_bad_param("%p is not a page of a large enough "
 				     "reservation",
 				     ptr);
@@ -269,15 +284,14 @@ static void add_mapping(char *ptr, struct sim_physical *physical)
 aclError sim_aclrtMapMem(void *ptr, size_t size, size_t offset,
 			 aclrtDrvMemHandle handle, uint64_t flags)
 {
-	struct sim_physical *physical =
-		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+	struct sim_physical *physical = find_physical(handle);
 	aclError ret;
 
 	if (!physical)
 		return sim_bad_handle("physical memory");
 	if (offset || flags || size != size_of(physical))
 		return sim_bad_param("a handle is mapped whole, with flags 0");
-	ret = admit_mapping(reservation_at(ptr), ptr, physical);
+	ret = admit_mapping(ptr, physical);
 	if (!ret)
 		add_mapping(ptr, physical);
 	return ret;
@@ -297,10 +311,12 @@ aclError sim_aclrtUnmapMem(void *ptr)
 
 	if (!region)
 		return sim_bad_param("no mapping starts at %p", ptr);
+	if (sim_is_held_by_key(region))
+		return sim_refused("%p is busy: an IPC key holds it", ptr);
+	sim_revoke_exports(region);
 	sim_region_remove(region);
 	reservation_at(ptr)->mappings--;
-	if (!--region->physical->mappings && region->block)
-		sim_revoke_exports(region->block);
+	region->physical->mappings--;
 	free_if_unused(region->physical);
 	sim->live[SIM_OBJ_MAPPING]--;
 	free(region);
@@ -409,8 +425,7 @@ aclError sim_aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
 					       aclrtMemSharedHandleType type,
 					       void *shared)
 {
-	struct sim_physical *physical =
-		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
+	struct sim_physical *physical = find_physical(handle);
 	enum sim_share_kind kind;
 	aclError ret = physical ? kind_of_handle(shared, type, &kind) :
 				  sim_bad_handle("physical memory");
@@ -421,11 +436,15 @@ aclError sim_aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
 		return sim_bad_param("unknown flags");
 	if (sim_physical_is_shared(physical))
 		return sim_refused("a handle is exported once, by its creator");
-	ret = sim_share_new(&physical->block, 0, physical->block.size,
-			    GRANULARITY, kind, flags, &physical->share);
-	if (!ret)
-		write_handle(&physical->share.name, kind, shared);
-	return ret;
+	ret = sim_share_new(physical->device, GRANULARITY, kind, flags,
+			    &physical->share);
+	if (ret)
+		return ret;
+	sim_share_add(&physical->share, physical->block.offset,
+		      physical->block.size);
+	sim_share_publish(&physical->share);
+	write_handle(&physical->share.name, kind, shared);
+	return 0;
 }
 
 aclError sim_aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle,

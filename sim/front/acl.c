@@ -14,5 +14,5 @@ const char *aclrtGetSocName(void)
 
 const char *aclGetRecentErrMsg(void)
 {
-	return sim_take_message();
+	return sim_recent_message();
 }

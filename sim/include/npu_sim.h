@@ -28,6 +28,12 @@ void npu_sim_print_leaks(void);
 /* Bytes of device memory that this process has allocated, in whole pages. */
 uint64_t npu_sim_device_bytes(void);
 
+/* Bit N is set while the process has a context on the device of user id N. */
+uint32_t npu_sim_open_devices(void);
+
+/* Whether an aclInit has ever succeeded, even if aclFinalize followed. */
+bool npu_sim_init_called(void);
+
 /* The name of each emulated function in turn, then NULL. */
 const char *npu_sim_function_name(size_t index);
 

@@ -33,7 +33,10 @@ NPU_SIM_CALL(aclrtSetCurrentContext, ALL, 0,
 	(aclrtContext context), (context))
 NPU_SIM_CALL(aclrtGetCurrentContext, ALL, 0,
 	(aclrtContext *context), (context))
-NPU_SIM_CALL(aclrtSynchronizeDevice, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtGetPrimaryCtxState, NEW, 0,
+	(int32_t device, uint32_t *flags, int32_t *active),
+	(device, flags, active))
+NPU_SIM_CALL(aclrtSynchronizeDevice, ALL, SIM_CONTEXT | SIM_WAITS,
 	(void), ())
 NPU_SIM_CALL(aclrtGetLogicDevIdByUserDevId, ALL, 0,
 	(int32_t user, int32_t *logical), (user, logical))
@@ -69,7 +72,7 @@ NPU_SIM_CALL(aclrtDeviceGetP2PAtomicCapabilities, NEW, 0,
 NPU_SIM_CALL(aclrtMalloc, ALL, SIM_CONTEXT,
 	(void **ptr, size_t size, aclrtMemMallocPolicy policy),
 	(ptr, size, policy))
-NPU_SIM_CALL(aclrtFree, ALL, SIM_CONTEXT | SIM_RELEASES,
+NPU_SIM_CALL(aclrtFree, ALL, SIM_BOUND | SIM_RELEASES,
 	(void *ptr), (ptr))
 NPU_SIM_CALL(aclrtMallocHost, ALL, SIM_CONTEXT,
 	(void **ptr, size_t size), (ptr, size))
@@ -87,7 +90,7 @@ NPU_SIM_CALL(aclrtHostGetDevicePointer, NEW, SIM_CONTEXT,
 	(void *ptr, void **alias, uint32_t flags), (ptr, alias, flags))
 NPU_SIM_CALL(aclrtHostUnregister, ALL, SIM_CONTEXT | SIM_RELEASES,
 	(void *ptr), (ptr))
-NPU_SIM_CALL(aclrtPointerGetAttributes, ALL, 0,
+NPU_SIM_CALL(aclrtPointerGetAttributes, NEW, SIM_OPENS_DEFAULT,
 	(const void *ptr, aclrtPtrAttributes *attr), (ptr, attr))
 NPU_SIM_CALL(aclrtMemGetAddressRange, ALL, SIM_NEW_DRIVER,
 	(void *ptr, void **base, size_t *size), (ptr, base, size))
@@ -136,11 +139,11 @@ NPU_SIM_CALL(aclrtDestroyStream, ALL, SIM_CONTEXT | SIM_RELEASES,
 	(aclrtStream stream), (stream))
 NPU_SIM_CALL(aclrtDestroyStreamForce, ALL, SIM_CONTEXT | SIM_RELEASES,
 	(aclrtStream stream), (stream))
-NPU_SIM_CALL(aclrtSynchronizeStream, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtSynchronizeStream, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtStream stream), (stream))
-NPU_SIM_CALL(aclrtSynchronizeStreamWithTimeout, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtSynchronizeStreamWithTimeout, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtStream stream, int32_t ms), (stream, ms))
-NPU_SIM_CALL(aclrtStreamQuery, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtStreamQuery, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtStream stream, aclrtStreamStatus *status), (stream, status))
 NPU_SIM_CALL(aclrtSetStreamFailureMode, ALL, SIM_CONTEXT,
 	(aclrtStream stream, uint64_t mode), (stream, mode))
@@ -150,7 +153,7 @@ NPU_SIM_CALL(aclrtCreateEventExWithFlag, ALL, SIM_CONTEXT,
 	(aclrtEvent *event, uint32_t flags), (event, flags))
 NPU_SIM_CALL(aclrtDestroyEvent, ALL, SIM_RELEASES,
 	(aclrtEvent event), (event))
-NPU_SIM_CALL(aclrtRecordEvent, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtRecordEvent, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtEvent event, aclrtStream stream), (event, stream))
 NPU_SIM_CALL(aclrtQueryEventStatus, ALL, 0,
 	(aclrtEvent event, aclrtEventRecordedStatus *status), (event, status))
@@ -174,42 +177,42 @@ NPU_SIM_CALL(aclrtMemGetAllocationGranularity, ALL, 0,
 	(aclrtPhysicalMemProp *prop, aclrtMemGranularityOptions option,
 	 size_t *granularity),
 	(prop, option, granularity))
-NPU_SIM_CALL(aclrtReserveMemAddress, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtReserveMemAddress, ALL, SIM_BOUND,
 	(void **ptr, size_t size, size_t align, void *want, uint64_t flags),
 	(ptr, size, align, want, flags))
-NPU_SIM_CALL(aclrtReleaseMemAddress, ALL, SIM_CONTEXT | SIM_RELEASES,
+NPU_SIM_CALL(aclrtReleaseMemAddress, ALL, SIM_BOUND | SIM_RELEASES,
 	(void *ptr), (ptr))
-NPU_SIM_CALL(aclrtMallocPhysical, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMallocPhysical, ALL, SIM_BOUND,
 	(aclrtDrvMemHandle *handle, size_t size,
 	 const aclrtPhysicalMemProp *prop, uint64_t flags),
 	(handle, size, prop, flags))
-NPU_SIM_CALL(aclrtFreePhysical, ALL, SIM_CONTEXT | SIM_RELEASES,
+NPU_SIM_CALL(aclrtFreePhysical, ALL, SIM_BOUND | SIM_RELEASES,
 	(aclrtDrvMemHandle handle), (handle))
-NPU_SIM_CALL(aclrtMapMem, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMapMem, ALL, SIM_BOUND,
 	(void *ptr, size_t size, size_t offset, aclrtDrvMemHandle handle,
 	 uint64_t flags),
 	(ptr, size, offset, handle, flags))
-NPU_SIM_CALL(aclrtUnmapMem, ALL, SIM_CONTEXT | SIM_RELEASES,
+NPU_SIM_CALL(aclrtUnmapMem, ALL, SIM_BOUND | SIM_RELEASES,
 	(void *ptr), (ptr))
-NPU_SIM_CALL(aclrtMemSetAccess, NEW, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMemSetAccess, NEW, SIM_BOUND,
 	(void *ptr, size_t size, aclrtMemAccessDesc *descs, size_t count),
 	(ptr, size, descs, count))
-NPU_SIM_CALL(aclrtMemRetainAllocationHandle, ALL, SIM_CONTEXT | SIM_NEW_DRIVER,
+NPU_SIM_CALL(aclrtMemRetainAllocationHandle, ALL, SIM_BOUND | SIM_NEW_DRIVER,
 	(void *ptr, aclrtDrvMemHandle *handle), (ptr, handle))
-NPU_SIM_CALL(aclrtMemExportToShareableHandle, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMemExportToShareableHandle, ALL, SIM_BOUND,
 	(aclrtDrvMemHandle handle, aclrtMemHandleType type, uint64_t flags,
 	 uint64_t *shared),
 	(handle, type, flags, shared))
-NPU_SIM_CALL(aclrtMemSetPidToShareableHandle, ALL, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMemSetPidToShareableHandle, ALL, SIM_BOUND,
 	(uint64_t shared, int32_t *pids, size_t count), (shared, pids, count))
 NPU_SIM_CALL(aclrtMemImportFromShareableHandle, ALL, SIM_CONTEXT,
 	(uint64_t shared, int32_t device, aclrtDrvMemHandle *handle),
 	(shared, device, handle))
-NPU_SIM_CALL(aclrtMemExportToShareableHandleV2, NEW, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMemExportToShareableHandleV2, NEW, SIM_BOUND,
 	(aclrtDrvMemHandle handle, uint64_t flags,
 	 aclrtMemSharedHandleType type, void *shared),
 	(handle, flags, type, shared))
-NPU_SIM_CALL(aclrtMemSetPidToShareableHandleV2, NEW, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtMemSetPidToShareableHandleV2, NEW, SIM_BOUND,
 	(void *shared, aclrtMemSharedHandleType type, int32_t *pids,
 	 size_t count),
 	(shared, type, pids, count))

@@ -14,6 +14,8 @@ NPU_SIM_CALL(rtGetDeviceInfo, ALL, 0,
 	(device, module, info, value))
 NPU_SIM_CALL(rtDeviceGetBareTgid, ALL, 0,
 	(uint32_t *pid), (pid))
+NPU_SIM_CALL(rtPointerGetAttributes, ALL, SIM_OPENS_DEFAULT,
+	(rtPointerAttributes_t *attr, const void *ptr), (attr, ptr))
 NPU_SIM_CALL(rtIpcSetMemoryName, ALL, SIM_CONTEXT,
 	(const void *ptr, uint64_t size, char *key, uint32_t key_size),
 	(ptr, size, key, key_size))

@@ -62,29 +62,6 @@ Test(context, trap_03_creating_and_setting_switch_the_thread)
 	check(current() == first);
 }
 
-Test(context, trap_04_a_repeated_init_counts)
-{
-	uint64_t left;
-
-	check_ok(aclInit(NULL));
-	check_fails(aclInit(NULL), 100002);
-	check_ok(aclFinalizeReference(&left));
-	check_eq(left, 1);
-	check_ok(aclFinalizeReference(&left));
-	check_fails(aclFinalizeReference(&left), 100037);
-}
-
-Test(context, trap_04_one_finalize_ends_it_for_all)
-{
-	void *buf;
-
-	check_ok(aclInit(NULL));
-	check_fails(aclInit(NULL), 100002);
-	check_ok(aclrtSetDevice(0));
-	check_ok(aclFinalize());
-	check_violates(aclrtMalloc(&buf, 1, 0), 100037);
-}
-
 Test(context, trap_05_the_last_reset_takes_the_streams)
 {
 	aclrtContext context;

@@ -66,7 +66,7 @@ Test(memory, a_driver_may_refuse_to_describe_plain_memory)
 	aclrtPtrAttributes attr;
 
 	configure("PAGEABLE=error");
-	check_fails(aclrtPointerGetAttributes(&attr, &attr), REFUSED);
+	check_fails(aclrtPointerGetAttributes("host", &attr), REFUSED);
 }
 
 Test(memory, runs_out_and_comes_back_at_the_same_address)
@@ -118,4 +118,22 @@ Test(memory, registration_pins_and_its_alias_is_for_kernels)
 	check_ok(aclrtHostUnregister(host));
 	check_eq(attributes(host).location.type, 2);
 	check_ok(npu_sim_leaks());
+}
+
+Test(memory, the_older_query_gives_user_ids)
+{
+	rtPointerAttributes_t attr;
+
+	check_ok(setenv("ASCEND_RT_VISIBLE_DEVICES", "3,5", 1));
+	check_ok(aclrtSetDevice(1));
+	check_ok(rtPointerGetAttributes(&attr, device_buffer(PAGE, 1)));
+	check_eq(attr.memoryType, RT_MEMORY_TYPE_DEVICE);
+	check_eq(attr.locationType, ACL_MEM_LOCATION_TYPE_DEVICE);
+	check_eq(attr.deviceID, 1);
+	check_ok(rtPointerGetAttributes(&attr, pinned_buffer(PAGE, 1)));
+	check_eq(attr.memoryType, RT_MEMORY_TYPE_HOST);
+	check_eq(attr.locationType, ACL_MEM_LOCATION_TYPE_HOST);
+	check_ok(rtPointerGetAttributes(&attr, "host"));
+	check_eq(attr.memoryType, RT_MEMORY_TYPE_USER);
+	check_eq(attr.locationType, ACL_MEM_LOCATION_TYPE_UNREGISTERED);
 }

@@ -193,6 +193,111 @@ Test(vmm, access_can_be_narrowed_and_a_handle_retained)
 	release(base, handle);
 }
 
+Test(vmm, trap_23_an_export_outlives_a_retained_reference)
+{
+	aclrtDrvMemHandle handle, retained;
+	uint64_t shared;
+	char *base;
+
+	check_ok(aclrtSetDevice(0));
+	handle = new_physical(LEN);
+	base = map(handle);
+	check_ok(aclrtMemRetainAllocationHandle(base, &retained));
+	check(retained == handle);
+	check_ok(aclrtMemExportToShareableHandle(retained, 0, 0, &shared));
+	check_ok(aclrtFreePhysical(retained));
+	check_ok(aclrtFreePhysical(handle));
+
+	check_ok(aclrtMemRetainAllocationHandle(base, &retained));
+	check(retained == handle);
+	check_fails(aclrtMemExportToShareableHandle(retained, 0, 0, &shared),
+		    REFUSED);
+	check_ok(aclrtMemSetPidToShareableHandle(shared, &(int32_t){1}, 1));
+	release(base, retained);
+}
+
+Test(vmm, trap_36_a_freed_handle_comes_again_but_not_its_export)
+{
+	aclrtDrvMemHandle handle;
+	uint64_t shared, again;
+
+	check_ok(aclrtSetDevice(0));
+	handle = new_physical(LEN);
+	check_ok(aclrtMemExportToShareableHandle(handle, 0, 0, &shared));
+	check_ok(aclrtFreePhysical(handle));
+	check_violates(aclrtFreePhysical(handle), 107017);
+	check(new_physical(LEN) == handle);
+	check_ok(aclrtMemExportToShareableHandle(handle, 0, 0, &again));
+	check(again != shared);
+}
+
+/* Three blocks, made in another order than they are mapped, and a hole. */
+static char *map_three_blocks(void)
+{
+	char *base;
+
+	check_ok(aclrtSetDevice(0));
+	base = reserve(5 * LEN);
+	check_ok(aclrtMapMem(base + 3 * LEN, LEN, 0, new_physical(LEN), 0));
+	check_ok(aclrtMapMem(base, 2 * LEN, 0, new_physical(2 * LEN), 0));
+	check_ok(aclrtMapMem(base + 2 * LEN, LEN, 0, new_physical(LEN), 0));
+	return base;
+}
+
+static aclError make_key(void *ptr, size_t len, char *key)
+{
+	return aclrtIpcMemGetExportKey(ptr, len, key, NPU_SIM_IPC_KEY_SIZE,
+				       ANY_PID);
+}
+
+static void write_through_key(struct channel *parent)
+{
+	char key[NPU_SIM_IPC_KEY_SIZE];
+	void *ptr;
+
+	channel_recv(parent, key, sizeof(key));
+	check_ok(aclrtIpcMemImportByKey(&ptr, key, 1));
+	check_ok(copy_and_wait(ptr, device_buffer(3 * LEN, 2), 3 * LEN));
+	check_ok(aclrtIpcMemClose(key));
+}
+
+Test(vmm, a_key_spans_blocks)
+{
+	struct channel *peer = peer_start("", 1, write_through_key);
+	char key[NPU_SIM_IPC_KEY_SIZE], *base = map_three_blocks();
+
+	check_ok(npu_sim_poke(base, patterned(LEN, 1), LEN));
+	check_fails(make_key(base + LEN, 4 * LEN, key), REFUSED);
+	check_ok(make_key(base + LEN, 3 * LEN, key));
+	channel_send(peer, key, sizeof(key));
+	children_finish();
+	check_device(base, LEN, 1);
+	check_device(base + LEN, 3 * LEN, 2);
+}
+
+Test(vmm, a_device_may_refuse_a_key_across_blocks)
+{
+	char key[NPU_SIM_IPC_KEY_SIZE], *base;
+
+	configure("KEYS_SPAN=0");
+	base = map_three_blocks();
+	check_fails(make_key(base, 3 * LEN, key), REFUSED);
+	check_ok(make_key(base, 2 * LEN, key));
+}
+
+Test(vmm, trap_37_a_key_holds_its_mappings)
+{
+	char key[NPU_SIM_IPC_KEY_SIZE], *base = map_three_blocks();
+
+	check_ok(make_key(base + LEN, 2 * LEN, key));
+	check_fails(aclrtUnmapMem(base), REFUSED);
+	check_fails(aclrtUnmapMem(base + 2 * LEN), REFUSED);
+	check_ok(aclrtUnmapMem(base + 3 * LEN));
+	check_ok(aclrtIpcMemClose(key));
+	check_ok(aclrtUnmapMem(base));
+	check_ok(aclrtUnmapMem(base + 2 * LEN));
+}
+
 static aclError import_fabric(struct channel *parent, aclrtDrvMemHandle *handle)
 {
 	aclrtMemFabricHandle shared;
