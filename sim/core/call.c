@@ -94,6 +94,8 @@ static aclError check_context(unsigned int flags)
 {
 	if (flags & SIM_OPENS_DEFAULT)
 		sim_open_default_device();
+	if (flags & SIM_OLD_BOUND && sim_old_driver())
+		return sim_need_context();
 	if (!(flags & SIM_BOUND))
 		return 0;
 	if (flags & SIM_RELEASES)

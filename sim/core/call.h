@@ -16,6 +16,7 @@ enum {
 	SIM_RELEASES = 1 << 2, /* takes effect even when it is made to fail */
 	SIM_WAITS = 1 << 3, /* starts no work, so it may follow aclFinalize */
 	SIM_NEW_DRIVER = 1 << 4, /* the old driver answers 207000 */
+	SIM_OLD_BOUND = 1 << 5, /* SIM_BOUND with the old driver alone */
 };
 
 enum sim_call {

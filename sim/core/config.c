@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#define MAX_COUNT (1ULL << 40)
+#define MAX_COUNT     (1ULL << 40)
+#define MAX_PROCESSES 1024
+#define A2_PROCESSES  63
 
 struct fields {
 	char text[1024];
@@ -78,14 +81,28 @@ static int choice(struct sim_config *config, const char *variable,
 	return unset;
 }
 
+static void read_name(struct sim_config *config, const char *variable,
+		      char *name)
+{
+	if (snprintf(name, SIM_NAME_SIZE, "%s", getenv(variable) ?: "") >=
+	    SIM_NAME_SIZE)
+		refuse(config, variable);
+}
+
 static void read_chip(struct sim_config *config)
 {
 	static const char *const socs[] = {"a2", "a3", "950", NULL};
 	static const char *const drivers[] = {"new", "old", NULL};
+	static const char *const alignments[] = {"1", "64", NULL};
 	static const char *const answers[] = {"unregistered", "host", "error",
 					      NULL};
 
 	config->soc = choice(config, "NPU_SIM_SOC", socs, SIM_A2);
+	read_name(config, "NPU_SIM_SOC_NAME", config->soc_name);
+	config->alignment = choice(config, "NPU_SIM_COPY_ALIGN", alignments,
+				   SIM_ALIGN_BY_AGE);
+	config->die_peer_access =
+		number(config, "NPU_SIM_DIE_PEER_ACCESS", 1, 1);
 	config->old_driver = choice(config, "NPU_SIM_DRIVER", drivers, 0);
 	config->pageable = choice(config, "NPU_SIM_PAGEABLE", answers,
 				  SIM_PAGEABLE_UNREGISTERED);
@@ -159,6 +176,18 @@ static void read_place(struct sim_config *config)
 	config->pod = number(config, "NPU_SIM_POD", SIM_NO_POD - 1, SIM_NO_POD);
 	read_physical_ids(config);
 	read_visible_devices(config);
+}
+
+/* The ranks that one launcher starts have one parent. */
+static void read_job(struct sim_config *config)
+{
+	read_name(config, "NPU_SIM_JOB", config->job);
+	if (!*config->job)
+		snprintf(config->job, sizeof(config->job), "parent%d",
+			 getppid());
+	config->max_processes =
+		number(config, "NPU_SIM_MAX_PROCESSES", MAX_PROCESSES,
+		       config->soc == SIM_A2 ? A2_PROCESSES : MAX_PROCESSES);
 }
 
 static void read_unsupported(struct sim_config *config)
@@ -238,6 +267,7 @@ void sim_config_read(struct sim_config *config)
 {
 	read_chip(config);
 	read_place(config);
+	read_job(config);
 	read_unsupported(config);
 	read_fail_call(config);
 	read_fail_copy(config);

@@ -5,6 +5,7 @@
 #include "core/call.h"
 
 #define SIM_MAX_DEVICES 32
+#define SIM_NAME_SIZE	41
 #define SIM_NO_POD	UINT32_MAX
 
 enum sim_soc {
@@ -19,6 +20,12 @@ enum sim_pageable {
 	SIM_PAGEABLE_ERROR,
 };
 
+enum sim_alignment {
+	SIM_ALIGN_ANY,
+	SIM_ALIGN_64,
+	SIM_ALIGN_BY_AGE,
+};
+
 /* Something that happens when @countdown runs down to zero. */
 struct sim_trigger {
 	uint64_t countdown;
@@ -29,12 +36,17 @@ struct sim_trigger {
 struct sim_config {
 	bool invalid;
 	enum sim_soc soc;
-	bool old_driver;
+	/* Empty for the usual name of the SoC. */
+	char soc_name[SIM_NAME_SIZE];
+	bool old_driver, die_peer_access;
+	enum sim_alignment alignment;
 	enum sim_pageable pageable;
 	bool peer_reduce, mixed_reservations, keys_span, pinned_readable;
 	bool hccl, lite, merges_memory;
 	bool unsupported[SIM_CALLS];
 
+	char job[SIM_NAME_SIZE];
+	unsigned int max_processes;
 	bool server_named;
 	uint32_t server, pod;
 	int logical_count, user_count;

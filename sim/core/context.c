@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Contexts, and the one that each thread has current. */
 #include "core/device.h"
+#include "core/seat.h"
 #include "core/stream.h"
 #include <stdlib.h>
 
@@ -57,20 +58,38 @@ aclError sim_check_context(const struct sim_context *context)
 	return sim_check_device(context->device);
 }
 
+static aclError retain_device(struct sim_device *device)
+{
+	aclError ret = device->contexts ? 0 : sim_seat_take(device);
+
+	if (!ret)
+		device->contexts++;
+	return ret;
+}
+
+static void release_device(struct sim_device *device)
+{
+	if (!--device->contexts)
+		sim_seat_leave(device);
+}
+
 static aclError new_context(struct sim_device *device,
 			    struct sim_context **result)
 {
-	struct sim_context *context = sim_new(sizeof(*context));
-	aclError ret;
+	aclError ret = retain_device(device);
+	struct sim_context *context;
 
+	if (ret)
+		return ret;
+	context = sim_new(sizeof(*context));
 	context->device = device;
 	ret = sim_stream_new(context, &context->default_stream);
 	if (ret) {
+		release_device(device);
 		free(context);
 		return ret;
 	}
 	context->handle = sim_handle_new(SIM_OBJ_CONTEXT, context);
-	device->contexts++;
 	LIST_INSERT_HEAD(&sim->contexts, context, entry);
 	*result = context;
 	return 0;
@@ -82,7 +101,7 @@ static void destroy_context(struct sim_context *context)
 	while (!LIST_EMPTY(&context->streams))
 		sim_stream_destroy(LIST_FIRST(&context->streams));
 	LIST_REMOVE(context, entry);
-	context->device->contexts--;
+	release_device(context->device);
 	free(context);
 }
 

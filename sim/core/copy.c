@@ -4,7 +4,7 @@
 #include "core/transfer.h"
 #include <string.h>
 
-#define OLD_ALIGNMENT 64
+#define ALIGNMENT 64
 
 static void apply_copy(const struct sim_transfer *copy, char *dst,
 		       const char *src, size_t len)
@@ -89,19 +89,24 @@ static bool has_pageable_end(const struct sim_transfer *transfer)
 	       !sim_is_device_address(transfer->src);
 }
 
+static bool needs_alignment(void)
+{
+	if (sim->config.alignment == SIM_ALIGN_BY_AGE)
+		return sim_old_driver();
+	return sim->config.alignment == SIM_ALIGN_64;
+}
+
 static aclError check_async_copy(const struct sim_transfer *copy)
 {
 	if (copy->traffic == NPU_SIM_HOST_TO_HOST)
 		return sim_violation(
 			ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
 			"a stream does not copy from host to host");
-	if (!sim_old_driver())
-		return 0;
-	if (!sim_is_aligned(copy->dst, OLD_ALIGNMENT) ||
-	    !sim_is_aligned(copy->src, OLD_ALIGNMENT))
-		return sim_violation(ACL_ERROR_RT_ADDR_UNALIGNED,
-				     "this driver needs 64-byte alignment");
-	if (has_pageable_end(copy))
+	if (needs_alignment() && (!sim_is_aligned(copy->dst, ALIGNMENT) ||
+				  !sim_is_aligned(copy->src, ALIGNMENT)))
+		return sim_error(ACL_ERROR_RT_ADDR_UNALIGNED,
+				 "this driver needs 64-byte alignment");
+	if (sim_old_driver() && has_pageable_end(copy))
 		return sim_bad_param("this driver needs pinned host memory");
 	return 0;
 }

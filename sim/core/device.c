@@ -46,7 +46,9 @@ static const struct soc *soc(void)
 
 const char *sim_soc_name(void)
 {
-	return sim->config.user_count ? soc()->name : NULL;
+	if (!sim->config.user_count)
+		return NULL;
+	return *sim->config.soc_name ? sim->config.soc_name : soc()->name;
 }
 
 aclError sim_find_device(int64_t user, struct sim_device **device)
@@ -93,15 +95,6 @@ int32_t sim_bare_tgid(void)
 	       (sim->store ? sim->store->id.pid : sim_own_pid());
 }
 
-bool sim_in_container(int phy)
-{
-	for (int i = 0; i < sim->config.logical_count; i++) {
-		if (sim->config.phy_of_logical[i] == phy)
-			return true;
-	}
-	return false;
-}
-
 static enum link link_between(int phy, int other)
 {
 	switch (sim->config.soc) {
@@ -124,19 +117,46 @@ aclError sim_check_linked(int phy, int other)
 	return 0;
 }
 
-aclError sim_enable_peer(int phy, int peer)
+/* Such dies reach each other, though the call that enables peers fails. */
+static bool are_bare_dies(int phy, int other)
+{
+	return !sim->config.die_peer_access &&
+	       link_between(phy, other) == LINK_SIO;
+}
+
+static aclError enable_peer(int phy, int peer)
 {
 	aclError ret = sim_check_linked(phy, peer) ?: sim_store_start();
 	uint32_t peers;
 
 	if (ret)
 		return ret;
+	if (are_bare_dies(phy, peer))
+		return sim_refused(
+			"physical devices %d and %d are dies of one chip", phy,
+			peer);
 	peers = sim->store->header->peers_of[phy] | 1U << peer;
 	if (__builtin_popcount(peers) > soc()->max_peers)
 		return sim_refused("physical device %d has %d peers already",
 				   phy, soc()->max_peers);
 	sim->store->header->peers_of[phy] = peers;
 	return 0;
+}
+
+aclError sim_check_in_container(int phy)
+{
+	for (int i = 0; i < sim->config.logical_count; i++) {
+		if (sim->config.phy_of_logical[i] == phy)
+			return 0;
+	}
+	return sim_refused("physical device %d is not in this container", phy);
+}
+
+aclError sim_enable_peers(int phy, int other)
+{
+	if (phy == other || are_bare_dies(phy, other))
+		return 0;
+	return enable_peer(phy, other) ?: enable_peer(other, phy);
 }
 
 static bool direction_enabled(int from, int to, const struct sim_header *owner)
@@ -150,8 +170,9 @@ static bool direction_enabled(int from, int to, const struct sim_header *owner)
 
 bool sim_peers_enabled(int phy, int other, const struct sim_header *owner)
 {
-	return phy == other || (direction_enabled(phy, other, owner) &&
-				direction_enabled(other, phy, owner));
+	return phy == other || are_bare_dies(phy, other) ||
+	       (direction_enabled(phy, other, owner) &&
+		direction_enabled(other, phy, owner));
 }
 
 aclError sim_aclsysGetVersionNum(char *package, int32_t *version)
@@ -405,7 +426,7 @@ aclError sim_rtEnableP2P(uint32_t user, uint32_t peer_phy, uint32_t flags)
 	if (device->phy == (int) peer_phy)
 		return sim_violation(ACL_ERROR_INVALID_PARAM,
 				     "a device is not its own peer");
-	return sim_enable_peer(device->phy, peer_phy);
+	return enable_peer(device->phy, peer_phy);
 }
 
 aclError sim_rtDisableP2P(uint32_t user, uint32_t peer_phy)

@@ -12,9 +12,10 @@ uint32_t sim_sdid(const struct sim_device *device);
 int32_t sim_bare_tgid(void);
 
 /* The calls below take physical ids of this server. */
-bool sim_in_container(int phy);
+aclError sim_check_in_container(int phy);
 aclError sim_check_linked(int phy, int other);
-aclError sim_enable_peer(int phy, int peer);
+/* In both directions, as an import does. */
+aclError sim_enable_peers(int phy, int other);
 /* Each direction may have been enabled here or, if given, by @owner. */
 bool sim_peers_enabled(int phy, int other, const struct sim_header *owner);
 

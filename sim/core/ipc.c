@@ -3,6 +3,7 @@
 #include "core/device.h"
 #include "core/region.h"
 #include "core/stream.h"
+#include "core/vmm.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -304,13 +305,9 @@ static aclError connect_devices(const struct sim_view *view, int phy,
 {
 	if (sim_view_is_remote(view) || view->phy == phy)
 		return 0;
-	if (enable && !sim_in_container(view->phy))
-		return sim_refused(
-			"physical device %d is not in this container",
-			view->phy);
 	if (enable)
-		return sim_enable_peer(phy, view->phy) ?:
-			       sim_enable_peer(view->phy, phy);
+		return sim_check_in_container(view->phy) ?:
+			       sim_enable_peers(phy, view->phy);
 	if (!sim_peers_enabled(phy, view->phy, view->owner))
 		return sim_refused(
 			"physical devices %d and %d lack peer access "

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The life of an emulated process: first use, locks, threads, fork and exit. */
+#include "core/seat.h"
 #include "core/store.h"
 #include <errno.h>
 #include <signal.h>
@@ -130,6 +131,10 @@ static void in_child(void)
 {
 	if (sim) {
 		sim_store_drop_descriptors();
+		for (int i = 0; i < sim->config.user_count; i++) {
+			if (sim->devices[i].contexts)
+				sim_seat_leave(&sim->devices[i]);
+		}
 		inherited = sim;
 		sim = NULL;
 	}

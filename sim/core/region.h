@@ -71,8 +71,5 @@ void sim_revoke_exports(const struct sim_region *region);
 bool sim_is_held_by_key(const struct sim_region *region);
 /* net/memory.c */
 void sim_revoke_network_access(const struct sim_region *region);
-/* vmm.c */
-bool sim_in_one_reservation(const void *addr, size_t len);
-bool sim_physical_is_shared(const struct sim_physical *physical);
 
 #endif

@@ -19,7 +19,7 @@ static struct sim_record *claim_record(uint32_t *index)
 	struct sim_record *record;
 
 	for (;;) {
-		*index = sim->store->next_record++ & RECORD_MASK;
+		*index = sim->store->header->next_record++ & RECORD_MASK;
 		record = map_record(sim->store->id.fd, *index);
 		if (!record || record->state == SIM_SHARE_GONE)
 			return record;

@@ -40,6 +40,8 @@ struct sim_record {
 	_Atomic uint32_t state;
 	uint32_t kind, phy, page_size, part_count;
 	uint64_t size;
+	/* What a VMM handle holds on A2 and A3; see container.c. */
+	uint32_t logical, number;
 	bool trust_all;
 	/* The owner and each view. The last to go discards a VMM block. */
 	_Atomic uint32_t holders;
@@ -94,6 +96,11 @@ bool sim_share_is_ours(const struct sim_share_name *name);
 
 aclError sim_view_open(const struct sim_share_name *name,
 		       enum sim_share_kind kind, struct sim_view *view);
+/* container.c. Opens what a VMM handle means to this process. */
+aclError sim_view_open_handle(const struct sim_share_name *name,
+			      enum sim_share_kind kind,
+			      const struct sim_device *device,
+			      struct sim_view *view);
 void sim_view_close(struct sim_view *view);
 /* Whether @device is close enough to map the view, and on its trust list. */
 aclError sim_view_admit(const struct sim_view *view,

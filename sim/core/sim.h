@@ -49,6 +49,9 @@ enum sim_object {
 
 struct sim_device {
 	int user, phy;
+	/* A descriptor, while the device has contexts. */
+	int seat;
+	uint32_t vmm_exports;
 	struct sim_context *default_context;
 	unsigned int default_refs, contexts, streams, events;
 	uint64_t allocated;
@@ -132,7 +135,7 @@ bool sim_old_driver(void);
 /* control.c. In the plural. */
 const char *sim_object_name(enum sim_object type);
 
-/* handle.c. No handle is given out twice, so a stale one finds nothing. */
+/* handle.c. A freed handle is never given out again, and finds nothing. */
 void *sim_handle_new(enum sim_object type, void *object);
 void *sim_handle_find(enum sim_object type, const void *handle);
 void sim_handle_free(const void *handle);

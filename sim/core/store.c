@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/store.h"
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -145,6 +146,8 @@ static void init_header(struct sim_header *header, uint64_t nonce)
 	pthread_mutex_init(&header->life, &attr);
 	pthread_mutexattr_destroy(&attr);
 	header->nonce = nonce;
+	/* A stale name must find nothing in the next process with this pid. */
+	header->first_record = header->next_record = nonce >> 32;
 	header->pid = sim_own_pid();
 	header->soc = sim->config.soc;
 	header->server = sim->config.server;
@@ -159,8 +162,6 @@ static int init_store(struct sim_store *store, int fd)
 	    getrandom(&nonce, sizeof(nonce), 0) != sizeof(nonce))
 		return -1;
 	store->id = (struct sim_store_id){sim_own_pid(), fd, nonce | 1};
-	/* A stale name must find nothing in the next process with this pid. */
-	store->next_record = nonce >> 32;
 	store->next_offset = sim_record_offset(1U << SIM_RECORD_BITS);
 	store->header = sim_store_map(fd, 0, sizeof(*store->header));
 	if (!store->header)
@@ -274,6 +275,27 @@ int sim_store_open(const struct sim_store_id *id, struct sim_header **header)
 
 	if (fd < 0 && id->nonce)
 		fd = check_store(open_through_socket(id), id->nonce, header);
+	return fd;
+}
+
+int sim_store_open_of(uint32_t pid, struct sim_store_id *id,
+		      struct sim_header **header)
+{
+	const struct dirent *entry;
+	char path[32];
+	int fd = -1;
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
+	dir = opendir(path);
+	if (!dir)
+		return -1;
+	while (fd < 0 && (entry = readdir(dir))) {
+		*id = (struct sim_store_id){
+			pid, strtoul(entry->d_name, NULL, 10), 0};
+		fd = sim_store_open(id, header);
+	}
+	closedir(dir);
 	return fd;
 }
 

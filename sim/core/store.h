@@ -25,6 +25,8 @@ struct sim_header {
 	pthread_mutex_t life;
 	uint64_t nonce;
 	uint32_t pid, soc, server, pod;
+	/* The records that have been used, modulo their count. */
+	_Atomic uint32_t first_record, next_record;
 	/* Masks of physical ids. */
 	_Atomic uint32_t lost, peers_of[SIM_MAX_DEVICES];
 	/* Where in the store its network directory lies, or 0. */
@@ -37,7 +39,6 @@ struct sim_store {
 	int listener;
 	sem_t keeper_ready;
 	uint64_t next_offset;
-	uint32_t next_record;
 };
 
 /* Device memory. Offsets are never used again, so a late writer harms none. */
@@ -55,6 +56,9 @@ uint32_t sim_own_pid(void);
 
 /* A descriptor for the store of a live process, or -1. */
 int sim_store_open(const struct sim_store_id *id, struct sim_header **header);
+/* The same, when only the pid is known. Fills in @id. */
+int sim_store_open_of(uint32_t pid, struct sim_store_id *id,
+		      struct sim_header **header);
 bool sim_store_is_alive(const struct sim_header *header);
 bool sim_store_exists(const struct sim_store_id *id);
 

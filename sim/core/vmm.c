@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reservations, physical memory, and the handles that share it. */
+/* Reservations, physical memory, and the mappings that join them. */
+#include "core/vmm.h"
 #include "core/device.h"
 #include "core/region.h"
-#include "core/stream.h"
 #include <stdlib.h>
-#include <string.h>
 
 #define GRANULARITY SIM_HUGE_PAGE
 #define MAX_SIZE    (8ULL << 40)
 #define MAX_ADDRESS (256ULL << 40)
-/* A 64-bit handle is a pid, a descriptor and a record. */
-#define FD_BITS 20
 
 struct sim_reservation {
 	LIST_ENTRY(sim_reservation) entry;
@@ -19,18 +16,6 @@ struct sim_reservation {
 	/* What all its mappings have in common. */
 	bool holds_imports;
 	uint64_t source;
-};
-
-struct sim_physical {
-	LIST_ENTRY(sim_physical) entry;
-	/* Valid while it has references. A mapping keeps it for a retain. */
-	aclrtDrvMemHandle handle;
-	unsigned int handle_refs, mappings;
-	struct sim_device *device;
-	bool imported;
-	struct sim_block block;
-	struct sim_share share;
-	struct sim_view view;
 };
 
 static struct sim_reservation *reservation_at(const void *addr)
@@ -51,11 +36,6 @@ bool sim_in_one_reservation(const void *addr, size_t len)
 	return reservation &&
 	       len <= (size_t) (reservation->extent.base +
 				reservation->extent.size - (const char *) addr);
-}
-
-bool sim_physical_is_shared(const struct sim_physical *physical)
-{
-	return physical->imported || physical->share.record;
 }
 
 static aclError check_size(size_t size)
@@ -144,7 +124,7 @@ aclError sim_aclrtMemGetAllocationGranularity(aclrtPhysicalMemProp *prop,
 	return 0;
 }
 
-static struct sim_physical *find_physical(aclrtDrvMemHandle handle)
+struct sim_physical *sim_physical_find(aclrtDrvMemHandle handle)
 {
 	struct sim_physical *physical =
 		sim_handle_find(SIM_OBJ_PHYSICAL, handle);
@@ -160,7 +140,7 @@ static aclrtDrvMemHandle take_handle(struct sim_physical *physical)
 }
 
 /* The driver's handles come from malloc, so the last one freed comes next. */
-static aclrtDrvMemHandle add_physical(const struct sim_physical *contents)
+aclrtDrvMemHandle sim_physical_add(const struct sim_physical *contents)
 {
 	struct sim_physical *physical = LIST_FIRST(&sim->freed_physicals);
 	aclrtDrvMemHandle handle;
@@ -206,13 +186,13 @@ aclError sim_aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
 		return sim_bad_param("NULL result, or flags other than 0");
 	ret = sim_block_new(physical.device, size, &physical.block);
 	if (!ret)
-		*handle = add_physical(&physical);
+		*handle = sim_physical_add(&physical);
 	return ret;
 }
 
 aclError sim_aclrtFreePhysical(aclrtDrvMemHandle handle)
 {
-	struct sim_physical *physical = find_physical(handle);
+	struct sim_physical *physical = sim_physical_find(handle);
 
 	if (!physical)
 		return sim_bad_handle("physical memory");
@@ -284,7 +264,7 @@ static void add_mapping(char *ptr, struct sim_physical *physical)
 aclError sim_aclrtMapMem(void *ptr, size_t size, size_t offset,
 			 aclrtDrvMemHandle handle, uint64_t flags)
 {
-	struct sim_physical *physical = find_physical(handle);
+	struct sim_physical *physical = sim_physical_find(handle);
 	aclError ret;
 
 	if (!physical)
@@ -369,193 +349,4 @@ aclError sim_aclrtMemRetainAllocationHandle(void *ptr,
 		return sim_refused("%p is not VMM memory", ptr);
 	*handle = take_handle(region->physical);
 	return 0;
-}
-
-static aclError kind_of_handle(const void *shared,
-			       aclrtMemSharedHandleType type,
-			       enum sim_share_kind *kind)
-{
-	if (!shared)
-		return sim_null_argument();
-	if (type == ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT)
-		*kind = SIM_SHARE_VMM;
-	else if (type != ACL_MEM_SHARE_HANDLE_TYPE_FABRIC)
-		return sim_bad_param("unknown handle type %d", type);
-	else if (sim->config.soc == SIM_A2)
-		return sim_unsupported("A2 has no fabric handles");
-	else
-		*kind = SIM_SHARE_FABRIC;
-	return 0;
-}
-
-static void write_handle(const struct sim_share_name *name,
-			 enum sim_share_kind kind, void *shared)
-{
-	uint64_t process =
-		(uint64_t) name->store.pid << FD_BITS | name->store.fd;
-	uint64_t word = process << SIM_RECORD_BITS | name->record;
-
-	if (kind == SIM_SHARE_VMM) {
-		memcpy(shared, &word, sizeof(word));
-		return;
-	}
-	memset(shared, 0, sizeof(aclrtMemFabricHandle));
-	memcpy(shared, name, sizeof(*name));
-}
-
-static struct sim_share_name read_handle(const void *shared,
-					 enum sim_share_kind kind)
-{
-	struct sim_share_name name = {0};
-	uint64_t word;
-
-	if (kind == SIM_SHARE_FABRIC) {
-		memcpy(&name, shared, sizeof(name));
-		return name;
-	}
-	memcpy(&word, shared, sizeof(word));
-	name.record = word % (1U << SIM_RECORD_BITS);
-	name.store.fd = (word >> SIM_RECORD_BITS) % (1U << FD_BITS);
-	name.store.pid = word >> (SIM_RECORD_BITS + FD_BITS);
-	return name;
-}
-
-aclError sim_aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
-					       uint64_t flags,
-					       aclrtMemSharedHandleType type,
-					       void *shared)
-{
-	struct sim_physical *physical = find_physical(handle);
-	enum sim_share_kind kind;
-	aclError ret = physical ? kind_of_handle(shared, type, &kind) :
-				  sim_bad_handle("physical memory");
-
-	if (ret)
-		return ret;
-	if (flags > 1)
-		return sim_bad_param("unknown flags");
-	if (sim_physical_is_shared(physical))
-		return sim_refused("a handle is exported once, by its creator");
-	ret = sim_share_new(physical->device, GRANULARITY, kind, flags,
-			    &physical->share);
-	if (ret)
-		return ret;
-	sim_share_add(&physical->share, physical->block.offset,
-		      physical->block.size);
-	sim_share_publish(&physical->share);
-	write_handle(&physical->share.name, kind, shared);
-	return 0;
-}
-
-aclError sim_aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle,
-					     aclrtMemHandleType type,
-					     uint64_t flags, uint64_t *shared)
-{
-	if (type)
-		return sim_bad_param("the handle type must be 0");
-	return sim_aclrtMemExportToShareableHandleV2(
-		handle, flags, ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT, shared);
-}
-
-static struct sim_share *find_own_share(const struct sim_share_name *name)
-{
-	struct sim_physical *each;
-
-	if (!sim_share_is_ours(name))
-		return NULL;
-	LIST_FOREACH (each, &sim->physicals, entry) {
-		if (each->share.record &&
-		    each->share.name.record == name->record)
-			return &each->share;
-	}
-	return NULL;
-}
-
-aclError sim_aclrtMemSetPidToShareableHandleV2(void *shared,
-					       aclrtMemSharedHandleType type,
-					       int32_t *pids, size_t count)
-{
-	struct sim_share_name name;
-	enum sim_share_kind kind;
-	struct sim_share *share;
-	aclError ret = kind_of_handle(shared, type, &kind);
-
-	if (ret)
-		return ret;
-	if (!pids || !count)
-		return sim_bad_param("no pids");
-	name = read_handle(shared, kind);
-	share = find_own_share(&name);
-	if (!share)
-		return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
-				     "not a handle that this process exports");
-	return sim_share_trust(share,
-			       kind == SIM_SHARE_FABRIC ? SIM_WHOLE_POD :
-							  SIM_THIS_SERVER,
-			       pids, count);
-}
-
-aclError sim_aclrtMemSetPidToShareableHandle(uint64_t shared, int32_t *pids,
-					     size_t count)
-{
-	return sim_aclrtMemSetPidToShareableHandleV2(
-		&shared, ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT, pids, count);
-}
-
-static aclError check_first_import(const struct sim_share_name *name)
-{
-	const struct sim_physical *each;
-
-	LIST_FOREACH (each, &sim->physicals, entry) {
-		if (each->imported && each->view.name.record == name->record &&
-		    each->view.name.store.nonce == name->store.nonce)
-			return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
-					     "the handle is already imported");
-	}
-	return 0;
-}
-
-static aclError import(const void *shared, enum sim_share_kind kind,
-		       struct sim_device *device, aclrtDrvMemHandle *handle)
-{
-	struct sim_physical physical = {.device = device, .imported = true};
-	struct sim_share_name name = read_handle(shared, kind);
-	aclError ret;
-
-	if (!handle)
-		return sim_null_argument();
-	if (sim_share_is_ours(&name))
-		return sim_violation(ACL_ERROR_RT_DRV_INTERNAL_ERROR,
-				     "the handle is this process's own");
-	ret = sim_view_open(&name, kind, &physical.view);
-	if (ret)
-		return ret;
-	ret = sim_view_admit(&physical.view, device) ?:
-		      check_first_import(&physical.view.name);
-	if (ret)
-		sim_view_close(&physical.view);
-	else
-		*handle = add_physical(&physical);
-	return ret;
-}
-
-aclError sim_aclrtMemImportFromShareableHandle(uint64_t shared, int32_t user,
-					       aclrtDrvMemHandle *handle)
-{
-	struct sim_device *device;
-	aclError ret = sim_find_device(user, &device);
-
-	return ret ?: import(&shared, SIM_SHARE_VMM, device, handle);
-}
-
-aclError sim_aclrtMemImportFromShareableHandleV2(void *shared,
-						 aclrtMemSharedHandleType type,
-						 uint64_t flags,
-						 aclrtDrvMemHandle *handle)
-{
-	enum sim_share_kind kind;
-	aclError ret = flags ? sim_bad_param("flags must be 0") :
-			       kind_of_handle(shared, type, &kind);
-
-	return ret ?: import(shared, kind, sim_current_device(), handle);
 }

@@ -155,7 +155,7 @@ NPU_SIM_CALL(aclrtDestroyEvent, ALL, SIM_RELEASES,
 	(aclrtEvent event), (event))
 NPU_SIM_CALL(aclrtRecordEvent, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtEvent event, aclrtStream stream), (event, stream))
-NPU_SIM_CALL(aclrtQueryEventStatus, ALL, 0,
+NPU_SIM_CALL(aclrtQueryEventStatus, ALL, SIM_OLD_BOUND,
 	(aclrtEvent event, aclrtEventRecordedStatus *status), (event, status))
 NPU_SIM_CALL(aclrtSynchronizeEvent, ALL, 0,
 	(aclrtEvent event), (event))

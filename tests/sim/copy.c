@@ -85,10 +85,10 @@ Test(copy, refuses_a_false_kind_and_an_overrun)
 Test(copy, the_old_driver_wants_aligned_pinned_memory)
 {
 	set_up("DRIVER=old");
-	check_violates(aclrtMemcpyAsync(device + 1, 8, pinned, 8, H2D, NULL),
-		       107008);
-	check_violates(aclrtMemcpyAsync(device, 8, pinned + 32, 8, H2D, NULL),
-		       107008);
+	check_fails(aclrtMemcpyAsync(device + 1, 8, pinned, 8, H2D, NULL),
+		    107008);
+	check_fails(aclrtMemcpyAsync(device, 8, pinned + 32, 8, H2D, NULL),
+		    107008);
 	check_violates(aclrtMemcpyAsync(device, 8, scratch(8), 8, H2D, NULL),
 		       BAD_PARAM);
 	check_ok(aclrtMemcpyAsync(device + 64, 3, pinned, 3, H2D, NULL));
@@ -127,4 +127,25 @@ Test(copy, a_batch_moves_each_item)
 				       1, &failed, NULL));
 	check_ok(aclrtSynchronizeStream(NULL));
 	check_device(device, PAGE, 2);
+}
+
+static aclError copy_unaligned(const char *settings)
+{
+	char *buf;
+
+	configure(settings);
+	check_ok(aclrtSetDevice(0));
+	buf = device_buffer(PAGE, 1);
+	check_ok(copy_and_wait(buf + 64, buf, 3));
+	return copy_and_wait(buf + 65, buf, 3);
+}
+
+Test(copy, a_new_driver_may_need_alignment)
+{
+	check_fails(copy_unaligned("COPY_ALIGN=64"), 107008);
+}
+
+Test(copy, an_old_driver_may_need_no_alignment)
+{
+	check_ok(copy_unaligned("DRIVER=old COPY_ALIGN=1"));
 }

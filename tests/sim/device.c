@@ -161,3 +161,48 @@ Test(device, both_library_names_share_their_state)
 	check_ok(get_device(&device));
 	check_eq(device, 5);
 }
+
+Test(device, the_soc_can_have_another_name)
+{
+	configure("SOC_NAME=Ascend910B");
+	check(!strcmp(aclrtGetSocName(), "Ascend910B"));
+}
+
+static void copy_from_the_other_die(struct channel *parent)
+{
+	char key[NPU_SIM_IPC_KEY_SIZE];
+	void *remote, *local = device_buffer(PAGE, 0);
+
+	channel_recv(parent, key, sizeof(key));
+	check_ok(rtIpcOpenMemory(&remote, key));
+	check_ok(copy_and_wait(local, remote, PAGE));
+	check_device(local, PAGE, 1);
+}
+
+Test(device, dies_may_refuse_peer_access_and_not_need_it)
+{
+	char key[NPU_SIM_IPC_KEY_SIZE];
+	struct channel *peer;
+	uint64_t mask;
+	int64_t link;
+
+	configure("SOC=a3 DIE_PEER_ACCESS=0");
+	peer = peer_start("", 3, copy_from_the_other_die);
+	check_ok(aclrtSetDevice(2));
+	check_fails(rtEnableP2P(2, 3, 0), REFUSED);
+	check_fails(aclrtDeviceEnablePeerAccess(3, 0), REFUSED);
+	check_ok(rtEnableP2P(2, 1, 0));
+	check_ok(aclrtIpcMemGetExportKey(device_buffer(PAGE, 1), PAGE, key,
+					 sizeof(key), 1));
+	channel_send(peer, key, sizeof(key));
+	children_finish();
+
+	check_ok(rtGetPairPhyDevicesInfo(2, 3, 0, &link));
+	check_eq(link, 5);
+	check_ok(rtGetPairPhyDevicesInfo(2, 1, 0, &link));
+	check_eq(link, 6);
+	check_ok(aclrtGetDevicesTopo(2, 3, &mask));
+	check_eq(mask, 0x20);
+	check_ok(aclrtGetDevicesTopo(2, 1, &mask));
+	check_eq(mask, 0x40);
+}

@@ -51,6 +51,14 @@ void configure(const char *settings)
 	check(!*settings);
 }
 
+void own_job(void)
+{
+	char setting[32];
+
+	snprintf(setting, sizeof(setting), "JOB=test%d", getpid());
+	configure(setting);
+}
+
 static void run_peer(struct channel *parent, void *arg)
 {
 	const struct peer *peer = arg;

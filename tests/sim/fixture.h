@@ -30,6 +30,9 @@ void check_violations_at(const char *file, int line, uint64_t count);
 /* Sets "NAME=value NAME=value", each name after NPU_SIM_. */
 void configure(const char *settings);
 
+/* Puts this test and its later peers, and no others, on the same cards. */
+void own_job(void);
+
 /* Forks, configures, sets @device and runs. Start peers before any context. */
 struct channel *peer_start(const char *settings, int device,
 			   void (*run)(struct channel *parent));

@@ -92,13 +92,146 @@ Test(vmm, trap_22_an_import_outlives_its_owner)
 	channel_barrier(owner);
 	channel_barrier(owner);
 	child_kill(owner);
-	check_violates(copy_and_wait(local, base, LEN), BAD_PARAM);
-	check_ok(rtEnableP2P(0, 1, 0));
-	check_ok(rtEnableP2P(1, 0, 0));
 	check_ok(copy_and_wait(local, base, LEN));
 	check_device(local, LEN, 1);
 	check_ok(aclrtFree(local));
 	release(base, handle);
+}
+
+Test(vmm, the_old_driver_enables_no_peer_for_an_import)
+{
+	struct channel *owner = peer_start("", 0, own);
+	char *base, *local;
+
+	configure("DRIVER=old");
+	base = map(import_from(owner, 1));
+	local = device_buffer(LEN, 0);
+	child_kill(owner);
+	check_violates(copy_and_wait(local, base, LEN), BAD_PARAM);
+	check_ok(rtEnableP2P(0, 1, 0));
+	check_ok(rtEnableP2P(1, 0, 0));
+	check_ok(copy_and_wait(local, base, LEN));
+}
+
+/* Shares the pattern that it is told, with the pid that it is told. */
+static void offer(struct channel *parent)
+{
+	aclrtDrvMemHandle handle = new_physical(LEN);
+	uint64_t pattern = channel_swap(parent, 0), shared;
+	int32_t pid = channel_swap(parent, 0);
+
+	check_ok(npu_sim_poke(map(handle), patterned(LEN, pattern), LEN));
+	check_ok(aclrtMemExportToShareableHandle(handle, 0, 0, &shared));
+	check_ok(aclrtMemSetPidToShareableHandle(shared, &pid, 1));
+	channel_swap(parent, shared);
+	channel_barrier(parent);
+}
+
+static uint64_t take_offer(struct channel *owner, uint64_t pattern,
+			   bool trusted)
+{
+	int32_t pid = 1;
+
+	if (trusted)
+		check_ok(aclrtDeviceGetBareTgid(&pid));
+	channel_swap(owner, pattern);
+	channel_swap(owner, pid);
+	return channel_swap(owner, 0);
+}
+
+/* The owner's card 4 is its logical device 0. */
+static aclError import_in_container(const char *soc, const char *container)
+{
+	aclrtDrvMemHandle handle;
+	struct channel *owner;
+	aclError ret;
+
+	configure(soc);
+	owner = peer_start("PHYSICAL_IDS=4,5", 0, offer);
+	configure(container);
+	check_ok(aclrtSetDevice(0));
+	ret = aclrtMemImportFromShareableHandle(take_offer(owner, 1, true), 0,
+						&handle);
+	if (!ret)
+		check_device(map(handle), LEN, 1);
+	channel_barrier(owner);
+	return ret;
+}
+
+Test(vmm, trap_38_a_handle_holds_a_logical_id)
+{
+	check_fails(import_in_container("SOC=a3", "PHYSICAL_IDS=5,4"), REFUSED);
+}
+
+Test(vmm, a_handle_holds_no_user_id)
+{
+	struct channel *owner = peer_start("", 1, offer);
+	aclrtDrvMemHandle handle;
+
+	check_ok(setenv("ASCEND_RT_VISIBLE_DEVICES", "3", 1));
+	check_ok(aclrtSetDevice(0));
+	check_ok(aclrtMemImportFromShareableHandle(take_offer(owner, 1, true),
+						   0, &handle));
+	check_device(map(handle), LEN, 1);
+	channel_barrier(owner);
+}
+
+Test(vmm, containers_that_agree_on_the_card_share_handles)
+{
+	check_ok(import_in_container("SOC=a2", "PHYSICAL_IDS=4,6"));
+}
+
+Test(vmm, a_950_handle_names_the_card_itself)
+{
+	check_ok(import_in_container("SOC=950", "PHYSICAL_IDS=5,4"));
+}
+
+Test(vmm, trap_38_the_owners_card_must_be_in_the_container)
+{
+	check_fails(import_in_container("SOC=950", "PHYSICAL_IDS=5"), REFUSED);
+}
+
+static aclError import_beside_a_namesake(bool trusted)
+{
+	struct channel *owner, *namesake;
+	aclrtDrvMemHandle handle;
+	aclError ret;
+
+	own_job();
+	owner = peer_start("PHYSICAL_IDS=0,1", 0, offer);
+	configure("PHYSICAL_IDS=2,3");
+	namesake = peer_start("", 0, offer);
+	check_ok(aclrtSetDevice(1));
+	take_offer(namesake, 2, trusted);
+	ret = aclrtMemImportFromShareableHandle(take_offer(owner, 1, true), 1,
+						&handle);
+	if (!ret)
+		check_device(map(handle), LEN, 2);
+	channel_barrier(owner);
+	channel_barrier(namesake);
+	return ret;
+}
+
+Test(vmm, trap_38_a_handle_can_give_another_cards_memory)
+{
+	check_ok(import_beside_a_namesake(true));
+}
+
+Test(vmm, the_other_cards_export_must_trust_the_importer)
+{
+	check_fails(import_beside_a_namesake(false), REFUSED);
+}
+
+Test(vmm, dies_share_handles_without_peer_access)
+{
+	struct channel *owner;
+	char *base;
+
+	configure("SOC=a3 DIE_PEER_ACCESS=0");
+	owner = peer_start("", 0, own);
+	base = map(import_from(owner, 1));
+	child_kill(owner);
+	check_ok(copy_and_wait(device_buffer(LEN, 0), base, LEN));
 }
 
 Test(vmm, trap_23_exports_once_and_maps_whole)
