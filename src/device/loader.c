@@ -103,7 +103,12 @@ static int open_library(struct npu_library *library, unsigned int flags,
 			 library->sonames[0], variable ? ", and " : "",
 			 variable ? variable : "",
 			 variable ? " is not set" : "");
-	if (ret != -FI_ENOENT || !(flags & NPU_LOAD_SEARCH))
+	/*
+	 * An installation belongs to whoever ran the installer. If it is on the
+	 * dynamic linker's path, the user trusts it as any other library.
+	 */
+	if (ret != -FI_EACCES &&
+	    (ret != -FI_ENOENT || !(flags & NPU_LOAD_SEARCH)))
 		return ret;
 
 	*handle = open_any(library, OPEN_FLAGS);

@@ -37,8 +37,9 @@ struct npu_library {
 #define NPU_LOAD_SEARCH (1U << 0)
 
 /*
- * Takes the copy that the process already has, else the installation's. Safe on
- * any thread; after a failure it may be tried again.
+ * Takes the copy that the process already has, else the installation's, or the
+ * dynamic linker's if that one is not trusted. Safe on any thread; after a
+ * failure it may be tried again.
  *   -FI_ENOENT  there is no such library
  *   -FI_EACCES  others could have replaced the installation's copy
  *   -FI_ENOSYS  it does not load, or lacks a required symbol

@@ -148,3 +148,16 @@ Test(loader, searches_the_system_only_when_asked)
 	check_eq(npu_library_load(&resolver, 0), -FI_ENOENT);
 	check_ok(npu_library_load(&resolver, NPU_LOAD_SEARCH));
 }
+
+/* The installation's copy is not trusted, but the dynamic linker's own is. */
+Test(loader, takes_the_linkers_copy_after_a_refusal)
+{
+	static const char *const system[] = {"libBrokenLocale.so.1", NULL};
+
+	library = (struct npu_library){.sonames = system,
+				       .home_variable = "LOADABLE_HOME",
+				       .home_folder = "lib64"};
+	check_ok(chmod(folder, 0777));
+	check_ok(npu_library_load(&library, 0));
+	check(!strstr(library.status, home));
+}
