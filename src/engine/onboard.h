@@ -73,6 +73,7 @@ struct npu_onboard_conn {
 	uint64_t
 		since; /* the start of the wait for a connection or a landing */
 	uint64_t next_try;
+	uint64_t next_look; /* at the slot */
 	uint64_t asked; /* when the inquiry that is under way began */
 
 	struct npu_onboard_hello ours, theirs;

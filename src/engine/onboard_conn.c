@@ -13,6 +13,9 @@
 #define OVERDUE_MS 50
 /* The owner's time to explain, once the patience has run out. */
 #define LAST_INQUIRY_MS 2000
+/* Each look at a slot is a blocking copy, so pauses grow with the wait. */
+#define LOOK_DIVISOR	  4
+#define LOOK_PAUSE_MAX_MS 1
 
 struct npu_onboard_conn *npu_onboard_conn_new(struct npu_onboard *onboard,
 					      struct npu_engine_peer *peer)
@@ -186,6 +189,7 @@ struct npu_onboard_request npu_onboard_fence(struct npu_onboard_conn *conn,
 static void restart_clock(struct npu_onboard_conn *conn)
 {
 	conn->since = npu_now_ns();
+	conn->next_look = conn->since;
 	conn->next_try = conn->since + OVERDUE_MS * NPU_MS;
 	hang_up(conn);
 }
@@ -355,9 +359,25 @@ static int watch(struct npu_onboard_conn *conn)
 			    NPU_ONBOARD_PATIENCE_MS / 1000);
 }
 
+static bool is_time_to_look(struct npu_onboard_conn *conn)
+{
+	uint64_t now;
+
+	if (conn->onboard->port->is_polled)
+		return true;
+	now = npu_now_ns();
+	if (now < conn->next_look)
+		return false;
+	conn->next_look = now + npu_min((now - conn->since) / LOOK_DIVISOR,
+					LOOK_PAUSE_MAX_MS * NPU_MS);
+	return true;
+}
+
 void npu_onboard_advance(struct npu_onboard_conn *conn)
 {
-	int ret = conn->posted != conn->landed ? land(conn) : 0;
+	int ret = conn->posted != conn->landed && is_time_to_look(conn) ?
+			  land(conn) :
+			  0;
 
 	if (!ret && conn->posted != conn->landed)
 		ret = watch(conn);
