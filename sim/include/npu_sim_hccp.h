@@ -22,6 +22,7 @@ enum {
 	RA_IN_OTHER = 300,
 
 	RA_DENIED = 128000,
+	RA_BUSY = 128001,
 	RA_INVALID = 128003,
 	RA_ADDRESS_IN_USE = 128005,
 	RA_NO_DEVICE = 228002,
@@ -38,6 +39,7 @@ enum {
 	RA_SERVICE = 6,
 	RA_SERVICE_V2 = 18,
 	TSD_FAILED = 1,
+	TSD_HAS_SERVICE_PER_PROCESS = 6,
 };
 
 struct tsd_parameter {
@@ -211,6 +213,7 @@ enum {
 
 	UB_TOKEN_POLICY = 7,
 	UB_ACCESS_SHIFT = 5,
+	UB_NOT_PINNED = 1 << 11,
 	UB_TOKEN_ID_VALID = 1 << 13,
 	UB_LOCAL_ONLY = 1 << 0,
 	UB_MAY_READ = 1 << 1,
@@ -371,6 +374,26 @@ struct ub_posted {
 	uint16_t direct_size;
 	uint64_t reserved[31];
 };
+
+/* What tests ask of the network. As those of npu_sim.h, for one process. */
+
+/* It decides what the device calls its RoCE port. */
+enum npu_sim_board {
+	NPU_SIM_SERVER_BOARD, /* "eth" and the physical id */
+	NPU_SIM_PCIE_CARD, /* "eth0" */
+	NPU_SIM_BONDED_DIES, /* "bond" and the physical id */
+};
+
+void npu_sim_set_board(enum npu_sim_board board);
+
+/* The service is too busy for so many of the next calls of RaInit. */
+void npu_sim_set_busy(uint64_t calls);
+
+/*
+ * HCCL starts on a device, named by user id. It returns RA_EXISTS, as HCCL
+ * fails, if the process has a session with the device's service already.
+ */
+int npu_sim_start_hccl(int32_t device);
 
 #define NPU_SIM_NET_CALL(name, old_name, flags, params, args) int name params;
 #include "npu_sim_ra_calls.h"

@@ -171,7 +171,8 @@ aclError sim_RaCtxQpBind(void *handle, void *remote_handle)
 	if (jetty->bound || remote->node.users)
 		return sim_invalid(RA_IN_RDMA, "bound already");
 	if (jetty->attr.transport != UB_RELIABLE_CONNECTION)
-		return sim_error(SIM_UB_FAILED, "only a connection is bound");
+		return sim_violation(SIM_UB_FAILED,
+				     "only a connection is bound");
 	jetty->bound = remote;
 	remote->node.users++;
 	return 0;

@@ -38,6 +38,8 @@ struct sim_port {
 struct sim_network {
 	struct sim_directory *directory;
 	struct sim_nic nics[SIM_MAX_DEVICES];
+	enum npu_sim_board board;
+	uint64_t busy_calls;
 	uint32_t last_number;
 	LIST_HEAD(, sim_peer) peers;
 	LIST_HEAD(, sim_memory) memories;
@@ -81,6 +83,7 @@ uint32_t sim_free_number(const void *table, size_t size, uint32_t count,
 /* service.c. NULL, after a report, unless RaInit has succeeded there. */
 struct sim_nic *sim_find_nic(uint32_t phy, int position);
 /* The same before RaInit. */
+struct sim_nic *sim_nic_at(uint32_t phy, int position);
 struct sim_nic *sim_nic_of(uint32_t phy);
 
 /* roce.c */

@@ -44,21 +44,57 @@ static struct qp *find_qp(const void *handle)
 	return sim_node_find(SIM_OBJ_QP, handle, NULL);
 }
 
+void npu_sim_set_board(enum npu_sim_board board)
+{
+	sim_lock();
+	sim_set_caller(__func__);
+	if (!sim_network_start())
+		sim->network->board = board;
+	sim_unlock();
+}
+
+/* A program may ask this just to learn whether it has a session. */
 aclError sim_RaGetIfnum(struct ra_interface_query *query, uint32_t *count)
 {
+	struct sim_nic *nic;
+
 	if (!query || !count)
 		return sim_null_in(RA_IN_OTHER);
-	if (!sim_find_nic(query->phy, query->position))
+	nic = sim_nic_at(query->phy, query->position);
+	if (!nic)
 		return RA_INVALID + RA_IN_OTHER;
-	*count = sim->config.soc == SIM_950 ? 0 : 2;
+	if (!nic->session)
+		return sim_error(RA_INVALID + RA_IN_OTHER, "no session");
+	if (query->all && sim_old_driver())
+		return sim_error(RA_UNSUPPORTED + RA_IN_OTHER,
+				 "old firmware lists only the device's port");
+	*count = sim->config.soc == SIM_950 ? 0 : 2 + query->all;
 	return 0;
 }
 
-/* An IPv6 entry comes first, so that taking the first one fails. */
+static struct ra_interface interface_of(uint32_t phy, uint32_t address)
+{
+	enum npu_sim_board board = sim->network->board;
+	struct ra_interface entry = {.family = AF_INET,
+				     .ip.v4.s_addr = htonl(address),
+				     .mask.s_addr = htonl(0xf8000000)};
+
+	/* The oldest firmware gives no names. */
+	if (!sim_old_driver())
+		snprintf(entry.name, sizeof(entry.name), "%s%u",
+			 board == NPU_SIM_BONDED_DIES ? "bond" : "eth",
+			 board == NPU_SIM_PCIE_CARD ? 0 : phy);
+	return entry;
+}
+
+/*
+ * The port's IPv4 address comes last. Before it stand its IPv6 address and,
+ * among all interfaces, the other die's port, so that taking the first fails.
+ */
 aclError sim_RaGetIfaddrs(struct ra_interface_query *query,
 			  struct ra_interface *list, uint32_t *count)
 {
-	uint32_t present;
+	uint32_t present, address;
 	aclError ret = sim_RaGetIfnum(query, &present);
 
 	if (ret)
@@ -69,14 +105,12 @@ aclError sim_RaGetIfaddrs(struct ra_interface_query *query,
 	*count = present;
 	if (!present)
 		return 0;
-	list[0] = (struct ra_interface){.family = AF_INET6};
-	snprintf(list->name, sizeof(list->name), "eth%u", query->phy);
-	list[1] = list[0];
+	address = sim_port_address(sim_nic_of(query->phy)->session->device);
+	if (query->all)
+		*list++ = interface_of(query->phy ^ 1, address ^ 1);
+	list[0] = list[1] = interface_of(query->phy, address);
+	list[0].family = AF_INET6;
 	inet_pton(AF_INET6, "fe80::1", &list[0].ip.v6);
-	list[1].family = AF_INET;
-	list[1].ip.v4.s_addr = htonl(
-		sim_port_address(sim_nic_of(query->phy)->session->device));
-	list[1].mask.s_addr = htonl(0xf8000000);
 	return 0;
 }
 

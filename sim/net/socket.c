@@ -18,6 +18,7 @@ struct sim_link {
 	struct sim_notice *notice;
 	struct sim_peer *peer;
 	unsigned int polls;
+	/* A connection has been fetched, or an allow list's entry used. */
 	bool up;
 };
 
@@ -246,12 +247,6 @@ aclError sim_RaSocketWhiteListAdd(void *handle, struct ra_allow *list,
 	return change_allowed(handle, list, count, true);
 }
 
-aclError sim_RaSocketWhiteListDel(void *handle, struct ra_allow *list,
-				  uint32_t count)
-{
-	return change_allowed(handle, list, count, false);
-}
-
 static aclError change_calls(struct ra_connect *list, uint32_t count,
 			     bool adding)
 {
@@ -310,6 +305,7 @@ static struct sim_link *poll_call(struct sim_node *socket,
 	return NULL;
 }
 
+/* A connection that the device has taken, and that nobody has fetched. */
 static struct sim_link *answer(struct sim_link *allowed)
 {
 	const struct sim_directory *client = peer_directory(allowed);
@@ -327,21 +323,47 @@ static struct sim_link *answer(struct sim_link *allowed)
 		if (allowed->polls++ < SIM_PENDING_POLLS)
 			return NULL;
 		allowed->polls = 0;
+		allowed->up = true;
 		return post_notice(allowed->node.parent, &answering);
 	}
 	return NULL;
+}
+
+/* A call that came while it was allowed has been taken, polled for or not. */
+aclError sim_RaSocketWhiteListDel(void *handle, struct ra_allow *list,
+				  uint32_t count)
+{
+	struct sim_node *socket = find_socket(handle);
+	struct sim_notice wanted;
+	struct sim_link *allowed;
+
+	if (!socket || !is_batch(list, count))
+		return INVALID;
+	for (uint32_t i = 0; i < count; i++) {
+		wanted = own_notice(SIM_ALLOWING, socket, list[i].ip, 0,
+				    list[i].tag);
+		allowed = find_link(&wanted);
+		if (allowed && !allowed->up) {
+			allowed->polls = SIM_PENDING_POLLS;
+			answer(allowed);
+		}
+	}
+	return change_allowed(handle, list, count, false);
 }
 
 static struct sim_link *poll_listener(struct sim_node *socket, const char *tag)
 {
 	struct sim_notice wanted =
 		own_notice(SIM_ALLOWING, socket, (union ra_ip){0}, 0, tag);
-	struct sim_link *allowed, *link;
+	struct sim_link *link;
 
-	LIST_FOREACH (allowed, &sim->network->links, entry) {
-		link = matches(allowed->notice, &wanted) ? answer(allowed) :
-							   NULL;
-		if (link)
+	LIST_FOREACH (link, &sim->network->links, entry) {
+		if (matches(link->notice, &wanted) && answer(link))
+			break;
+	}
+	wanted.kind = SIM_ANSWERING;
+	LIST_FOREACH (link, &sim->network->links, entry) {
+		if (!link->up && matches(link->notice, &wanted))
 			return link;
 	}
 	return NULL;
@@ -396,6 +418,9 @@ aclError sim_RaSocketBatchClose(struct ra_close *list, uint32_t count)
 				NULL;
 		if (!link)
 			return INVALID;
+		/* On a card, all calls of the process would wait for 5 s. */
+		if (!list->no_linger && !peer_directory(link))
+			sim_report(true, "it lingers for a peer that has gone");
 		withdraw(link);
 	}
 	return 0;

@@ -276,6 +276,11 @@ aclError sim_RaCtxLmemRegister(void *context_handle,
 		return SIM_UB_INVALID;
 	if (!info || !handle)
 		return sim_null_in(RA_IN_RDMA);
+	if (info->addr % SIM_PAGE)
+		return sim_invalid(RA_IN_RDMA, "a segment starts on a page");
+	/* The vendor's libraries never have the port pin device memory. */
+	if (!(info->flags & UB_NOT_PINNED))
+		return sim_invalid(RA_IN_RDMA, "pinning is not emulated");
 	if (info->flags & UB_TOKEN_ID_VALID) {
 		token = sim_node_find(SIM_OBJ_TOKEN, info->token_id_handle,
 				      context);

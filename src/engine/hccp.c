@@ -123,22 +123,67 @@ static struct npu_SocketConnectInfoT dial_of(const struct qp *qp)
 	return info;
 }
 
+static int judge(int status, const char *what, struct npu_fault *fault)
+{
+	if (status == NPU_RA_CONNECTED)
+		return 0;
+	if (status == NPU_RA_UNCONNECTED || status == NPU_RA_CONNECTING)
+		return -FI_EAGAIN;
+	return npu_ra_fault(fault, -FI_ETIMEDOUT,
+			    "the %s did not connect (status %d)", what, status);
+}
+
+static int fetch_socket(struct qp *qp, struct npu_fault *fault)
+{
+	struct npu_SocketInfoT info = {.socketHandle = sockets_of(qp)};
+	unsigned int count = 0;
+	int ret;
+
+	info.remoteIp.addr = qp->peer.ip;
+	write_tag(qp, info.tag);
+	ret = HCCP(fault, RaGetSockets, qp->role, &info, 1, &count);
+	if (ret)
+		return fault->code == NPU_SOCK_EAGAIN ? -FI_EAGAIN : ret;
+	ret = judge(info.status, "port's socket", fault);
+	if (!ret)
+		qp->socket = info.fdHandle;
+	return ret;
+}
+
+/* The device may have taken the peer's call, and keeps it until it is closed.
+ */
+static void stop_expecting(struct qp *qp)
+{
+	struct npu_SocketWlistInfoT invitation = invitation_of(qp);
+	struct npu_fault fault;
+
+	HCCP(NULL, RaSocketWhiteListDel, sockets_of(qp), &invitation, 1);
+	if (!qp->socket)
+		fetch_socket(qp, &fault);
+}
+
+/* Lingering for a lost peer would hold up every call, HCCL's too, for 5 s. */
+static void close_socket(struct qp *qp)
+{
+	struct npu_SocketCloseInfoT socket = {.socketHandle = sockets_of(qp),
+					      .fdHandle = qp->socket,
+					      .disuseLinger = true};
+
+	HCCP(NULL, RaSocketBatchClose, &socket, 1);
+}
+
 static void hccp_qp_close(struct npu_onboard_qp *base)
 {
 	struct qp *qp = qp_of(base);
-	struct npu_SocketCloseInfoT socket = {.socketHandle = sockets_of(qp),
-					      .fdHandle = qp->socket};
-	struct npu_SocketWlistInfoT invitation = invitation_of(qp);
 	struct npu_SocketConnectInfoT dial = dial_of(qp);
 
 	HCCP(NULL, RaQpDestroy, qp->handle);
+	if (qp->is_expected)
+		stop_expecting(qp);
 	if (qp->socket)
-		HCCP(NULL, RaSocketBatchClose, &socket, 1);
+		close_socket(qp);
 	else if (qp->has_dialled)
 		HCCP(NULL, RaSocketBatchAbort, &dial, 1);
-	if (qp->is_expected)
-		HCCP(NULL, RaSocketWhiteListDel, sockets_of(qp), &invitation,
-		     1);
 	free(qp);
 }
 
@@ -190,32 +235,12 @@ static int approach(struct qp *qp, const struct npu_onboard_hello *theirs,
 	return ret;
 }
 
-static int judge(int status, const char *what, struct npu_fault *fault)
-{
-	if (status == NPU_RA_CONNECTED)
-		return 0;
-	if (status == NPU_RA_UNCONNECTED || status == NPU_RA_CONNECTING)
-		return -FI_EAGAIN;
-	return npu_ra_fault(fault, -FI_ETIMEDOUT,
-			    "the %s did not connect (status %d)", what, status);
-}
-
 static int await_socket(struct qp *qp, struct npu_fault *fault)
 {
-	struct npu_SocketInfoT info = {.socketHandle = sockets_of(qp)};
-	unsigned int count = 0;
-	int ret;
+	int ret = fetch_socket(qp, fault);
 
-	info.remoteIp.addr = qp->peer.ip;
-	write_tag(qp, info.tag);
-	ret = HCCP(fault, RaGetSockets, qp->role, &info, 1, &count);
-	if (ret)
-		return fault->code == NPU_SOCK_EAGAIN ? -FI_EAGAIN : ret;
-	ret = judge(info.status, "port's socket", fault);
-	if (ret)
-		return ret;
-	qp->socket = info.fdHandle;
-	return HCCP(fault, RaQpConnectAsync, qp->handle, qp->socket);
+	return ret ? ret :
+		     HCCP(fault, RaQpConnectAsync, qp->handle, qp->socket);
 }
 
 static int hccp_qp_connect(struct npu_onboard_qp *base,

@@ -17,6 +17,7 @@ struct npu_hccp_port {
 	struct npu_rdev place;
 	void *rdev;
 	bool owns_rdev;
+	bool has_service;
 	bool owns_service;
 	/* The device's own TCP sockets, over which queue pairs connect. */
 	void *sockets;

@@ -1,16 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opens a RoCE port, or borrows the one that HCCL has opened. */
+#include "device/hccp/service.h"
 #include "engine/hccp.h"
 #include "util/log.h"
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Clear of HCCL's default, 16666, and of ephemeral ports. */
 #define FIRST_TCP_PORT 17200
 #define TCP_PORTS      64
-/* For fewer, TsdOpen starts no network service. */
-#define RANKS 2
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct npu_list ports = {&ports, &ports};
@@ -20,44 +18,24 @@ static struct npu_list ports = {&ports, &ports};
  */
 static void *kept_sockets[UINT8_MAX + 1];
 
-static struct npu_RaInitConfig service_of(const struct npu_hccp_port *port)
+static int join_service(struct npu_hccp_port *port,
+			const struct npu_device *device,
+			struct npu_fault *fault)
 {
-	return (struct npu_RaInitConfig){
-		.phyId = port->place.phyId,
-		.nicPosition = NPU_NETWORK_OFFLINE,
-		.hdcType = NPU_HDC_SERVICE_TYPE_RDMA,
-	};
-}
+	bool is_borrowed;
+	int ret = npu_ra_join(device, &is_borrowed, fault);
 
-/* TsdClose would end the application's services too, so it is never called. */
-static int start_service(struct npu_hccp_port *port,
-			 const struct npu_device *device,
-			 struct npu_fault *fault)
-{
-	struct npu_RaInitConfig config = service_of(port);
-	uint32_t logical;
-	int ret = npu_ra_logical_id(device, &logical, fault);
-
-	if (!ret)
-		ret = HCCP(fault, TsdOpen, logical, RANKS);
-
-	if (ret)
-		return ret;
-	ret = HCCP(fault, RaInit, &config);
-	port->owns_service = !ret;
-	return ret && fault->code != NPU_RA_ALREADY_INITIALISED ? ret : 0;
+	port->has_service = !ret;
+	port->owns_service = !ret && !is_borrowed;
+	return ret;
 }
 
 static int pick_address(struct npu_hccp_port *port,
 			const struct npu_InterfaceInfo *infos, size_t count,
 			struct npu_fault *fault)
 {
-	char name[16];
-
-	snprintf(name, sizeof(name), "eth%u", port->place.phyId);
 	for (size_t i = 0; i < count; i++) {
-		if (infos[i].family == AF_INET &&
-		    !strncmp(infos[i].ifname, name, sizeof(name))) {
+		if (infos[i].family == AF_INET) {
 			port->place.family = AF_INET;
 			port->place.localIp.addr = infos[i].ifaddr.ip.addr;
 			return 0;
@@ -65,16 +43,17 @@ static int pick_address(struct npu_hccp_port *port,
 	}
 	return npu_ra_fault(
 		fault, -FI_ENODEV,
-		"the device's %s has no IPv4 address (see hccn_tool)", name);
+		"the device's port has no IPv4 address (see hccn_tool)");
 }
 
+/* The port's name depends on the board, so the service is left to choose. */
 static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 {
-	struct npu_RaGetIfattr attr = {port->place.phyId, NPU_NETWORK_OFFLINE,
-				       true};
+	struct npu_RaGetIfattr attr = {.phyId = port->place.phyId,
+				       .nicPosition = NPU_NETWORK_OFFLINE};
 	struct npu_InterfaceInfo *infos;
 	unsigned int room = 0, count;
-	int ret = HCCP(fault, RaGetIfnum, &attr, &room);
+	int ret = NPU_RA_CALL(npu_ra_service, fault, RaGetIfnum, &attr, &room);
 
 	if (ret || !room)
 		return ret ? ret : pick_address(port, NULL, 0, fault);
@@ -161,7 +140,7 @@ static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
 		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open port of %s\n",
 			 device->desc.name);
 	else
-		ret = start_service(port, device, fault);
+		ret = join_service(port, device, fault);
 	if (!ret)
 		ret = find_address(port, fault);
 	if (!ret && !is_borrowed)
@@ -175,7 +154,6 @@ static void tear_down(struct npu_hccp_port *port)
 {
 	struct npu_SocketListenInfoT listener = {.socketHandle = port->sockets,
 						 .port = port->tcp_port};
-	struct npu_RaInitConfig config = service_of(port);
 
 	if (port->tcp_port)
 		HCCP(NULL, RaSocketListenStop, &listener, 1);
@@ -185,8 +163,8 @@ static void tear_down(struct npu_hccp_port *port)
 		kept_sockets[port->place.phyId] = port->sockets;
 	if (port->owns_rdev)
 		HCCP(NULL, RaRdevDeinit, port->rdev, NPU_NOTIFY);
-	if (port->owns_service)
-		HCCP(NULL, RaDeinit, &config);
+	if (port->has_service)
+		npu_ra_leave(port->place.phyId);
 	free(port);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Memory, queue pairs and requests on a UB port of the 950. */
 #include "engine/udma.h"
-#include "device/ascend/runtime.h"
+#include "device/ascend/ascend.h"
 #include "util/system.h"
 #include <limits.h>
 #include <rdma/fi_ext_npu.h>
@@ -37,7 +37,6 @@ struct qp {
 	bool is_target;
 	void *peer;
 	uint32_t peer_id;
-	bool is_bound;
 };
 
 static struct npu_udma_port *port_of(struct npu_onboard_port *port)
@@ -77,6 +76,28 @@ static uint32_t access_of(const struct npu_local *local)
 			       NPU_MEM_SEG_ACCESS_LOCAL_ONLY;
 }
 
+/*
+ * A segment starts on a page. Small allocations share pages, and a segment must
+ * not open its neighbours to peers. The pages are all that an old driver tells.
+ */
+static int check_first_page(struct npu_udma_port *port, void *addr,
+			    struct npu_fault *fault)
+{
+	size_t skew = (uintptr_t) addr % SEGMENT_ALIGN, size;
+	void *base;
+	int ret = skew ? CANN_IN(npu_context_of(port->device), fault,
+				 aclrtMemGetAddressRange, addr, &base, &size) :
+			 0;
+
+	if (!skew || ret)
+		return ret == -FI_EOPNOTSUPP ? 0 : ret;
+	if ((uintptr_t) addr - (uintptr_t) base >= skew)
+		return 0;
+	return npu_ra_fault(fault, -FI_EOPNOTSUPP,
+			    "its first page begins outside the allocation");
+}
+
+/* As the vendor's libraries do, this leaves it to the driver to keep pages. */
 static struct npu_MrRegInfoT registration_of(const struct npu_local *local,
 					     const struct key *key,
 					     void *token_id)
@@ -86,6 +107,7 @@ static struct npu_MrRegInfoT registration_of(const struct npu_local *local,
 	return (struct npu_MrRegInfoT){
 		.in.mem = {(uintptr_t) local->addr - skew, local->len + skew},
 		.in.ub = {.flags = NPU_UB_SEG_PLAIN_TOKEN |
+				   NPU_UB_SEG_NOT_PINNED |
 				   NPU_UB_SEG_HAS_TOKEN_ID |
 				   key->access * NPU_UB_SEG_ACCESS_UNIT,
 			  .tokenValue = key->token,
@@ -108,7 +130,9 @@ static int udma_register(struct npu_onboard_port *port,
 
 	memset(&key, 0, sizeof(key));
 	key.access = access_of(local);
-	ret = draw_token(&key.token, fault);
+	ret = check_first_page(port_of(port), local->addr, fault);
+	if (!ret)
+		ret = draw_token(&key.token, fault);
 	if (!ret)
 		ret = UDMA(fault, RaCtxTokenIdAlloc, context, &token_id,
 			   &segment->token_id);
@@ -272,16 +296,12 @@ static int udma_qp_connect(struct npu_onboard_qp *base,
 {
 	struct qp *qp = qp_of(base);
 	struct hello peer;
-	int ret;
 
 	if (qp->is_target)
 		return 0;
+	/* Each request names its target, so there is nothing to bind. */
 	npu_onboard_unpack(theirs, &peer);
-	ret = import_peer(qp, &peer, fault);
-	/* Each request names its target too, so a refusal need not matter. */
-	if (!ret)
-		qp->is_bound = !UDMA(NULL, RaCtxQpBind, qp->handle, qp->peer);
-	return ret;
+	return import_peer(qp, &peer, fault);
 }
 
 static void udma_qp_close(struct npu_onboard_qp *base)
@@ -289,8 +309,6 @@ static void udma_qp_close(struct npu_onboard_qp *base)
 	struct npu_udma_port *port = port_of(base->port);
 	struct qp *qp = qp_of(base);
 
-	if (qp->is_bound)
-		UDMA(NULL, RaCtxQpUnbind, qp->handle);
 	if (qp->peer) {
 		UDMA(NULL, RaCtxQpUnimport, port->context, qp->peer);
 		flip_id(&port->imported, qp->peer_id);

@@ -14,10 +14,12 @@ extern const struct npu_engine_ops npu_udma_engine;
  * follows; "fi_npu check" probes each line under the same name.
  *
  * udma-route     The device's first EID reaches the peer's first, unless
- *                FI_NPU_UDMA_EID picks another.
+ *                FI_NPU_UDMA_EID picks another. The driver finds the path when
+ *                a queue pair is imported, as it does for the vendor's SHMEM;
+ *                HCCL names a path instead.
  * udma-doorbell  rtUbDbSend, given the position that RaBatchSendWr returned,
- *                starts all the requests before it. That holds whether or not
- *                RaCtxQpBind was accepted, and without an import at the target.
+ *                starts all the requests before it. That holds without an
+ *                import at the target.
  * udma-fence     A strongly ordered, fenced read lands after the data of all
  *                earlier requests.
  * udma-index     Requests that ask for no completion need no polling, and
@@ -40,6 +42,7 @@ struct npu_udma_ids {
 /* Each domain has a context of its own on the port. */
 struct npu_udma_port {
 	struct npu_onboard_port base;
+	struct npu_device *device;
 	unsigned int physical;
 	bool has_service;
 	void *context;

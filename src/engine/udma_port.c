@@ -1,98 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Starts the 950's network service, and opens a context on one of its EIDs. */
+/* Opens a context on one of a 950's EIDs. */
+#include "device/hccp/service.h"
 #include "engine/udma.h"
 #include "util/log.h"
-#include <pthread.h>
 #include <stdlib.h>
 
 #define CQ_DEPTH 16384
-
-/* A process starts a device's service once, for all its domains. */
-struct service {
-	unsigned int users;
-	uint32_t logical;
-	pid_t pid;
-	/* Otherwise they are HCCL's. */
-	bool owns_process;
-	bool owns_session;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct service services[UINT8_MAX + 1]; /* by physical id */
-
-static struct npu_RaInitConfig config_of(unsigned int physical)
-{
-	return (struct npu_RaInitConfig){
-		.phyId = physical,
-		.nicPosition = NPU_NETWORK_OFFLINE,
-		.hdcType = NPU_HDC_SERVICE_TYPE_RDMA_V2,
-		.enableHdcAsync = true,
-	};
-}
-
-static int start_service(struct service *service,
-			 const struct npu_device *device,
-			 struct npu_fault *fault)
-{
-	static const char option[] = "--hdcType=18";
-	struct npu_RaInitConfig config = config_of(device->desc.id.physical);
-	struct npu_ProcExtParam param = {option, sizeof(option)};
-	struct npu_ProcOpenArgs args = {.procType = NPU_TSD_SUB_PROC_HCCP,
-					.extParamList = &param,
-					.extParamCnt = 1,
-					.subPid = &service->pid};
-	struct npu_fault session;
-	int opening, ret;
-
-	ret = npu_ra_logical_id(device, &service->logical, fault);
-	if (ret)
-		return ret;
-	opening = UDMA(fault, TsdProcessOpen, service->logical, &args);
-	/* That may fail just because HCCL runs the service. Only this tells. */
-	ret = UDMA(&session, RaInit, &config);
-	service->owns_session = !ret;
-	service->owns_process = !opening && !ret;
-	if (!ret)
-		return 0;
-	if (session.code == NPU_RA_ALREADY_INITIALISED) {
-		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open service of %s\n",
-			 device->desc.name);
-		return 0;
-	}
-	if (opening)
-		return opening;
-	UDMA(NULL, TsdProcessClose, service->logical, service->pid);
-	*fault = session;
-	return ret;
-}
-
-static int join_service(struct npu_udma_port *port,
-			const struct npu_device *device,
-			struct npu_fault *fault)
-{
-	struct service *service = &services[port->physical];
-	int ret;
-
-	pthread_mutex_lock(&lock);
-	ret = service->users ? 0 : start_service(service, device, fault);
-	service->users += !ret;
-	pthread_mutex_unlock(&lock);
-	port->has_service = !ret;
-	return ret;
-}
-
-static void leave_service(struct npu_udma_port *port)
-{
-	struct npu_RaInitConfig config = config_of(port->physical);
-	struct service *service = &services[port->physical];
-
-	pthread_mutex_lock(&lock);
-	if (!--service->users && service->owns_session)
-		UDMA(NULL, RaDeinit, &config);
-	if (!service->users && service->owns_process)
-		UDMA(NULL, TsdProcessClose, service->logical, service->pid);
-	pthread_mutex_unlock(&lock);
-}
 
 static int pick_eid(const struct npu_HccpDevEidInfo *eids, size_t count,
 		    size_t choice, struct npu_CtxInitAttr *attr,
@@ -178,7 +91,9 @@ int npu_udma_port_open(const struct npu_engine_env *env,
 	if (!port)
 		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
 	port->physical = env->device->desc.id.physical;
-	ret = join_service(port, env->device, fault);
+	port->device = env->device;
+	ret = npu_ra_join(env->device, NULL, fault);
+	port->has_service = !ret;
 	if (!ret)
 		ret = open_context(port, env->options->udma_eid, fault);
 	if (!ret)
@@ -204,6 +119,6 @@ void npu_udma_port_close(struct npu_onboard_port *base)
 	if (port->context)
 		UDMA(NULL, RaCtxDeinit, port->context);
 	if (port->has_service)
-		leave_service(port);
+		npu_ra_leave(port->physical);
 	free(port);
 }

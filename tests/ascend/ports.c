@@ -3,6 +3,7 @@
 #include "ascend/transfer.h"
 #include <glob.h>
 #include <limits.h>
+#include <npu_sim_hccp.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -220,8 +221,21 @@ static void name_what_is_missing(void)
 
 Test(ports, a_missing_library_is_named)
 {
-	missing = "libhccl_v2.so";
+	missing = "libra.so";
 	run_without(missing, NULL, PROFILE_950, name_what_is_missing);
+}
+
+static void put_by_the_port(void)
+{
+	check_ok(side_open_domain());
+	side_connect(OPTS(0));
+	put_once();
+	check_eq(port_bytes(side_disconnect()), LEN);
+}
+
+Test(ports, udma_needs_no_library_of_hccl)
+{
+	run_without("libhccl_v2.so", NULL, PROFILE_950, put_by_the_port);
 }
 
 Test(ports, a_missing_symbol_is_named)

@@ -64,12 +64,12 @@ static void make_jetty(uint32_t transport)
 
 static void make_memory(uint64_t pattern)
 {
-	struct ub_registration info = {.size = LEN,
-				       .flags = 1 | UB_TOKEN_ID_VALID |
-						(UB_MAY_READ | UB_MAY_WRITE)
-							<< UB_ACCESS_SHIFT,
-				       .token = TOKEN,
-				       .token_id_handle = token};
+	struct ub_registration info = {
+		.size = LEN,
+		.flags = 1 | UB_NOT_PINNED | UB_TOKEN_ID_VALID |
+			 (UB_MAY_READ | UB_MAY_WRITE) << UB_ACCESS_SHIFT,
+		.token = TOKEN,
+		.token_id_handle = token};
 
 	own.buf = device_buffer(LEN, pattern);
 	info.addr = (uintptr_t) own.buf;
@@ -205,7 +205,7 @@ static void write_then_read(uint32_t flags, uint64_t pattern)
 {
 	struct channel *peer = start(UB_RELIABLE_MESSAGE);
 
-	check_fails(RaCtxQpBind(jetty, remote_jetty), 528101);
+	check_violates(RaCtxQpBind(jetty, remote_jetty), 528101);
 	check(enqueue(request(UB_WRITE, LEN, 0)));
 	check(enqueue(request(UB_READ, LEN, flags)));
 	ring_for(2 * LEN);

@@ -85,13 +85,12 @@ static void hccp_matrix(void)
 
 static void hccp_service_id(void)
 {
-	struct npu_fault fault;
-	uint32_t logical;
+	int32_t logical = card->desc.index;
 
 	put_by("hccp", 1, 1, 1);
-	if (!npu_ra_logical_id(card, &logical, &fault) &&
-	    logical == (uint32_t) card->desc.index)
-		crew_say("but here it equals the user id; try with "
+	CANN(NULL, aclrtGetLogicDevIdByUserDevId, card->desc.index, &logical);
+	if (logical == card->desc.index)
+		crew_say("but here it equals the logical id; try with "
 			 "ASCEND_RT_VISIBLE_DEVICES");
 }
 
@@ -212,7 +211,8 @@ static void udma_error(void)
 
 const struct probe port_probes[] = {
 	{"hccp-matrix", "the matrix passes over the RoCE ports", hccp_matrix},
-	{"hccp-service-id", "TsdOpen takes the logical id", hccp_service_id},
+	{"hccp-service-id", "the network service takes the user id",
+	 hccp_service_id},
 	{"hccp-fresh-key", "a closed region's key is not handed out again",
 	 hccp_fresh_key},
 	{"hccp-fence", "a fenced read completes puts on a borrowed port",

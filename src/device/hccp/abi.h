@@ -10,12 +10,17 @@
 #include "device/ascend/abi.h"
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* clang-format off */
 #define NPU_HCCP_CONSTANTS(X) \
 	X(NETWORK_OFFLINE, 1) \
 	X(NOTIFY, 1) \
 	X(HDC_SERVICE_TYPE_RDMA, 6) \
+	X(TSD_SUB_PROC_HCCP, 0) \
+	X(HDC_SERVICE_TYPE_RDMA_V2, 18) \
+	X(TSD_CAPABILITY_MUTIPLE_HCCP, 6) \
+	X(HCCP_EAGAIN, 128001) \
 	X(SOCK_CONN_TAG_SIZE, 192) \
 	X(SOCK_EAGAIN, 128201) \
 	X(SOCK_EADDRINUSE, 128205) \
@@ -56,6 +61,22 @@ enum {
 union npu_HccpIpAddr {
 	struct in_addr addr;
 	struct in6_addr addr6;
+};
+
+struct npu_ProcExtParam {
+	const char *paramInfo;
+	uint64_t paramLen;
+};
+
+struct npu_ProcOpenArgs {
+	unsigned int procType;
+	void *envParaList;
+	uint64_t envCnt;
+	const char *filePath;
+	uint64_t pathLen;
+	struct npu_ProcExtParam *extParamList;
+	uint64_t extParamCnt;
+	pid_t *subPid;
 };
 
 struct npu_RaInitConfig {
@@ -192,12 +213,22 @@ struct npu_TypicalQp {
 /* clang-format off */
 #define NPU_RA_SERVICE_CALLS(X) \
 	X(int, RaInit, ra_init, NPU_RA_TYPE(RaInitConfig) *) \
-	X(int, RaDeinit, ra_deinit, NPU_RA_TYPE(RaInitConfig) *)
+	X(int, RaDeinit, ra_deinit, NPU_RA_TYPE(RaInitConfig) *) \
+	X(int, RaGetIfnum, ra_get_ifnum, NPU_RA_TYPE(RaGetIfattr) *, \
+	  unsigned int *)
+
+#define NPU_TSD_CALLS(X) \
+	X(uint32_t, TsdOpen, tsd_open, uint32_t, uint32_t)
+
+/* These are optional. */
+#define NPU_TSD_PROCESS_CALLS(X) \
+	X(uint32_t, TsdCapabilityGet, tsd_capability_get, uint32_t, int32_t, \
+	  uint64_t) \
+	X(uint32_t, TsdProcessOpen, tsd_process_open, uint32_t, \
+	  NPU_RA_TYPE(ProcOpenArgs) *) \
+	X(uint32_t, TsdProcessClose, tsd_process_close, uint32_t, pid_t)
 
 #define NPU_HCCP_RA_CALLS(X) \
-	NPU_RA_SERVICE_CALLS(X) \
-	X(int, RaGetIfnum, ra_get_ifnum, NPU_RA_TYPE(RaGetIfattr) *, \
-	  unsigned int *) \
 	X(int, RaGetIfaddrs, ra_get_ifaddrs, NPU_RA_TYPE(RaGetIfattr) *, \
 	  NPU_RA_TYPE(InterfaceInfo) *, unsigned int *) \
 	X(int, RaRdevGetHandle, ra_rdev_get_handle, unsigned int, void **) \
@@ -243,14 +274,17 @@ struct npu_TypicalQp {
 	X(int, RaTypicalQpModify, ra_typical_qp_modify, void *, \
 	  NPU_RA_TYPE(TypicalQp) *, NPU_RA_TYPE(TypicalQp) *)
 
-#define NPU_HCCP_TSD_CALLS(X) \
-	X(uint32_t, TsdOpen, tsd_open, uint32_t, uint32_t)
-
 #define NPU_HCCP_RT_CALLS(X) \
 	X(int, rtRDMADBSend, rtRDMADBSend, uint32_t, uint64_t, void *)
 /* clang-format on */
 
 #define NPU_RA_POINTER(result, name, other, ...) result (*name)(__VA_ARGS__);
+
+struct npu_ra_service {
+	NPU_RA_SERVICE_CALLS(NPU_RA_POINTER)
+	NPU_TSD_CALLS(NPU_RA_POINTER)
+	NPU_TSD_PROCESS_CALLS(NPU_RA_POINTER)
+};
 
 struct npu_hccp_typical {
 	NPU_HCCP_TYPICAL_CALLS(NPU_RA_POINTER)
@@ -258,7 +292,6 @@ struct npu_hccp_typical {
 
 struct npu_hccp {
 	NPU_HCCP_RA_CALLS(NPU_RA_POINTER)
-	NPU_HCCP_TSD_CALLS(NPU_RA_POINTER)
 	NPU_HCCP_RT_CALLS(NPU_RA_POINTER)
 };
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "device/hccp/library.h"
-#include "device/ascend/runtime.h"
 #include "device/loader.h"
 #include "util/fd.h"
 #include "util/log.h"
@@ -9,18 +8,24 @@
 
 struct npu_hccp npu_hccp;
 struct npu_udma npu_udma;
+struct npu_ra_service npu_ra_service;
 
 #define HCCP_SYMBOL(result, name, other, ...) \
 	{#name, #other, offsetof(struct npu_hccp, name), NPU_REQUIRED},
 #define UDMA_SYMBOL(result, name, other, ...) \
 	{#name, #other, offsetof(struct npu_udma, name), NPU_REQUIRED},
+#define SERVICE_SYMBOL(result, name, other, ...) \
+	{#name, #other, offsetof(struct npu_ra_service, name), NPU_REQUIRED},
+#define PROCESS_SYMBOL(result, name, other, ...) \
+	{#name, #other, offsetof(struct npu_ra_service, name), NPU_OPTIONAL},
 
+static const struct npu_symbol service_ra[] = {
+	NPU_RA_SERVICE_CALLS(SERVICE_SYMBOL)};
+static const struct npu_symbol service_tsd[] = {
+	NPU_TSD_CALLS(SERVICE_SYMBOL) NPU_TSD_PROCESS_CALLS(PROCESS_SYMBOL)};
 static const struct npu_symbol hccp_ra[] = {NPU_HCCP_RA_CALLS(HCCP_SYMBOL)};
-static const struct npu_symbol hccp_tsd[] = {NPU_HCCP_TSD_CALLS(HCCP_SYMBOL)};
 static const struct npu_symbol hccp_rt[] = {NPU_HCCP_RT_CALLS(HCCP_SYMBOL)};
-static const struct npu_symbol udma_hccl[] = {NPU_UDMA_HCCL_CALLS(UDMA_SYMBOL)};
 static const struct npu_symbol udma_ra[] = {NPU_UDMA_RA_CALLS(UDMA_SYMBOL)};
-static const struct npu_symbol udma_tsd[] = {NPU_UDMA_TSD_CALLS(UDMA_SYMBOL)};
 static const struct npu_symbol udma_rt[] = {NPU_UDMA_RT_CALLS(UDMA_SYMBOL)};
 
 #define IN_CANN(soname)                                 \
@@ -29,18 +34,18 @@ static const struct npu_symbol udma_rt[] = {NPU_UDMA_RT_CALLS(UDMA_SYMBOL)};
 #define GIVES(list, calls) \
 	.symbols = (list), .symbol_count = count_of(list), .table = &(calls)
 
+static struct npu_library service_libraries[] = {
+	{IN_CANN("libra.so"), GIVES(service_ra, npu_ra_service)},
+	{IN_CANN("libtsdclient.so"), GIVES(service_tsd, npu_ra_service)},
+};
+
 static struct npu_library hccp_libraries[] = {
 	{IN_CANN("libra.so"), GIVES(hccp_ra, npu_hccp)},
-	{IN_CANN("libtsdclient.so"), GIVES(hccp_tsd, npu_hccp)},
 	{IN_CANN("libruntime.so"), GIVES(hccp_rt, npu_hccp)},
 };
 
-/* The vendor loads libhccl.so first, though it takes no symbol from it. */
 static struct npu_library udma_libraries[] = {
-	{IN_CANN("libhccl.so"), .symbols = udma_hccl},
-	{IN_CANN("libhccl_v2.so"), GIVES(udma_hccl, npu_udma)},
 	{IN_CANN("libra.so"), GIVES(udma_ra, npu_udma)},
-	{IN_CANN("libtsdclient.so"), GIVES(udma_tsd, npu_udma)},
 	{IN_CANN("libruntime.so"), GIVES(udma_rt, npu_udma)},
 };
 
@@ -64,7 +69,6 @@ static int explain(struct npu_library *library, int err,
 static int load_all(struct npu_library *libraries, size_t count,
 		    struct npu_fault *fault)
 {
-	unsigned int never = 0;
 	int ret;
 
 	for (size_t i = 0; i < count; i++) {
@@ -72,36 +76,39 @@ static int load_all(struct npu_library *libraries, size_t count,
 		if (ret)
 			return explain(&libraries[i], ret, fault);
 	}
-	atomic_compare_exchange_strong(&loaded_in, &never,
-				       npu_fork_count() + 1);
 	return 0;
+}
+
+static int load_with_service(struct npu_library *libraries, size_t count,
+			     struct npu_fault *fault)
+{
+	unsigned int never = 0;
+	int ret =
+		load_all(service_libraries, count_of(service_libraries), fault);
+
+	if (!ret)
+		ret = load_all(libraries, count, fault);
+	if (!ret)
+		atomic_compare_exchange_strong(&loaded_in, &never,
+					       npu_fork_count() + 1);
+	return ret;
 }
 
 int npu_hccp_load(struct npu_fault *fault)
 {
-	return load_all(hccp_libraries, count_of(hccp_libraries), fault);
+	return load_with_service(hccp_libraries, count_of(hccp_libraries),
+				 fault);
 }
 
 int npu_udma_load(struct npu_fault *fault)
 {
-	return load_all(udma_libraries, count_of(udma_libraries), fault);
+	return load_with_service(udma_libraries, count_of(udma_libraries),
+				 fault);
 }
 
 bool npu_ra_is_inherited(void)
 {
 	return loaded_in != npu_fork_count() + 1;
-}
-
-/* Without the call, this is right unless some devices have been hidden. */
-int npu_ra_logical_id(const struct npu_device *device, uint32_t *logical,
-		      struct npu_fault *fault)
-{
-	int32_t id = device->desc.index;
-	int ret = CANN(fault, aclrtGetLogicDevIdByUserDevId, id, &id);
-
-	*logical = (uint32_t) id;
-	/* A runtime without that call has no ids of its own for users. */
-	return ret == -FI_EOPNOTSUPP ? 0 : ret;
 }
 
 /* A code reads K28MNN: its kind, the module that failed, and a number. */

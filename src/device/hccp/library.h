@@ -9,14 +9,12 @@
 /* Each is whole, and constant, once its load has returned 0. */
 extern struct npu_hccp npu_hccp;
 extern struct npu_udma npu_udma;
+/* Either load fills this in. */
+extern struct npu_ra_service npu_ra_service;
 
 /* Any thread. The fault names the file or the symbol that is missing. */
 int npu_hccp_load(struct npu_fault *fault);
 int npu_udma_load(struct npu_fault *fault);
-
-/* The id that the libraries' service calls know the device by. */
-int npu_ra_logical_id(const struct npu_device *device, uint32_t *logical,
-		      struct npu_fault *fault);
 
 /* A forked child shares its parent's ports, and must leave them alone. */
 bool npu_ra_is_inherited(void);

@@ -8,12 +8,9 @@
 #define NPU_DEVICE_HCCP_UDMA_ABI_H
 
 #include "device/hccp/abi.h"
-#include <sys/types.h>
 
 /* clang-format off */
 #define NPU_UDMA_CONSTANTS(X) \
-	X(TSD_SUB_PROC_HCCP, 0) \
-	X(HDC_SERVICE_TYPE_RDMA_V2, 18) \
 	X(CONN_RM, 1) \
 	X(JFC_MODE_USER_CTL_NORMAL, 3) \
 	X(JETTY_MODE_USER_CTL_NORMAL, 3) \
@@ -36,6 +33,7 @@
 	X(UB_SEG_PLAIN_TOKEN, 1 << 0, RegSegFlag, tokenPolicy, \
 	  MEM_SEG_TOKEN_PLAIN_TEXT) \
 	X(UB_SEG_ACCESS_UNIT, 1 << 5, RegSegFlag, access, 1) \
+	X(UB_SEG_NOT_PINNED, 1 << 11, RegSegFlag, nonPin, 1) \
 	X(UB_SEG_HAS_TOKEN_ID, 1 << 13, RegSegFlag, tokenIdValid, 1) \
 	X(UB_IMPORT_ACCESS_UNIT, 1 << 1, ImportSegFlag, access, 1) \
 	X(UB_WR_STRONG_ORDER, 2 << 0, JfsWrFlag, placeOrder, 2) \
@@ -53,22 +51,6 @@ enum {
 
 /* The vendor's headers leave this to URMA's. */
 #define NPU_UB_TP_TYPE_CTP 1
-
-struct npu_ProcExtParam {
-	const char *paramInfo;
-	uint64_t paramLen;
-};
-
-struct npu_ProcOpenArgs {
-	unsigned int procType;
-	void *envParaList;
-	uint64_t envCnt;
-	const char *filePath;
-	uint64_t pathLen;
-	struct npu_ProcExtParam *extParamList;
-	uint64_t extParamCnt;
-	pid_t *subPid;
-};
 
 struct npu_RaInfo {
 	int mode;
@@ -271,8 +253,7 @@ struct npu_rtUbDbInfo_t {
 #define NPU_UB_UNIT_MASK 0xff
 
 /* clang-format off */
-#define NPU_UDMA_HCCL_CALLS(X) \
-	NPU_RA_SERVICE_CALLS(X) \
+#define NPU_UDMA_RA_CALLS(X) \
 	X(int, RaGetDevEidInfoNum, ra_get_dev_eid_info_num, \
 	  NPU_RA_TYPE(RaInfo), unsigned int *) \
 	X(int, RaGetDevEidInfoList, ra_get_dev_eid_info_list, \
@@ -293,8 +274,6 @@ struct npu_rtUbDbInfo_t {
 	X(int, RaCtxQpImport, ra_ctx_qp_import, void *, \
 	  NPU_RA_TYPE(QpImportInfoT) *, void **) \
 	X(int, RaCtxQpUnimport, ra_ctx_qp_unimport, void *, void *) \
-	X(int, RaCtxQpBind, ra_ctx_qp_bind, void *, void *) \
-	X(int, RaCtxQpUnbind, ra_ctx_qp_unbind, void *) \
 	\
 	X(int, RaCtxLmemRegister, ra_ctx_lmem_register, void *, \
 	  NPU_RA_TYPE(MrRegInfoT) *, void **) \
@@ -305,28 +284,20 @@ struct npu_rtUbDbInfo_t {
 	X(int, RaBatchSendWr, ra_batch_send_wr, void *, \
 	  NPU_RA_TYPE(SendWrData) *, NPU_RA_TYPE(SendWrResp) *, unsigned int, \
 	  unsigned int *) \
-	X(int, RaCtxUpdateCi, ra_ctx_update_ci, void *, uint16_t)
-
-#define NPU_UDMA_RA_CALLS(X) \
+	X(int, RaCtxUpdateCi, ra_ctx_update_ci, void *, uint16_t) \
+	\
 	X(int, RaCtxChanCreate, ra_ctx_chan_create, void *, \
 	  NPU_RA_TYPE(ChanInfoT) *, void **) \
 	X(int, RaCtxChanDestroy, ra_ctx_chan_destroy, void *, void *) \
 	X(int, RaCtxQpQueryBatch, ra_ctx_qp_query_batch, void **, \
 	  NPU_RA_TYPE(JettyAttr) *, unsigned int *)
 
-#define NPU_UDMA_TSD_CALLS(X) \
-	X(uint32_t, TsdProcessOpen, tsd_process_open, uint32_t, \
-	  NPU_RA_TYPE(ProcOpenArgs) *) \
-	X(uint32_t, TsdProcessClose, tsd_process_close, uint32_t, pid_t)
-
 #define NPU_UDMA_RT_CALLS(X) \
 	X(int, rtUbDbSend, rtUbDbSend, NPU_CANN_TYPE(rtUbDbInfo_t) *, void *)
 /* clang-format on */
 
 struct npu_udma {
-	NPU_UDMA_HCCL_CALLS(NPU_RA_POINTER)
 	NPU_UDMA_RA_CALLS(NPU_RA_POINTER)
-	NPU_UDMA_TSD_CALLS(NPU_RA_POINTER)
 	NPU_UDMA_RT_CALLS(NPU_RA_POINTER)
 };
 

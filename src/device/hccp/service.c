@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "device/hccp/service.h"
+#include "util/log.h"
+#include "util/system.h"
+#include <unistd.h>
+
+/* For fewer, TsdOpen starts no network service. */
+#define RANKS 2
+/* The service limits its rate of calls. A transfer waits meanwhile. */
+#define BUSY_PATIENCE_MS 2000
+#define BUSY_PAUSE_US	 1000
+
+#define SERVICE(fault, call, ...) \
+	NPU_RA_CALL(npu_ra_service, fault, call, __VA_ARGS__)
+
+struct service {
+	unsigned int users;
+	/* TSD's header says "logical", but its code takes the user id. */
+	uint32_t index;
+	struct npu_RaInitConfig config;
+	pid_t pid;
+	/* Otherwise they are HCCL's. */
+	bool owns_process;
+	bool owns_session;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct service services[UINT8_MAX + 1]; /* by physical id */
+
+/*
+ * A second RaInit would tell too, but it initialises a lock again that HCCL may
+ * hold. And HCCL would stop a second service process instead of its own.
+ */
+static bool has_session(const struct service *service)
+{
+	struct npu_RaGetIfattr attr = {.phyId = service->config.phyId,
+				       .nicPosition = NPU_NETWORK_OFFLINE};
+	unsigned int count;
+
+	return !SERVICE(NULL, RaGetIfnum, &attr, &count);
+}
+
+static bool can_have_own_process(const struct service *service)
+{
+	bool can = false;
+
+	return npu_ra_service.TsdCapabilityGet &&
+	       npu_ra_service.TsdProcessOpen &&
+	       npu_ra_service.TsdProcessClose &&
+	       !SERVICE(NULL, TsdCapabilityGet, service->index,
+			NPU_TSD_CAPABILITY_MUTIPLE_HCCP, (uintptr_t) &can) &&
+	       can;
+}
+
+static int open_process(struct service *service, struct npu_fault *fault)
+{
+	static const char option[] = "--hdcType=18";
+	struct npu_ProcExtParam param = {option, sizeof(option) - 1};
+	struct npu_ProcOpenArgs args = {.procType = NPU_TSD_SUB_PROC_HCCP,
+					.extParamList = &param,
+					.extParamCnt = 1,
+					.subPid = &service->pid};
+	int ret = SERVICE(fault, TsdProcessOpen, service->index, &args);
+
+	service->config.hdcType = NPU_HDC_SERVICE_TYPE_RDMA_V2;
+	service->owns_process = !ret;
+	return ret;
+}
+
+/* TsdClose would end the application's services too, so it is never called. */
+static int open_shared_process(struct service *service, struct npu_fault *fault)
+{
+	NPU_INFO(FI_LOG_DOMAIN,
+		 "the firmware has no network service for each process\n");
+	service->config.hdcType = NPU_HDC_SERVICE_TYPE_RDMA;
+	return SERVICE(fault, TsdOpen, service->index, RANKS);
+}
+
+static int open_session(struct service *service, struct npu_fault *fault)
+{
+	uint64_t deadline = npu_deadline(BUSY_PATIENCE_MS);
+	int ret;
+
+	while ((ret = SERVICE(fault, RaInit, &service->config)) &&
+	       fault->code == NPU_HCCP_EAGAIN && npu_ms_until(deadline))
+		usleep(BUSY_PAUSE_US);
+	service->owns_session = !ret;
+	return ret;
+}
+
+static void stop(struct service *service)
+{
+	if (service->owns_session)
+		SERVICE(NULL, RaDeinit, &service->config);
+	if (service->owns_process)
+		SERVICE(NULL, TsdProcessClose, service->index, service->pid);
+}
+
+static int start(struct service *service, struct npu_fault *fault)
+{
+	struct npu_fault session;
+	int opening = can_have_own_process(service) ?
+			      open_process(service, fault) :
+			      open_shared_process(service, fault);
+	/* That may have failed just because HCCL is starting at this moment. */
+	int ret = open_session(service, &session);
+
+	if (!ret)
+		return 0;
+	if (session.code == NPU_RA_ALREADY_INITIALISED) {
+		service->owns_process = false;
+		return 0;
+	}
+	stop(service);
+	if (opening)
+		return opening;
+	*fault = session;
+	return ret;
+}
+
+static int start_or_borrow(struct service *service,
+			   const struct npu_device_desc *desc,
+			   struct npu_fault *fault)
+{
+	int ret;
+
+	*service = (struct service){
+		.index = (uint32_t) desc->index,
+		.config = {.phyId = desc->id.physical,
+			   .nicPosition = NPU_NETWORK_OFFLINE,
+			   .enableHdcAsync = desc->id.soc == NPU_SOC_950},
+	};
+	ret = has_session(service) ? 0 : start(service, fault);
+	if (!ret && !service->owns_session)
+		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open service of %s\n",
+			 desc->name);
+	return ret;
+}
+
+int npu_ra_join(const struct npu_device *device, bool *is_borrowed,
+		struct npu_fault *fault)
+{
+	struct service *service = &services[device->desc.id.physical];
+	int ret = 0;
+
+	pthread_mutex_lock(&lock);
+	if (!service->users)
+		ret = start_or_borrow(service, &device->desc, fault);
+	service->users += !ret;
+	if (is_borrowed)
+		*is_borrowed = !service->owns_session;
+	pthread_mutex_unlock(&lock);
+	return ret;
+}
+
+void npu_ra_leave(unsigned int physical)
+{
+	pthread_mutex_lock(&lock);
+	if (!--services[physical].users)
+		stop(&services[physical]);
+	pthread_mutex_unlock(&lock);
+}
