@@ -3,6 +3,10 @@
  * What a kernel needs in order to load and store in symmetric windows. It is
  * plain C and needs no libfabric. The host makes the context with context_open
  * of fi_ext_npu.h. See docs/windows.md.
+ *
+ * These functions give addresses, and order nothing. A core's scalar loads and
+ * stores go through its own data cache, which the kernel must clean after a
+ * store to a window, and invalidate before a load of what a peer has written.
  */
 #ifndef FI_EXT_NPU_KERNEL_H
 #define FI_EXT_NPU_KERNEL_H

@@ -5,6 +5,7 @@
 #include "util/system.h"
 #include <rdma/fi_ext_npu_kernel.h>
 #include <stdlib.h>
+#include <sys/utsname.h>
 
 /* Of the tables and the data, so that a kernel can fetch each by DMA. */
 #define SECTION_ALIGN 128
@@ -158,6 +159,20 @@ static int check_window(const struct npu_window *window, enum npu_memory memory)
 	return npu_window_check_unused(window);
 }
 
+/* The vendor warns that on older ones only its own host memory can be mapped.
+ */
+static int check_linux(void)
+{
+	struct utsname system;
+
+	if (uname(&system) || strverscmp(system.release, "5.11") >= 0)
+		return 0;
+	return npu_window_fail(-FI_EOPNOTSUPP,
+			       "the driver needs Linux 5.11 to map a host "
+			       "window for the device, and this is %s",
+			       system.release);
+}
+
 static bool share_a_group(const struct npu_window *a,
 			  const struct npu_window *b)
 {
@@ -190,6 +205,8 @@ int npu_kernel_context_open(struct npu_kernel_context *context,
 
 	if (!ret)
 		ret = check_window(on_host, NPU_MEM_HOST);
+	if (!ret && on_host)
+		ret = check_linux();
 	if (ret)
 		return ret;
 	if (on_device && on_host && !share_a_group(on_device, on_host))
