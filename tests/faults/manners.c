@@ -86,7 +86,9 @@ static void talk_under_ticks(struct channel *other, void *arg)
 	struct sigevent event = {.sigev_notify = SIGEV_SIGNAL,
 				 .sigev_signo = SIGUSR1};
 	struct itimerspec each_ms = {{0, 1000000}, {0, 1000000}};
+	struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
 	struct fi_cq_tagged_entry entry;
+	struct fid_cntr *cntr;
 	struct party party;
 	uint64_t start;
 	timer_t timer;
@@ -97,10 +99,14 @@ static void talk_under_ticks(struct channel *other, void *arg)
 	for (size_t round = 0; round < repeats(30); round++) {
 		party = party_join(other);
 		party_talk(&party);
-		start = now_ms();
-		check_eq(fi_cq_sread(party.node->rx_cq, &entry, 1, NULL, 10),
+		/* A signal ends the read of a CQ, but no other wait. */
+		check_eq(fi_cq_sread(party.node->rx_cq, &entry, 1, NULL, -1),
 			 -FI_EAGAIN);
+		check_ok(fi_cntr_open(party.node->domain, &attr, &cntr, NULL));
+		start = now_ms();
+		check_eq(fi_cntr_wait(cntr, 1, 10), -FI_ETIMEDOUT);
 		check(now_ms() - start >= 10);
+		check_ok(fi_close(&cntr->fid));
 		node_close(party.node);
 	}
 	check_ok(timer_delete(timer));
