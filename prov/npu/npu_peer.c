@@ -1,24 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_av.h"
 #include "npu_msg.h"
-#include "util/copy.h"
 #include "util/system.h"
 #include <stdlib.h>
 
-/* How long closing an endpoint waits for what it has sent to leave. */
-#define LINGER_MS 5000
-#define PROBE_MS  200
+#define PROBE_MS 200
 
-static struct npu_peer *find(struct npu_ep *ep, const struct npu_addr *addr)
+struct npu_peer *npu_peer_find(struct npu_ep *ep, const struct npu_addr *addr)
 {
 	return npu_hash_get(&ep->peers_by_addr, npu_addr_key(addr),
 			    struct npu_peer, node);
 }
 
-/* The caller gets a reference. */
-static struct npu_peer *get(struct npu_ep *ep, const struct npu_addr *addr)
+struct npu_peer *npu_peer_get(struct npu_ep *ep, const struct npu_addr *addr)
 {
-	struct npu_peer *peer = find(ep, addr);
+	struct npu_peer *peer = npu_peer_find(ep, addr), *former;
 
 	if (peer) {
 		npu_peer_hold(peer);
@@ -29,8 +25,9 @@ static struct npu_peer *get(struct npu_ep *ep, const struct npu_addr *addr)
 		return NULL;
 	peer->ep = ep;
 	peer->users = 1;
-	peer->source = npu_addr_key(addr) | 1;
 	peer->index = npu_av_find(ep->av, addr);
+	former = npu_peer_known(ep, peer->index);
+	peer->source = former ? former->source : npu_addr_key(addr) | 1;
 	for (size_t i = 0; i < NPU_Q_COUNT; i++)
 		npu_list_init(&peer->queues[i]);
 	npu_list_init(&peer->channels);
@@ -50,64 +47,23 @@ void npu_peer_put(struct npu_peer *peer)
 	if (--peer->users)
 		return;
 	npu_dial_free(peer->dial);
+	npu_call_free(peer->call);
 	npu_hybm_peer_reset(&peer->memory);
 	npu_hash_remove(&peer->ep->peers_by_addr, &peer->node);
 	npu_list_remove(&peer->entry);
 	npu_free_counted(peer);
 }
 
-static int grow_slots(struct npu_ep *ep)
-{
-	struct npu_peer **peers = calloc(ep->av->capacity, sizeof(*peers));
-
-	if (!peers)
-		return -FI_ENOMEM;
-	npu_copy(peers, ep->peers, ep->peer_slots * sizeof(*peers));
-	free(ep->peers);
-	ep->peers = peers;
-	ep->peer_slots = ep->av->capacity;
-	return 0;
-}
-
-static int cannot_reach(const struct npu_addr *addr, int err)
+int npu_peer_unreachable(const struct npu_addr *addr, int err)
 {
 	return NPU_REFUSE(err, FI_LOG_EP_CTRL, "cannot reach %s: %s\n",
 			  npu_addr_text(addr).str, fi_strerror(-err));
 }
 
-int npu_peer_for(struct npu_ep *ep, fi_addr_t index, struct npu_peer **found)
+void npu_peer_clear_error(struct npu_peer *peer)
 {
-	struct npu_av_entry *entry;
-	struct npu_addr addr;
-	int ret;
-
-	*found = npu_peer_known(ep, index);
-	if (*found)
-		return 0;
-	if (!ep->enabled)
-		return NPU_REFUSE(-FI_EOPBADSTATE, FI_LOG_EP_DATA,
-				  "the endpoint is not enabled\n");
-	entry = npu_av_entry(ep->av, index);
-	if (!entry)
-		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
-				  "address %llu is not in the AV\n",
-				  (unsigned long long) index);
-	addr = entry->addr;
-	ret = npu_addr_is_well_known(&addr) ?
-		      npu_call_identify(&ep->links.port, &entry->addr, &addr) :
-		      0;
-	if (ret)
-		return cannot_reach(&entry->addr, ret);
-	if (index >= ep->peer_slots && grow_slots(ep))
-		return -FI_ENOMEM;
-	*found = ep->peers[index] = get(ep, &addr);
-	if (!*found)
-		return -FI_ENOMEM;
-	if ((*found)->index == FI_ADDR_NOTAVAIL)
-		(*found)->index = index;
-	/* It is wanted again, and the user may get pointers to its memory. */
-	(*found)->unmap_due = false;
-	return 0;
+	peer->lives += peer->error != 0;
+	peer->error = 0;
 }
 
 void npu_peer_mark_busy(struct npu_peer *peer)
@@ -145,7 +101,7 @@ static int greet(struct npu_channel *channel)
 	/* A new channel has room. If it is broken, it will end. */
 	if (ret != -FI_EAGAIN)
 		return 0;
-	npu_channel_close(channel, 0);
+	npu_channel_close(channel);
 	return -FI_ENOMEM;
 }
 
@@ -161,7 +117,8 @@ static int poll_dial(struct npu_peer *peer, int timeout_ms)
 	set_tx(peer, ret ? NULL : channel);
 	peer->ep->activity++;
 	if (ret) {
-		peer->unreachable = cannot_reach(&peer->memory.base.addr, ret);
+		peer->unreachable =
+			npu_peer_unreachable(&peer->memory.base.addr, ret);
 		peer->drained = false;
 		return ret;
 	}
@@ -217,7 +174,7 @@ bool npu_peer_has_gone(const struct npu_peer *peer)
 		if (channel->parted)
 			return true;
 	}
-	return peer->error;
+	return peer->error || peer->is_closing;
 }
 
 /*
@@ -226,8 +183,11 @@ bool npu_peer_has_gone(const struct npu_peer *peer)
  */
 void npu_peer_stalled(struct npu_peer *peer)
 {
-	peer->ep->stalled = true;
-	if (!peer->op_count || peer->express || npu_ms_until(peer->next_probe))
+	struct npu_ep *ep = peer->ep;
+	bool may_be_awaited = peer->op_count || ep->directed || ep->groups;
+
+	ep->stalled = true;
+	if (!may_be_awaited || peer->express || npu_ms_until(peer->next_probe))
 		return;
 	peer->next_probe = npu_deadline(PROBE_MS);
 	npu_peer_send(peer, npu_frame_word(NPU_HELLO, 0, 0), 0, 0, NULL);
@@ -239,14 +199,17 @@ static bool fail_dependents(struct npu_peer *peer, int err)
 	npu_ops_abort(peer, err);
 	peer->acks_due = 0;
 	peer->unflushed = false;
+	peer->is_in_doubt = true;
+	if (peer->is_replaced || peer->ep->closing)
+		return true;
 	return !npu_recv_fail_directed(peer, err);
 }
 
 int npu_peer_accepted(struct npu_channel *channel)
 {
-	struct npu_peer *peer =
-		get(container_of(channel->link->links, struct npu_ep, links),
-		    &channel->peer);
+	struct npu_peer *peer = npu_peer_get(
+		container_of(channel->link->links, struct npu_ep, links),
+		&channel->peer);
 	int ret;
 
 	if (!peer)
@@ -273,13 +236,13 @@ void npu_peer_greeted(struct npu_channel *channel)
 
 	/* An error gives way only to a channel whose end would set it again. */
 	if (peer->may_be_back)
-		peer->error = 0;
+		npu_peer_clear_error(peer);
 	peer->may_be_back = false;
 	if (!peer->tx && !peer->error)
 		set_tx(peer, channel);
 }
 
-static void drop_channel(struct npu_channel *channel, uint64_t deadline)
+static void drop_channel(struct npu_channel *channel)
 {
 	struct npu_peer *peer = channel->owner;
 
@@ -288,8 +251,27 @@ static void drop_channel(struct npu_channel *channel, uint64_t deadline)
 	npu_list_remove(&channel->entry);
 	if (npu_list_empty(&peer->channels))
 		peer->may_be_back = false;
-	npu_channel_close(channel, deadline);
+	npu_channel_close(channel);
 	npu_peer_put(peer);
+}
+
+void npu_peer_drop_channels(struct npu_peer *peer)
+{
+	struct npu_channel *channel;
+
+	set_tx(peer, NULL);
+	while ((channel = npu_list_pop(&peer->channels, struct npu_channel,
+				       entry)))
+		drop_channel(channel);
+}
+
+void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr)
+{
+	struct npu_peer *peer =
+		npu_peer_find(container_of(links, struct npu_ep, links), addr);
+
+	if (peer)
+		peer->is_closing = true;
 }
 
 void npu_peer_channel_ended(struct npu_channel *channel, int err)
@@ -308,7 +290,7 @@ void npu_peer_channel_ended(struct npu_channel *channel, int err)
 			err == -EPROTO ? -FI_ECONNABORTED : -FI_ECONNRESET;
 		set_tx(peer, NULL);
 	}
-	drop_channel(channel, 0);
+	drop_channel(channel);
 	if (peer->error && !peer->may_be_back) {
 		/* What the others hold is delivered before anything fails. */
 		npu_list_foreach (other, &peer->channels, entry)
@@ -377,105 +359,4 @@ void npu_peer_work(struct npu_peer *peer)
 	peer->has_just_pulled = false;
 	npu_list_detach(&peer->busy);
 	npu_peer_put(peer);
-}
-
-void npu_peers_note_insert(struct npu_av *av, const struct npu_av_entry *entry)
-{
-	struct npu_peer *peer;
-	struct npu_ep *ep;
-
-	npu_list_foreach (ep, &av->domain->endpoints, entry) {
-		if (ep->av != av)
-			continue;
-		peer = find(ep, &entry->addr);
-		if (peer && peer->index == FI_ADDR_NOTAVAIL)
-			peer->index = entry->index;
-		if (!npu_addr_is_well_known(&entry->addr))
-			continue;
-		npu_list_foreach (peer, &ep->all_peers, entry) {
-			if (peer->index == FI_ADDR_NOTAVAIL)
-				peer->index = npu_av_find(
-					av, &peer->memory.base.addr);
-		}
-	}
-}
-
-/* The channels stay, as the peer may still be sending. */
-static void forget_index(struct npu_ep *ep, const struct npu_av_entry *entry)
-{
-	struct npu_peer *peer = npu_peer_known(ep, entry->index), *other;
-
-	if (npu_addr_is_well_known(&entry->addr)) {
-		npu_list_foreach (other, &ep->all_peers, entry) {
-			if (other->index == entry->index)
-				other->index = npu_av_find(
-					ep->av, &other->memory.base.addr);
-		}
-	} else if ((other = find(ep, &entry->addr))) {
-		other->index = npu_av_find(ep->av, &entry->addr);
-	}
-	if (!peer)
-		return;
-	ep->peers[entry->index] = NULL;
-	npu_recv_fail_directed(peer, -FI_ECANCELED);
-	peer->unmap_due = peer->op_count;
-	if (!peer->unmap_due)
-		npu_hybm_peer_reset(&peer->memory);
-	/* Its unexpected messages keep it, but inserting it again is a new try.
-	 */
-	if (!peer->op_count && npu_list_empty(&peer->channels))
-		peer->error = 0;
-	npu_peer_put(peer);
-}
-
-void npu_peers_note_remove(struct npu_av *av, const struct npu_av_entry *entry)
-{
-	struct npu_ep *ep;
-
-	npu_list_foreach (ep, &av->domain->endpoints, entry) {
-		if (ep->av != av)
-			continue;
-		forget_index(ep, entry);
-		/* If the peer has gone already, let go of it now. */
-		npu_ep_progress(ep);
-	}
-}
-
-static void close_peer(struct npu_peer *peer, uint64_t deadline)
-{
-	struct npu_channel *channel;
-	unsigned int tries = 0;
-
-	/* The peer's operations wait for these. */
-	send_acks(peer);
-	npu_queue_run(peer, NPU_Q_REPLY);
-	npu_ops_abort(peer, -FI_ECANCELED);
-	/* Engines may still be using the buffers. */
-	while (peer->op_count) {
-		npu_hybm_progress(peer->ep->domain->hybm);
-		npu_ops_report(peer->ep);
-		npu_backoff(&tries);
-	}
-	while ((channel = npu_list_pop(&peer->channels, struct npu_channel,
-				       entry)))
-		drop_channel(channel, deadline);
-}
-
-void npu_peers_close(struct npu_ep *ep)
-{
-	uint64_t deadline = npu_deadline(LINGER_MS);
-	struct npu_peer *peer;
-
-	npu_recv_discard_all(ep);
-	/* With everything else gone, the references that are left are the
-	 * endpoint's own. */
-	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
-		npu_peer_hold(peer);
-		close_peer(peer, deadline);
-		npu_list_remove(&peer->busy);
-		peer->users = 1;
-		npu_peer_put(peer);
-	}
-	npu_hash_destroy(&ep->peers_by_addr);
-	free(ep->peers);
 }

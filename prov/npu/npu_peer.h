@@ -32,7 +32,9 @@ struct npu_peer {
 	struct npu_channel *express;
 	fi_addr_t index; /* FI_ADDR_NOTAVAIL if it is not in the AV */
 	struct npu_ep *ep;
-	uint64_t source; /* what stands for it in matching; never 0 */
+	/* What stands for it in matching; never 0. Its successor at the same
+	 * node:service has the same. */
+	uint64_t source;
 	bool unflushed; /* messages have gone without asking for an
 			   acknowledgement */
 	unsigned int atomics; /* that have not completed */
@@ -42,7 +44,15 @@ struct npu_peer {
 	struct npu_channel *tx;
 	struct npu_list channels;
 	struct npu_dial *dial;
+	/* Asks who is at a node:service, or tells the peer of our close. */
+	struct npu_call *call;
 	int error; /* it has closed or died */
+	unsigned int lives; /* how often that error has been cleared */
+	bool is_closing; /* and waits for us to take its frames */
+	bool has_closed; /* in good order: no message of its is missing */
+	bool is_in_doubt; /* something has failed, so it may have been restarted
+			   */
+	bool is_replaced; /* by its successor at the same node:service */
 	int unreachable; /* the last dial failed; what waited for it has yet to
 			    be told */
 	bool may_be_back; /* it has called since the error, but not greeted */
@@ -76,6 +86,15 @@ struct npu_peer {
 		bool owes_ack; /* the link had no room for NPU_FINISH */
 	} preview;
 
+	/* While our endpoint closes. */
+	struct {
+		bool has_discarded; /* messages for it */
+		bool is_told;
+		bool is_in_this_process;
+		bool is_logged;
+	} close;
+
+	size_t unexpected_bytes[2]; /* untagged, tagged */
 	uint64_t next_probe;
 	unsigned int users;
 	struct npu_list busy;
@@ -89,8 +108,23 @@ NPU_INLINE struct npu_peer *npu_peer_known(const struct npu_ep *ep,
 	return npu_likely(index < ep->peer_slots) ? ep->peers[index] : NULL;
 }
 
-/* Makes it on first use. The AV's entry keeps it alive. */
+/*
+ * Makes it on first use. The AV's entry keeps it alive. -FI_EAGAIN while a
+ * node:service has not said who is there.
+ */
+int npu_peer_try(struct npu_ep *ep, fi_addr_t index, struct npu_peer **peer);
+/* The same for control calls. It waits for that answer without the lock. */
 int npu_peer_for(struct npu_ep *ep, fi_addr_t index, struct npu_peer **peer);
+
+struct npu_peer *npu_peer_find(struct npu_ep *ep, const struct npu_addr *addr);
+/* Makes it if need be, and gives the caller a reference. */
+struct npu_peer *npu_peer_get(struct npu_ep *ep, const struct npu_addr *addr);
+/* Logs that the address cannot be reached, and returns err. */
+int npu_peer_unreachable(const struct npu_addr *addr, int err);
+/* Lets it be tried again. What it had announced before stays lost. */
+void npu_peer_clear_error(struct npu_peer *peer);
+/* Its dial too. What has not settled may be lost. */
+void npu_peer_drop_channels(struct npu_peer *peer);
 
 static inline void npu_peer_hold(struct npu_peer *peer)
 {
@@ -114,8 +148,9 @@ int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
 		   const struct iovec *iov, size_t count);
 
 /*
- * Whether a frame of its must be taken whatever the limits. What a dead peer
- * has left is bounded, and its operations can fail only after that.
+ * Whether a frame of its must be taken whatever the limits. What a dead or
+ * closing peer has left is bounded, and its operations can fail only after
+ * that.
  */
 bool npu_peer_has_gone(const struct npu_peer *peer);
 /* After refusing a frame of its for now. */
@@ -125,12 +160,14 @@ void npu_peer_stalled(struct npu_peer *peer);
 int npu_peer_accepted(struct npu_channel *channel);
 void npu_peer_greeted(struct npu_channel *channel);
 void npu_peer_channel_ended(struct npu_channel *channel, int err);
+void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr);
 
 struct npu_av_entry;
 
 void npu_peers_note_insert(struct npu_av *av, const struct npu_av_entry *entry);
 void npu_peers_note_remove(struct npu_av *av, const struct npu_av_entry *entry);
-/* Discards all that the endpoint has under way. */
+/* Discards what the endpoint has under way, but for what its peers are owed.
+ * It drops the lock while it waits for them. */
 void npu_peers_close(struct npu_ep *ep);
 
 #endif /* NPU_PEER_H */

@@ -67,6 +67,13 @@ static int on_ack(struct npu_peer *peer, const struct npu_frame *frame,
 	return 0;
 }
 
+static int on_goodbye(struct npu_peer *peer, const struct npu_frame *frame,
+		      const void *payload)
+{
+	peer->has_closed = !frame->tag;
+	return on_ack(peer, frame, payload);
+}
+
 static npu_frame_handler *const handlers[NPU_FRAME_TYPES] = {
 	[NPU_HELLO] = on_hello,
 	[NPU_MESSAGE] = npu_on_message,
@@ -84,6 +91,7 @@ static npu_frame_handler *const handlers[NPU_FRAME_TYPES] = {
 	[NPU_PREVIEW] = npu_on_preview,
 	[NPU_PREVIEWED] = npu_on_previewed,
 	[NPU_ACCESS_SHARE] = npu_on_access_share,
+	[NPU_GOODBYE] = on_goodbye,
 };
 
 static NPU_NOINLINE int dispatch(struct npu_channel *channel,
@@ -132,6 +140,7 @@ const struct npu_link_sink npu_ep_sink = {
 	.deliver = deliver,
 	.place = place,
 	.ended = npu_peer_channel_ended,
+	.closing = npu_peer_is_closing,
 };
 
 int npu_ep_work(struct npu_ep *ep)

@@ -58,6 +58,9 @@ enum npu_frame_type {
 	 * part's address; payload: npu_ready_to_send, with a claim's ticket and
 	 * the initiator's part. */
 	NPU_ACCESS_SHARE,
+	/* The last frame of an endpoint that closes. tag: whether it has
+	 * discarded messages for this peer; data: as for NPU_ACK. */
+	NPU_GOODBYE,
 	NPU_FRAME_TYPES
 };
 

@@ -4,10 +4,14 @@
 #include "util/copy.h"
 #include <stdlib.h>
 
+/* More than receives make room for between two polls. */
+#define OVERDRAFT_MIN (4 * NPU_MIB)
+
 /* An unexpected message, or the announcement of one. */
 struct arrival {
 	struct npu_unexpected match;
 	struct npu_peer *peer;
+	unsigned int life; /* the peer's lives when it came */
 	struct npu_frame frame;
 	char payload[];
 };
@@ -128,10 +132,12 @@ static bool consume(struct npu_ep *ep, struct npu_recv *recv, bool is_posted,
 
 /*
  * Gives a message to a receive. Returns whether that has room for more; or
- * -FI_EAGAIN, with nothing changed, if memory is short.
+ * -FI_EAGAIN, with nothing changed, if memory is short. arrival is NULL if the
+ * receive came first, and so is posted.
  */
-static int take(struct npu_peer *peer, struct npu_recv *recv, bool is_posted,
-		const struct npu_frame *frame, const void *payload)
+static int take(struct npu_peer *peer, struct npu_recv *recv,
+		const struct npu_frame *frame, const void *payload,
+		const struct arrival *arrival)
 {
 	struct npu_op *op = npu_receipt_op_new(peer, frame, payload);
 	bool has_room;
@@ -141,13 +147,24 @@ static int take(struct npu_peer *peer, struct npu_recv *recv, bool is_posted,
 	op->flags = recv->flags;
 	allot(recv, frame, payload, &op->buf, &op->rx.receipt);
 	op->len = op->buf.len;
-	has_room = consume(peer->ep, recv, is_posted, &op->rx.receipt);
-	if (frame->type == NPU_READY_TO_SEND)
-		npu_rendezvous_start(op);
-	else
+	has_room = consume(peer->ep, recv, !arrival, &op->rx.receipt);
+	if (frame->type != NPU_READY_TO_SEND) {
 		npu_op_end(op, npu_buf_write(&op->buf, peer->ep->domain->device,
 					     payload, op->len, &op->job.fault));
+	} else if (arrival && arrival->life != peer->lives) {
+		/* The send ended with the connection that announced it. */
+		op->peer_id = 0;
+		npu_op_end(op, op->len ? -FI_ECONNRESET : 0);
+	} else {
+		npu_rendezvous_start(op);
+	}
 	return has_room;
+}
+
+static int take_arrival(struct arrival *arrival, struct npu_recv *recv)
+{
+	return take(arrival->peer, recv, &arrival->frame, arrival->payload,
+		    arrival);
 }
 
 static size_t arrival_size(const struct npu_frame *frame)
@@ -155,21 +172,39 @@ static size_t arrival_size(const struct npu_frame *frame)
 	return sizeof(struct arrival) + frame->len;
 }
 
+/*
+ * At the limit, whichever sender is polled first would get all the room that
+ * receives make. So one that has less than an equal share may go a little
+ * beyond the limit, and the others wait until that is made up.
+ */
+static bool has_room_for(const struct npu_peer *peer, size_t size)
+{
+	const struct npu_ep *ep = peer->ep;
+	size_t limit = ep->domain->options.unexpected_limit;
+	size_t own = peer->unexpected_bytes[0] + peer->unexpected_bytes[1];
+	size_t senders = ep->matchers[0].senders + ep->matchers[1].senders;
+	size_t total = ep->unexpected_bytes + size;
+
+	if (total <= limit || !own)
+		return true;
+	return total - limit <= npu_max(limit / 8, OVERDRAFT_MIN) &&
+	       own + size <= limit / senders;
+}
+
 static int keep(struct npu_peer *peer, const struct npu_frame *frame,
 		const void *payload)
 {
 	struct npu_ep *ep = peer->ep;
-	size_t limit = ep->domain->options.unexpected_limit;
+	bool tagged = frame->flags & NPU_FRAME_TAGGED;
 	struct arrival *arrival;
 
-	if (ep->unexpected_bytes &&
-	    ep->unexpected_bytes + arrival_size(frame) > limit &&
+	if (!has_room_for(peer, arrival_size(frame)) &&
 	    !npu_peer_has_gone(peer)) {
 		NPU_WARN_ONCE(
 			FI_LOG_EP_DATA,
 			"unexpected messages fill FI_NPU_UNEXPECTED_LIMIT (%zu "
 			"bytes): senders must wait until receives are posted\n",
-			limit);
+			ep->domain->options.unexpected_limit);
 		return -FI_EAGAIN;
 	}
 	arrival = malloc(arrival_size(frame));
@@ -178,20 +213,28 @@ static int keep(struct npu_peer *peer, const struct npu_frame *frame,
 	arrival->match.tag = frame->tag;
 	arrival->match.source = peer->source;
 	arrival->peer = peer;
+	arrival->life = peer->lives;
 	arrival->frame = *frame;
 	npu_copy(arrival->payload, payload, frame->len);
 	npu_peer_hold(peer);
 	ep->unexpected_bytes += arrival_size(frame);
-	npu_unexpected_add(matcher_for(ep, frame->flags & NPU_FRAME_TAGGED),
-			   &arrival->match);
+	matcher_for(ep, tagged)->senders += !peer->unexpected_bytes[tagged];
+	peer->unexpected_bytes[tagged] += arrival_size(frame);
+	npu_unexpected_add(matcher_for(ep, tagged), &arrival->match);
 	return 0;
 }
 
 /* It is in no list any more. */
 static void arrival_free(struct arrival *arrival)
 {
-	arrival->peer->ep->unexpected_bytes -= arrival_size(&arrival->frame);
-	npu_peer_put(arrival->peer);
+	bool tagged = arrival->frame.flags & NPU_FRAME_TAGGED;
+	struct npu_peer *peer = arrival->peer;
+
+	peer->ep->unexpected_bytes -= arrival_size(&arrival->frame);
+	peer->unexpected_bytes[tagged] -= arrival_size(&arrival->frame);
+	matcher_for(peer->ep, tagged)->senders -=
+		!peer->unexpected_bytes[tagged];
+	npu_peer_put(peer);
 	free(arrival);
 }
 
@@ -201,7 +244,7 @@ int npu_on_message(struct npu_peer *peer, const struct npu_frame *frame,
 	struct npu_posted *posted = npu_posted_find(
 		matcher_for(peer->ep, frame->flags & NPU_FRAME_TAGGED),
 		frame->tag, peer->source);
-	int ret = posted ? take(peer, recv_of(posted), true, frame, payload) :
+	int ret = posted ? take(peer, recv_of(posted), frame, payload, NULL) :
 			   keep(peer, frame, payload);
 
 	if (ret < 0)
@@ -297,8 +340,7 @@ static int take_claimed(struct npu_ep *ep, struct npu_recv *recv)
 			"no message was claimed with the context %p\n",
 			recv->match.context);
 	arrival = container_of(message, struct arrival, match);
-	if (take(arrival->peer, recv, false, &arrival->frame,
-		 arrival->payload) < 0)
+	if (take_arrival(arrival, recv) < 0)
 		return -FI_EAGAIN;
 	npu_claimed_remove(matcher, message);
 	npu_list_remove(&message->order);
@@ -315,8 +357,7 @@ static int take_unexpected(struct npu_ep *ep, struct npu_recv *recv)
 	int has_room = 1;
 
 	while (has_room && (arrival = find_arrival(ep, recv))) {
-		has_room = take(arrival->peer, recv, false, &arrival->frame,
-				arrival->payload);
+		has_room = take_arrival(arrival, recv);
 		if (has_room < 0)
 			return has_room;
 		npu_unexpected_remove(matcher, &arrival->match);
@@ -382,7 +423,7 @@ int npu_recv_post(struct npu_ep *ep, struct npu_recv *recv, fi_addr_t source)
 		ret = NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
 				 "FI_MULTI_RECV takes one buffer\n");
 	else if (ep->directed && source != FI_ADDR_UNSPEC && !by_context)
-		ret = npu_peer_for(ep, source, &peer);
+		ret = npu_peer_try(ep, source, &peer);
 	recv->match.selector.source = peer ? peer->source : 0;
 	if (!ret)
 		ret = post(ep, recv, peer);

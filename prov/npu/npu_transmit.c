@@ -10,7 +10,7 @@ int npu_transmit_new(struct npu_ep *ep, fi_addr_t dest, uint64_t flags,
 {
 	struct npu_peer *peer;
 	struct npu_op *op;
-	int ret = npu_peer_for(ep, dest, &peer);
+	int ret = npu_peer_try(ep, dest, &peer);
 
 	if (ret)
 		return ret;
@@ -58,6 +58,7 @@ int npu_transmit_report(struct npu_op *op)
 	struct npu_ep *ep = op->peer->ep;
 
 	if (op->job.fault.err) {
+		op->peer->is_in_doubt = true;
 		if (npu_cq_write_error(ep->tx.cq, &entry, 0, &op->job.fault))
 			return -FI_EAGAIN;
 		npu_cntr_count(ep->cntrs[op->tx.count], true);

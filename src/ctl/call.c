@@ -4,9 +4,9 @@
 #include "util/system.h"
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#define IDENTIFY_TIMEOUT_MS 10000
-#define PAUSE_MAX_SHIFT	    8
+#define PAUSE_MAX_SHIFT 8
 /* Calls to stopped peers never end, and must not hold up others for good. */
 #define STALL_MS 200
 
@@ -46,19 +46,19 @@ struct npu_call *npu_call_new(const struct npu_port *from,
 	return call;
 }
 
-static int connect_by_name(struct npu_call *call, enum npu_unix_kind kind,
-			   uint64_t id)
+static int connect_by_name(const struct npu_ctl *ctl, enum npu_unix_kind kind,
+			   uint64_t id, pid_t *pid)
 {
 	struct npu_unix_name name;
 	int sock, ret;
 
-	npu_unix_name(&name, call->ctl->options->socket_dir, kind, id);
+	npu_unix_name(&name, ctl->options->socket_dir, kind, id);
 	sock = npu_unix_connect(&name);
 	if (sock < 0)
 		return sock == -FI_ENOENT ? -FI_ECONNREFUSED : sock;
 	/* Anyone can take an abstract name, so check before telling it
 	 * anything. */
-	ret = npu_unix_peer(sock, &call->pid);
+	ret = npu_unix_peer(sock, pid);
 	if (!ret)
 		return sock;
 	npu_socket_close(sock);
@@ -73,12 +73,13 @@ static int connect_locally(struct npu_call *call)
 	int sock;
 
 	if (!npu_addr_is_well_known(to))
-		return connect_by_name(call, NPU_UNIX_DOMAIN,
-				       to->id >> NPU_SERIAL_BITS);
-	sock = connect_by_name(call, NPU_UNIX_WELL_KNOWN, npu_addr_key(to));
+		return connect_by_name(call->ctl, NPU_UNIX_DOMAIN,
+				       to->id >> NPU_SERIAL_BITS, &call->pid);
+	sock = connect_by_name(call->ctl, NPU_UNIX_WELL_KNOWN, npu_addr_key(to),
+			       &call->pid);
 	if (sock == -FI_ECONNREFUSED && npu_ip_is_ours(to))
-		sock = connect_by_name(call, NPU_UNIX_WELL_KNOWN,
-				       npu_addr_key(&wildcard));
+		sock = connect_by_name(call->ctl, NPU_UNIX_WELL_KNOWN,
+				       npu_addr_key(&wildcard), &call->pid);
 	return sock;
 }
 
@@ -210,22 +211,27 @@ void npu_call_free(struct npu_call *call)
 	free(call);
 }
 
-int npu_call_identify(const struct npu_port *from, const struct npu_addr *to,
+int npu_call_identity(struct npu_call *call, int timeout_ms,
 		      struct npu_addr *found)
 {
-	struct npu_call *call =
-		npu_call_new(from, to, NPU_SERVICE_IDENTIFY, NPU_ROUTE_ANY);
-	int ret;
+	const struct npu_addr *from = &call->reply.wire.from;
+	int ret = npu_call_poll(call, timeout_ms);
 
-	if (!call)
-		return -FI_ENOMEM;
-	ret = npu_call_wait(call, IDENTIFY_TIMEOUT_MS);
 	if (!ret)
-		ret = npu_addr_is_well_known(&call->reply.wire.from) ?
-			      -EPROTO :
-			      npu_addr_check(&call->reply.wire.from);
+		ret = npu_addr_is_well_known(from) ? -EPROTO :
+						     npu_addr_check(from);
 	if (!ret)
-		*found = call->reply.wire.from;
-	npu_call_free(call);
+		*found = *from;
 	return ret;
+}
+
+bool npu_is_in_this_process(const struct npu_ctl *ctl,
+			    const struct npu_addr *addr)
+{
+	pid_t pid = 0;
+	int sock = connect_by_name(ctl, NPU_UNIX_DOMAIN,
+				   addr->id >> NPU_SERIAL_BITS, &pid);
+
+	npu_socket_close(sock);
+	return pid == getpid();
 }

@@ -63,8 +63,12 @@ void npu_call_pause(struct npu_call *call, unsigned int setbacks);
 int npu_call_take_sock(struct npu_call *call);
 void npu_call_free(struct npu_call *call);
 
-/* Asks who is at a well-known address. */
-int npu_call_identify(const struct npu_port *from, const struct npu_addr *to,
+/* Polls a call for NPU_SERVICE_IDENTIFY: who is at a well-known address. */
+int npu_call_identity(struct npu_call *call, int timeout_ms,
 		      struct npu_addr *found);
+
+/* Whether an endpoint is this process's own. It needs no answer from it. */
+bool npu_is_in_this_process(const struct npu_ctl *ctl,
+			    const struct npu_addr *addr);
 
 #endif /* NPU_CTL_CALL_H */

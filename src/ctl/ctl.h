@@ -15,6 +15,7 @@
 enum npu_service {
 	NPU_SERVICE_IDENTIFY, /* the reply's sender is the answer */
 	NPU_SERVICE_LINK,
+	NPU_SERVICE_CLOSING,
 	NPU_SERVICE_ATTACH,
 	NPU_SERVICE_RESOLVE,
 	NPU_SERVICE_IMPORT,

@@ -16,6 +16,11 @@ struct link_body {
 	struct npu_link_terms terms;
 };
 
+struct notice {
+	struct npu_list entry;
+	struct npu_addr peer;
+};
+
 struct npu_dial {
 	struct npu_links *links;
 	struct npu_addr peer;
@@ -63,11 +68,26 @@ int npu_channel_start(struct npu_channel *channel)
 	return 0;
 }
 
-void npu_channel_close(struct npu_channel *channel, uint64_t deadline)
+bool npu_channel_finish(struct npu_channel *channel, uint64_t word,
+			uint64_t tag, uint64_t data)
+{
+	const struct npu_link_ops *ops = channel->ops;
+
+	if (!channel->has_sent_last &&
+	    ops->send(channel, word, tag, data, NULL) == -FI_EAGAIN) {
+		if (!ops->send_last)
+			return false;
+		ops->send_last(channel, word, tag, data);
+	}
+	channel->has_sent_last = true;
+	return !ops->settled || ops->settled(channel) >= channel->sent;
+}
+
+void npu_channel_close(struct npu_channel *channel)
 {
 	struct npu_link *link = channel->link;
 
-	link->ops->close_channel(channel, deadline);
+	link->ops->close_channel(channel);
 	if (!--link->channel_count)
 		list_active(link->links);
 }
@@ -97,6 +117,37 @@ static int serve_link(void *context, struct npu_request *request)
 	return 0;
 }
 
+struct npu_call *npu_links_closing_call(struct npu_links *links,
+					const struct npu_addr *peer)
+{
+	return npu_call_new(&links->port, peer, NPU_SERVICE_CLOSING,
+			    NPU_ROUTE_ANY);
+}
+
+static int serve_closing(void *context, struct npu_request *request)
+{
+	struct npu_links *links = request->port->owner;
+	struct notice *notice = malloc(sizeof(*notice));
+
+	if (!notice)
+		return -FI_ENOMEM;
+	notice->peer = request->in->wire.from;
+	npu_list_append(&links->notices, &notice->entry);
+	atomic_store(&links->inbox_filled, true);
+	npu_port_wake(&links->port);
+	return 0;
+}
+
+static void pass_on_notices(struct npu_links *links, struct npu_list *notices)
+{
+	struct notice *notice;
+
+	npu_list_foreach_safe (notice, notices, entry) {
+		links->sink->closing(links, &notice->peer);
+		free(notice);
+	}
+}
+
 /* The peer's sends on these may have completed, so they must not be dropped. */
 static void postpone(struct npu_links *links, struct npu_list *channels,
 		     int err)
@@ -116,13 +167,15 @@ int npu_links_adopt(struct npu_links *links)
 {
 	struct npu_ctl *ctl = links->port.ctl;
 	struct npu_channel *channel;
-	struct npu_list arrived;
+	struct npu_list arrived, notices;
 	int count = 0, ret;
 
 	npu_list_init(&arrived);
+	npu_list_init(&notices);
 	pthread_mutex_lock(&ctl->lock);
 	atomic_store(&links->inbox_filled, false);
 	npu_list_splice(&arrived, &links->inbox);
+	npu_list_splice(&notices, &links->notices);
 	pthread_mutex_unlock(&ctl->lock);
 
 	for (; (channel = npu_list_pop(&arrived, struct npu_channel, entry));
@@ -134,8 +187,9 @@ int npu_links_adopt(struct npu_links *links)
 			break;
 		}
 		if (ret)
-			channel->ops->close_channel(channel, 0);
+			channel->ops->close_channel(channel);
 	}
+	pass_on_notices(links, &notices);
 	return count;
 }
 
@@ -151,6 +205,7 @@ void npu_links_prepare(const struct npu_options *options)
 void npu_links_serve(struct npu_ctl *ctl)
 {
 	npu_ctl_serve(ctl, NPU_SERVICE_LINK, serve_link, NULL);
+	npu_ctl_serve(ctl, NPU_SERVICE_CLOSING, serve_closing, NULL);
 }
 
 static void close_links(struct npu_links *links)
@@ -170,6 +225,7 @@ int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
 	int ret;
 
 	npu_list_init(&links->inbox);
+	npu_list_init(&links->notices);
 	links->port.ctl = ctl;
 	links->port.owner = links;
 	for (size_t i = 0; i < count_of(link_table); i++) {
@@ -196,11 +252,14 @@ err:
 void npu_links_close(struct npu_links *links)
 {
 	struct npu_channel *channel;
+	struct notice *notice;
 
 	npu_port_close(&links->port);
+	npu_list_foreach_safe (notice, &links->notices, entry)
+		free(notice);
 	while ((channel =
 			npu_list_pop(&links->inbox, struct npu_channel, entry)))
-		channel->ops->close_channel(channel, 0);
+		channel->ops->close_channel(channel);
 	close_links(links);
 }
 
@@ -237,7 +296,7 @@ static void abandon_attempt(struct npu_dial *dial)
 	npu_call_free(dial->call);
 	dial->call = NULL;
 	if (dial->channel)
-		dial->channel->ops->close_channel(dial->channel, 0);
+		dial->channel->ops->close_channel(dial->channel);
 	dial->channel = NULL;
 }
 

@@ -49,9 +49,12 @@ struct npu_channel {
 	uint64_t sent;
 	/* Set by the link: the peer has gone, so only so much more can come. */
 	bool parted;
+	bool has_sent_last;
 	struct npu_addr peer;
 	struct npu_list entry; /* in the inbox, then the owner's to use */
 };
+
+struct npu_links;
 
 /* What the links report to, always from npu_links_poll. */
 struct npu_link_sink {
@@ -73,6 +76,8 @@ struct npu_link_sink {
 	/* Everything that arrived has been delivered. The sink closes the
 	 * channel. */
 	void (*ended)(struct npu_channel *channel, int err);
+	/* A peer's close waits for its frames to be taken. */
+	void (*closing)(struct npu_links *links, const struct npu_addr *peer);
 };
 
 struct npu_link {
@@ -91,7 +96,9 @@ struct npu_links {
 	struct npu_port port;
 	struct npu_device *device;
 	struct npu_link *all[NPU_LINK_COUNT]; /* by path; NULL if unavailable */
-	struct npu_list inbox; /* guarded by the service thread's lock */
+	/* Guarded by the service thread's lock. */
+	struct npu_list inbox;
+	struct npu_list notices; /* of peers that are closing */
 };
 
 /* The part of a call's body that belongs to the link. */
@@ -108,6 +115,12 @@ struct npu_link_ops {
 		    uint64_t data, const void *payload);
 	int (*sendv)(struct npu_channel *channel, const struct npu_frame *frame,
 		     const struct iovec *iov, size_t count);
+	/*
+	 * Takes a frame without payload that send has refused, in room that is
+	 * kept for one. Nothing is sent after it. Optional.
+	 */
+	void (*send_last)(struct npu_channel *channel, uint64_t word,
+			  uint64_t tag, uint64_t data);
 	/* Returns the number of frames and other events that it handled. */
 	int (*poll)(struct npu_link *link);
 	/*
@@ -145,8 +158,8 @@ struct npu_link_ops {
 	int (*start)(struct npu_channel *channel);
 	/* Has both ends end the channel, after what has arrived. */
 	void (*shutdown)(struct npu_channel *channel);
-	/* At any stage. What was sent has until the deadline to settle. */
-	void (*close_channel)(struct npu_channel *channel, uint64_t deadline);
+	/* At any stage. What has not settled may be lost. */
+	void (*close_channel)(struct npu_channel *channel);
 
 	/*
 	 * Before a sleep: whatever the next poll does not find must wake the
@@ -196,6 +209,16 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 void npu_dial_free(struct npu_dial *dial);
 
 int npu_channel_start(struct npu_channel *channel);
-void npu_channel_close(struct npu_channel *channel, uint64_t deadline);
+/*
+ * Sends a last frame, which has no payload. The caller repeats this until it
+ * returns true: all that was sent would then outlive the channel.
+ */
+bool npu_channel_finish(struct npu_channel *channel, uint64_t word,
+			uint64_t tag, uint64_t data);
+void npu_channel_close(struct npu_channel *channel);
+
+/* A call that tells a peer of our close without queueing behind our frames. */
+struct npu_call *npu_links_closing_call(struct npu_links *links,
+					const struct npu_addr *peer);
 
 #endif /* NPU_LINK_LINK_H */

@@ -240,6 +240,13 @@ static int ring_sendv(struct npu_channel *channel,
 	return publish(ring, frame->word, frame->tag, frame->data);
 }
 
+/* A ring that has refused a frame cannot move on, so its spare slot is free. */
+static void ring_send_last(struct npu_channel *channel, uint64_t word,
+			   uint64_t tag, uint64_t data)
+{
+	publish(ring_of(channel), word, tag, data);
+}
+
 static bool ring_is_full(struct npu_channel *channel)
 {
 	const struct ring_channel *ring = ring_of(channel);
@@ -542,7 +549,7 @@ static void ring_shutdown(struct npu_channel *channel)
 	revisit(ring);
 }
 
-static void ring_close_channel(struct npu_channel *channel, uint64_t deadline)
+static void ring_close_channel(struct npu_channel *channel)
 {
 	struct ring_channel *ring = ring_of(channel);
 
@@ -661,7 +668,7 @@ static int ring_accept(struct npu_link *link, struct npu_request *request,
 		return ret;
 	ret = meet_peer(ring, request->in, offer);
 	if (ret) {
-		ring_close_channel(&ring->channel, 0);
+		ring_close_channel(&ring->channel);
 		return ret;
 	}
 	npu_message_add_fd(&request->out, request->port->ctl->board_fd);
@@ -681,6 +688,7 @@ static int ring_confirm(struct npu_channel *channel, struct npu_call *call,
 const struct npu_link_ops npu_ring_link = {
 	.send = ring_send,
 	.sendv = ring_sendv,
+	.send_last = ring_send_last,
 	.poll = ring_poll,
 	.is_full = ring_is_full,
 	.stream_payload = STREAM_PAYLOAD,

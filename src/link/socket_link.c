@@ -43,6 +43,7 @@ struct socket_channel {
 	int sock;
 	uint32_t events; /* that epoll reports */
 	int err; /* of sending */
+	uint64_t settled; /* at that error */
 	struct backlog out;
 	struct backlog
 		in; /* part of a frame, or frames that the sink refused */
@@ -155,9 +156,24 @@ static int update_events(struct socket_channel *conn)
 	return 0;
 }
 
+/* Closing a socket with unread input discards what has not been acknowledged.
+ */
+static uint64_t socket_settled(struct npu_channel *channel)
+{
+	struct socket_channel *conn = socket_of(channel);
+	int unacknowledged;
+
+	if (conn->err || ioctl(conn->sock, SIOCOUTQ, &unacknowledged))
+		return conn->settled;
+	return channel->sent -
+	       npu_min(channel->sent,
+		       backlog_len(&conn->out) + (size_t) unacknowledged);
+}
+
 /* Reading goes on, and ends the channel after what has arrived. */
 static int stop_sending(struct socket_channel *conn, int err)
 {
+	conn->settled = socket_settled(&conn->channel);
 	conn->err = err == -EPIPE ? -FI_ECONNRESET : err;
 	backlog_clear(&conn->out);
 	shutdown(conn->sock, SHUT_RDWR);
@@ -272,12 +288,10 @@ static int socket_sendv(struct npu_channel *channel,
 				       stop_sending(conn, npu_errno());
 	backlog_fill(&conn->out, &link->spares[SENDING], iov, 1 + count,
 		     (size_t) sent, total);
-	ret = update_events(conn);
-	if (ret)
-		return stop_sending(conn, ret);
 	channel->sent += total;
 	channel->link->bytes += frame->len;
-	return 0;
+	ret = update_events(conn);
+	return ret ? stop_sending(conn, ret) : 0;
 }
 
 static int socket_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
@@ -295,20 +309,6 @@ static bool socket_is_full(struct npu_channel *channel)
 				.events = POLLOUT};
 
 	return flush(socket_of(channel)) == -FI_EAGAIN || !poll(&output, 1, 0);
-}
-
-/* Closing a socket with unread input discards what has not been acknowledged.
- */
-static uint64_t socket_settled(struct npu_channel *channel)
-{
-	struct socket_channel *conn = socket_of(channel);
-	int unacknowledged;
-
-	if (conn->err || ioctl(conn->sock, SIOCOUTQ, &unacknowledged))
-		return 0;
-	return channel->sent -
-	       npu_min(channel->sent,
-		       backlog_len(&conn->out) + (size_t) unacknowledged);
 }
 
 static int deliver_piece(struct socket_channel *conn, const void *payload,
@@ -359,25 +359,49 @@ static ssize_t parse_one(struct socket_channel *conn, const char *bytes,
 	return ret ? ret : (ssize_t) (sizeof(frame) + frame.len);
 }
 
-/* Delivers what is whole and keeps the rest. Returns whether it used anything,
- * or an error. */
-static int parse(struct socket_link *link, struct socket_channel *conn,
-		 size_t len)
+/* Delivers what is whole, and returns how many bytes that was, or an error. */
+static ssize_t parse(struct socket_link *link, struct socket_channel *conn,
+		     const char *bytes, size_t len)
 {
-	struct iovec all = {link->buffer, len};
 	ssize_t used = 0;
 	size_t done = 0;
 
 	while (done < len &&
-	       (used = parse_one(conn, link->buffer + done, len - done)) > 0)
+	       (used = parse_one(conn, bytes + done, len - done)) > 0)
 		done += (size_t) used;
 	npu_list_detach(&conn->stalled);
 	if (used == -FI_EAGAIN)
 		npu_list_append(&link->stalled, &conn->stalled);
 	else if (used < 0)
-		return (int) used;
+		return used;
+	return (ssize_t) done;
+}
+
+/* These two return whether they delivered anything, or an error. */
+static int parse_buffer(struct socket_link *link, struct socket_channel *conn,
+			size_t len)
+{
+	ssize_t done = parse(link, conn, link->buffer, len);
+	struct iovec all = {link->buffer, len};
+
+	if (done < 0)
+		return (int) done;
 	backlog_clear(&conn->in);
-	backlog_fill(&conn->in, &link->spares[RECEIVING], &all, 1, done, len);
+	backlog_fill(&conn->in, &link->spares[RECEIVING], &all, 1,
+		     (size_t) done, len);
+	return done > 0;
+}
+
+static int parse_backlog(struct socket_link *link, struct socket_channel *conn)
+{
+	ssize_t done = parse(link, conn, conn->in.bytes + conn->in.start,
+			     backlog_len(&conn->in));
+
+	if (done < 0)
+		return (int) done;
+	conn->in.start += (size_t) done;
+	if (!backlog_len(&conn->in))
+		backlog_clear(&conn->in);
 	return done > 0;
 }
 
@@ -399,7 +423,7 @@ static int receive(struct socket_link *link, struct socket_channel *conn)
 			      link->link.links->sink->place(
 				      &conn->channel, &conn->stream, &len) :
 			      NULL;
-	ssize_t got = 0;
+	ssize_t got;
 	int ret;
 
 	if (place) {
@@ -409,14 +433,14 @@ static int receive(struct socket_link *link, struct socket_channel *conn)
 		ret = deliver_piece(conn, place, (size_t) got);
 		return ret ? ret : 1;
 	}
-	if (npu_list_empty(&conn->stalled)) {
-		got = read_some(conn, link->buffer + kept, READ_SIZE - kept);
-		if (got <= 0)
-			return (int) got;
-	}
+	if (!npu_list_empty(&conn->stalled))
+		return parse_backlog(link, conn);
+	got = read_some(conn, link->buffer + kept, READ_SIZE - kept);
+	if (got <= 0)
+		return (int) got;
 	if (kept)
-		memcpy(link->buffer, conn->in.bytes, kept);
-	return parse(link, conn, kept + (size_t) got);
+		memcpy(link->buffer, conn->in.bytes + conn->in.start, kept);
+	return parse_buffer(link, conn, kept + (size_t) got);
 }
 
 static int serve(struct socket_link *link, struct socket_channel *conn)
@@ -450,6 +474,21 @@ static int serve_ready(struct socket_link *link)
 	return count;
 }
 
+/* One that stalls again returns to the link's list. */
+static int serve_stalled(struct socket_link *link)
+{
+	struct socket_channel *conn;
+	struct npu_list stalled;
+	int count = 0;
+
+	npu_list_init(&stalled);
+	npu_list_splice(&stalled, &link->stalled);
+	npu_list_foreach_safe (conn, &stalled, stalled)
+		count += serve(link, conn);
+	npu_list_splice(&link->stalled, &stalled);
+	return count;
+}
+
 static int socket_poll(struct npu_link *base)
 {
 	struct socket_link *link = link_of(base);
@@ -466,12 +505,8 @@ static int socket_poll(struct npu_link *base)
 		npu_list_foreach_safe (conn, &link->channels, entry)
 			count += serve(link, conn);
 	}
-	/* One at a time: a channel that stalls again goes to the back. */
-	if (!npu_list_empty(&link->stalled))
-		count += serve(link,
-			       npu_list_first(&link->stalled,
-					      struct socket_channel, stalled));
-	return count;
+	return npu_list_empty(&link->stalled) ? count :
+						count + serve_stalled(link);
 }
 
 static int socket_arm(struct npu_link *link)
@@ -600,27 +635,7 @@ static void socket_shutdown(struct npu_channel *channel)
 	shutdown(socket_of(channel)->sock, SHUT_WR);
 }
 
-static void linger(struct socket_channel *conn, uint64_t deadline)
-{
-	struct pollfd input = {.fd = conn->sock, .events = POLLIN};
-	ssize_t got;
-
-	for (;;) {
-		flush(conn);
-		/* The peer may be lingering too, and waiting for room just as
-		 * we are. */
-		got = read_some(conn, link_of(conn->channel.link)->buffer,
-				READ_SIZE);
-		if (got < 0 || conn->err || !npu_ms_until(deadline))
-			return;
-		if (!got &&
-		    socket_settled(&conn->channel) == conn->channel.sent)
-			return;
-		poll(&input, 1, 1);
-	}
-}
-
-static void socket_close_channel(struct npu_channel *channel, uint64_t deadline)
+static void socket_close_channel(struct npu_channel *channel)
 {
 	struct socket_channel *conn = socket_of(channel);
 
@@ -631,8 +646,6 @@ static void socket_close_channel(struct npu_channel *channel, uint64_t deadline)
 		set_option(conn, TCP_QUICKACK, ACKNOWLEDGE_ONCE);
 	npu_list_remove(&conn->owing);
 	npu_list_remove(&conn->entry);
-	if (channel->sent && deadline)
-		linger(conn, deadline);
 	if (conn->events)
 		epoll_ctl(link_of(channel->link)->epoll, EPOLL_CTL_DEL,
 			  conn->sock, NULL);

@@ -264,19 +264,6 @@ static void verbs_shutdown(struct npu_channel *channel)
 	shutdown(verbs_channel_of(channel)->lifeline, SHUT_WR);
 }
 
-/* The endpoint is closing. The peer's may be too, and waiting for our slots. */
-static void linger(struct verbs_link *link, struct verbs_channel *conn,
-		   uint64_t deadline)
-{
-	struct pollfd lifeline = {.fd = conn->lifeline, .events = POLLIN};
-
-	do {
-		npu_verbs_harvest(link);
-		npu_verbs_discard(link, NULL);
-	} while (conn->settled < conn->channel.sent && !conn->err &&
-		 npu_ms_until(deadline) && poll(&lifeline, 1, 1) <= 0);
-}
-
 /* Some drivers drop a queue pair's completions with it, and so would lose our
  * slots. Others add completions up to the end. */
 static void stop(struct verbs_link *link, struct verbs_channel *conn)
@@ -302,13 +289,11 @@ static void stop(struct verbs_link *link, struct verbs_channel *conn)
 	}
 }
 
-static void verbs_close_channel(struct npu_channel *channel, uint64_t deadline)
+static void verbs_close_channel(struct npu_channel *channel)
 {
 	struct verbs_link *link = verbs_link_of(channel->link);
 	struct verbs_channel *conn = verbs_channel_of(channel);
 
-	if (conn->started && deadline)
-		linger(link, conn, deadline);
 	if (conn->started)
 		stop(link, conn);
 	channel_free(conn);

@@ -281,6 +281,60 @@ Test(peers, a_death_shows_through_messages_that_wait_for_room)
 	}
 }
 
+Test(peers, a_death_at_the_limit_ends_a_receive_that_waits_alone)
+{
+	struct party party;
+
+	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
+	party = party_join(child_start(flood, CTX(SIZE_MAX)));
+	party_talk(&party);
+	post(fi_trecv(party.node->ep, party.in, 8, NULL, party.node->peer, 1, 0,
+		      NULL));
+	channel_barrier(party.other);
+	channel_swap(party.other, 0);
+	progress_for(10);
+	child_kill(party.other);
+	check_eq(sleep_for_entry(party.node->rx_cq, DEATH_NOTICE_MS).err,
+		 FI_ECONNRESET);
+}
+
+static void announce_and_stay(struct channel *parent, void *arg)
+{
+	struct party party = party_join(parent);
+	struct node *node = party.node;
+
+	for (int i = 0; i < 2; i++)
+		post(fi_send(node->ep, party.out, PARTY_LEN, NULL, node->peer,
+			     NULL));
+	post(fi_tinject(node->ep, "", 1, node->peer, 2));
+	wait_until(false);
+}
+
+Test(peers, what_a_dead_peer_announced_fails_even_after_its_removal)
+{
+	struct party party = party_join(child_start(announce_and_stay, NULL));
+	struct address address = {.len = sizeof(address.bytes)};
+	struct node *node = party.node;
+
+	post(fi_trecv(node->ep, party.in, 1, NULL, node->peer, 2, 0, NULL));
+	expect_done(node->rx_cq, NULL);
+	post_doomed(&party);
+	child_kill(party.other);
+	expect_doom(node);
+	check_ok(fi_av_lookup(node->av, node->peer, address.bytes,
+			      &address.len));
+	check_ok(fi_av_remove(node->av, &node->peer, 1, 0));
+	/* While it is out of the AV, and once it is back in. */
+	for (int i = 0; i < 2; i++) {
+		post(fi_recv(node->ep, party.in, PARTY_LEN, NULL,
+			     FI_ADDR_UNSPEC, NULL));
+		expect_error(node->rx_cq, NULL, FI_ECONNRESET);
+		check_eq(fi_av_insert(node->av, address.bytes, 1, &node->peer,
+				      0, NULL),
+			 1);
+	}
+}
+
 /* Over a ring it dies just as it is about to wake the sleeper. */
 static void die_waking(struct channel *parent, void *arg)
 {

@@ -52,7 +52,7 @@ static int mock_start(struct npu_channel *channel)
 	return 0;
 }
 
-static void mock_close(struct npu_channel *channel, uint64_t deadline)
+static void mock_close(struct npu_channel *channel)
 {
 	is_open = false;
 }
@@ -162,5 +162,7 @@ void fuzz_frames(struct input input)
 				choice % (NPU_FRAME_TYPES + 1));
 	}
 	victim_progress(&victim);
+	/* The close would wait for a peer that never reads. */
+	is_full = false;
 	victim_close(&victim);
 }

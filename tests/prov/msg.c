@@ -357,6 +357,44 @@ Test(msg, nothing_is_lost_beyond_the_unexpected_limit)
 	}
 }
 
+static void top_up(struct node *sender, uint64_t tag, const void *out)
+{
+	for (int i = 0; i < 32; i++) {
+		if (fi_tinject(sender->ep, out, INJECT_SIZE, sender->peer, tag))
+			return;
+	}
+}
+
+Test(msg, at_the_unexpected_limit_all_senders_take_turns)
+{
+	enum {
+		SENDERS = 4,
+		BATCH = 16,
+		BATCHES = 100
+	};
+	char *out = scratch(INJECT_SIZE), *in = scratch(INJECT_SIZE);
+	struct node *senders[SENDERS];
+	size_t got[SENDERS] = {0};
+
+	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "512k", 1));
+	b = node_open(OPTS(0));
+	for (size_t i = 0; i < SENDERS; i++) {
+		senders[i] = node_open(OPTS(0));
+		senders[i]->peer = node_insert(senders[i], b);
+		check_delivery(senders[i], b, 8);
+	}
+	for (size_t n = 0; n < (size_t) BATCHES * BATCH; n++) {
+		for (size_t i = 0; i < SENDERS && !(n % BATCH); i++)
+			top_up(senders[i], i, out);
+		post(fi_trecv(b->ep, in, INJECT_SIZE, NULL, FI_ADDR_UNSPEC, 0,
+			      UINT64_MAX, NULL));
+		got[expect_done(b->rx_cq, NULL).tag]++;
+	}
+	node_close(b);
+	for (size_t i = 0; i < SENDERS; i++)
+		check(got[i] > BATCHES * BATCH / SENDERS / 2);
+}
+
 /* More peers than get the widest rings, and several laps of those. */
 Test(msg, long_eager_messages_go_round_rings_of_every_size)
 {

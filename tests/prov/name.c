@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Address formats, and addresses made from a node and a service. */
-#include "support/harness.h"
+#include "support/process.h"
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -148,4 +148,95 @@ Test(name, an_av_of_sockaddrs_returns_them_and_refuses_others)
 	check_eq(fi_av_insertsvc(a->av, host, service, &a->peer, 0, NULL), 1);
 	check_eq(a->peer, addrs[2]);
 	check_eq(fi_av_insertsvc(a->av, "::1", service, addrs, 0, NULL), 0);
+}
+
+static struct node *restart(struct node *server)
+{
+	struct sockaddr_in sin = sockaddr_of(server);
+	char host[INET_ADDRSTRLEN], service[8];
+	struct fi_info *info;
+
+	node_close(server);
+	inet_ntop(AF_INET, &sin.sin_addr, host, sizeof(host));
+	snprintf(service, sizeof(service), "%u", ntohs(sin.sin_port));
+	check_ok(ask(FI_SOCKADDR_IN, host, service, FI_SOURCE, &info));
+	return node_open_info(info, OPTS(0));
+}
+
+/* Those that meet the old server's end fail. */
+static bool gets_through(ssize_t posted)
+{
+	struct fi_cq_err_entry entry;
+
+	if (posted)
+		return false;
+	wait_until(poll_entry(a->tx_cq, &entry, NULL));
+	return !entry.err;
+}
+
+Test(name, a_restarted_server_is_reached_at_the_same_index)
+{
+	char byte;
+
+	a = open_with_sockaddr(OPTS(0));
+	b = open_with_sockaddr(OPTS(0));
+	a->peer = node_insert(a, b);
+	for (int life = 0; life < 3; life++) {
+		note("life %d", life);
+		post(fi_recv(b->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+		wait_until(gets_through(
+			send_with(a, "x", 1, NULL,
+				  FI_COMPLETION | FI_DELIVERY_COMPLETE)));
+		expect_done(b->rx_cq, NULL);
+		b->peer = node_insert(b, a);
+		post(fi_tinject(b->ep, "y", 1, b->peer, (uint64_t) life));
+		b = restart(b);
+	}
+	/* What each of its lives has sent is from that index. */
+	for (uint64_t life = 0; life < 3; life++) {
+		post(fi_trecv(a->ep, &byte, 1, NULL, a->peer, life, 0, NULL));
+		expect_done(a->rx_cq, NULL);
+	}
+}
+
+Test(name, a_restarted_server_is_reached_by_rma_alone)
+{
+	struct region *region;
+
+	a = open_with_sockaddr(OPTS(0));
+	b = open_with_sockaddr(OPTS(0));
+	a->peer = node_insert(a, b);
+	for (int life = 0; life < 2; life++) {
+		region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);
+		wait_until(gets_through(
+			write_with(a, "x", 1, 0, region->key, NULL,
+				   FI_COMPLETION | FI_DELIVERY_COMPLETE)));
+		check_eq(*(char *) region->buf, 'x');
+		b = restart(b);
+	}
+}
+
+static void serve_one_message(struct channel *parent, void *arg)
+{
+	struct node *node = open_with_sockaddr(OPTS(0));
+	char byte;
+
+	node_connect(node, parent);
+	post(fi_recv(node->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+	expect_done(node->rx_cq, NULL);
+}
+
+Test(name, no_data_call_waits_for_a_stopped_server)
+{
+	struct channel *child = child_start(serve_one_message, NULL);
+
+	a = open_with_sockaddr(OPTS(0));
+	node_connect(a, child);
+	child_stop(child);
+	check_eq(fi_send(a->ep, "", 1, NULL, a->peer, NULL), -FI_EAGAIN);
+	check_eq(fi_recv(a->ep, NULL, 0, NULL, a->peer, NULL), -FI_EAGAIN);
+	check_eq(fi_write(a->ep, "", 1, NULL, a->peer, 0, 0, NULL), -FI_EAGAIN);
+	child_continue(child);
+	post(fi_send(a->ep, "", 1, NULL, a->peer, NULL));
+	expect_done(a->tx_cq, NULL);
 }

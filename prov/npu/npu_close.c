@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * How an endpoint takes leave of its peers. It owes each the messages that it
+ * has accepted, the answers to what it has received, and NPU_GOODBYE, by which
+ * a close differs from a death. It waits for all peers together, while they
+ * live. Meanwhile it reads and drops what they send, since they may be closing
+ * too, and waiting just so.
+ */
+#include "npu_msg.h"
+#include "util/system.h"
+#include <poll.h>
+#include <stdlib.h>
+
+/* A peer that is reading needs less than this. */
+#define TELL_AFTER_MS 100
+#define LOG_AFTER_MS  1000
+/* The thread that closes may be the one that would read for such a peer. */
+#define OWN_PROCESS_PATIENCE_MS 5000
+
+static int drop_frame(struct npu_channel *channel,
+		      const struct npu_frame *frame, const void *payload)
+{
+	struct npu_peer *peer = channel->owner;
+
+	if (!peer->tx)
+		npu_peer_greeted(channel);
+	return 0;
+}
+
+static void *place_nowhere(struct npu_channel *channel,
+			   const struct npu_frame *frame, size_t *len)
+{
+	return NULL;
+}
+
+static const struct npu_link_sink closing_sink = {
+	.accepted = npu_peer_accepted,
+	.deliver = drop_frame,
+	.place = place_nowhere,
+	.ended = npu_peer_channel_ended,
+	.closing = npu_peer_is_closing,
+};
+
+static void set_aside(struct npu_list *kept, struct npu_list *queue)
+{
+	struct npu_op *op;
+
+	npu_list_foreach (op, queue, queued) {
+		npu_list_remove(&op->by_peer);
+		npu_list_append(kept, &op->by_peer);
+	}
+}
+
+/* Ends every operation but those whose frame has only to find room. */
+static void discard_ops(struct npu_peer *peer, bool spares_sends)
+{
+	struct npu_list *queues = peer->queues, kept;
+
+	if (!npu_list_empty(&queues[NPU_Q_GATE]) ||
+	    (!spares_sends && !npu_list_empty(&queues[NPU_Q_SEND])))
+		peer->close.has_discarded = true;
+	npu_list_init(&kept);
+	set_aside(&kept, &queues[NPU_Q_REPLY]);
+	if (spares_sends)
+		set_aside(&kept, &queues[NPU_Q_SEND]);
+	npu_ops_abort(peer, -FI_ECANCELED);
+	npu_list_splice(&peer->ops, &kept);
+}
+
+static bool say_goodbye_on(struct npu_channel *channel, uint64_t acks)
+{
+	const struct npu_peer *peer = channel->owner;
+
+	return npu_channel_finish(
+		channel, npu_frame_word(NPU_GOODBYE, NPU_FRAME_AWAITED, 0),
+		peer->close.has_discarded, acks);
+}
+
+/* The peer may see any channel end first, so it is said on each. The others
+ * follow tx, as it is true only once that has settled. */
+static bool say_goodbye(struct npu_peer *peer)
+{
+	struct npu_channel *channel;
+	bool is_said = true;
+
+	if (peer->tx) {
+		is_said = say_goodbye_on(peer->tx, peer->acks_due);
+		if (peer->tx->has_sent_last)
+			peer->acks_due = 0;
+		if (!is_said)
+			return false;
+	}
+	npu_list_foreach (channel, &peer->channels, entry)
+		is_said &= say_goodbye_on(channel, 0);
+	return is_said;
+}
+
+/* Returns whether nothing more is owed. */
+static bool pay(struct npu_peer *peer)
+{
+	if (peer->error)
+		return true;
+	if (!npu_list_empty(&peer->queues[NPU_Q_REPLY]) ||
+	    !npu_list_empty(&peer->queues[NPU_Q_SEND]))
+		return false;
+	npu_ops_abort(peer, -FI_ECANCELED);
+	return say_goodbye(peer);
+}
+
+/* At its limit on unexpected messages the peer would take no more, and might
+ * wait for our end in turn. */
+static void tell(struct npu_peer *peer)
+{
+	const struct npu_addr *addr = &peer->memory.base.addr;
+	struct npu_ep *ep = peer->ep;
+
+	if (!peer->close.is_told && npu_call_has_turn(ep->domain->ctl)) {
+		peer->call = npu_links_closing_call(&ep->links, addr);
+		peer->close.is_told = peer->call;
+		peer->close.is_in_this_process =
+			npu_is_in_this_process(ep->domain->ctl, addr);
+	}
+	if (peer->call && npu_call_poll(peer->call, 0) != -FI_EAGAIN) {
+		npu_call_free(peer->call);
+		peer->call = NULL;
+	}
+}
+
+/* Returns whether to go on waiting. */
+static bool bear_with(struct npu_peer *peer, uint64_t waited_ms)
+{
+	const struct npu_addr *addr = &peer->memory.base.addr;
+
+	if (waited_ms >= TELL_AFTER_MS)
+		tell(peer);
+	if (waited_ms >= LOG_AFTER_MS && !peer->close.is_logged) {
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "fi_close waits for %s to take what was sent to it\n",
+			 npu_addr_text(addr).str);
+		peer->close.is_logged = true;
+	}
+	if (!peer->close.is_in_this_process)
+		return true;
+	discard_ops(peer, false);
+	if (waited_ms < OWN_PROCESS_PATIENCE_MS)
+		return true;
+	NPU_WARN(FI_LOG_EP_CTRL,
+		 "fi_close gives up on %s, which is in this process and whose "
+		 "CQ is not being read: messages to it may be lost\n",
+		 npu_addr_text(addr).str);
+	return false;
+}
+
+/* Returns whether it is over. The peer then sees the end at once, whoever else
+ * is still waited for. */
+static bool take_leave(struct npu_peer *peer, uint64_t waited_ms)
+{
+	if (!pay(peer) && bear_with(peer, waited_ms))
+		return false;
+	npu_ops_abort(peer, -FI_ECANCELED);
+	npu_peer_drop_channels(peer);
+	/* Engines may still be using the buffers. */
+	return !peer->op_count;
+}
+
+static bool take_leave_of_all(struct npu_ep *ep, uint64_t waited_ms)
+{
+	struct npu_peer *peer;
+	bool is_over = true;
+
+	npu_ep_progress(ep);
+	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
+		npu_peer_hold(peer);
+		is_over &= take_leave(peer, waited_ms);
+		npu_peer_put(peer);
+	}
+	return is_over;
+}
+
+/* The domain's other endpoints may be among the peers, and other threads may
+ * have to post receives on them. */
+static void let_others_run(struct npu_domain *domain, uint64_t waited_ms,
+			   unsigned int *tries)
+{
+	struct npu_ep *other;
+
+	npu_list_foreach (other, &domain->endpoints, entry)
+		npu_ep_progress(other);
+	npu_unlock(&domain->lock);
+	if (waited_ms < LOG_AFTER_MS)
+		npu_backoff(tries);
+	else
+		poll(NULL, 0, 1);
+	npu_lock(&domain->lock);
+}
+
+void npu_peers_close(struct npu_ep *ep)
+{
+	uint64_t began = npu_now_ns(), waited_ms = 0;
+	unsigned int tries = 0;
+	struct npu_peer *peer;
+
+	ep->links.sink = &closing_sink;
+	npu_recv_discard_all(ep);
+	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
+		npu_peer_hold(peer);
+		discard_ops(peer, true);
+		npu_peer_put(peer);
+	}
+	while (ep->enabled && !take_leave_of_all(ep, waited_ms)) {
+		let_others_run(ep->domain, waited_ms, &tries);
+		waited_ms = (npu_now_ns() - began) / NPU_MS;
+	}
+	/* With everything else gone, the references that are left are the
+	 * endpoint's own. */
+	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
+		npu_list_remove(&peer->busy);
+		peer->users = 1;
+		npu_peer_put(peer);
+	}
+	npu_hash_destroy(&ep->peers_by_addr);
+	free(ep->peers);
+}

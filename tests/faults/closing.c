@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What a close owes to peers, and what they make of it. */
+#include "faults/faults.h"
+#include <signal.h>
+
+/* Longer than a close waits even for an endpoint of its own process. */
+#define BUSY_MS 5500
+#define QUEUED	100
+
+SUITE(closing);
+
+static struct node *meet(struct channel *other)
+{
+	struct node *node = node_open(OPTS(.wait = FI_WAIT_UNSPEC));
+	char byte;
+
+	node_connect(node, other);
+	post(fi_recv(node->ep, &byte, 1, NULL, node->peer, NULL));
+	post(fi_inject(node->ep, "", 1, node->peer));
+	expect_done(node->rx_cq, NULL);
+	return node;
+}
+
+/* Injects until the link takes not even an empty message. Returns the count,
+ * which is also the tag of each. */
+static uint64_t fill_the_link(struct node *node)
+{
+	static const size_t lengths[] = {INJECT_SIZE, 0};
+	char *out = scratch(INJECT_SIZE);
+	uint64_t sent = 0;
+	ssize_t ret;
+
+	for (size_t i = 0; i < LENGTH(lengths); i++) {
+		for (int refusals = 0; refusals < 20; sent += !ret) {
+			ret = fi_tinject(node->ep, out, lengths[i], node->peer,
+					 sent);
+			check(!ret || ret == -FI_EAGAIN);
+			refusals = ret ? refusals + 1 : 0;
+			if (ret)
+				sleep_ms(1);
+		}
+	}
+	return sent;
+}
+
+/* The same, and then sends that have to queue. */
+static uint64_t overfill_the_link(struct node *node)
+{
+	uint64_t sent = fill_the_link(node);
+
+	for (size_t i = 0; i < QUEUED; i++)
+		post(fi_tsend(node->ep, "", 1, NULL, node->peer, sent++, NULL));
+	return sent;
+}
+
+static void expect_messages(struct node *node, uint64_t count)
+{
+	char *in = scratch(INJECT_SIZE);
+
+	node_drive(node, true);
+	for (uint64_t i = 0; i < count; i++) {
+		post(fi_trecv(node->ep, in, INJECT_SIZE, NULL, node->peer, 0,
+			      UINT64_MAX, NULL));
+		check_eq(expect_done(node->rx_cq, NULL).tag, i);
+	}
+}
+
+/* With arg, the close must have had to wait. */
+static void overfill_and_close(struct channel *parent, void *arg)
+{
+	struct node *node = meet(parent);
+
+	channel_barrier(parent);
+	channel_swap(parent, overfill_the_link(node));
+	node_close_endpoint(node);
+	if (arg)
+		check_eq(log_count("fi_close waits for fi_addr_npu://"), 1);
+}
+
+Test(closing, what_was_accepted_arrives_however_long_the_receiver_is_busy)
+{
+	struct channel *child = child_start(overfill_and_close, CTX(1));
+	struct node *node = meet(child);
+	uint64_t sent;
+
+	node_drive(node, false);
+	channel_barrier(child);
+	sent = channel_swap(child, 0);
+	sleep_ms(BUSY_MS);
+	expect_messages(node, sent);
+}
+
+Test(closing, two_that_close_at_once_do_not_wait_for_each_other)
+{
+	struct channel *child;
+
+	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
+	child = child_start(overfill_and_close, NULL);
+	overfill_and_close(child, NULL);
+	child_finish(child);
+}
+
+Test(closing, a_receiver_at_its_limit_does_not_hold_it_up)
+{
+	struct channel *child;
+	struct node *node;
+	uint64_t sent;
+
+	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
+	child = child_start(overfill_and_close, NULL);
+	node = meet(child);
+	channel_barrier(child);
+	sent = channel_swap(child, 0);
+	child_finish(child);
+	expect_messages(node, sent);
+}
+
+static void stop_reading(struct channel *parent, void *arg)
+{
+	node_drive(meet(parent), false);
+	channel_barrier(parent);
+	channel_barrier(parent);
+	sleep_ms(200);
+	raise(SIGKILL);
+}
+
+Test(closing, the_wait_ends_when_the_receiver_dies)
+{
+	struct channel *child = child_start(stop_reading, NULL);
+	struct node *node = meet(child);
+
+	channel_barrier(child);
+	overfill_the_link(node);
+	channel_barrier(child);
+	node_close_endpoint(node);
+	child_await_death(child);
+}
+
+/* Only this thread could read for the receiver. */
+static void close_towards(struct node *receiver, struct node *sender)
+{
+	sender->peer = node_insert(sender, receiver);
+	receiver->peer = node_insert(receiver, sender);
+	check_delivery(sender, receiver, 8);
+	node_drive(receiver, false);
+}
+
+Test(closing, a_receiver_in_the_same_domain_is_served_meanwhile)
+{
+	struct node *receiver = node_open(OPTS());
+	struct node *sender = node_open(OPTS(.domain_of = receiver));
+	uint64_t sent;
+
+	close_towards(receiver, sender);
+	sent = fill_the_link(sender);
+	node_close_endpoint(sender);
+	expect_messages(receiver, sent);
+}
+
+Test(closing, a_receiver_in_the_same_thread_does_not_hang_it)
+{
+	struct node *receiver = node_open(OPTS()), *sender = node_open(OPTS());
+
+	close_towards(receiver, sender);
+	overfill_the_link(sender);
+	node_close_endpoint(sender);
+	/* It learns that messages are missing. */
+	node_drive(receiver, true);
+	post(fi_recv(receiver->ep, NULL, 0, NULL, receiver->peer, NULL));
+	expect_error(receiver->rx_cq, NULL, FI_ECONNRESET);
+}
+
+static void receive_and_close(struct channel *parent, void *arg)
+{
+	struct node *node = meet(parent);
+	uint64_t sent;
+	char byte;
+
+	channel_barrier(parent);
+	sent = fill_the_link(node);
+	channel_barrier(parent);
+	post(fi_recv(node->ep, &byte, 1, NULL, node->peer, NULL));
+	expect_done(node->rx_cq, NULL);
+	channel_swap(parent, sent);
+}
+
+Test(closing, a_send_that_was_received_succeeds_though_the_way_back_is_full)
+{
+	struct channel *child = child_start(receive_and_close, NULL);
+	struct node *node = meet(child);
+	uint64_t sent;
+
+	node_drive(node, false);
+	channel_barrier(child);
+	channel_barrier(child);
+	check_ok(send_with(node, "", 1, CTX(1),
+			   FI_COMPLETION | FI_DELIVERY_COMPLETE));
+	sent = channel_swap(child, 0);
+	/* What is in a ring outlives the close, which so needs nothing of us.
+	 */
+	if (path_is("ring"))
+		child_finish(child);
+	else
+		sleep_ms(50);
+	node_drive(node, true);
+	expect_done(node->tx_cq, CTX(1));
+	expect_messages(node, sent);
+}
+
+Test(closing, a_send_that_was_received_succeeds_though_later_ones_fail)
+{
+	struct node *a, *b;
+	char byte;
+
+	node_pair(&a, &b, OPTS());
+	/* From then on, TCP delays its acknowledgements. */
+	for (int i = 0; i < 20; i++) {
+		check_delivery(a, b, 8);
+		check_delivery(b, a, 8);
+	}
+	node_drive(a, false);
+	post(fi_recv(b->ep, &byte, 1, NULL, b->peer, NULL));
+	check_ok(fi_send(a->ep, "", 1, NULL, a->peer, CTX(1)));
+	expect_done(b->rx_cq, NULL);
+	node_close(b);
+	for (int i = 0; i < 3; i++)
+		fi_send(a->ep, "", 1, NULL, a->peer, CTX(2));
+	expect_done(a->tx_cq, CTX(1));
+}
+
+/* Only the end of the connection ends this send. */
+static void await_the_end(struct node *node)
+{
+	ssize_t ret = retry(send_with(node, "", 1, CTX(9),
+				      FI_COMPLETION | FI_MATCH_COMPLETE));
+
+	if (ret)
+		check_eq(ret, -FI_ECONNRESET);
+	else
+		expect_error(node->tx_cq, CTX(9), FI_ECONNRESET);
+}
+
+Test(closing, receives_for_a_discarded_message_fail)
+{
+	struct node *a, *b;
+
+	node_pair(&a, &b, OPTS());
+	check_delivery(a, b, 8);
+	post(fi_tsend(a->ep, scratch(MIB), MIB, NULL, a->peer, 1, NULL));
+	post(send_with(a, "", 1, NULL, FI_FENCE));
+	post(fi_recv(b->ep, scratch(1), 1, NULL, b->peer, CTX(1)));
+	node_close(a);
+	expect_error(b->rx_cq, CTX(1), FI_ECONNRESET);
+	await_the_end(b);
+}
