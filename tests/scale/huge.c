@@ -20,7 +20,14 @@
 static const size_t lengths[] = {2 * GIB - 1, 2 * GIB, 2 * GIB + 1,
 				 4 * GIB - 1, 4 * GIB, 4 * GIB + 1};
 
-SUITE(huge);
+/* One operation here may fault in and copy 4 GiB. */
+static void huge_init(void)
+{
+	harness_init();
+	patience_multiply(5);
+}
+
+TestSuite(huge, .init = huge_init, .fini = harness_exit);
 
 #define for_each_own(at) \
 	for (size_t at = OWN_EACH; (at) < SPAN; (at) += OWN_EACH)

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define WATCHDOG_PATIENCES 5
+
 struct scratch {
 	struct scratch *next;
 	_Alignas(64) char bytes[];
@@ -18,6 +20,7 @@ static _Thread_local char last_note[256];
 static _Thread_local uint64_t random_state;
 static const char *variant = "";
 static pid_t test_thread;
+static unsigned int patience_factor = 1;
 
 /* Criterion executes the program afresh for each test. */
 __attribute__((constructor)) static void remember_test_thread(void)
@@ -75,11 +78,16 @@ void check_no_leaks(void)
 		check_ok(__lsan_do_recoverable_leak_check());
 }
 
-static uint64_t number_from_env(const char *name)
+static uint64_t number_from_env(const char *name, uint64_t usual)
 {
 	const char *text = getenv(name);
 
-	return text && *text ? strtoull(text, NULL, 0) : 1;
+	return text && *text ? strtoull(text, NULL, 0) : usual;
+}
+
+uint64_t random_seed(void)
+{
+	return number_from_env("NPU_TEST_SEED", 1);
 }
 
 void note(const char *fmt, ...)
@@ -106,7 +114,7 @@ void fail_at(const char *file, int line, const char *fmt, ...)
 	va_end(args);
 	snprintf(text, sizeof(text), "%s:%d: %s [%s; %s] (seed %llu)", file,
 		 line, what, variant, last_note,
-		 (unsigned long long) number_from_env("NPU_TEST_SEED"));
+		 (unsigned long long) random_seed());
 	log_print();
 	if (gettid() == test_thread)
 		cr_expect_fail("%s", text);
@@ -141,12 +149,25 @@ void sleep_ms(unsigned int ms)
 
 int patience_ms(void)
 {
-	return 30000 * (int) number_from_env("NPU_TEST_SLOWDOWN");
+	return (int) (1000 * number_from_env("NPU_TEST_PATIENCE", 120) *
+		      number_from_env("NPU_TEST_SLOWDOWN", 1) *
+		      patience_factor);
+}
+
+void watchdog_restart(void)
+{
+	alarm((unsigned int) patience_ms() / 1000 * WATCHDOG_PATIENCES);
+}
+
+void patience_multiply(unsigned int factor)
+{
+	patience_factor = factor;
+	watchdog_restart();
 }
 
 size_t repeats(size_t usual)
 {
-	return (usual - 1) / number_from_env("NPU_TEST_SLOWDOWN") + 1;
+	return (usual - 1) / number_from_env("NPU_TEST_SLOWDOWN", 1) + 1;
 }
 
 /* The finaliser of SplitMix64. */
@@ -159,7 +180,7 @@ static uint64_t mix(uint64_t x)
 
 void random_stream(uint64_t stream)
 {
-	random_state = mix(mix(number_from_env("NPU_TEST_SEED")) + stream) | 1;
+	random_state = mix(mix(random_seed()) + stream) | 1;
 }
 
 uint64_t random_u64(void)

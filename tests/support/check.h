@@ -56,12 +56,20 @@ void allow_leaks(void);
 uint64_t now_ms(void);
 uint64_t cpu_ms(void); /* of the whole process */
 void sleep_ms(unsigned int ms);
-/* How long any wait may take: 30 s, times NPU_TEST_SLOWDOWN. */
+/*
+ * How long one wait may take before it counts as a hang: two minutes, unless
+ * the environment says otherwise. It says nothing of how fast anything must be.
+ */
 int patience_ms(void);
+/* For a test whose single calls are long. Call it before starting children. */
+void patience_multiply(unsigned int factor);
+/* SIGALRM ends a test that takes five times its patience from now. */
+void watchdog_restart(void);
 /* How often to repeat something: usual, divided by NPU_TEST_SLOWDOWN. */
 size_t repeats(size_t usual);
 
 /* A stream for each thread. NPU_TEST_SEED replaces the fixed seed. */
+uint64_t random_seed(void);
 void random_stream(uint64_t stream);
 uint64_t random_u64(void);
 size_t random_below(size_t bound);

@@ -63,9 +63,11 @@ void start_libfabric(void)
 
 static int reap(struct channel *child)
 {
+	struct waiter waiter = WAITER("a child");
 	int status = -1;
 
-	wait_until(waitpid(child->pid, &status, WNOHANG));
+	while (!waitpid(child->pid, &status, WNOHANG))
+		wait_step_unlimited(&waiter);
 	close(child->fd);
 	child->pid = 0;
 	return status;
@@ -87,12 +89,35 @@ void child_kill(struct channel *child)
 	check(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }
 
+bool child_has_ended(const struct channel *child)
+{
+	siginfo_t info = {0};
+
+	check_ok(waitid(P_PID, (id_t) child->pid, &info,
+			WEXITED | WNOHANG | WNOWAIT));
+	return info.si_pid;
+}
+
+/* Returns how many are still running. */
+static size_t finish_ended_children(void)
+{
+	size_t running = 0;
+
+	for (size_t i = 0; i < child_count; i++) {
+		if (children[i].pid && child_has_ended(&children[i]))
+			child_finish(&children[i]);
+		running += children[i].pid != 0;
+	}
+	return running;
+}
+
+/* In any order, since the others may be waiting for one that has failed. */
 void children_finish(void)
 {
-	for (size_t i = 0; i < child_count; i++) {
-		if (children[i].pid)
-			child_finish(&children[i]);
-	}
+	struct waiter waiter = WAITER("the children");
+
+	while (finish_ended_children())
+		wait_step_unlimited(&waiter);
 	child_count = 0;
 }
 
@@ -112,7 +137,7 @@ void channel_recv(struct channel *channel, void *buf, size_t len)
 		if (got > 0)
 			at += (size_t) got;
 		else if (got < 0 && errno == EAGAIN)
-			wait_step(&waiter);
+			wait_step_unlimited(&waiter);
 		else
 			fail("the other process has ended");
 	}

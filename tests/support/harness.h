@@ -5,6 +5,7 @@
  * The environment chooses how the same tests run:
  *   NPU_TEST_PATH      ring (the default), socket or verbs
  *   NPU_TEST_IFACES    two interfaces, as "a,b", that domains take in turn
+ *   NPU_TEST_PATIENCE  the seconds after which a wait counts as a hang
  *   NPU_TEST_SLOWDOWN  a factor for every time-out; it divides long repetitions
  *   NPU_TEST_SEED      another seed for the random tests
  */
@@ -176,6 +177,12 @@ struct waiter {
 /* Makes progress, yields, and fails the test once patience has run out. */
 void wait_step(struct waiter *waiter);
 
+/*
+ * The same with no time limit, for a wait on another process, which may have
+ * any amount of work to do first. Its own waits and the watchdog catch a hang.
+ */
+void wait_step_unlimited(struct waiter *waiter);
+
 #define WAITER(what)                           \
 	{                                      \
 		__FILE__, __LINE__, what, 0, 0 \
@@ -252,6 +259,7 @@ struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 /* Waits for the child, which must have passed all its checks. */
 void child_finish(struct channel *child);
 void child_kill(struct channel *child);
+bool child_has_ended(const struct channel *child);
 
 void channel_send(struct channel *channel, const void *buf, size_t len);
 void channel_recv(struct channel *channel, void *buf, size_t len);

@@ -13,8 +13,7 @@ static atomic_size_t node_count;
 
 void harness_init(void)
 {
-	/* Ends a test that is stuck inside a blocking call. */
-	alarm((unsigned int) patience_ms() / 1000 * 6);
+	watchdog_restart();
 	check_ok(setenv("FI_PROVIDER", "npu", 1));
 	path_select();
 	log_start();

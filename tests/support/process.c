@@ -86,7 +86,7 @@ size_t resident_pages(void *addr, size_t len)
 
 void expect_usage(struct usage expected)
 {
-	uint64_t deadline = now_ms() + (uint64_t) patience_ms() / 3;
+	uint64_t deadline = now_ms() + (uint64_t) patience_ms();
 	struct usage usage = usage_now();
 
 	while (memcmp(&usage, &expected, sizeof(usage)) != 0 &&
@@ -159,17 +159,8 @@ void child_continue(struct channel *child)
 	check_ok(kill(child->pid, SIGCONT));
 }
 
-static bool has_ended(const struct channel *child)
-{
-	siginfo_t info = {0};
-
-	check_ok(waitid(P_PID, (id_t) child->pid, &info,
-			WEXITED | WNOHANG | WNOWAIT));
-	return info.si_pid;
-}
-
 void child_await_death(struct channel *child)
 {
-	wait_until(has_ended(child));
+	wait_until(child_has_ended(child));
 	child_kill(child);
 }

@@ -63,6 +63,12 @@ void wait_step(struct waiter *waiter)
 		usleep(50);
 }
 
+void wait_step_unlimited(struct waiter *waiter)
+{
+	waiter->deadline = UINT64_MAX;
+	wait_step(waiter);
+}
+
 bool poll_entry(struct fid_cq *cq, struct fi_cq_err_entry *entry,
 		fi_addr_t *source)
 {

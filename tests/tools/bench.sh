@@ -12,7 +12,7 @@ cpu=$(sed -n 's/^Cpus_allowed_list:[[:space:]]*\([0-9]*\).*/\1/p' /proc/self/sta
 bench() {
 	wanted=$1
 	shift
-	expect_status "$wanted" "$fi_npu" bench -n 2 -t 20 -c "$cpu,$cpu" "$@"
+	expect_status "$wanted" "$fi_npu" bench -n 2 -t 20 --timeout 600 -c "$cpu,$cpu" "$@"
 }
 
 expect_json() {
@@ -47,7 +47,7 @@ bench 1 -p npu,nonesuch -r tag-lat/8
 expect_text err 'nonesuch: libfabric has no such provider'
 
 # It finds the provider of its own build, here on two CPUs where there are two.
-run env -u FI_PROVIDER_PATH "$fi_npu" bench -p npu,shm -n 1 -t 20 -j \
+run env -u FI_PROVIDER_PATH "$fi_npu" bench -p npu,shm -n 1 -t 20 -j --timeout 600 \
 	-r tag-lat/8,tag-lat/4k,tag-stream/8,tag-stream/4k
 mv out sizes.json
 run "$NPU_SRCDIR/contrib/plot-bench" sizes.json
