@@ -43,6 +43,14 @@ bench 0 -p npu+safe+delivery+idle=3+posted=10000 -r tag-lat/8,tag-stream/8
 [ "$(grep -c 'npu-stats ring=[1-9]' err)" = 8 ] ||
 	fail "not every idle peer sent a message"
 
+# Beside a device that it has used, against a domain that knows of none.
+bench 0 -r small --json -p "npu+unregistered+env:FI_NPU_BACKEND=host,\
+npu+unregistered+device+env:ASCEND_HOME_PATH=$NPU_BUILDDIR/sim/home"
+expect_json '(.rows | length) == 4 and all(.rows[]; .ratio[1] > 0)'
+expect_bytes sdma 4096
+bench 1 -p npu+device+env:FI_NPU_BACKEND=host -r small
+expect_text err 'got no device memory'
+
 bench 1 -p npu,nonesuch -r tag-lat/8
 expect_text err 'nonesuch: libfabric has no such provider'
 

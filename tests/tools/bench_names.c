@@ -78,9 +78,18 @@ Test(bench_names, a_contestant_takes_settings)
 Test(bench_names, wrong_contestants_are_refused)
 {
 	static const char *const wrong[] = {
-		"",	      "+safe",	     "npu+",	      "npu+fast",
-		"npu+idle=",  "npu+idle=-1", "npu+idle=5000", "npu+env:A",
+		"",
+		"+safe",
+		"npu+",
+		"npu+fast",
+		"npu+idle=",
+		"npu+idle=-1",
+		"npu+idle=5000",
+		"npu+env:A",
 		"npu+env:=b",
+		"shm+device",
+		"npu+unregistered+register",
+		"npu+window+unregistered",
 	};
 	struct contestant one;
 

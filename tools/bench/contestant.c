@@ -8,6 +8,7 @@
 
 #define IDLE_MAX	 4096
 #define PARKED_MAX	 1000000
+#define DEVICE_LEN	 4096
 #define TAG_GREETING	 0
 #define TAG_FIRST_PARKED 1
 
@@ -49,6 +50,10 @@ static bool parse_setting(struct contestant *contestant, char *word)
 		contestant->settings.thread_safe = true;
 	else if (!strcmp(word, "register"))
 		contestant->settings.registers = true;
+	else if (!strcmp(word, "unregistered"))
+		contestant->settings.unregistered = true;
+	else if (!strcmp(word, "device"))
+		contestant->settings.uses_device = true;
 	else if (!strcmp(word, "window"))
 		contestant->settings.window = true;
 	else if (!strcmp(word, "delivery"))
@@ -56,6 +61,21 @@ static bool parse_setting(struct contestant *contestant, char *word)
 	else
 		return false;
 	return true;
+}
+
+static bool settings_agree(const struct contestant *contestant)
+{
+	const struct port_settings *settings = &contestant->settings;
+
+	if (settings->uses_device && strcmp(settings->provider, "npu") != 0)
+		tool_warn("%s: only npu takes +device", contestant->name);
+	else if (settings->unregistered &&
+		 (settings->registers || settings->window))
+		tool_warn("%s: +unregistered excludes +register and +window",
+			  contestant->name);
+	else
+		return true;
+	return false;
 }
 
 bool contestant_parse(struct contestant *contestant, const char *name)
@@ -77,13 +97,13 @@ bool contestant_parse(struct contestant *contestant, const char *name)
 		if (parse_setting(contestant, word))
 			continue;
 		tool_warn("%s: \"%s\" is not one of safe, delivery, register, "
-			  "window, "
+			  "unregistered, window, device, "
 			  "idle=0..%d, "
 			  "posted=0..%d and env:NAME=VALUE (up to %d)",
 			  name, word, IDLE_MAX, PARKED_MAX, CONTESTANT_ENV_MAX);
 		return false;
 	}
-	return true;
+	return settings_agree(contestant);
 }
 
 /* The contestant's variables are set only while its port opens. */
@@ -140,6 +160,60 @@ static void greet(struct port *port, uint64_t peer)
 	port->ops->memory_close(port, &memory);
 }
 
+/* Sends from one buffer, and takes the other rank's message in another. */
+static void exchange(struct port *port, uint64_t peer, char *from, char *to)
+{
+	struct batch batch = {
+		.len = DEVICE_LEN, .count = 1, .tag = TAG_GREETING};
+
+	batch.buf = to;
+	port->ops->recv(port, &batch);
+	batch.buf = from;
+	port->ops->send(port, peer, &batch);
+	port->ops->wait(port);
+}
+
+/* Bytes go to the other rank's device memory, and come back. */
+static void use_device(struct contestant *contestant, enum port_role role)
+{
+	struct memory *memory = &contestant->device_memory[role];
+	struct port *port = contestant->ports[role];
+	uint64_t peer = contestant->peers[role];
+	char out[DEVICE_LEN], in[DEVICE_LEN] = {0};
+	struct blob mine = {0}, theirs;
+	struct memory remote = {0};
+
+	*memory = (struct memory){.len = DEVICE_LEN, .on_device = true};
+	port->ops->memory_open(port, memory, true, &mine);
+	pair_swap(&mine, &theirs, sizeof(mine));
+	memset(out, 'a' + pair_rank, sizeof(out));
+	if (role == ROLE_MESSAGES) {
+		exchange(port, peer, out, memory->buf);
+		exchange(port, peer, memory->buf, in);
+	} else {
+		port->ops->memory_import(port, &remote, peer, &theirs);
+		port->ops->put(port, &(struct access){out, DEVICE_LEN, 0, peer,
+						      &remote});
+		port->ops->get(port, &(struct access){in, DEVICE_LEN, 0, peer,
+						      &remote});
+	}
+	pair_sync(port);
+	if (memcmp(in, out, sizeof(in)) != 0)
+		tool_die("%s delivered wrong data through device memory",
+			 contestant->name);
+}
+
+static void leave_device(struct contestant *contestant)
+{
+	for (int role = 0; role < ROLE_COUNT; role++) {
+		struct port *port = contestant->ports[role];
+
+		if (port)
+			port->ops->memory_close(
+				port, &contestant->device_memory[role]);
+	}
+}
+
 /* An idle peer has a domain to itself, as another process would. */
 static struct port *add_idle_peer(struct contestant *contestant)
 {
@@ -192,6 +266,8 @@ bool contestant_open(struct contestant *contestant, unsigned int roles)
 			continue;
 		contestant->ports[role] = port;
 		contestant->peers[role] = introduce(port, port);
+		if (contestant->settings.uses_device)
+			use_device(contestant, role);
 		if (!contestant->library)
 			contestant->library = port->library;
 	}
@@ -239,6 +315,8 @@ void contestant_close(struct contestant *contestant)
 {
 	pair_announce("the closing of %s", contestant->name);
 	each_port(contestant, disconnect);
+	if (contestant->settings.uses_device)
+		leave_device(contestant);
 	pair_sync(NULL);
 	each_port(contestant, close_port);
 	free(contestant->idle);

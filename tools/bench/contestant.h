@@ -30,6 +30,8 @@ struct contestant {
 	/* NULL for a role that is not needed or that the library lacks. */
 	struct port *ports[ROLE_COUNT];
 	uint64_t peers[ROLE_COUNT];
+	/* What each port of a +device contestant holds until it closes. */
+	struct memory device_memory[ROLE_COUNT];
 	/* Idle peers of the other rank's message port. */
 	struct port **idle;
 	const char *library;

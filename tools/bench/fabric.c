@@ -39,6 +39,8 @@ struct fabric_port {
 	uint64_t next_key;
 	bool wants_windows;
 	bool registers;
+	/* This rank keeps the ordinary memory that it is given, as it is. */
+	bool unregistered;
 
 	struct fi_context2 *parked;
 	struct fi_context2 contexts[PORT_DEPTH];
@@ -268,6 +270,22 @@ static void open_window(struct fabric_port *port, struct fi_npu_ops_domain *npu,
 	key->data[1] = window->key;
 }
 
+static void allocate_on_device(struct fabric_port *port,
+			       struct fi_npu_ops_domain *npu,
+			       struct memory *memory)
+{
+	void *buf;
+	int ret = npu->mem_alloc(port->domain, memory->len, FI_NPU_MEM_DEVICE,
+				 &buf);
+
+	if (ret)
+		tool_die("+device got no device memory (%s); ASCEND_HOME_PATH "
+			 "must name CANN or the emulator",
+			 fi_strerror(-ret));
+	memory->buf = buf;
+	memory->allocated = true;
+}
+
 static void fabric_memory_open(struct port *base, struct memory *memory,
 			       bool heap, struct blob *key)
 {
@@ -275,6 +293,13 @@ static void fabric_memory_open(struct port *base, struct memory *memory,
 	struct fi_npu_ops_domain *npu = heap ? allocator(port) : NULL;
 	void *buf;
 
+	if (npu && memory->on_device) {
+		allocate_on_device(port, npu, memory);
+		register_memory(port, memory, key);
+		return;
+	}
+	if (port->unregistered)
+		return;
 	if (npu && port->wants_windows) {
 		open_window(port, npu, memory, key);
 		return;
@@ -360,6 +385,8 @@ static struct fi_info *find_info(const struct port_settings *settings,
 	hints->fabric_attr->prov_name = tool_format("%s", settings->provider);
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR |
 				      FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (settings->unregistered)
+		hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
 	hints->domain_attr->threading =
 		settings->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -439,6 +466,9 @@ static struct port *fabric_open(const struct port_settings *settings,
 	port->wants_windows = settings->window;
 	port->registers = settings->registers || role == ROLE_ONE_SIDED ||
 			  info->domain_attr->mr_mode & FI_MR_LOCAL;
+	/* Rank 1 is the target of every one-sided operation. */
+	port->unregistered = settings->unregistered &&
+			     (role == ROLE_MESSAGES || pair_rank == 0);
 	/* An injected send has no completion to tell of its delivery. */
 	port->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
 	open_endpoint(port);

@@ -34,6 +34,8 @@ static const struct set {
 	{"vector",
 	 {"sum-float/16k", "sum-double/32k", "sum-float/16k/heap",
 	  "sum-double/32k/heap"}},
+	{"small",
+	 {"tag-lat/8", "tag-stream/8", "put/8/heap", "fetch-add/8/heap"}},
 	{"sweep", {"tag-lat/all", "tag-stream/all"}},
 };
 

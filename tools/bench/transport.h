@@ -35,6 +35,11 @@ struct port_settings {
 	bool window;
 	/* Message buffers are registered even if the provider does not ask. */
 	bool registers;
+	/* All buffers but a one-sided target's are ordinary, unregistered
+	 * memory, as an MPI passes them. */
+	bool unregistered;
+	/* Each endpoint moves device memory before anything is timed. */
+	bool uses_device;
 };
 
 /* One endpoint with all that it stands on. A transport's own state follows. */
@@ -54,6 +59,8 @@ struct blob {
 struct memory {
 	char *buf;
 	size_t len;
+	/* Asks for the library's device memory in place of buf. */
+	bool on_device;
 	/* The rest belongs to the transport. */
 	bool allocated;
 	void *window;
