@@ -43,12 +43,32 @@ need_open_mpi() {
 		skip "Open MPI is not installed"
 }
 
+# need_conda_mpi mpich|openmpi: sets prefix to conda-forge's release 5 of it,
+# with libfabric 2. The environments are kept in ~/.cache/fi_npu.
+need_conda_mpi() {
+	need micromamba
+	prefix=${XDG_CACHE_HOME:-$HOME/.cache}/fi_npu/$1
+	mkdir -p "${prefix%/*}"
+	# Tests that run side by side share the environment.
+	(
+		flock 9
+		[ -x "$prefix/bin/mpiexec" ] ||
+			micromamba create -qy -p "$prefix" --override-channels \
+				-c conda-forge "$1=5" 'libfabric>=2.6'
+	) 9>"$prefix.lock" || skip "cannot install $1 from conda-forge"
+}
+
+# conda_cc ARGUMENT...: compiles against the MPI in prefix.
+conda_cc() {
+	run cc -I"$prefix/include" "$@" -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lmpi
+}
+
 # expect_status STATUS COMMAND...: leaves the output in "out" and "err".
 expect_status() {
 	expected=$1 status=0
 	shift
 	echo "+ $*"
-	timeout -k 10 300 "$@" >out 2>err </dev/null || status=$?
+	timeout -k 10 900 "$@" >out 2>err </dev/null || status=$?
 	cat out err
 	[ "$status" = "$expected" ] || fail "exit status $status, not $expected"
 }

@@ -1,21 +1,13 @@
 #!/bin/sh
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # The same binary under conda-forge's libfabric 2, with MPICH and Open MPI 5.
-# The environments are kept in ~/.cache/fi_npu.
 # shellcheck source=common.sh
 . "$NPU_SRCDIR/tests/apps/common.sh"
 
-need micromamba
-
 # use_mpi NAME: sets prefix, and builds the program.
 use_mpi() {
-	prefix=${XDG_CACHE_HOME:-$HOME/.cache}/fi_npu/$1
-	[ -x "$prefix/bin/mpiexec" ] ||
-		micromamba create -qy -p "$prefix" --override-channels -c conda-forge \
-			"$1=5" 'libfabric>=2.6' ||
-		skip "cannot install $1 from conda-forge"
-	run cc -I"$prefix/include" -o mpi_check "$NPU_SRCDIR/tests/apps/mpi_check.c" \
-		-L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lmpi
+	need_conda_mpi "$1"
+	conda_cc -o mpi_check "$NPU_SRCDIR/tests/apps/mpi_check.c"
 }
 
 # run_job [OPTION]...
