@@ -72,3 +72,9 @@ bool block_holds(const struct block *block, size_t offset, size_t len,
 	free(expected);
 	return holds;
 }
+
+void block_expect(const struct block *block, size_t offset, unsigned int seed)
+{
+	if (!block_holds(block, offset, COPY_LEN, seed))
+		crew_fail("the calls succeed, but the data is wrong");
+}

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_npu check: the command line, and the report. */
 #include "check/check.h"
-#include "machine.h"
 #include <fnmatch.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -24,9 +23,8 @@ static const char help[] =
 	"  -h, --help\n";
 
 struct npu_device *card;
-const struct npu_options *card_options;
+struct machine machine;
 
-static struct machine machine;
 static struct {
 	unsigned int devices[NPU_DEVICES_MAX];
 	unsigned int device_count;
@@ -45,9 +43,9 @@ static void run_rank(const void *arg)
 {
 	const struct job *job = arg;
 
-	card_options = &machine.options;
-	MUST(npu_device_open, card_options,
+	MUST(npu_device_open, &machine.options,
 	     tool_format("ascend%u", job->devices[crew_rank]), &card);
+	machine_survey(&machine);
 	job->run();
 }
 
@@ -96,7 +94,7 @@ static unsigned int run_matrices(void)
 	return failed;
 }
 
-static void run_probes(const struct probe *probe)
+static void run_probes(const struct probe *probe, size_t second)
 {
 	static const char *const answers[] = {[CREW_DONE] = "yes",
 					      [CREW_FAILED] = "no",
@@ -106,7 +104,7 @@ static void run_probes(const struct probe *probe)
 	for (; probe->name; probe++) {
 		if (fnmatch(plan.only, probe->name, 0))
 			continue;
-		verdict = run_case(0, 1, probe->run);
+		verdict = run_case(0, second, probe->run);
 		printf("%-17s %-3s  %s%s%s\n", probe->name,
 		       answers[verdict.outcome], probe->question,
 		       *verdict.text ? ": " : "", verdict.text);
@@ -182,8 +180,11 @@ static int run_plan(void)
 	if (!fnmatch(plan.only, "matrix", 0))
 		failed = run_matrices();
 	puts("\nProbes");
-	run_probes(runtime_probes);
-	run_probes(port_probes);
+	run_probes(runtime_probes, 1);
+	run_probes(memory_probes, 1);
+	run_probes(peer_probes, 1);
+	run_probes(port_probes, 1);
+	run_probes(shared_card_probes, 0);
 	if (!plan.cases_run)
 		tool_die("no case matches \"%s\"", plan.only);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;

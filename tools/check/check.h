@@ -4,13 +4,14 @@
 #define NPU_CHECK_H
 
 #include "device/ascend/ascend.h"
+#include "machine.h"
 #include "station.h"
 
 #define BLOCK_LEN (4 * NPU_MIB)
 
 /* This rank's device, opened as the application would beside the provider. */
 extern struct npu_device *card;
-extern const struct npu_options *card_options;
+extern struct machine machine;
 
 /* A vendor call in the card's context. A failure is the answer "no". */
 #define VENDOR(call, ...)                                                      \
@@ -39,6 +40,17 @@ void block_fill(const struct block *block, size_t offset, size_t len,
 bool block_holds(const struct block *block, size_t offset, size_t len,
 		 unsigned int seed);
 
+/* What stream_copy moves. */
+#define COPY_LEN (64 * NPU_KIB)
+
+/* This rank's stream, made on first use. */
+void *stream_get(void);
+void stream_finish(void);
+/* Done on return. kind is one of NPU_ACL_MEMCPY_*. */
+void stream_copy(void *to, const void *from, unsigned int kind);
+/* The answer is "no" unless COPY_LEN bytes hold that pattern. */
+void block_expect(const struct block *block, size_t offset, unsigned int seed);
+
 /* Every operation, kind of memory and size, through an open station. */
 void matrix_run(void);
 
@@ -49,6 +61,9 @@ struct probe {
 };
 
 /* Each ends with one that has no name. */
-extern const struct probe runtime_probes[], port_probes[];
+extern const struct probe runtime_probes[], memory_probes[], peer_probes[],
+	port_probes[];
+/* In these, both ranks have the first device. */
+extern const struct probe shared_card_probes[];
 
 #endif /* NPU_CHECK_H */

@@ -123,8 +123,8 @@ static struct npu_hccp_port *open_port(void)
 
 	need_port("hccp");
 	if (npu_hccp_port_open(
-		    &(struct npu_engine_env){card_options, card, NULL}, &port,
-		    &fault))
+		    &(struct npu_engine_env){&machine.options, card, NULL},
+		    &port, &fault))
 		crew_fail("%s", fault.text);
 	return container_of(port, struct npu_hccp_port, base);
 }
@@ -133,6 +133,11 @@ static void hccp_fence(void)
 {
 	open_port();
 	put_by("hccp", 1, 1, 8);
+}
+
+static void hccp_shared_card(void)
+{
+	put_by("hccp", 1, 1, 1);
 }
 
 static void hccp_typical_qp(void)
@@ -226,5 +231,11 @@ const struct probe port_probes[] = {
 	{"udma-index", "RaCtxUpdateCi frees unpolled entries", udma_index},
 	{"udma-error", "a refused request fails, and a new queue pair works",
 	 udma_error},
+	{0},
+};
+
+const struct probe shared_card_probes[] = {
+	{"hccp-shared-card", "two processes can use one card's port",
+	 hccp_shared_card},
 	{0},
 };

@@ -5,38 +5,7 @@
 #include "device/vmm.h"
 #include "ipc/ipc.h"
 
-#define LEN		(64 * NPU_KIB)
-#define SYNC_TIMEOUT_MS 10000
-#define REDUCES		1000
-
-static void *stream(void)
-{
-	static void *made;
-
-	if (!made)
-		VENDOR(aclrtCreateStream, &made);
-	return made;
-}
-
-static void finish_stream(void)
-{
-	VENDOR(aclrtSynchronizeStreamWithTimeout, stream(), SYNC_TIMEOUT_MS);
-}
-
-static void copy(void *to, const void *from, unsigned int kind)
-{
-	void *queue = stream();
-
-	VENDOR(aclrtMemcpyAsync, to, LEN, from, LEN, kind, queue);
-	finish_stream();
-}
-
-static void expect_pattern(const struct block *block, size_t offset,
-			   unsigned int seed)
-{
-	if (!block_holds(block, offset, LEN, seed))
-		crew_fail("the calls succeed, but the data is wrong");
-}
+#define REDUCES 1000
 
 static void expect_word(const struct block *block, int32_t expected)
 {
@@ -51,10 +20,10 @@ static void unaligned_copy(void)
 {
 	struct block block = block_new(NPU_MEM_DEVICE);
 
-	block_fill(&block, 1, LEN, 1);
-	copy(block.addr + 2 * LEN + 3, block.addr + 1,
-	     NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
-	expect_pattern(&block, 2 * LEN + 3, 1);
+	block_fill(&block, 1, COPY_LEN, 1);
+	stream_copy(block.addr + 2 * COPY_LEN + 3, block.addr + 1,
+		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
+	block_expect(&block, 2 * COPY_LEN + 3, 1);
 }
 
 static void pageable_copy(void)
@@ -63,13 +32,14 @@ static void pageable_copy(void)
 		     device = block_new(NPU_MEM_DEVICE);
 	size_t aligned = -(uintptr_t) host.addr % NPU_CACHE_LINE;
 
-	block_fill(&host, aligned, LEN, 1);
-	copy(device.addr, host.addr + aligned, NPU_ACL_MEMCPY_HOST_TO_DEVICE);
-	expect_pattern(&device, 0, 1);
+	block_fill(&host, aligned, COPY_LEN, 1);
+	stream_copy(device.addr, host.addr + aligned,
+		    NPU_ACL_MEMCPY_HOST_TO_DEVICE);
+	block_expect(&device, 0, 1);
 }
 
-/* Each rank's block starts with a word 0, and has a 1 at LEN. Returns where the
- * other rank's is. */
+/* Each rank's block starts with a word 0, and has a 1 at COPY_LEN. Returns
+ * where the other rank's is. */
 static char *share(struct block *own)
 {
 	struct npu_ipc_peer self, peers[2];
@@ -78,8 +48,8 @@ static char *share(struct block *own)
 	void *other;
 
 	*own = block_new(NPU_MEM_DEVICE);
-	block_fill(own, 0, LEN, 0);
-	block_write(own, LEN, &(int32_t){1}, sizeof(int32_t));
+	block_fill(own, 0, COPY_LEN, 0);
+	block_write(own, COPY_LEN, &(int32_t){1}, sizeof(int32_t));
 	MUST(npu_ipc_init, card, &ipc);
 	npu_ipc_self(ipc, &self);
 	crew_gather(&self, sizeof(self), peers);
@@ -100,23 +70,23 @@ static void peer_value_write(void)
 {
 	struct block own;
 	char *other = share(&own);
-	void *queue = stream();
+	void *queue = stream_get();
 
 	VENDOR(aclrtValueWrite, other, 7, 0, queue);
-	finish_stream();
+	stream_finish();
 	crew_sync();
 	expect_word(&own, 7);
 }
 
 static void add_ones(char *word, const struct block *own, unsigned int count)
 {
-	void *queue = stream();
+	void *queue = stream_get();
 
 	while (count--)
-		VENDOR(aclrtReduceAsync, word, own->addr + LEN, sizeof(int32_t),
-		       NPU_ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM, NPU_ACL_INT32,
-		       queue, NULL);
-	finish_stream();
+		VENDOR(aclrtReduceAsync, word, own->addr + COPY_LEN,
+		       sizeof(int32_t), NPU_ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM,
+		       NPU_ACL_INT32, queue, NULL);
+	stream_finish();
 	crew_sync();
 }
 
@@ -142,7 +112,7 @@ static void reduce_wraps(void)
 	struct block own = block_new(NPU_MEM_DEVICE);
 
 	block_write(&own, 0, &(int32_t){INT32_MAX}, sizeof(int32_t));
-	block_write(&own, LEN, &(int32_t){1}, sizeof(int32_t));
+	block_write(&own, COPY_LEN, &(int32_t){1}, sizeof(int32_t));
 	add_ones(own.addr, &own, 1);
 	expect_word(&own, INT32_MIN);
 }
@@ -164,7 +134,7 @@ static void share_handles(enum npu_vmm_scope scope, bool one_reservation)
 	MUST(vmm->create, card, page, &handle);
 	MUST(vmm->map, card, base, page, handle);
 	own.addr = base;
-	block_fill(&own, 0, LEN, crew_rank + 1);
+	block_fill(&own, 0, COPY_LEN, crew_rank + 1);
 	MUST(vmm->export, card, handle, scope, false, mine.key);
 	crew_gather(&mine, sizeof(mine), both);
 	if (both[!crew_rank].physical != mine.physical)
@@ -177,8 +147,9 @@ static void share_handles(enum npu_vmm_scope scope, bool one_reservation)
 		MUST(vmm->reserve, card, page, &other);
 	MUST(vmm->import, card, scope, both[!crew_rank].key, &handle);
 	MUST(vmm->map, card, other, page, handle);
-	copy(own.addr + LEN, other, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
-	expect_pattern(&own, LEN, !crew_rank + 1);
+	stream_copy(own.addr + COPY_LEN, other,
+		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
+	block_expect(&own, COPY_LEN, !crew_rank + 1);
 }
 
 static void one_reservation(void)
