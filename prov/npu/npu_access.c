@@ -477,8 +477,8 @@ static int choose_agent(struct npu_op *op, size_t index)
 	target = import->info.addr +
 		 (request->segments[index].addr - import->info.origin);
 
-	if (target % npu_datatype_align(request->datatype))
-		return -FI_EINVAL;
+	if (!npu_atomic_is_aligned(request->datatype, target))
+		return BY_TARGET;
 	if (!npu_import_is_current(import))
 		return -ESTALE;
 	if (npu_hybm_atomic_engine(op->peer->memory.hybm, request->datatype,

@@ -187,8 +187,7 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 	    slice.memory != NPU_MEM_HOST)
 		return false;
 	if (request->kind == NPU_ACCESS_ATOMIC) {
-		if (ep->domain->options.atomics != NPU_ATOMICS_SAFE ||
-		    (uintptr_t) addr % npu_datatype_align(request->datatype))
+		if (ep->domain->options.atomics != NPU_ATOMICS_SAFE)
 			return false;
 		atomic = npu_access_atomic(request, segment->len, 0,
 					   segment->len, input, results);

@@ -167,6 +167,15 @@ void npu_target_apply(const struct npu_atomic *atomic, void *addr,
 	npu_atomic_unlock();
 }
 
+static bool is_left_to_engine(const struct npu_op *op, struct npu_piece piece)
+{
+	unsigned int datatype = op->target.request.datatype;
+
+	return npu_hybm_atomic_engine(domain_of(op)->hybm, datatype,
+				      piece.memory) &&
+	       npu_atomic_is_aligned(datatype, (uintptr_t) piece.addr);
+}
+
 static int apply(struct npu_op *op, const char *input, char *results)
 {
 	const struct npu_buf *memory = &op->target.memory;
@@ -178,8 +187,7 @@ static int apply(struct npu_op *op, const char *input, char *results)
 		piece = npu_buf_piece(memory, done, SIZE_MAX);
 		atomic = npu_access_atomic(&op->target.request, memory->len,
 					   done, piece.len, input, results);
-		if (npu_hybm_atomic_engine(domain_of(op)->hybm, atomic.datatype,
-					   piece.memory))
+		if (is_left_to_engine(op, piece))
 			ret = apply_by_engine(op, &atomic, piece);
 		else if (piece.memory == NPU_MEM_DEVICE)
 			ret = apply_on_device(op, &atomic, piece);
@@ -223,9 +231,6 @@ static int find_memory(struct npu_op *op)
 				      &addr);
 		if (ret)
 			return ret;
-		if (request->kind == NPU_ACCESS_ATOMIC &&
-		    (uintptr_t) addr % npu_datatype_align(request->datatype))
-			return -FI_EINVAL;
 		op->target.slices[i] = slice.id;
 		op->target.counters[i] = slice.counter;
 		op->target.is_private &= slice.is_private;

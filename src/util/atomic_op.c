@@ -118,6 +118,11 @@ size_t npu_datatype_align(unsigned int datatype)
 	return datatype < count_of(datatypes) ? datatypes[datatype].align : 1;
 }
 
+bool npu_atomic_is_aligned(unsigned int datatype, uintptr_t target)
+{
+	return !(target & (npu_datatype_align(datatype) - 1));
+}
+
 bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
 		      unsigned int datatype)
 {
@@ -135,12 +140,19 @@ NPU_INLINE void update_at(const struct npu_atomic *atomic, update_fn *update,
 			  char *target, size_t at, size_t len)
 {
 	const char *operand = atomic->operand, *compare = atomic->compare;
+	bool in_place = npu_atomic_is_aligned(atomic->datatype,
+					      (uintptr_t) target);
+	_Alignas(max_align_t) char aligned[BLOCK];
 	char old[BLOCK];
 
 	if (atomic->result)
 		memcpy(old, target + at, len);
-	update(atomic->op, target + at, operand + at,
+	if (!in_place)
+		memcpy(aligned, target + at, len);
+	update(atomic->op, in_place ? target + at : aligned, operand + at,
 	       atomic->op >= FI_CSWAP ? compare + at : operand);
+	if (!in_place)
+		memcpy(target + at, aligned, len);
 	if (atomic->result)
 		memcpy((char *) atomic->result + at, old, len);
 }
@@ -319,10 +331,10 @@ void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 		target = apply_to_blocks(&rest, target, size);
 		atomic = &rest;
 	}
-	if (npu_atomic_is_counter(atomic))
-		npu_atomic_add_to_counter(atomic, target);
-	else if (!npu_atomic_is_lock_free(size, (uintptr_t) target))
+	if (!npu_atomic_is_lock_free(size, (uintptr_t) target))
 		apply_locked(atomic, target);
+	else if (npu_atomic_is_counter(atomic))
+		npu_atomic_add_to_counter(atomic, target);
 	else if (size == 8)
 		apply_64(atomic, target);
 	else if (size == 4)

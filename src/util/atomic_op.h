@@ -26,8 +26,9 @@ struct npu_atomic {
 
 /* 0 for an unknown datatype. */
 size_t npu_datatype_size(unsigned int datatype);
-/* What a target address must be a multiple of. */
 size_t npu_datatype_align(unsigned int datatype);
+/* No engine takes a target that is not. */
+bool npu_atomic_is_aligned(unsigned int datatype, uintptr_t target);
 bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
 		      unsigned int datatype);
 
@@ -38,7 +39,7 @@ static inline bool npu_atomic_is_lock_free(size_t size, uintptr_t target)
 	return size <= 8 && !(target & (size - 1));
 }
 
-/* Each of the following takes a valid operation and an aligned target. */
+/* Each of the following takes a valid operation. */
 
 /* Element by element: by the CPU's atomics if lock-free, else under a lock of
  * this process. */
@@ -50,6 +51,7 @@ static inline bool npu_atomic_is_counter(const struct npu_atomic *atomic)
 	       (atomic->datatype == FI_INT64 || atomic->datatype == FI_UINT64);
 }
 
+/* The target must be lock-free. */
 static inline void npu_atomic_add_to_counter(const struct npu_atomic *atomic,
 					     void *target)
 {

@@ -246,7 +246,6 @@ MEMORY_TEST(atomic, a_bad_one_fails_and_changes_no_byte)
 	check_eq(outcome(FI_SUM, 0, 404), FI_ENOKEY);
 	check_eq(outcome(FI_SUM, 2 * OPERAND_MAX - 8, region->key), FI_EACCES);
 	check_eq(outcome(FI_SUM, UINT64_MAX - 7, region->key), FI_EACCES);
-	check_eq(outcome(FI_SUM, 4, region->key), FI_EINVAL);
 	check_eq(outcome(FI_SUM, 0, read_only), FI_EACCES);
 	check_eq(outcome(FI_ATOMIC_READ, 0, write_only), FI_EACCES);
 	check_eq(outcome(FI_SUM, 0, write_only), FI_EACCES);
@@ -394,4 +393,29 @@ Test(atomic, two_owners_of_one_anonymous_mapping_lose_no_update)
 	sum_into(child_start(sum_into, words), words);
 	for (size_t i = 0; i < SHARED_WORDS; i++)
 		check_eq(words[i], 2 * SHARED_SUMS);
+}
+
+/* MPI allows any byte displacement, and MPICH passes it through. */
+MEMORY_TEST(atomic, a_target_may_have_any_alignment)
+{
+	static const size_t counts[] = {1, 3, 300};
+
+	open_target(memory);
+	for (unsigned int type = 0; type < MODEL_TYPES; type++) {
+		for (size_t i = 0; i < LENGTH(counts); i++) {
+			/* Some of these straddle a cache line. */
+			size_t at = OFFSET - 1 - random_below(7);
+			char *target = (char *) region->buf + at;
+			struct model_case drawn =
+				model_draw(FI_SUM, type, counts[i], target);
+
+			note("datatype %u, count %zu", type, counts[i]);
+			post(fi_fetch_atomic(a->ep, drawn.operand, drawn.count,
+					     NULL, drawn.result, NULL, a->peer,
+					     at, region->key, type, FI_SUM,
+					     NULL));
+			expect_done(a->tx_cq, NULL);
+			model_check(&drawn, target, true);
+		}
+	}
 }
