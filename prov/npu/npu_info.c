@@ -44,6 +44,26 @@ static void offer_endpoint(struct fi_info *info)
 	};
 }
 
+/* How struct fi_domain_attr goes on after mr_cnt, from libfabric 2.5 on. */
+struct domain_attr_tail {
+	uint32_t tclass;
+	size_t max_ep_auth_key;
+	uint32_t max_group_id;
+	uint64_t max_cntr_value;
+	uint64_t max_err_cntr_value;
+};
+
+/* The library allocates its own size of struct, whatever our headers say. */
+static void offer_counter_range(struct fi_domain_attr *attr)
+{
+	const struct domain_attr_tail tail = {.max_cntr_value = UINT64_MAX,
+					      .max_err_cntr_value = UINT64_MAX};
+
+	if (FI_VERSION_GE(fi_version(), FI_VERSION(2, 5)))
+		memcpy((char *) attr + offsetof(struct fi_domain_attr, tclass),
+		       &tail, sizeof(tail));
+}
+
 static void offer_domain(struct fi_info *info)
 {
 	*info->domain_attr = (struct fi_domain_attr){
@@ -66,6 +86,7 @@ static void offer_domain(struct fi_info *info)
 		.max_err_data = NPU_FAULT_TEXT,
 		.mr_cnt = NPU_TABLE_RECORDS,
 	};
+	offer_counter_range(info->domain_attr);
 }
 
 struct fi_info *npu_info_offer(const struct npu_device_desc *device,
