@@ -223,14 +223,29 @@ static int step_choose(struct npu_op *op)
 	return step_begin(op);
 }
 
+bool npu_bulk_may_fetch(struct npu_peer *peer)
+{
+	struct npu_pool *ops = &peer->ep->ops;
+	struct npu_op *spare;
+
+	if (peer->error || !peer->tx || !peer->memory.board ||
+	    !npu_hybm_peer_is_alive(&peer->memory))
+		return false;
+	if (npu_likely(npu_pool_next_id(ops)))
+		return true;
+	spare = npu_pool_get(ops);
+	if (spare)
+		npu_pool_put(ops, spare);
+	return spare;
+}
+
 bool npu_bulk_fetch(struct npu_peer *peer, const struct npu_recv *recv,
 		    const struct npu_ready_to_send *ready)
 {
 	struct npu_pulls pulls;
 
 	npu_pulls_init(&pulls);
-	return !peer->error && peer->tx &&
-	       npu_pulls_add(&pulls, &peer->memory, &ready->source,
+	return npu_pulls_add(&pulls, &peer->memory, &ready->source,
 			     recv->buf.iov[0].iov_base, ready->len) &&
 	       npu_pulls_run(&pulls, &peer->memory);
 }
@@ -266,7 +281,8 @@ static NPU_NOINLINE bool pull_if_picked(struct npu_peer *peer,
 	return true;
 }
 
-/* If it gives up half way, the long way does it all again. */
+/* If it gives up half way, the long way takes the same receive and does it all
+ * again. */
 bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
 		      const void *payload)
 {
@@ -282,7 +298,7 @@ bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
 	    !npu_list_empty(&peer->queues[NPU_Q_REPLY]))
 		return false;
 	recv = npu_recv_find_plain(peer, frame, ready.len);
-	if (!recv)
+	if (!recv || !npu_bulk_may_fetch(peer))
 		return false;
 	chooser = chooser_for(peer, &ready.source, ready.len);
 	if (npu_chooser_repeat(chooser, PULL, NPU_BULK_TIMED_ONE_IN) ?

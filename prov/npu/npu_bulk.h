@@ -25,7 +25,10 @@ static inline uint64_t npu_bulk_cost(uint64_t began, uint64_t now, size_t len)
 	return (now - began) * 16 * NPU_KIB / npu_max(len, 1);
 }
 
-/* Fills a plain receive from an address, or returns false. */
+/* Whether the sender is there, and making an operation cannot fail. */
+bool npu_bulk_may_fetch(struct npu_peer *peer);
+/* Fills a plain receive from an address. After false the buffer may have
+ * changed, so an operation must take the receive at once. */
 bool npu_bulk_fetch(struct npu_peer *peer, const struct npu_recv *recv,
 		    const struct npu_ready_to_send *ready);
 

@@ -5,6 +5,9 @@
  * into the link. The receiver may pull it meanwhile, which is quicker if it has
  * the bytes in its cache already. It times both ways. The copy is always made,
  * so nothing waits for a receive, and a pull may fail.
+ *
+ * A pull that fails may have written part of the message. So it takes the
+ * receive all the same, which the copy then fills, or the sender's death fails.
  */
 #include "npu_bulk.h"
 #include "util/system.h"
@@ -66,6 +69,55 @@ static void note_cost(struct npu_peer *peer, enum way way, size_t len)
 	peer->preview.began = 0;
 }
 
+static int report_taken(struct npu_op *op)
+{
+	return npu_recv_report(op->peer->ep, &op->rx.receipt, op->flags,
+			       op->peer->index, &op->job.fault);
+}
+
+static const struct npu_op_class taken_class = {
+	.report = report_taken,
+};
+
+static void take_for_copy(struct npu_peer *peer, struct npu_recv *recv,
+			  const struct npu_frame *frame, size_t len)
+{
+	struct npu_op *op = npu_op_new(peer, &taken_class);
+	uint64_t flags = FI_RECV | (recv->flags & (FI_MSG | FI_TAGGED));
+
+	if (frame->flags & NPU_FRAME_CQ_DATA)
+		flags |= FI_REMOTE_CQ_DATA;
+	op->flags = recv->flags;
+	op->buf = recv->buf;
+	op->len = len;
+	op->rx.receipt = (struct npu_receipt){
+		.entry = {.op_context = recv->match.context,
+			  .flags = flags,
+			  .len = len,
+			  .buf = recv->buf.iov[0].iov_base,
+			  .data = frame->data,
+			  .tag = frame->tag}};
+	npu_posted_remove(&recv->match);
+	npu_pool_put(&peer->ep->recvs, recv);
+	peer->preview.owes_ack = true;
+}
+
+static int fill_taken(struct npu_peer *peer, const struct npu_frame *frame,
+		      const void *payload)
+{
+	struct npu_op *op;
+
+	npu_list_foreach (op, &peer->ops, by_peer) {
+		if (op->class != &taken_class)
+			continue;
+		if (frame->len != op->len)
+			return -EPROTO;
+		npu_copy(op->buf.iov[0].iov_base, payload, op->len);
+		return npu_op_done(op);
+	}
+	return 0;
+}
+
 int npu_on_preview(struct npu_peer *peer, const struct npu_frame *frame,
 		   const void *payload)
 {
@@ -79,6 +131,7 @@ int npu_on_preview(struct npu_peer *peer, const struct npu_frame *frame,
 	memcpy(&ready, payload,
 	       offsetof(struct npu_ready_to_send, source.token));
 	peer->preview.pulled = false;
+	peer->preview.owes_ack = false;
 	peer->preview.began = 0;
 	recv = npu_recv_find_plain(peer, frame, ready.len);
 	if (!recv || ready.source.kind != NPU_SOURCE_ADDRESS)
@@ -94,9 +147,14 @@ int npu_on_preview(struct npu_peer *peer, const struct npu_frame *frame,
 	}
 	if (chooser->last == COPY)
 		return 0;
+	if (!npu_bulk_may_fetch(peer)) {
+		peer->preview.began = 0;
+		return 0;
+	}
 	peer->preview.pulled = npu_bulk_fetch(peer, recv, &ready);
 	if (!peer->preview.pulled) {
 		peer->preview.began = 0;
+		take_for_copy(peer, recv, frame, ready.len);
 		return 0;
 	}
 	peer->preview.owes_ack = !npu_bulk_finish(peer, &ready);
@@ -108,11 +166,14 @@ int npu_on_preview(struct npu_peer *peer, const struct npu_frame *frame,
 int npu_on_previewed(struct npu_peer *peer, const struct npu_frame *frame,
 		     const void *payload)
 {
-	if (peer->preview.pulled) {
-		if (peer->preview.owes_ack)
-			npu_ack_later(peer);
-		return 0;
+	/* Its preview has taken the receive, and could not say NPU_FINISH. */
+	if (peer->preview.owes_ack) {
+		npu_ack_later(peer);
+		return peer->preview.pulled ? 0 :
+					      fill_taken(peer, frame, payload);
 	}
+	if (peer->preview.pulled)
+		return 0;
 	if (!npu_recv_at_once(peer, frame, payload))
 		return npu_on_message(peer, frame, payload);
 	note_cost(peer, COPY, frame->len);

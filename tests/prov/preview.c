@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Long eager messages that complete on delivery, which a receiver may pull. */
 #include "support/harness.h"
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define DELIVERED (FI_COMPLETION | FI_DELIVERY_COMPLETE)
 /* Enough for the receiver to try both its ways. */
@@ -169,4 +171,63 @@ Test(preview, acknowledgements_of_other_messages_keep_their_count)
 		check_pattern(in, len, i);
 	}
 	expect_quiet(a->tx_cq);
+}
+
+/* The message is half readable by the time that the receiver looks at it. */
+static char *send_from_vanishing_buffer(void)
+{
+	size_t page = (size_t) getpagesize();
+	char *pages = mmap(NULL, 2 * page + EAGER_SIZE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+	     *buf = pages + page - 4 * KIB;
+
+	check(pages != MAP_FAILED);
+	check_ok(send_with(a, fill(buf, EAGER_SIZE, 1), EAGER_SIZE, CTX(1),
+			   DELIVERED | FI_REMOTE_CQ_DATA));
+	check_ok(mprotect(pages + page, page, PROT_NONE));
+	return buf;
+}
+
+Test(preview, the_copy_makes_up_for_a_pull_that_fails)
+{
+	struct fi_cq_err_entry entry;
+
+	reach_first_pull();
+	check_ok(recv_with(b, in, 2 * EAGER_SIZE, CTX(1), FI_COMPLETION));
+	send_from_vanishing_buffer();
+	entry = expect_done(b->rx_cq, CTX(1));
+	check_eq(entry.flags, FI_RECV | FI_MSG | FI_REMOTE_CQ_DATA);
+	check_eq(entry.len, EAGER_SIZE);
+	check_eq(entry.data, CQ_DATA);
+	check_pattern(in, EAGER_SIZE, 1);
+	expect_done(a->tx_cq, CTX(1));
+	check_delivery(a, b, 8);
+}
+
+/* The copy waits for room, as it would for ever if the sender died then. */
+Test(preview, a_pull_that_fails_leaves_no_bytes_in_a_posted_receive)
+{
+	size_t room, page = (size_t) getpagesize();
+	char *hole;
+
+	reach_first_pull();
+	room = fill_ring(a, EAGER_SIZE, SIZE_MAX);
+	node_pair(&a, &b, OPTS(0));
+	check_delivery(a, b, 8);
+	reach_first_pull();
+	check_eq(fill_ring(a, EAGER_SIZE, room), room);
+
+	node_drive(a, false);
+	check_ok(recv_with(b, memset(in, 0, EAGER_SIZE), EAGER_SIZE, CTX(1),
+			   FI_COMPLETION));
+	hole = send_from_vanishing_buffer() + 4 * KIB;
+	wait_until(memcmp(in, in + 1, 4 * KIB - 1));
+	check_ok(fi_cancel(&b->ep->fid, CTX(1)));
+	expect_quiet(b->rx_cq);
+
+	check_ok(mprotect(hole, page, PROT_READ));
+	node_drive(a, true);
+	expect_done(b->rx_cq, CTX(1));
+	check_pattern(in, EAGER_SIZE, 1);
+	expect_done(a->tx_cq, CTX(1));
 }
