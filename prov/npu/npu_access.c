@@ -334,7 +334,7 @@ static int step_share(struct npu_op *op)
 	int ret = start_moves(op, op->own_share);
 
 	if (!ret)
-		ret = npu_share_settle(op);
+		ret = npu_share_settle(op, npu_access_is_read(&op->tx.request));
 	if (ret < 0)
 		return ret;
 	if (ret)

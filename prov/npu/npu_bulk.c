@@ -57,7 +57,7 @@ static int step_share(struct npu_op *op)
 	int ret = npu_rendezvous_fetch_until(op, op->own_share);
 
 	if (!ret)
-		ret = npu_share_settle(op);
+		ret = npu_share_settle(op, true);
 	if (ret < 0)
 		return ret;
 	op->rx.was_shared = ret;

@@ -3,6 +3,7 @@
 #include "hybm/slice.h"
 #include "npu_access.h"
 #include "npu_nosys.h"
+#include "util/memcheck.h"
 #include <stdlib.h>
 
 #define ACCESS_FLAGS                                               \
@@ -11,6 +12,9 @@
 /* All of these are hints or promises that change nothing here. */
 #define REGISTER_FLAGS \
 	(FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC | FI_MORE)
+
+/* Valgrind walks a range byte by byte, and longer ones are mostly reserves. */
+#define MARKED_MAX NPU_GIB
 
 struct npu_mr {
 	struct fid_mr fid;
@@ -183,6 +187,14 @@ static struct npu_slice_attr slice_attr(const struct npu_domain *domain,
 	return slice;
 }
 
+/* From now on peers may write to it at any time, unseen by this process. */
+static void mark_writable(const struct npu_local *local)
+{
+	if (local->access & FI_REMOTE_WRITE && local->memory == NPU_MEM_HOST &&
+	    local->len <= MARKED_MAX)
+		npu_mark_initialized(local->addr, local->len);
+}
+
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
 		      uint64_t flags, struct fid_mr **opened)
 {
@@ -205,6 +217,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
 		free(mr);
 		return ret;
 	}
+	mark_writable(&mr->slice->local);
 	mr->fid.fid = (struct fid){FI_CLASS_MR, attr->context, &mr_fid_ops};
 	mr->fid.mem_desc = (void *) (uintptr_t) npu_slice_id(mr->slice);
 	mr->fid.key =

@@ -16,8 +16,9 @@
 bool npu_share_offer(struct npu_op *op, struct npu_ready_to_send *share);
 /* After its own share. 1 if the peer has done the rest, which then counts in
  * op->done; 0 if that is left to us; -FI_EAGAIN while the peer is at it. */
-int npu_share_settle(struct npu_op *op);
-/* Returns once the peer will not touch the buffer. */
+int npu_share_settle(struct npu_op *op, bool fills_buf);
+/* Returns once the peer will not touch the buffer, even if it is stopped for
+ * long. */
 void npu_share_stop(struct npu_op *op);
 
 #endif /* NPU_SHARE_H */

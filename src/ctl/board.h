@@ -48,6 +48,10 @@ struct npu_board_port {
 	_Atomic uint64_t doorbell[NPU_DOORBELL_BITS / 64];
 
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t claim; /* see claim.h */
+
+	/* The owner: the memory of a peer that it is copying to or from, or 0.
+	 * Read by that peer when it closes; see hybm/hazard.h. */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t hazard;
 };
 
 struct npu_board_counter {
@@ -65,6 +69,9 @@ struct npu_board {
 	 * namespaces, and a peer that tried to lock it could fake a death.
 	 */
 	pthread_mutex_t pulse;
+	/* The owner: a bit for the peers whose memory its devices may be
+	 * moving. Set while the hazard word is, and read after it. */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t async_hazards;
 	struct npu_board_port ports[NPU_BOARD_PORTS];
 	struct npu_board_counter counters[NPU_BOARD_COUNTERS]; /* 0 is unused */
 };
@@ -87,10 +94,16 @@ int npu_board_get(struct npu_boards *boards, uint64_t domain, int fd,
 		  struct npu_board **board);
 void npu_board_put(struct npu_boards *boards, struct npu_board *board);
 
-static inline bool npu_board_is_alive(const struct npu_board *board)
+/* The id of the service thread in its own pid namespace; 0 once it is dead. */
+static inline pid_t npu_board_thread(const struct npu_board *board)
 {
 	return __atomic_load_n(&board->pulse.__data.__lock, __ATOMIC_ACQUIRE) &
 	       FUTEX_TID_MASK;
+}
+
+static inline bool npu_board_is_alive(const struct npu_board *board)
+{
+	return npu_board_thread(board);
 }
 
 static inline void npu_doorbell_set(struct npu_board_port *port, uint32_t bit)

@@ -16,7 +16,9 @@ enum npu_claim_state {
 	NPU_CLAIM_TAKEN,
 	NPU_CLAIM_DONE, /* the peer stores it after its work; npu_claim_settle
 			   acquires it */
-	NPU_CLAIM_STATES
+	NPU_CLAIM_RECALLED, /* taken, but the peer is to stop after this piece
+			     */
+	NPU_CLAIM_STATES = 8
 };
 
 /* The owner. Returns the ticket. Earlier tickets are void. */
@@ -43,6 +45,19 @@ static inline enum npu_claim_state npu_claim_settle(_Atomic uint64_t *word)
 	return seen % NPU_CLAIM_STATES;
 }
 
+/* The owner. Takes the work back, and returns whether the peer is still at it.
+ */
+static inline bool npu_claim_recall(_Atomic uint64_t *word)
+{
+	uint64_t seen = atomic_load(word), state = seen % NPU_CLAIM_STATES;
+
+	if (state == NPU_CLAIM_TAKEN)
+		atomic_compare_exchange_strong(
+			word, &seen, seen - state + NPU_CLAIM_RECALLED);
+	state = npu_claim_settle(word);
+	return state == NPU_CLAIM_TAKEN || state == NPU_CLAIM_RECALLED;
+}
+
 /* The peer. If this succeeds, npu_claim_end must follow at once. */
 static inline bool npu_claim_take(_Atomic uint64_t *word, uint64_t ticket)
 {
@@ -52,14 +67,19 @@ static inline bool npu_claim_take(_Atomic uint64_t *word, uint64_t ticket)
 					      ticket + NPU_CLAIM_TAKEN);
 }
 
+/* The peer, between pieces. */
+static inline bool npu_claim_is_held(_Atomic uint64_t *word, uint64_t ticket)
+{
+	return atomic_load(word) == ticket + NPU_CLAIM_TAKEN;
+}
+
+/* The owner makes no new offer before this, so it can be a plain store. */
 static inline void npu_claim_end(_Atomic uint64_t *word, uint64_t ticket,
 				 bool done)
 {
-	uint64_t taken = ticket + NPU_CLAIM_TAKEN;
-
-	atomic_compare_exchange_strong(
-		word, &taken,
-		ticket + (done ? NPU_CLAIM_DONE : NPU_CLAIM_LEFT));
+	atomic_store_explicit(word,
+			      ticket + (done ? NPU_CLAIM_DONE : NPU_CLAIM_LEFT),
+			      memory_order_release);
 }
 
 #endif /* NPU_CTL_CLAIM_H */

@@ -77,7 +77,7 @@ static int duplicate_if_right(int dir, const char *number,
 
 static int open_by_descriptor(const struct npu_vma *vma)
 {
-	DIR *open_files = opendir("/proc/self/fd");
+	DIR *open_files = opendir("/proc/thread-self/fd");
 	struct dirent *entry;
 	int fd = -1;
 

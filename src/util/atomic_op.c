@@ -140,8 +140,8 @@ NPU_INLINE void update_at(const struct npu_atomic *atomic, update_fn *update,
 			  char *target, size_t at, size_t len)
 {
 	const char *operand = atomic->operand, *compare = atomic->compare;
-	bool in_place = npu_atomic_is_aligned(atomic->datatype,
-					      (uintptr_t) target);
+	bool in_place =
+		npu_atomic_is_aligned(atomic->datatype, (uintptr_t) target);
 	_Alignas(max_align_t) char aligned[BLOCK];
 	char old[BLOCK];
 

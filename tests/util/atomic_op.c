@@ -38,7 +38,9 @@ static void try_against_model(apply_fn *apply, unsigned int op,
 			      unsigned int type, size_t count)
 {
 	static _Alignas(64) char memory[16 * KIB];
-	char *target = memory + (random_below(4) ? npu_datatype_align(type) : 1) * random_below(4);
+	char *target =
+		memory + (random_below(4) ? npu_datatype_align(type) : 1) *
+				 random_below(4);
 	struct model_case drawn = model_draw(op, type, count, target);
 	bool fetch = op >= FI_CSWAP || random_below(2);
 
