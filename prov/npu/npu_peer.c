@@ -200,7 +200,7 @@ static bool fail_dependents(struct npu_peer *peer, int err)
 	peer->acks_due = 0;
 	peer->unflushed = false;
 	peer->is_in_doubt = true;
-	if (peer->is_replaced || peer->ep->closing)
+	if (peer->has_closed || peer->is_replaced || peer->ep->closing)
 		return true;
 	return !npu_recv_fail_directed(peer, err);
 }

@@ -253,3 +253,44 @@ Test(closing, receives_for_a_discarded_message_fail)
 	expect_error(b->rx_cq, CTX(1), FI_ECONNRESET);
 	await_the_end(b);
 }
+
+enum contact {
+	WE_SENT,
+	IT_SENT,
+	IT_NEVER_POLLED,
+	CONTACTS
+};
+
+static void make_contact(struct node *node, struct node *closer,
+			 enum contact contact)
+{
+	if (contact == WE_SENT) {
+		check_delivery(node, closer, 8);
+	} else if (contact == IT_SENT) {
+		check_delivery(closer, node, 8);
+	} else {
+		node_drive(closer, false);
+		post(fi_inject(node->ep, "", 1, node->peer));
+	}
+}
+
+Test(closing, directed_receives_stay_posted_and_can_be_cancelled)
+{
+	struct node *node, *closer;
+
+	for (enum contact contact = 0; contact < CONTACTS; contact++) {
+		note("contact %d", contact);
+		node_pair(&node, &closer, OPTS());
+		make_contact(node, closer, contact);
+		post(fi_recv(node->ep, NULL, 0, NULL, node->peer, CTX(1)));
+		node_close(closer);
+		await_the_end(node);
+		post(fi_trecv(node->ep, NULL, 0, NULL, node->peer, 0, 0,
+			      CTX(2)));
+		expect_quiet(node->rx_cq);
+		for (uintptr_t context = 1; context <= 2; context++) {
+			check_ok(fi_cancel(&node->ep->fid, CTX(context)));
+			expect_error(node->rx_cq, CTX(context), FI_ECANCELED);
+		}
+	}
+}
