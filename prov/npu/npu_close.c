@@ -41,30 +41,43 @@ static const struct npu_link_sink closing_sink = {
 	.closing = npu_peer_is_closing,
 };
 
-static void set_aside(struct npu_list *kept, struct npu_list *queue)
+/* Its call has returned, but an engine or the link has yet to take it all. */
+static bool is_unsent_inject(const struct npu_op *op)
 {
-	struct npu_op *op;
-
-	npu_list_foreach (op, queue, queued) {
-		npu_list_remove(&op->by_peer);
-		npu_list_append(kept, &op->by_peer);
-	}
+	return op->flags & FI_INJECT && op->tx.kind & (FI_RMA | FI_ATOMIC) &&
+	       (op->awaits_job || !npu_list_empty(&op->queued));
 }
 
-/* Ends every operation but those whose frame has only to find room. */
-static void discard_ops(struct npu_peer *peer, bool spares_sends)
+static void set_aside(struct npu_list *kept, struct npu_op *op)
+{
+	npu_list_remove(&op->by_peer);
+	npu_list_append(kept, &op->by_peer);
+}
+
+/* Ends every operation but those that are owed. Returns whether any are. */
+static bool discard_ops(struct npu_peer *peer)
 {
 	struct npu_list *queues = peer->queues, kept;
+	bool owes_sends = !peer->close.is_in_this_process;
+	struct npu_op *op;
 
 	if (!npu_list_empty(&queues[NPU_Q_GATE]) ||
-	    (!spares_sends && !npu_list_empty(&queues[NPU_Q_SEND])))
+	    (!owes_sends && !npu_list_empty(&queues[NPU_Q_SEND])))
 		peer->close.has_discarded = true;
 	npu_list_init(&kept);
-	set_aside(&kept, &queues[NPU_Q_REPLY]);
-	if (spares_sends)
-		set_aside(&kept, &queues[NPU_Q_SEND]);
+	npu_list_foreach_safe (op, &peer->ops, by_peer) {
+		if (is_unsent_inject(op))
+			set_aside(&kept, op);
+	}
+	npu_list_foreach (op, &queues[NPU_Q_REPLY], queued)
+		set_aside(&kept, op);
+	if (owes_sends) {
+		npu_list_foreach (op, &queues[NPU_Q_SEND], queued)
+			set_aside(&kept, op);
+	}
 	npu_ops_abort(peer, -FI_ECANCELED);
 	npu_list_splice(&peer->ops, &kept);
+	return !npu_list_empty(&peer->ops);
 }
 
 static bool say_goodbye_on(struct npu_channel *channel, uint64_t acks)
@@ -98,13 +111,7 @@ static bool say_goodbye(struct npu_peer *peer)
 /* Returns whether nothing more is owed. */
 static bool pay(struct npu_peer *peer)
 {
-	if (peer->error)
-		return true;
-	if (!npu_list_empty(&peer->queues[NPU_Q_REPLY]) ||
-	    !npu_list_empty(&peer->queues[NPU_Q_SEND]))
-		return false;
-	npu_ops_abort(peer, -FI_ECANCELED);
-	return say_goodbye(peer);
+	return peer->error || (!discard_ops(peer) && say_goodbye(peer));
 }
 
 /* At its limit on unexpected messages the peer would take no more, and might
@@ -139,10 +146,8 @@ static bool bear_with(struct npu_peer *peer, uint64_t waited_ms)
 			 npu_addr_text(addr).str);
 		peer->close.is_logged = true;
 	}
-	if (!peer->close.is_in_this_process)
-		return true;
-	discard_ops(peer, false);
-	if (waited_ms < OWN_PROCESS_PATIENCE_MS)
+	if (!peer->close.is_in_this_process ||
+	    waited_ms < OWN_PROCESS_PATIENCE_MS)
 		return true;
 	NPU_WARN(FI_LOG_EP_CTRL,
 		 "fi_close gives up on %s, which is in this process and whose "
@@ -204,7 +209,7 @@ void npu_peers_close(struct npu_ep *ep)
 	npu_recv_discard_all(ep);
 	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
 		npu_peer_hold(peer);
-		discard_ops(peer, true);
+		discard_ops(peer);
 		npu_peer_put(peer);
 	}
 	while (ep->enabled && !take_leave_of_all(ep, waited_ms)) {

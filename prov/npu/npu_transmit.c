@@ -4,6 +4,10 @@
 #include "npu_op.h"
 #include "util/system.h"
 
+/* Then an inject that has begun leaves the rest to progress, or to the close.
+ */
+#define INJECT_PATIENCE_MS 500
+
 int npu_transmit_new(struct npu_ep *ep, fi_addr_t dest, uint64_t flags,
 		     bool needs_link, const struct npu_op_class *class,
 		     struct npu_op **made)
@@ -131,15 +135,29 @@ static int step_gate(struct npu_op *op)
 	return 0;
 }
 
-/* The engine reads the user's own buffer, which is the user's again on return.
+/* Whether it can do without the user's buffer. One in host memory is a copy. */
+static bool let_go_of_source(struct npu_op *op)
+{
+	return !op->job.pending && (!op->buf.on_device || !npu_op_copy_buf(op));
+}
+
+/*
+ * An engine may be reading the user's own buffer, which is the user's again on
+ * return. The target may be yet to be told, but might take no frame before
+ * this very thread has posted a receive.
  */
 static void finish_reading(struct npu_op *op, uint64_t id)
 {
 	struct npu_peer *peer = op->peer;
 	unsigned int tries = 0;
+	uint64_t deadline = 0;
 
 	while (npu_pool_id(op) == id && !op->tx.source_is_free &&
 	       (op->job.pending || !op->ended)) {
+		if (!deadline)
+			deadline = npu_deadline(INJECT_PATIENCE_MS);
+		if (!npu_ms_until(deadline) && let_go_of_source(op))
+			return;
 		npu_ep_progress(peer->ep);
 		npu_backoff(&tries);
 	}

@@ -182,13 +182,14 @@ static bool stays_on_one_address(int sock)
 
 /* There is no network to be fair to, and BBR's pacing costs a fifth of the
  * bandwidth. Every kernel lets every user have Reno. */
-void npu_tcp_unpace_loopback(int sock)
+bool npu_tcp_unpace_loopback(int sock)
 {
 	static const char reno[] = "reno";
 
-	if (stays_on_one_address(sock))
-		setsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, reno,
-			   sizeof(reno));
+	if (!stays_on_one_address(sock))
+		return false;
+	setsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, reno, sizeof(reno));
+	return true;
 }
 
 /* TCP_USER_TIMEOUT would also end a connection to a peer that is merely not

@@ -44,8 +44,8 @@ int npu_tcp_connect(const struct npu_addr *addr);
 /* Lifts the time limit under which it connected. */
 void npu_tcp_keep(int sock);
 void npu_tcp_configure(int sock);
-/* Does nothing to a connection between two addresses. */
-void npu_tcp_unpace_loopback(int sock);
+/* Does nothing to a connection between two addresses, and returns false. */
+bool npu_tcp_unpace_loopback(int sock);
 /* Whether the other host has stopped acknowledging what we send. */
 bool npu_tcp_is_silent(int sock);
 bool npu_ip_is_ours(const struct npu_addr *addr);

@@ -41,6 +41,7 @@ struct backlog {
 struct socket_channel {
 	struct npu_channel channel;
 	int sock;
+	bool is_loopback;
 	uint32_t events; /* that epoll reports */
 	int err; /* of sending */
 	uint64_t settled; /* at that error */
@@ -59,7 +60,9 @@ struct socket_channel {
 
 enum {
 	SENDING,
-	RECEIVING
+	STREAMING,
+	RECEIVING,
+	SPARES
 };
 
 struct socket_link {
@@ -69,7 +72,7 @@ struct socket_link {
 	char *buffer; /* what one read fills, for all channels */
 	/* For a backlog when malloc fails, as half a frame cannot be taken
 	 * back. */
-	char *spares[2];
+	char *spares[SPARES];
 	struct npu_list channels;
 	struct npu_list owing; /* an acknowledgement */
 	struct npu_list bursting;
@@ -156,6 +159,18 @@ static int update_events(struct socket_channel *conn)
 	return 0;
 }
 
+/* On loopback a last frame that has left is not lost, and a peer that is busy
+ * would delay every close by its acknowledgement. */
+static bool only_last_frame_is_out(const struct socket_channel *conn,
+				   int unacknowledged)
+{
+	int unsent;
+
+	return conn->channel.has_sent_last && conn->is_loopback &&
+	       unacknowledged == sizeof(struct npu_frame) &&
+	       !ioctl(conn->sock, SIOCOUTQNSD, &unsent) && !unsent;
+}
+
 /* Closing a socket with unread input discards what has not been acknowledged.
  */
 static uint64_t socket_settled(struct npu_channel *channel)
@@ -165,6 +180,8 @@ static uint64_t socket_settled(struct npu_channel *channel)
 
 	if (conn->err || ioctl(conn->sock, SIOCOUTQ, &unacknowledged))
 		return conn->settled;
+	if (only_last_frame_is_out(conn, unacknowledged))
+		unacknowledged = 0;
 	return channel->sent -
 	       npu_min(channel->sent,
 		       backlog_len(&conn->out) + (size_t) unacknowledged);
@@ -271,13 +288,15 @@ static int socket_sendv(struct npu_channel *channel,
 	struct socket_link *link = link_of(channel->link);
 	struct socket_channel *conn = socket_of(channel);
 	size_t total = sizeof(*frame) + frame->len;
+	bool is_long = frame->len > NPU_FRAME_PAYLOAD;
+	size_t most = is_long ? STREAM_PAYLOAD : NPU_FRAME_PAYLOAD;
+	char **spare = &link->spares[is_long ? STREAMING : SENDING];
 	struct iovec iov[1 + NPU_FRAME_IOVS];
 	struct npu_frame header = *frame;
 	int ret = flush(conn);
 	ssize_t sent;
 
-	if (ret ||
-	    !has_spare(&link->spares[SENDING], sizeof(*frame) + STREAM_PAYLOAD))
+	if (ret || !has_spare(spare, sizeof(*frame) + most))
 		return ret ? ret : -FI_EAGAIN;
 	header.stamp = extend_burst(link, conn, frame->len);
 	iov[0] = (struct iovec){&header, sizeof(header)};
@@ -286,8 +305,7 @@ static int socket_sendv(struct npu_channel *channel,
 	if (sent < 0)
 		return would_block() ? -FI_EAGAIN :
 				       stop_sending(conn, npu_errno());
-	backlog_fill(&conn->out, &link->spares[SENDING], iov, 1 + count,
-		     (size_t) sent, total);
+	backlog_fill(&conn->out, spare, iov, 1 + count, (size_t) sent, total);
 	channel->sent += total;
 	channel->link->bytes += frame->len;
 	ret = update_events(conn);
@@ -538,8 +556,8 @@ static void socket_close(struct npu_link *base)
 	npu_fd_close(&link->epoll);
 	pthread_mutex_destroy(&link->lock);
 	free(link->buffer);
-	free(link->spares[SENDING]);
-	free(link->spares[RECEIVING]);
+	for (size_t i = 0; i < SPARES; i++)
+		free(link->spares[i]);
 	free(link);
 }
 
@@ -622,7 +640,7 @@ static int socket_start(struct npu_channel *channel)
 	if (ret)
 		return ret;
 	npu_list_append(&link->channels, &conn->entry);
-	npu_tcp_unpace_loopback(conn->sock);
+	conn->is_loopback = npu_tcp_unpace_loopback(conn->sock);
 	conn->watch.check = check_peer;
 	npu_ctl_watch(link->link.links->port.ctl, &conn->watch);
 	return 0;

@@ -281,20 +281,41 @@ Test(peers, a_death_shows_through_messages_that_wait_for_room)
 	}
 }
 
+/* It reads all that it gets, so that its kernel has no cause for a reset. */
+static void flood_unasked(struct channel *parent, void *arg)
+{
+	struct node *node = node_open(OPTS());
+	char *out = scratch(INJECT_SIZE);
+
+	node_connect(node, parent);
+	post(fi_inject(node->ep, "", 1, node->peer));
+	channel_barrier(parent);
+	for (int refusals = 0; refusals < 50; refusals++) {
+		while (!fi_inject(node->ep, out, INJECT_SIZE, node->peer))
+			refusals = 0;
+		sleep_ms(1);
+	}
+	channel_barrier(parent);
+	wait_until(false);
+}
+
 Test(peers, a_death_at_the_limit_ends_a_receive_that_waits_alone)
 {
-	struct party party;
+	struct channel *child;
+	struct node *node;
+	char byte;
 
 	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
-	party = party_join(child_start(flood, CTX(SIZE_MAX)));
-	party_talk(&party);
-	post(fi_trecv(party.node->ep, party.in, 8, NULL, party.node->peer, 1, 0,
-		      NULL));
-	channel_barrier(party.other);
-	channel_swap(party.other, 0);
-	progress_for(10);
-	child_kill(party.other);
-	check_eq(sleep_for_entry(party.node->rx_cq, DEATH_NOTICE_MS).err,
+	child = child_start(flood_unasked, NULL);
+	node = node_open(OPTS(.wait = FI_WAIT_UNSPEC));
+	node_connect(node, child);
+	post(fi_recv(node->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+	expect_done(node->rx_cq, NULL);
+	post(fi_trecv(node->ep, &byte, 1, NULL, node->peer, 1, 0, NULL));
+	channel_barrier(child);
+	channel_barrier(child);
+	child_kill(child);
+	check_eq(sleep_for_entry(node->rx_cq, DEATH_NOTICE_MS).err,
 		 FI_ECONNRESET);
 }
 
