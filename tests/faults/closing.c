@@ -228,6 +228,57 @@ Test(closing, a_send_that_was_received_succeeds_though_later_ones_fail)
 	expect_done(a->tx_cq, CTX(1));
 }
 
+/* The first word is stored at once, but the rest needs a frame. */
+static void inject_into_both(struct channel *parent, void *arg)
+{
+	struct iovec iov = {patterned(INJECT_SIZE, 1), INJECT_SIZE};
+	struct fi_rma_iov segments[] = {{0, 8, 0}, {8, INJECT_SIZE - 8, 0}};
+	struct node *node = meet(parent);
+	struct fi_msg_rma msg = {.msg_iov = &iov,
+				 .iov_count = 1,
+				 .addr = node->peer,
+				 .rma_iov = segments,
+				 .rma_iov_count = LENGTH(segments)};
+
+	for (size_t i = 0; i < LENGTH(segments); i++) {
+		segments[i].key = channel_swap(parent, 0);
+		post(read_with(node, scratch(8), 8, 0, segments[i].key, NULL,
+			       FI_COMPLETION));
+		expect_done(node->tx_cq, NULL);
+	}
+	channel_barrier(parent);
+	channel_barrier(parent);
+	while (!fi_inject(node->ep, iov.iov_base, INJECT_SIZE, node->peer))
+		;
+	check_ok(fi_writemsg(node->ep, &msg, FI_INJECT | FI_REMOTE_CQ_DATA));
+	channel_barrier(parent);
+}
+
+Test(closing, an_inject_that_has_begun_returns_and_the_close_finishes_it)
+{
+	struct region *mapped, *heap;
+	struct channel *child;
+	struct node *node;
+
+	if (!path_is("ring"))
+		cr_skip_test("it needs memory that the peer can map");
+	child = child_start(inject_into_both, NULL);
+	node = meet(child);
+	mapped = region_open(node, MEMORY_MAPPED, INJECT_SIZE, REMOTE_ACCESS);
+	heap = region_open(node, MEMORY_HEAP, INJECT_SIZE, REMOTE_ACCESS);
+	channel_swap(child, mapped->key);
+	channel_swap(child, heap->key);
+	channel_barrier(child);
+	node_drive(node, false);
+	channel_barrier(child);
+	channel_barrier(child);
+	sleep_ms(50);
+	node_drive(node, true);
+	check(expect_done(node->rx_cq, NULL).flags & FI_REMOTE_CQ_DATA);
+	memcpy(heap->buf, mapped->buf, 8);
+	check_pattern(heap->buf, INJECT_SIZE, 1);
+}
+
 /* Only the end of the connection ends this send. */
 static void await_the_end(struct node *node)
 {
