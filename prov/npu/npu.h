@@ -39,13 +39,12 @@ struct npu_domain {
 	/* Guards every object of the domain, where more than one thread can
 	 * reach them. */
 	struct npu_lock lock;
-	bool has_device_memory;
 	unsigned int
 		polls; /* by the application, for the progress thread to see */
 	unsigned int polls_at_event;
 	struct npu_hybm *hybm;
 	struct npu_ctl *ctl;
-	struct npu_device *device;
+	struct npu_devices *devices;
 	struct npu_list endpoints; /* that are enabled */
 	struct npu_list serving; /* peers' accesses that are under way */
 	struct npu_list waits; /* that drive every endpoint */

@@ -264,6 +264,7 @@ static void describe_copy(struct npu_op *op, struct npu_move *move)
 	move->len = piece.len;
 	move->buf = piece.addr;
 	move->memory = piece.memory;
+	move->device = piece.device;
 	move->region = npu_buf_region(&op->buf, op->peer->memory.hybm, piece);
 }
 
@@ -409,9 +410,8 @@ struct npu_atomic npu_access_atomic(const struct npu_access_request *request,
 
 static int complete_atomic(struct npu_op *op)
 {
-	int ret = npu_buf_write(&op->tx.result, op->peer->ep->domain->device,
-				op->copy + op->buf.len, op->tx.result.len,
-				&op->job.fault);
+	int ret = npu_buf_write(&op->tx.result, op->copy + op->buf.len,
+				op->tx.result.len, &op->job.fault);
 
 	return ret ? ret : complete_directly(op);
 }
@@ -529,18 +529,16 @@ static int step_atomic(struct npu_op *op)
  * behind them. */
 static int gather_atomic(struct npu_op *op, const struct npu_access *access)
 {
-	struct npu_device *device = op->peer->ep->domain->device;
 	size_t input = access->buf.len + access->compare.len;
 	int ret = npu_op_alloc_copy(op, input + access->result.len);
 
 	if (!ret)
-		ret = npu_buf_read(&access->buf, device, op->copy,
-				   access->buf.len, &op->job.fault);
+		ret = npu_buf_read(&access->buf, op->copy, access->buf.len,
+				   &op->job.fault);
 	if (!ret)
-		ret = npu_buf_read(&access->compare, device,
-				   op->copy + access->buf.len,
+		ret = npu_buf_read(&access->compare, op->copy + access->buf.len,
 				   access->compare.len, &op->job.fault);
-	npu_buf_set(&op->buf, op->copy, input, false, NULL);
+	npu_buf_set(&op->buf, op->copy, input, NULL, NULL);
 	op->tx.result = access->result;
 	return ret;
 }
@@ -582,7 +580,7 @@ void npu_access_sent(struct npu_op *op,
 	op->tx.by_frames = true;
 	op->peer->framed_atomics += is_atomic(op);
 	op->takes_data = npu_access_is_read(request);
-	npu_buf_set(&op->buf, result, op->len, false, NULL);
+	npu_buf_set(&op->buf, result, op->len, NULL, NULL);
 }
 
 /* Once its data has moved, it could only wait for room to tell the target. */

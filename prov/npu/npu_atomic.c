@@ -155,13 +155,12 @@ NPU_INLINE bool has_device_buffer(struct npu_domain *domain,
 	const struct npu_atomic *atomic = &call->atomic;
 
 	return (atomic->op != FI_ATOMIC_READ &&
-		npu_is_on_device(domain, atomic->operand, len, call->desc)) ||
+		npu_device_of(domain, atomic->operand, len, call->desc)) ||
 	       (call->form == NPU_ATOMIC_COMPARE &&
-		npu_is_on_device(domain, atomic->compare, len,
-				 call->compare_desc)) ||
+		npu_device_of(domain, atomic->compare, len,
+			      call->compare_desc)) ||
 	       (call->form != NPU_ATOMIC_BASE &&
-		npu_is_on_device(domain, atomic->result, len,
-				 call->result_desc));
+		npu_device_of(domain, atomic->result, len, call->result_desc));
 }
 
 NPU_INLINE bool send_short(struct npu_peer *peer, const struct plain_call *call,
@@ -411,7 +410,9 @@ static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count,
 	const uint64_t rights = FI_REMOTE_READ | FI_REMOTE_WRITE;
 	struct npu_atomic atomic = {op, datatype, count, buf, NULL, result};
 	struct npu_ep *ep = npu_ep_of(fid);
-	void *word = npu_likely(npu_atomic_is_counter(&atomic)) ?
+	void *word = npu_likely(npu_atomic_is_counter(&atomic)) &&
+				     npu_is_known_host(buf) &&
+				     npu_is_known_host(result) ?
 			     npu_word_shortcut(ep, dest, key, addr, rights,
 					       ep->tx.flags) :
 			     NULL;

@@ -3,9 +3,10 @@
 #include "util/copy.h"
 
 void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
-		    enum npu_memory memory)
+		    struct npu_device *device)
 {
-	buf->on_device |= (uint8_t) ((memory == NPU_MEM_DEVICE) << buf->count);
+	buf->on_device |= (uint8_t) ((device != NULL) << buf->count);
+	buf->devices[buf->count] = device;
 	buf->iov[buf->count++] = (struct iovec){addr, len};
 	buf->len += len;
 }
@@ -32,10 +33,8 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
 		if (!buf->count)
 			buf->desc = (uintptr_t) piece_desc;
 		npu_buf_append(buf, iov[i].iov_base, iov[i].iov_len,
-			       npu_is_on_device(domain, iov[i].iov_base,
-						iov[i].iov_len, piece_desc) ?
-				       NPU_MEM_DEVICE :
-				       NPU_MEM_HOST);
+			       npu_device_of(domain, iov[i].iov_base,
+					     iov[i].iov_len, piece_desc));
 	}
 	return 0;
 }
@@ -43,15 +42,17 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
 struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 			       size_t max)
 {
+	struct npu_device *device;
 	size_t i = 0;
 
 	while (offset >= buf->iov[i].iov_len)
 		offset -= buf->iov[i++].iov_len;
+	device = buf->on_device >> i & 1 ? buf->devices[i] : NULL;
 	return (struct npu_piece){
 		.addr = (char *) buf->iov[i].iov_base + offset,
 		.len = npu_min(buf->iov[i].iov_len - offset, max),
-		.memory =
-			buf->on_device >> i & 1 ? NPU_MEM_DEVICE : NPU_MEM_HOST,
+		.memory = npu_memory_on(device),
+		.device = device,
 	};
 }
 
@@ -64,7 +65,7 @@ void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
 	part->desc = buf->desc;
 	while (part->len < len) {
 		piece = npu_buf_piece(buf, offset + part->len, len - part->len);
-		npu_buf_append(part, piece.addr, piece.len, piece.memory);
+		npu_buf_append(part, piece.addr, piece.len, piece.device);
 	}
 }
 
@@ -79,8 +80,8 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 	return slice ? &slice->local : NULL;
 }
 
-int npu_buf_read(const struct npu_buf *buf, struct npu_device *device, void *to,
-		 size_t len, struct npu_fault *fault)
+int npu_buf_read(const struct npu_buf *buf, void *to, size_t len,
+		 struct npu_fault *fault)
 {
 	struct npu_piece piece;
 	int ret = 0;
@@ -88,16 +89,17 @@ int npu_buf_read(const struct npu_buf *buf, struct npu_device *device, void *to,
 	for (size_t done = 0; done < len && !ret; done += piece.len) {
 		piece = npu_buf_piece(buf, done, len - done);
 		if (piece.memory == NPU_MEM_DEVICE)
-			ret = device->ops->read(device, (char *) to + done,
-						piece.addr, piece.len, fault);
+			ret = piece.device->ops->read(
+				piece.device, (char *) to + done, piece.addr,
+				piece.len, fault);
 		else
 			npu_copy((char *) to + done, piece.addr, piece.len);
 	}
 	return ret;
 }
 
-int npu_buf_write(const struct npu_buf *buf, struct npu_device *device,
-		  const void *from, size_t len, struct npu_fault *fault)
+int npu_buf_write(const struct npu_buf *buf, const void *from, size_t len,
+		  struct npu_fault *fault)
 {
 	struct npu_piece piece;
 	int ret = 0;
@@ -105,9 +107,9 @@ int npu_buf_write(const struct npu_buf *buf, struct npu_device *device,
 	for (size_t done = 0; done < len && !ret; done += piece.len) {
 		piece = npu_buf_piece(buf, done, len - done);
 		if (piece.memory == NPU_MEM_DEVICE)
-			ret = device->ops->write(device, piece.addr,
-						 (const char *) from + done,
-						 piece.len, fault);
+			ret = piece.device->ops->write(
+				piece.device, piece.addr,
+				(const char *) from + done, piece.len, fault);
 		else
 			npu_copy(piece.addr, (const char *) from + done,
 				 piece.len);

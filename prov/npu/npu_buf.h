@@ -12,29 +12,35 @@ struct npu_buf {
 	uint8_t on_device; /* a bit for each piece */
 	uint64_t desc; /* of the first piece */
 	struct iovec iov[NPU_IOV_LIMIT];
+	struct npu_device *devices[NPU_IOV_LIMIT]; /* where the bit is set */
 };
 
 struct npu_piece {
 	char *addr;
 	size_t len;
 	enum npu_memory memory;
+	struct npu_device *device; /* NULL for host memory */
 };
 
-NPU_INLINE bool npu_is_on_device(struct npu_domain *domain, const void *addr,
-				 size_t len, void *desc)
+/* NULL for host memory. */
+NPU_INLINE struct npu_device *npu_device_of(struct npu_domain *domain,
+					    const void *addr, size_t len,
+					    void *desc)
 {
-	return npu_unlikely(domain->has_device_memory) &&
-	       !npu_slice_is_known_host(domain->hybm, addr) &&
-	       npu_slice_memory_of(domain->hybm, (uintptr_t) desc, addr, len) ==
-		       NPU_MEM_DEVICE;
+	return npu_is_known_host(addr) ?
+		       NULL :
+		       npu_slice_device_of(domain->hybm, (uintptr_t) desc, addr,
+					   len);
 }
 
 NPU_INLINE void npu_buf_set(struct npu_buf *buf, const void *addr, size_t len,
-			    bool on_device, void *desc)
+			    struct npu_device *device, void *desc)
 {
 	buf->len = len;
 	buf->count = 1;
-	buf->on_device = on_device;
+	buf->on_device = device != NULL;
+	if (npu_unlikely(device))
+		buf->devices[0] = device;
 	buf->desc = (uintptr_t) desc;
 	buf->iov[0] = (struct iovec){(void *) addr, len};
 }
@@ -47,11 +53,18 @@ static inline void npu_buf_clear(struct npu_buf *buf)
 	buf->desc = 0;
 }
 
+/* That of its first piece in device memory, or NULL. */
+static inline struct npu_device *npu_buf_device(const struct npu_buf *buf)
+{
+	return buf->on_device ? buf->devices[__builtin_ctz(buf->on_device)] :
+				NULL;
+}
+
 /* -FI_EINVAL for too many pieces. desc may be NULL. */
 int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
 		     const struct iovec *iov, void **desc, size_t count);
 void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
-		    enum npu_memory memory);
+		    struct npu_device *device);
 /* The part of buf at [offset, offset + len), which must exist. */
 void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
 		   size_t offset, size_t len);
@@ -67,9 +80,9 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 
 /* Synchronous copies of the buffer's first len bytes. Only device memory can
  * fail. */
-int npu_buf_read(const struct npu_buf *buf, struct npu_device *device, void *to,
-		 size_t len, struct npu_fault *fault);
-int npu_buf_write(const struct npu_buf *buf, struct npu_device *device,
-		  const void *from, size_t len, struct npu_fault *fault);
+int npu_buf_read(const struct npu_buf *buf, void *to, size_t len,
+		 struct npu_fault *fault);
+int npu_buf_write(const struct npu_buf *buf, const void *from, size_t len,
+		  struct npu_fault *fault);
 
 #endif /* NPU_BUF_H */

@@ -59,8 +59,8 @@ static void domain_free(struct npu_domain *domain)
 		npu_hybm_close(domain->hybm);
 	if (domain->ctl)
 		npu_ctl_close(domain->ctl);
-	if (domain->device)
-		domain->device->ops->close(domain->device);
+	if (domain->devices)
+		npu_devices_close(domain->devices);
 	free(domain);
 }
 
@@ -126,8 +126,8 @@ static int domain_start(struct npu_domain *domain, const struct fi_info *info)
 	int ret = npu_options_read(&domain->options);
 
 	if (!ret)
-		ret = npu_device_open(&domain->options, attr->name,
-				      &domain->device);
+		ret = npu_devices_open(&domain->options, attr->name,
+				       &domain->devices);
 	if (!ret)
 		ret = npu_info_check(info, domain);
 	if (!ret)
@@ -135,15 +135,14 @@ static int domain_start(struct npu_domain *domain, const struct fi_info *info)
 				       attr->auth_key_size);
 	if (ret)
 		return ret;
-	domain->has_device_memory = domain->device->has_memory;
 
 	npu_links_prepare(&domain->options);
-	ret = npu_ctl_open(&domain->options, &domain->device->desc.id,
+	ret = npu_ctl_open(&domain->options, &domain->devices->home.id,
 			   &domain->ctl);
 	if (ret)
 		return ret;
 	npu_links_serve(domain->ctl);
-	ret = npu_hybm_open(&domain->options, domain->device, domain->ctl,
+	ret = npu_hybm_open(&domain->options, domain->devices, domain->ctl,
 			    &domain->hybm);
 	if (ret)
 		return ret;

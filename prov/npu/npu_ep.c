@@ -425,7 +425,6 @@ static void ep_init(struct npu_ep *ep, const struct fi_info *info)
 	ep->caps = npu_caps_with_modifiers(info->caps);
 	ep->directed = info->caps & FI_DIRECTED_RECV;
 	ep->is_plain = !ep->domain->lock.needed &&
-		       !ep->domain->has_device_memory &&
 		       ep->domain->options.atomics == NPU_ATOMICS_SAFE;
 	set_op_flags(&ep->tx, info->tx_attr ? info->tx_attr->op_flags : 0);
 	set_op_flags(&ep->rx, info->rx_attr ? info->rx_attr->op_flags : 0);
@@ -450,7 +449,7 @@ static int ep_listen(struct npu_ep *ep, const struct fi_info *info)
 	int ret;
 
 	ep->links.sink = &npu_ep_sink;
-	ep->links.device = domain->device;
+	ep->links.device = domain->devices->host;
 	ep->links.port.auth_key = domain->auth_key;
 	ep->links.port.well_known = npu_format_is_sockaddr(domain->addr_format);
 	if (info->src_addr)

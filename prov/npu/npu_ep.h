@@ -37,7 +37,7 @@ struct npu_ep {
 	bool enabled;
 	bool receiving; /* enabled, and has a CQ for it */
 	bool directed;
-	/* It takes no lock, has no device, and leaves atomics to CPUs. */
+	/* It takes no lock, and leaves atomics to CPUs. */
 	bool is_plain;
 	bool stalled; /* has refused a frame for now */
 	bool closing;

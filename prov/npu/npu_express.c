@@ -107,7 +107,7 @@ bool npu_express_announce(struct npu_peer *peer, const void *buf, size_t len,
 	op = npu_send_announced(peer, NPU_READY_TO_SEND, &ready,
 				&npu_rendezvous_send_class, args);
 	if (op)
-		npu_buf_set(&op->buf, buf, len, false, desc);
+		npu_buf_set(&op->buf, buf, len, NULL, desc);
 	return op;
 }
 

@@ -13,6 +13,7 @@ static int ext_mem_alloc(struct fid_domain *fid, size_t len, uint64_t flags,
 			 void **buf)
 {
 	struct npu_domain *domain = container_of(fid, struct npu_domain, fid);
+	struct npu_device *device = NULL;
 	int ret;
 
 	if (flags & ~FI_NPU_MEM_DEVICE)
@@ -21,10 +22,13 @@ static int ext_mem_alloc(struct fid_domain *fid, size_t len, uint64_t flags,
 	if (!fid || !len || !buf)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_MR,
 				  "an argument of mem_alloc is NULL or 0\n");
+	ret = flags & FI_NPU_MEM_DEVICE ?
+		      npu_devices_get_home(domain->devices, &device) :
+		      0;
+	if (ret)
+		return ret;
 	npu_lock(&domain->lock);
-	ret = npu_heap_alloc(
-		domain->hybm, len,
-		flags & FI_NPU_MEM_DEVICE ? NPU_MEM_DEVICE : NPU_MEM_HOST, buf);
+	ret = npu_heap_alloc(domain->hybm, len, device, buf);
 	npu_unlock(&domain->lock);
 	return ret;
 }
@@ -49,6 +53,7 @@ static int map_peer(struct npu_ep *ep, fi_addr_t index, uint64_t addr,
 		    uint64_t key, void **ptr)
 {
 	struct npu_import *import;
+	char *mapped;
 	struct npu_peer *peer;
 	int ret = npu_peer_for(ep, index, &peer);
 
@@ -58,13 +63,9 @@ static int map_peer(struct npu_ep *ep, fi_addr_t index, uint64_t addr,
 						      1, 0, &import);
 	if (ret)
 		return ret;
-	/* The pointer must be good for the whole region. */
-	ret = peer->memory.paths & 1U << NPU_PATH_MTE && !import->info.trimmed ?
-		      npu_import_map(import) :
-		      -FI_EOPNOTSUPP;
+	ret = npu_import_pin(import, &mapped);
 	if (!ret) {
-		import->pinned = true;
-		*ptr = import->remote.mapped + (addr - import->info.origin);
+		*ptr = mapped + (addr - import->info.origin);
 	} else if (ret == -ESTALE) {
 		npu_import_drop(import);
 		ret = -FI_EAGAIN;
@@ -100,6 +101,7 @@ static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
 	const struct npu_av_entry *entry =
 		ep->av ? npu_av_entry(ep->av, index) : NULL;
 	struct npu_peer *peer = npu_peer_known(ep, index);
+	const struct npu_addr *addr;
 	unsigned int paths;
 	int ret;
 
@@ -113,9 +115,13 @@ static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
 		      0;
 	if (ret)
 		return ret;
+	addr = peer ? &peer->memory.base.addr : &entry->addr;
 	paths = peer ? peer->memory.paths & ~peer->memory.base.lost_paths :
 		       entry->paths;
-	*engines = npu_hybm_reach(ep->domain->hybm, paths);
+	*engines = npu_hybm_reach(
+		ep->domain->hybm, paths, &ep->domain->devices->home,
+		&addr->device,
+		npu_addr_may_share_host(&ep->links.port.addr, addr));
 	return 0;
 }
 

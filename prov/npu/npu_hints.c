@@ -207,7 +207,7 @@ int npu_info_check(const struct fi_info *info, const struct npu_domain *domain)
 
 	if (!info)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_CORE, "info is NULL\n");
-	offer = npu_info_offer(&domain->device->desc, &domain->options);
+	offer = npu_info_offer(&domain->devices->home, &domain->options);
 	if (!offer)
 		return -FI_ENOMEM;
 	ret = npu_hints_check(info, offer) ? -FI_EINVAL : 0;

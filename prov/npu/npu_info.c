@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "npu_info.h"
+#include "device/topology.h"
 #include "npu_name.h"
 #include <stdlib.h>
 #include <strings.h>
@@ -93,6 +94,8 @@ struct fi_info *npu_info_offer(const struct npu_device_desc *device,
 			       const struct npu_options *options)
 {
 	bool has_device = device->id.soc != NPU_SOC_NONE;
+	/* MPICH crashes on an address that hwloc does not know. */
+	bool has_nic = device->has_pci && npu_topology_has(&device->pci);
 	struct fi_info *info = fi_allocinfo();
 
 	if (!info)
@@ -108,10 +111,10 @@ struct fi_info *npu_info_offer(const struct npu_device_desc *device,
 	offer_domain(info);
 	info->domain_attr->name = strdup(device->name);
 	info->fabric_attr->name = strdup(NPU_FABRIC_NAME);
-	if (device->has_pci)
+	if (has_nic)
 		info->nic = npu_nic_new(device);
 	if (info->domain_attr->name && info->fabric_attr->name &&
-	    (info->nic || !device->has_pci))
+	    (info->nic || !has_nic))
 		return info;
 	fi_freeinfo(info);
 	return NULL;
@@ -317,17 +320,25 @@ static bool asked_for(const struct fi_info *hints)
 	return false;
 }
 
-static bool is_wanted(const struct npu_device_desc *device,
-		      const struct fi_info *hints)
+/* All of them, or the one that the hints name. */
+static int list_domains(const struct fi_info *hints,
+			const struct npu_options *options,
+			struct npu_device_desc *devices)
 {
 	const struct fi_domain_attr *attr = hints ? hints->domain_attr : NULL;
 
-	if (attr && attr->domain && attr->domain->mr == &npu_mr_ops)
-		return !strcmp(
-			device->name,
-			container_of(attr->domain, struct npu_domain, fid)
-				->device->desc.name);
-	return !attr || !attr->name || !strcasecmp(attr->name, device->name);
+	if (attr && attr->domain && attr->domain->mr == &npu_mr_ops) {
+		*devices = container_of(attr->domain, struct npu_domain, fid)
+				   ->devices->home;
+		return 1;
+	}
+	if (!attr || !attr->name)
+		return npu_device_list(options, devices);
+	return npu_device_describe(options, attr->name, devices) ?
+		       NPU_REFUSE(0, FI_LOG_CORE,
+				  "refused the hint domain_attr->name: there "
+				  "is no such domain\n") :
+		       1;
 }
 
 static int list_infos(uint32_t version, const struct fi_info *hints,
@@ -335,24 +346,19 @@ static int list_infos(uint32_t version, const struct fi_info *hints,
 		      const struct addresses *ends, struct fi_info **list)
 {
 	struct npu_device_desc devices[NPU_DEVICES_MAX];
-	int count = npu_device_list(options, devices), ret = 0;
+	int count = list_domains(hints, options, devices), ret = 0;
 	struct fi_info **tail = list;
 
 	if (count <= 0)
-		return count == -FI_ENOMEM ? count : -FI_ENODATA;
+		return -FI_ENODATA;
 	for (int i = 0; i < count && !ret; i++) {
-		if (!is_wanted(&devices[i], hints))
-			continue;
 		*tail = npu_info_offer(&devices[i], options);
 		if (!*tail)
 			return -FI_ENOMEM;
 		ret = tailor(*tail, version, hints, ends);
 		tail = &(*tail)->next;
 	}
-	return *list ? ret :
-		       NPU_REFUSE(-FI_ENODATA, FI_LOG_CORE,
-				  "refused the hint domain_attr->name: there "
-				  "is no such domain\n");
+	return ret;
 }
 
 int npu_getinfo(uint32_t version, const char *node, const char *service,

@@ -123,16 +123,12 @@ static struct fi_ops mr_fid_ops = {
 	.ops_open = npu_no_ops_open,
 };
 
-static int check_range(const struct npu_domain *domain, const struct iovec *iov)
+static int check_range(const struct iovec *iov)
 {
 	if (iov->iov_len > UINTPTR_MAX - (uintptr_t) iov->iov_base)
 		return NPU_REFUSE(
 			-FI_EINVAL, FI_LOG_MR,
 			"the region wraps around the address space\n");
-	if (!iov->iov_base && iov->iov_len && domain->has_device_memory)
-		return NPU_REFUSE(-FI_EINVAL, FI_LOG_MR,
-				  "a region from address 0 would mix host and "
-				  "device memory\n");
 	return 0;
 }
 
@@ -162,7 +158,7 @@ static int check_attr(const struct npu_domain *domain,
 				  "iface %d is another vendor's; register "
 				  "Ascend memory as FI_HMEM_SYSTEM\n",
 				  attr->iface);
-	return check_range(domain, attr->mr_iov);
+	return check_range(attr->mr_iov);
 }
 
 static struct npu_slice_attr slice_attr(const struct npu_domain *domain,

@@ -15,7 +15,7 @@ NPU_INLINE bool may_skip_queues(struct npu_ep *ep, const struct npu_peer *peer,
 	       npu_list_empty(&peer->queues[NPU_Q_GATE]) &&
 	       npu_list_empty(&peer->queues[NPU_Q_SEND]) &&
 	       npu_ep_can_report(ep, flags) &&
-	       !npu_is_on_device(ep->domain, buf, len, desc);
+	       !npu_device_of(ep->domain, buf, len, desc);
 }
 
 static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
@@ -187,7 +187,7 @@ NPU_INLINE bool post_at_once(struct npu_ep *ep, void *buf, size_t len,
 	recv->flags = flags;
 	npu_posted_add(matcher, &recv->match);
 	npu_buf_set(&recv->buf, buf, len,
-		    npu_is_on_device(ep->domain, buf, len, desc), desc);
+		    npu_device_of(ep->domain, buf, len, desc), desc);
 	return true;
 }
 

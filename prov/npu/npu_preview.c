@@ -49,7 +49,7 @@ bool npu_preview_send(struct npu_peer *peer, const void *buf, size_t len,
 				args);
 	if (!op)
 		return false;
-	npu_buf_set(&op->buf, buf, len, false, NULL);
+	npu_buf_set(&op->buf, buf, len, NULL, NULL);
 	npu_op_queue(op, NPU_Q_SEND, step_copy);
 	return true;
 }

@@ -102,6 +102,7 @@ npu_ready_to_send_size(const struct npu_ready_to_send *ready)
 
 struct npu_clear_to_send {
 	uint64_t len; /* may be less than was offered */
+	struct npu_device_id device; /* of the buffer; zeros for host memory */
 };
 
 struct npu_fault_detail {

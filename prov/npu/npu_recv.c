@@ -149,8 +149,8 @@ static int take(struct npu_peer *peer, struct npu_recv *recv,
 	op->len = op->buf.len;
 	has_room = consume(peer->ep, recv, !arrival, &op->rx.receipt);
 	if (frame->type != NPU_READY_TO_SEND) {
-		npu_op_end(op, npu_buf_write(&op->buf, peer->ep->domain->device,
-					     payload, op->len, &op->job.fault));
+		npu_op_end(op, npu_buf_write(&op->buf, payload, op->len,
+					     &op->job.fault));
 	} else if (arrival && arrival->life != peer->lives) {
 		/* The send ended with the connection that announced it. */
 		op->peer_id = 0;

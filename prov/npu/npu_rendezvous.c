@@ -10,7 +10,7 @@
  *
  * The receiver always ends it with NPU_FINISH.
  */
-#include "hybm/heap.h"
+#include "hybm/staging.h"
 #include "npu_bulk.h"
 #include "npu_share.h"
 
@@ -88,9 +88,8 @@ static int announce(struct npu_op *op, enum npu_frame_type type,
 	if (op->buf.count == 1 && op->len)
 		npu_source_describe(&op->peer->memory, op->buf.desc,
 				    op->buf.iov[0].iov_base, op->len,
-				    op->buf.on_device ? NPU_MEM_DEVICE :
-							NPU_MEM_HOST,
-				    &ready.source, loan);
+				    npu_buf_device(&op->buf), &ready.source,
+				    loan);
 	if (!npu_peer_send(
 		    op->peer,
 		    npu_frame_word(type, flags, npu_ready_to_send_size(&ready)),
@@ -156,7 +155,7 @@ static void release_offer(struct npu_op *op)
 {
 	if (op->offer.loan)
 		npu_source_withdraw(hybm_of(op), op->offer.loan);
-	npu_staging_give(hybm_of(op), op->buf.iov[0].iov_base);
+	npu_staging_give(&op->peer->memory, op->buf.iov[0].iov_base);
 	release_part(op, op->offer.whole);
 }
 
@@ -174,21 +173,20 @@ static int step_offer(struct npu_op *op)
 }
 
 /* Copies the next part of a send into staging. Returns its length. */
-static ssize_t stage_part(struct npu_op *op, void *staging)
+static ssize_t stage_part(struct npu_op *op, struct npu_piece piece,
+			  struct npu_device *device, void *staging)
 {
-	struct npu_piece piece =
-		npu_buf_piece(&op->buf, op->done,
-			      npu_min(op->len - op->done, NPU_STAGING_SIZE));
 	struct npu_move move = {.kind = NPU_MOVE_PUT,
 				.len = piece.len,
 				.total = op->len,
 				.buf = piece.addr,
-				.memory = piece.memory};
+				.memory = piece.memory,
+				.device = device};
 	struct npu_op *part = part_new(op, &offer_class);
 	ssize_t len;
 
 	if (!part) {
-		npu_staging_give(hybm_of(op), staging);
+		npu_staging_give(&op->peer->memory, staging);
 		return -FI_EAGAIN;
 	}
 	part->peer_id = op->peer_id;
@@ -196,7 +194,7 @@ static ssize_t stage_part(struct npu_op *op, void *staging)
 	part->offer.offset = op->done;
 	part->offer.loan = NULL;
 	len = npu_hybm_move_within(hybm_of(op), staging, &move, &part->job);
-	npu_buf_set(&part->buf, staging, len > 0 ? (size_t) len : 0, true,
+	npu_buf_set(&part->buf, staging, len > 0 ? (size_t) len : 0, device,
 		    NULL);
 	part->len = part->buf.len;
 	if (len > 0) {
@@ -209,19 +207,34 @@ static ssize_t stage_part(struct npu_op *op, void *staging)
 	return len;
 }
 
+/* The staging is on the device that holds the bytes, which needs no peer
+ * access. */
+static ssize_t stage_next(struct npu_op *op)
+{
+	struct npu_piece piece =
+		npu_buf_piece(&op->buf, op->done,
+			      npu_min(op->len - op->done, NPU_STAGING_SIZE));
+	struct npu_device *device =
+		piece.device ? piece.device : npu_buf_device(&op->buf);
+	void *staging;
+	int ret;
+
+	if (op->job.pending >= OFFERS_AT_ONCE)
+		return -FI_EAGAIN;
+	if (!device->has_memory)
+		return -FI_EOPNOTSUPP;
+	ret = npu_staging_take(&op->peer->memory, device, &staging);
+	if (ret)
+		return ret == -FI_EAGAIN ? ret : -FI_EOPNOTSUPP;
+	return stage_part(op, piece, device, staging);
+}
+
 static int step_stage(struct npu_op *op)
 {
-	void *staging;
 	ssize_t ret;
 
 	while (op->done < op->len) {
-		ret = op->job.pending < OFFERS_AT_ONCE ?
-			      npu_staging_take(hybm_of(op), &staging) :
-			      -FI_EAGAIN;
-		if (ret && ret != -FI_EAGAIN)
-			ret = -FI_EOPNOTSUPP;
-		if (!ret)
-			ret = stage_part(op, staging);
+		ret = stage_next(op);
 		if (ret == -FI_EOPNOTSUPP) {
 			NPU_WARN_ONCE(
 				FI_LOG_EP_DATA,
@@ -238,6 +251,13 @@ static int step_stage(struct npu_op *op)
 	}
 	npu_op_park(op);
 	return 0;
+}
+
+static bool can_stage(struct npu_op *op)
+{
+	struct npu_device *device = npu_buf_device(&op->buf);
+
+	return device && npu_source_could_be_staged(&op->peer->memory, device);
 }
 
 int npu_on_clear_to_send(struct npu_peer *peer, const struct npu_frame *frame,
@@ -257,9 +277,10 @@ int npu_on_clear_to_send(struct npu_peer *peer, const struct npu_frame *frame,
 		return -EPROTO;
 	op->peer_id = frame->data;
 	op->len = clear.len;
+	if (clear.device.soc != NPU_SOC_NONE)
+		peer->memory.device = clear.device;
 	npu_op_queue(op, NPU_Q_PUSH,
-		     frame->flags & NPU_FRAME_WANTS_OFFERS &&
-				     op->buf.on_device ?
+		     frame->flags & NPU_FRAME_WANTS_OFFERS && can_stage(op) ?
 			     step_stage :
 			     step_push);
 	return 0;
@@ -355,11 +376,13 @@ ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 				.len = piece.len,
 				.total = op->len,
 				.buf = piece.addr,
-				.memory = piece.memory};
+				.memory = piece.memory,
+				.device = piece.device};
 	ssize_t ret = op->rx.import ?
 			      0 :
 			      npu_source_import(memory, &op->rx.source, op->len,
-						&op->rx.import, &op->rx.offset);
+						piece.device, &op->rx.import,
+						&op->rx.offset);
 
 	if (ret)
 		return ret;
@@ -374,11 +397,14 @@ ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 
 int npu_rendezvous_ask(struct npu_op *op, unsigned int flags)
 {
-	struct npu_clear_to_send clear = {op->len};
+	struct npu_device *device = npu_buf_device(&op->buf);
+	struct npu_clear_to_send clear = {.len = op->len};
 	struct npu_peer *peer = op->peer;
 
 	if (peer->error)
 		return peer->error;
+	if (device)
+		clear.device = device->desc.id;
 	op->takes_data = true;
 	op->done = 0;
 	return npu_reply(
@@ -386,10 +412,16 @@ int npu_rendezvous_ask(struct npu_op *op, unsigned int flags)
 		op->peer_id, npu_pool_id(op), &clear);
 }
 
-static int ask_for_data(struct npu_op *op, unsigned int flags)
+/* Only the sender knows whether its device reaches ours. Staging would fare no
+ * better than a token has. */
+static int ask_for_data(struct npu_op *op)
 {
+	bool wants_offers =
+		op->buf.on_device && op->rx.source.kind != NPU_SOURCE_TOKEN;
+
 	npu_op_park(op);
-	return npu_rendezvous_ask(op, flags);
+	return npu_rendezvous_ask(op,
+				  wants_offers ? NPU_FRAME_WANTS_OFFERS : 0);
 }
 
 int npu_rendezvous_fetch_until(struct npu_op *op, size_t end)
@@ -417,7 +449,7 @@ static bool was_declined(struct npu_op *op)
 int npu_rendezvous_fetched(struct npu_op *op)
 {
 	if (was_declined(op))
-		return ask_for_data(op, 0);
+		return ask_for_data(op);
 	return op->job.fault.err ? op->job.fault.err : recv_filled(op);
 }
 
@@ -448,10 +480,7 @@ static int step_start(struct npu_op *op)
 		npu_op_queue(op, NPU_Q_DIRECT, step_fetch);
 		return 0;
 	}
-	return ask_for_data(op, op->buf.on_device && npu_source_could_be_staged(
-							     &peer->memory) ?
-					NPU_FRAME_WANTS_OFFERS :
-					0);
+	return ask_for_data(op);
 }
 
 void npu_rendezvous_start(struct npu_op *op)

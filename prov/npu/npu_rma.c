@@ -65,7 +65,7 @@ NPU_INLINE bool rma_at_once(struct npu_ep *ep, enum npu_access_kind kind,
 	char *target =
 		npu_access_shortcut(ep, peer, key, addr, len, rights, flags);
 
-	if (npu_unlikely(!peer || npu_is_on_device(ep->domain, buf, len, desc)))
+	if (npu_unlikely(!peer || npu_device_of(ep->domain, buf, len, desc)))
 		return false;
 	if (npu_unlikely(!target))
 		return npu_express_access(
@@ -159,10 +159,11 @@ static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
 			void *context)
 {
 	struct npu_ep *ep = npu_ep_of(fid);
-	void *word = npu_likely(len == sizeof(uint64_t)) ?
-			     npu_word_shortcut(ep, dest, key, addr,
-					       FI_REMOTE_READ, ep->tx.flags) :
-			     NULL;
+	void *word =
+		npu_likely(len == sizeof(uint64_t)) && npu_is_known_host(buf) ?
+			npu_word_shortcut(ep, dest, key, addr, FI_REMOTE_READ,
+					  ep->tx.flags) :
+			NULL;
 
 	if (npu_unlikely(!word))
 		return read_any(fid, buf, len, desc, dest, addr, key, context);
@@ -200,10 +201,11 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len,
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	uint64_t flags = ep->tx.flags, value;
-	void *word = npu_likely(len == sizeof(uint64_t)) ?
-			     npu_word_shortcut(ep, dest, key, addr,
-					       FI_REMOTE_WRITE, flags) :
-			     NULL;
+	void *word =
+		npu_likely(len == sizeof(uint64_t)) && npu_is_known_host(buf) ?
+			npu_word_shortcut(ep, dest, key, addr, FI_REMOTE_WRITE,
+					  flags) :
+			NULL;
 
 	if (npu_unlikely(!word))
 		return write_any(fid, buf, len, desc, dest, addr, key, context);

@@ -7,18 +7,13 @@
 /* Then the links get a look in, as the peer may have had enough. */
 #define BYTES_AT_ONCE NPU_MIB
 
-static struct npu_device *device_of(const struct npu_op *op)
-{
-	return op->peer->ep->domain->device;
-}
-
-/* NULL if copies are to be synchronous: for one frame, a pipeline gains
- * nothing. */
-static struct npu_stage *stage_of(struct npu_op *op)
+/* False if copies are to be synchronous: for one frame a pipeline gains
+ * nothing, and it serves one device. */
+static bool is_staged(struct npu_op *op, struct npu_device *device)
 {
 	if (!op->stage && op->len > NPU_EAGER_SIZE)
-		op->stage = npu_stage_open(device_of(op));
-	return op->stage;
+		op->stage = npu_stage_open(device);
+	return op->stage && npu_stage_device(op->stage) == device;
 }
 
 int npu_frame_with_buf(struct npu_op *op, unsigned int type, unsigned int flags,
@@ -43,10 +38,10 @@ int npu_op_copy_buf(struct npu_op *op)
 	int ret = npu_op_alloc_copy(op, op->buf.len);
 
 	if (!ret)
-		ret = npu_buf_read(&op->buf, device_of(op), op->copy,
-				   op->buf.len, &op->job.fault);
+		ret = npu_buf_read(&op->buf, op->copy, op->buf.len,
+				   &op->job.fault);
 	if (!ret)
-		npu_buf_set(&op->buf, op->copy, op->buf.len, false, NULL);
+		npu_buf_set(&op->buf, op->copy, op->buf.len, NULL, NULL);
 	return ret;
 }
 
@@ -70,13 +65,13 @@ static ssize_t send_from_device(struct npu_op *op, enum npu_frame_type type,
 				uint64_t id, uint64_t offset,
 				struct npu_piece piece)
 {
-	struct npu_device *device = device_of(op);
+	struct npu_device *device = piece.device;
 	char bounce[NPU_EAGER_SIZE];
 	const void *bytes = bounce;
 	ssize_t len = (ssize_t) npu_min(piece.len, sizeof(bounce));
 	int ret = 0;
 
-	if (stage_of(op))
+	if (is_staged(op, device))
 		len = npu_stage_read(op->stage, piece.addr, piece.len, &bytes,
 				     &op->job.fault);
 	else
@@ -135,13 +130,13 @@ void npu_stream_check_filled(struct npu_op *op)
 static ssize_t take_piece(struct npu_op *op, struct npu_piece piece,
 			  const char *bytes)
 {
-	struct npu_device *device = device_of(op);
+	struct npu_device *device = piece.device;
 	int ret = 0;
 
 	if (piece.memory == NPU_MEM_HOST) {
 		if (piece.addr != bytes)
 			npu_copy(piece.addr, bytes, piece.len);
-	} else if (stage_of(op)) {
+	} else if (is_staged(op, device)) {
 		return npu_stage_write(op->stage, piece.addr, bytes, piece.len,
 				       &op->job.fault);
 	} else {

@@ -101,6 +101,7 @@ static int apply_by_engine(struct npu_op *op, const struct npu_atomic *atomic,
 	struct npu_hybm *hybm = domain_of(op)->hybm;
 	struct npu_move move = {.kind = NPU_MOVE_ATOMIC,
 				.total = piece.len,
+				.device = piece.device,
 				.op = atomic->op,
 				.datatype = atomic->datatype};
 	unsigned int tries = 0;
@@ -129,7 +130,7 @@ static int apply_by_engine(struct npu_op *op, const struct npu_atomic *atomic,
 static int apply_on_device(struct npu_op *op, const struct npu_atomic *atomic,
 			   struct npu_piece piece)
 {
-	struct npu_device *device = domain_of(op)->device;
+	struct npu_device *device = piece.device;
 	void *copy = malloc(piece.len);
 	int ret;
 
@@ -197,7 +198,7 @@ static int apply(struct npu_op *op, const char *input, char *results)
 	}
 	if (ret || !npu_access_is_read(&op->target.request))
 		return ret ? ret : npu_op_done(op);
-	npu_buf_set(&op->buf, results, memory->len, false, NULL);
+	npu_buf_set(&op->buf, results, memory->len, NULL, NULL);
 	return answer(op);
 }
 
@@ -235,8 +236,14 @@ static int find_memory(struct npu_op *op)
 		op->target.counters[i] = slice.counter;
 		op->target.is_private &= slice.is_private;
 		if (segment[i].len)
-			npu_buf_append(&op->target.memory, addr, segment[i].len,
-				       slice.memory);
+			npu_buf_append(
+				&op->target.memory, addr, segment[i].len,
+				slice.memory == NPU_MEM_HOST ?
+					NULL :
+					npu_device_of(
+						domain_of(op), addr,
+						segment[i].len,
+						(void *) (uintptr_t) slice.id));
 	}
 	return 0;
 }
@@ -269,7 +276,7 @@ static int serve(struct npu_op *op, const char *input, size_t input_len)
 					(input ? 0 : input_len) + results_len);
 		if (ret || input)
 			return ret ? ret : apply(op, input, op->copy);
-		npu_buf_set(&op->buf, op->copy, input_len, false, NULL);
+		npu_buf_set(&op->buf, op->copy, input_len, NULL, NULL);
 		return await_input(op, input_len);
 	}
 	op->buf = op->target.memory;
@@ -277,8 +284,7 @@ static int serve(struct npu_op *op, const char *input, size_t input_len)
 		return answer(op);
 	if (!input)
 		return await_input(op, input_len);
-	ret = npu_buf_write(&op->buf, domain_of(op)->device, input, input_len,
-			    &op->job.fault);
+	ret = npu_buf_write(&op->buf, input, input_len, &op->job.fault);
 	return ret ? ret : npu_op_done(op);
 }
 

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 /* Of addresses, calls, frames and shared layouts together. */
-#define NPU_WIRE_VERSION 2
+#define NPU_WIRE_VERSION 3
 
 #define NPU_COOKIE_SIZE 12
 #define NPU_ADDR_STRLEN 160

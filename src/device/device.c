@@ -3,6 +3,7 @@
 #include "device/backend.h"
 #include "util/log.h"
 #include <stdio.h>
+#include <strings.h>
 
 /* A2 servers with more devices than this join them in separate meshes. */
 #define A2_MESH_SIZE 8
@@ -20,6 +21,28 @@ static bool is_allowed(const struct npu_backend *backend,
 	       options->backend == backend->choice;
 }
 
+const struct npu_backend *npu_device_backend(const struct npu_options *options)
+{
+	for (size_t i = 0; i < count_of(backends); i++) {
+		if (backends[i]->locate && is_allowed(backends[i], options))
+			return backends[i];
+	}
+	return NULL;
+}
+
+static void describe_all(const struct npu_backend *backend, int count,
+			 struct npu_device_desc *descs)
+{
+	int current = backend->current ? backend->current() : -1;
+
+	if (current >= 0 && current < count)
+		backend->describe(current, descs++);
+	for (int index = 0; index < count; index++) {
+		if (index != current)
+			backend->describe(index, descs++);
+	}
+}
+
 static int list_devices(const struct npu_options *options,
 			struct npu_device_desc *descs,
 			const struct npu_backend **backend)
@@ -30,8 +53,10 @@ static int list_devices(const struct npu_options *options,
 	for (size_t i = 0; i < count_of(backends) && count < 0; i++) {
 		*backend = backends[i];
 		if (is_allowed(backends[i], options))
-			count = backends[i]->list(demanded, descs);
+			count = backends[i]->count(demanded);
 	}
+	if (count > 0)
+		describe_all(*backend, count, descs);
 	return count;
 }
 
@@ -44,22 +69,52 @@ int npu_device_list(const struct npu_options *options,
 	return count < 0 ? 0 : count;
 }
 
-int npu_device_open(const struct npu_options *options, const char *name,
-		    struct npu_device **device)
+int npu_device_find(const struct npu_options *options, const char *name,
+		    struct npu_device_desc *desc,
+		    const struct npu_backend **backend)
 {
 	struct npu_device_desc descs[NPU_DEVICES_MAX];
-	const struct npu_backend *backend;
-	int count = list_devices(options, descs, &backend);
+	int count = list_devices(options, descs, backend);
 
 	if (count < 0)
 		return count;
 	for (int i = 0; i < count; i++) {
-		if (!name || !strcmp(name, descs[i].name))
-			return backend->open(&descs[i], device);
+		if (!name || !strcasecmp(name, descs[i].name)) {
+			*desc = descs[i];
+			return 0;
+		}
 	}
+	/* It was on offer before the runtime was loaded. */
+	npu_host_backend.describe(0, desc);
+	if (name && !strcasecmp(name, desc->name) &&
+	    is_allowed(&npu_host_backend, options))
+		return 0;
 	NPU_WARN(FI_LOG_DOMAIN, "no device is named \"%s\"\n",
 		 name ? name : "");
 	return -FI_ENODEV;
+}
+
+int npu_device_describe(const struct npu_options *options, const char *name,
+			struct npu_device_desc *desc)
+{
+	const struct npu_backend *backend;
+
+	return npu_device_find(options, name, desc, &backend);
+}
+
+int npu_device_open(const struct npu_options *options, const char *name,
+		    struct npu_device **device)
+{
+	const struct npu_backend *backend;
+	struct npu_device_desc desc;
+	int ret = npu_device_find(options, name, &desc, &backend);
+
+	if (ret)
+		return ret;
+	if (desc.index < 0)
+		return npu_host_backend.open(&desc, device);
+	ret = backend->initialise();
+	return ret ? ret : backend->open(&desc, device);
 }
 
 void npu_device_explain(const struct npu_options *options, char *buf,
@@ -91,4 +146,19 @@ bool npu_device_can_map(const struct npu_device_id *a,
 		       a->superpod == b->superpod;
 	return a->soc != NPU_SOC_A2 ||
 	       a->physical / A2_MESH_SIZE == b->physical / A2_MESH_SIZE;
+}
+
+bool npu_device_may_map(const struct npu_device_id *ours,
+			const struct npu_device_id *theirs, bool same_host)
+{
+	struct npu_device_id nearest = *theirs;
+
+	/* It was described before its runtime was loaded, or had a context. */
+	if (theirs->soc == NPU_SOC_NONE ||
+	    (theirs->superpod == NPU_NO_SUPERPOD &&
+	     npu_device_spans_servers(ours)))
+		return ours->soc != NPU_SOC_NONE &&
+		       (same_host || npu_device_spans_servers(ours));
+	nearest.physical = ours->physical;
+	return npu_device_can_map(ours, &nearest, same_host);
 }

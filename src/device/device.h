@@ -31,7 +31,8 @@ struct npu_device_id {
 struct npu_device_desc {
 	char name[32]; /* the domain's: "host", "ascend0", ... */
 	const char *backend;
-	int index; /* the runtime's user id */
+	int index; /* the runtime's user id; -1 for the host */
+	int logical; /* the driver's id in this container; -1 if unknown */
 	struct npu_device_id id;
 	bool has_pci;
 	struct fi_pci_attr pci;
@@ -57,7 +58,8 @@ static inline void npu_fault_clear(struct npu_fault *fault)
 struct npu_device {
 	const struct npu_device_ops *ops;
 	struct npu_device_desc desc;
-	/* False on the host back end, whose memory operations are NULL. */
+	/* False for the host and the unusable device, which lack most
+	 * operations. */
 	bool has_memory;
 	/* This process and its device, as the driver's trust lists name them.
 	 */
@@ -72,8 +74,6 @@ struct npu_device {
 /* Any thread may call these, and finds its runtime context as it left it. */
 struct npu_device_ops {
 	void (*close)(struct npu_device *device);
-	enum npu_memory (*memory_of)(struct npu_device *device,
-				     const void *ptr);
 	/* Zeroed, and aligned for export. A failure leaves *ptr alone. */
 	int (*alloc)(struct npu_device *device, size_t len, void **ptr);
 	void (*free)(struct npu_device *device, void *ptr);
@@ -94,11 +94,17 @@ struct npu_device_ops {
 	const struct npu_vmm_ops *vmm; /* device/vmm.h */
 };
 
+/* It has only read, write and copy, and those fail. */
+extern struct npu_device npu_unusable_device;
+
 /* Fills up to NPU_DEVICES_MAX, the thread's current device first. Returns the
  * count. */
 int npu_device_list(const struct npu_options *options,
 		    struct npu_device_desc *descs);
-/* A NULL name opens the first of the list. */
+int npu_device_describe(const struct npu_options *options, const char *name,
+			struct npu_device_desc *desc);
+/* Initialises the runtime if nobody has. A NULL name is the first of the list.
+ */
 int npu_device_open(const struct npu_options *options, const char *name,
 		    struct npu_device **device);
 
@@ -127,15 +133,18 @@ static inline bool npu_device_mixes_reservations(const struct npu_device_id *id)
 bool npu_device_can_map(const struct npu_device_id *a,
 			const struct npu_device_id *b, bool same_host);
 
+/* Whether some device beside ours may map some device beside theirs. */
+bool npu_device_may_map(const struct npu_device_id *ours,
+			const struct npu_device_id *theirs, bool same_host);
+
 /* Asks for the untouched pages of a mapping to come from the device's NUMA
  * node. */
 void npu_device_place(struct npu_device *device, void *addr, size_t len);
 
-static inline enum npu_memory npu_memory_of(struct npu_device *device,
-					    const void *ptr)
+/* Of memory that a device holds, or none. */
+static inline enum npu_memory npu_memory_on(const struct npu_device *device)
 {
-	return device->has_memory ? device->ops->memory_of(device, ptr) :
-				    NPU_MEM_HOST;
+	return device ? NPU_MEM_DEVICE : NPU_MEM_HOST;
 }
 
 #endif /* NPU_DEVICE_DEVICE_H */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The back end for machines without an NPU: one device, with no memory. */
+/* The host, as one device with no memory of its own. */
 #include "device/backend.h"
+#include "device/topology.h"
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,15 +14,20 @@ static const struct npu_device_ops host_ops = {
 	.close = host_close,
 };
 
-static int host_list(bool demanded, struct npu_device_desc *descs)
+static int host_count(bool demanded)
 {
-	descs[0] = (struct npu_device_desc){
+	return 1;
+}
+
+static void host_describe(int index, struct npu_device_desc *desc)
+{
+	*desc = (struct npu_device_desc){
 		.name = "host",
 		.backend = "host",
+		.index = -1,
 		.id = {.superpod = NPU_NO_SUPERPOD, .soc = NPU_SOC_NONE},
 		.numa_node = -1,
 	};
-	return 1;
 }
 
 static int host_open(const struct npu_device_desc *desc,
@@ -33,6 +39,8 @@ static int host_open(const struct npu_device_desc *desc,
 		return -FI_ENOMEM;
 	host->ops = &host_ops;
 	host->desc = *desc;
+	if (desc->has_pci)
+		host->desc.numa_node = npu_topology_numa_node(&desc->pci);
 	host->pid = getpid();
 	*device = host;
 	return 0;
@@ -40,6 +48,7 @@ static int host_open(const struct npu_device_desc *desc,
 
 const struct npu_backend npu_host_backend = {
 	.choice = NPU_BACKEND_HOST,
-	.list = host_list,
+	.count = host_count,
+	.describe = host_describe,
 	.open = host_open,
 };

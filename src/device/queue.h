@@ -45,9 +45,11 @@ struct npu_queue_ops {
 	int (*reap)(struct npu_queue *queue, struct npu_fault *fault);
 	/* Returns, in bounded time, once every batch can be reaped. */
 	void (*wait)(struct npu_queue *queue);
-	bool (*can_reduce)(struct npu_device *device, enum fi_op op,
-			   enum fi_datatype datatype);
 };
+
+/* Whether such a device has this NPU_STEP_REDUCE. */
+bool npu_queue_can_reduce(const struct npu_device_id *id, enum fi_op op,
+			  enum fi_datatype datatype);
 
 /* How far an address lies past one that a queued copy may use. */
 static inline size_t npu_queue_skew(const struct npu_device *device,

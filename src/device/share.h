@@ -10,7 +10,10 @@
 #define NPU_KEY_SIZE 128
 
 struct npu_share_ops {
-	/* The pages of this device's allocation around a range. */
+	/*
+	 * The pages of this device's allocation, or of the one mapped block,
+	 * where a range starts. They may end before it does.
+	 */
 	int (*extent)(struct npu_device *device, const void *addr, size_t len,
 		      void **base, size_t *size);
 	/*
@@ -27,6 +30,12 @@ struct npu_share_ops {
 	/* A process on another server of the super-pod. */
 	int (*trust_remote)(struct npu_device *device, const uint8_t *key,
 			    uint32_t sdid, int32_t pid);
+	/*
+	 * Whether copies work through a new import from another device of the
+	 * server, where allow_peer cannot tell.
+	 */
+	int (*prove_peer)(struct npu_device *device, unsigned int physical,
+			  const void *imported);
 	/* Never of a key of this process. */
 	int (*import)(struct npu_device *device, const uint8_t *key,
 		      void **ptr);

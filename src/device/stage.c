@@ -104,6 +104,11 @@ struct npu_stage *npu_stage_open(struct npu_device *device)
 	return stage;
 }
 
+struct npu_device *npu_stage_device(const struct npu_stage *stage)
+{
+	return stage->device;
+}
+
 static struct chunk *chunk_at(struct npu_stage *stage, unsigned int index)
 {
 	return &stage->chunks[index % CHUNKS];

@@ -56,6 +56,11 @@ static hwloc_obj_t find_pci(const struct fi_pci_attr *pci)
 					 pci->device_id, pci->function_id);
 }
 
+bool npu_topology_has(const struct fi_pci_attr *pci)
+{
+	return find_pci(pci);
+}
+
 /* The bridges, packages and so on that both hang from. */
 static unsigned int shared_ancestors(hwloc_obj_t a, hwloc_obj_t b)
 {

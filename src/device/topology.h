@@ -6,6 +6,7 @@
 
 #include "util/base.h"
 
+bool npu_topology_has(const struct fi_pci_attr *pci);
 /* The one NUMA node that is local to a PCI address, or -1. */
 int npu_topology_numa_node(const struct fi_pci_attr *pci);
 

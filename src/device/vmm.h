@@ -33,6 +33,12 @@ struct npu_vmm_ops {
 		      enum npu_vmm_scope scope, bool check_pid, uint8_t *key);
 	int (*trust)(struct npu_device *device, enum npu_vmm_scope scope,
 		     const uint8_t *key, const int32_t *pids, size_t count);
+	/*
+	 * Whether import is known to find a device of this server that has this
+	 * logical id in its own container.
+	 */
+	bool (*finds_owner)(struct npu_device *device, unsigned int physical,
+			    int logical);
 	/* Not in the exporter, and once at a time in any other process. */
 	int (*import)(struct npu_device *device, enum npu_vmm_scope scope,
 		      const uint8_t *key, void **handle);

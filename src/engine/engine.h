@@ -4,7 +4,7 @@
 #define NPU_ENGINE_ENGINE_H
 
 #include "ctl/addr.h"
-#include "device/device.h"
+#include "device/set.h"
 #include <rdma/fi_domain.h>
 #include <sys/types.h>
 #include <sys/uio.h>
@@ -35,6 +35,7 @@ struct npu_local {
 	char *addr;
 	size_t len;
 	enum npu_memory memory;
+	struct npu_device *device; /* that holds it, or NULL */
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	void *state[NPU_ENGINE_COUNT];
 };
@@ -45,6 +46,7 @@ struct npu_remote {
 	uint64_t addr; /* in the peer */
 	size_t len;
 	enum npu_memory memory;
+	struct npu_device *device; /* ours, that it is mapped or bound for */
 	char *mapped; /* the same bytes in this process, or NULL */
 	void *state[NPU_ENGINE_COUNT];
 };
@@ -63,6 +65,8 @@ struct npu_move {
 	size_t total; /* of the whole operation */
 	void *buf; /* local; an atomic's operand */
 	enum npu_memory memory; /* of buf */
+	/* That holds buf. For host memory, the one to reach a device by. */
+	struct npu_device *device;
 	struct npu_local *region; /* that holds buf, or NULL */
 	/* Atomics. compare and result are host memory, or NULL. */
 	enum fi_op op;
@@ -97,15 +101,17 @@ struct npu_ctl;
 
 struct npu_engine {
 	const struct npu_engine_ops *ops;
-	struct npu_device *device;
+	struct npu_devices *devices;
 	/* Moves in flight. While there are any, progress is called. */
 	unsigned int busy;
 };
 
 struct npu_engine_env {
 	const struct npu_options *options;
+	/* The host, as an engine opens. For a port's driver, its own device. */
 	struct npu_device *device;
 	struct npu_ctl *ctl;
+	struct npu_devices *devices;
 };
 
 /*
@@ -125,9 +131,16 @@ struct npu_engine_ops {
 		    struct npu_engine **engine);
 	void (*close)(struct npu_engine *engine);
 
-	/* From the address alone, with no contact. Any thread. */
+	/*
+	 * Whether it may reach some memory of the peer, judged from the address
+	 * alone. The answer can change when a device opens. Any thread.
+	 */
 	bool (*reaches)(struct npu_engine *engine, const struct npu_addr *peer,
 			bool same_host);
+	/* Engines for device memory: whether it joins these two devices. */
+	bool (*joins)(struct npu_engine *engine,
+		      const struct npu_device_desc *ours,
+		      const struct npu_device_id *theirs, bool same_host);
 	/* Whether the move suits it, judged before anything is mapped or bound.
 	 */
 	bool (*takes)(struct npu_engine *engine,

@@ -9,8 +9,16 @@
 static bool mte_reaches(struct npu_engine *engine, const struct npu_addr *peer,
 			bool same_host)
 {
-	return same_host || npu_device_can_map(&engine->device->desc.id,
-					       &peer->device, same_host);
+	return same_host ||
+	       npu_device_may_map(npu_devices_sample(engine->devices),
+				  &peer->device, same_host);
+}
+
+static bool mte_joins(struct npu_engine *engine,
+		      const struct npu_device_desc *ours,
+		      const struct npu_device_id *theirs, bool same_host)
+{
+	return same_host || npu_device_can_map(&ours->id, theirs, same_host);
 }
 
 static bool mte_takes(struct npu_engine *engine,
@@ -37,6 +45,7 @@ const struct npu_engine_ops npu_mte_engine = {
 	.open = npu_stateless_engine_open,
 	.close = npu_stateless_engine_close,
 	.reaches = mte_reaches,
+	.joins = mte_joins,
 	.takes = mte_takes,
 	.move = mte_move,
 };

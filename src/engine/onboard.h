@@ -32,11 +32,14 @@ struct npu_onboard_memory {
 struct npu_onboard_token {
 	uint64_t serial;
 	uint64_t access;
+	uint64_t physical; /* the device that holds the memory */
 	struct npu_onboard_key key;
 };
 
 /* A remote's state. */
 struct npu_onboard_import {
+	struct npu_onboard *onboard;
+	unsigned int physical; /* the peer's device */
 	struct npu_onboard_segment segment;
 	uint64_t serial;
 	uint64_t access;
@@ -61,10 +64,13 @@ enum npu_onboard_state {
 	NPU_ONBOARD_REFUSED,
 };
 
-/* A peer's state: the initiator's end. The data path's alone. */
+/* The initiator's end. A peer's state is a list of them. The data path's alone.
+ */
 struct npu_onboard_conn {
 	struct npu_onboard *onboard;
 	struct npu_engine_peer *peer;
+	unsigned int physical; /* the peer's device */
+	struct npu_onboard_conn *next;
 	enum npu_onboard_state state;
 	struct npu_onboard_qp *qp;
 	uint64_t id;
@@ -93,11 +99,12 @@ struct npu_onboard_conn {
 	struct npu_fault fault; /* what took it down */
 };
 
+/* One device's port. */
 struct npu_onboard {
-	struct npu_engine engine;
+	struct npu_engine *engine;
+	struct npu_device *device;
 	const struct npu_onboard_driver *driver;
 	struct npu_onboard_port *port;
-	struct npu_ctl *ctl;
 	uint32_t *beacon; /* both in one allocation on the device */
 	uint32_t *slots;
 	struct npu_onboard_memory *beacon_memory, *slot_memory;
@@ -114,7 +121,6 @@ struct npu_onboard {
 	/* Under the lock of ctl. */
 	struct npu_hash guests; /* the owner's ends, by connection */
 	struct npu_list guest_list;
-	struct npu_watch watch;
 
 	/* Covers these two, each memory's users, and the regions' states. */
 	pthread_mutex_t lock;
@@ -122,14 +128,46 @@ struct npu_onboard {
 	uint64_t last_serial;
 };
 
-static inline struct npu_onboard *npu_onboard_of(struct npu_engine *engine)
+/* A port opens at the first transfer that needs it, so that HCCL can be first.
+ */
+struct npu_onboard_engine {
+	struct npu_engine engine;
+	const struct npu_onboard_driver *driver;
+	struct npu_engine_env env;
+	struct npu_watch watch;
+
+	/* By device index. Written under the lock, and read without it. */
+	pthread_mutex_t lock;
+	struct npu_onboard *_Atomic opened[NPU_DEVICES_MAX];
+	atomic_bool failed[NPU_DEVICES_MAX];
+};
+
+static inline struct npu_onboard_engine *
+npu_onboard_engine_of(struct npu_engine *engine)
 {
-	return container_of(engine, struct npu_onboard, engine);
+	return container_of(engine, struct npu_onboard_engine, engine);
+}
+
+/* The first open port from *index on, which moves past it; NULL if none. */
+static inline struct npu_onboard *
+npu_onboard_next(struct npu_onboard_engine *ports, size_t *index)
+{
+	struct npu_onboard *onboard = NULL;
+
+	while (!onboard && *index < NPU_DEVICES_MAX)
+		onboard = ports->opened[(*index)++];
+	return onboard;
+}
+
+static inline bool npu_onboard_has_port(const struct npu_onboard_driver *driver,
+					const struct npu_device_id *id)
+{
+	return id->soc <= NPU_SOC_950 && driver->socs & 1U << id->soc;
 }
 
 static inline const char *npu_onboard_name(const struct npu_onboard *onboard)
 {
-	return npu_path_names[onboard->engine.ops->path];
+	return npu_path_names[onboard->engine->ops->path];
 }
 
 /* A call to the owner. Either kind may be repeated. */
@@ -139,6 +177,7 @@ struct npu_onboard_question {
 		NPU_ONBOARD_INQUIRE, /* -ESTALE unless all serials are exposed
 				      */
 	} kind;
+	uint32_t physical; /* the owner's device */
 	uint64_t id;
 	struct npu_onboard_hello hello;
 	uint64_t serials[NPU_ONBOARD_DEPTH]; /* 0 ends them */
@@ -151,6 +190,13 @@ struct npu_onboard_answer {
 	struct npu_onboard_hello hello;
 	char reason[NPU_FAULT_TEXT]; /* for a refusal */
 };
+
+/* onboard_port.c. Any thread. */
+
+/* Opens it if need be. NULL, with the reason logged, if the device has none. */
+struct npu_onboard *npu_onboard_get(struct npu_engine *engine,
+				    struct npu_device *device);
+void npu_onboard_release(struct npu_onboard *onboard);
 
 /* onboard_memory.c. Any thread. */
 int npu_onboard_memory_new(struct npu_onboard *onboard,
@@ -165,15 +211,16 @@ void npu_onboard_memory_put(struct npu_onboard *onboard,
 bool npu_onboard_is_exposed(struct npu_onboard *onboard, uint64_t serial);
 
 /* onboard_serve.c */
-void npu_onboard_serve_start(struct npu_onboard *onboard);
-void npu_onboard_serve_stop(struct npu_onboard *onboard);
+void npu_onboard_serve_start(struct npu_onboard_engine *ports);
+void npu_onboard_serve_stop(struct npu_onboard_engine *ports);
 
 /* onboard_connect.c: 0 once it is ready, -FI_EAGAIN or -FI_EOPNOTSUPP. */
 int npu_onboard_connect(struct npu_onboard_conn *conn);
 
 /* onboard_conn.c */
 struct npu_onboard_conn *npu_onboard_conn_new(struct npu_onboard *onboard,
-					      struct npu_engine_peer *peer);
+					      struct npu_engine_peer *peer,
+					      unsigned int physical);
 /* Sends the question unless a call is under way, and returns as that call. */
 int npu_onboard_ask(struct npu_onboard_conn *conn,
 		    const struct npu_onboard_question *question,

@@ -18,7 +18,8 @@
 #define LOOK_PAUSE_MAX_MS 1
 
 struct npu_onboard_conn *npu_onboard_conn_new(struct npu_onboard *onboard,
-					      struct npu_engine_peer *peer)
+					      struct npu_engine_peer *peer,
+					      unsigned int physical)
 {
 	struct npu_onboard_conn *conn = calloc(1, sizeof(*conn));
 
@@ -26,6 +27,7 @@ struct npu_onboard_conn *npu_onboard_conn_new(struct npu_onboard *onboard,
 		return NULL;
 	conn->onboard = onboard;
 	conn->peer = peer;
+	conn->physical = physical;
 	conn->lifeline = -1;
 	conn->slot = -1;
 	npu_list_init(&conn->flights);
@@ -49,7 +51,7 @@ int npu_onboard_ask(struct npu_onboard_conn *conn,
 	if (!conn->call) {
 		conn->call = npu_call_new(
 			conn->peer->via, &conn->peer->addr,
-			NPU_SERVICE_ENGINE + conn->onboard->engine.ops->path,
+			NPU_SERVICE_ENGINE + conn->onboard->engine->ops->path,
 			NPU_ROUTE_ANY);
 		if (!conn->call)
 			return -FI_ENOMEM;
@@ -68,7 +70,7 @@ int npu_onboard_ask(struct npu_onboard_conn *conn,
 /* Connections share the stream, and each looks out for a change of count. */
 static void reap_bells(struct npu_onboard *onboard)
 {
-	const struct npu_queue_ops *ops = onboard->engine.device->ops->queue;
+	const struct npu_queue_ops *ops = onboard->device->ops->queue;
 	int ret;
 
 	for (; onboard->bells_unreaped; onboard->bells_unreaped--) {
@@ -82,7 +84,7 @@ static void reap_bells(struct npu_onboard *onboard)
 static int ring(struct npu_onboard *onboard,
 		const struct npu_onboard_bell *bell, struct npu_fault *fault)
 {
-	struct npu_device *device = onboard->engine.device;
+	struct npu_device *device = onboard->device;
 	const struct npu_step step = {.kind = NPU_STEP_TASK,
 				      .from = bell,
 				      .enqueue = onboard->driver->ring};
@@ -120,7 +122,7 @@ static void close_end(struct npu_onboard_conn *conn)
 
 	/* A doorbell must not ring for a queue pair that has gone. */
 	if (onboard->bells_unreaped && conn->has_beacon) {
-		onboard->engine.device->ops->queue->wait(onboard->bells);
+		onboard->device->ops->queue->wait(onboard->bells);
 		reap_bells(onboard);
 	}
 	if (conn->qp)
@@ -166,7 +168,7 @@ void npu_onboard_fail(struct npu_onboard_conn *conn)
 	if (had_worked)
 		return;
 	conn->state = NPU_ONBOARD_REFUSED;
-	conn->peer->lost_paths |= 1U << conn->onboard->engine.ops->path;
+	conn->peer->lost_paths |= 1U << conn->onboard->engine->ops->path;
 }
 
 struct npu_onboard_request npu_onboard_fence(struct npu_onboard_conn *conn,
@@ -248,7 +250,7 @@ void npu_onboard_launch(struct npu_onboard_conn *conn,
 static uint32_t count_arrivals(struct npu_onboard_conn *conn)
 {
 	struct npu_onboard *onboard = conn->onboard;
-	struct npu_device *device = onboard->engine.device;
+	struct npu_device *device = onboard->device;
 	uint32_t mark, count = 0;
 
 	npu_fault_clear(&conn->fault);
@@ -289,6 +291,7 @@ static int land(struct npu_onboard_conn *conn)
 static int inquire(struct npu_onboard_conn *conn)
 {
 	struct npu_onboard_question question = {.kind = NPU_ONBOARD_INQUIRE,
+						.physical = conn->physical,
 						.id = conn->id};
 	const struct npu_onboard_flight *flight;
 	struct npu_onboard_answer answer;

@@ -12,7 +12,7 @@
 static int take_slot(struct npu_onboard_conn *conn)
 {
 	struct npu_onboard *onboard = conn->onboard;
-	struct npu_device *device = onboard->engine.device;
+	struct npu_device *device = onboard->device;
 	const uint32_t zero = 0;
 	const bool *unused =
 		memchr(onboard->slot_taken, false, sizeof(onboard->slot_taken));
@@ -48,6 +48,7 @@ static int step_theirs(struct npu_onboard_conn *conn)
 {
 	const struct npu_onboard_question question = {
 		.kind = NPU_ONBOARD_CONNECT,
+		.physical = conn->physical,
 		.id = conn->id,
 		.hello = conn->ours};
 	struct npu_onboard_answer answer;

@@ -128,12 +128,13 @@ struct npu_onboard_driver {
 };
 
 /* An engine's operations, but for open. */
-#define NPU_ONBOARD_OPS                                                 \
-	.close = npu_onboard_close, .reaches = npu_onboard_reaches,     \
-	.takes = npu_onboard_takes, .move = npu_onboard_move,           \
-	.progress = npu_onboard_progress, .expose = npu_onboard_expose, \
-	.conceal = npu_onboard_conceal, .bind = npu_onboard_bind,       \
-	.unbind = npu_onboard_unbind, .forget = npu_onboard_forget
+#define NPU_ONBOARD_OPS                                               \
+	.close = npu_onboard_close, .reaches = npu_onboard_reaches,   \
+	.joins = npu_onboard_joins, .takes = npu_onboard_takes,       \
+	.move = npu_onboard_move, .progress = npu_onboard_progress,   \
+	.expose = npu_onboard_expose, .conceal = npu_onboard_conceal, \
+	.bind = npu_onboard_bind, .unbind = npu_onboard_unbind,       \
+	.forget = npu_onboard_forget
 
 int npu_onboard_open(const struct npu_engine_env *env,
 		     const struct npu_engine_ops *ops,
@@ -142,6 +143,9 @@ int npu_onboard_open(const struct npu_engine_env *env,
 void npu_onboard_close(struct npu_engine *engine);
 bool npu_onboard_reaches(struct npu_engine *engine, const struct npu_addr *peer,
 			 bool same_host);
+bool npu_onboard_joins(struct npu_engine *engine,
+		       const struct npu_device_desc *ours,
+		       const struct npu_device_id *theirs, bool same_host);
 bool npu_onboard_takes(struct npu_engine *engine,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move);

@@ -75,7 +75,7 @@ memory_of(struct npu_onboard *onboard, struct npu_local *local, bool for_peers)
 					.len = local->len,
 					.access =
 						for_peers ? local->access : 0};
-	struct region *known = STATE_OF(&onboard->engine, local);
+	struct region *known = STATE_OF(onboard->engine, local);
 	struct region *region = known ? known : calloc(1, sizeof(*region));
 	struct npu_onboard_memory **memory;
 
@@ -93,7 +93,7 @@ memory_of(struct npu_onboard *onboard, struct npu_local *local, bool for_peers)
 	if (for_peers)
 		npu_hash_insert(&onboard->exposed, &(*memory)->exposed,
 				++onboard->last_serial);
-	STATE_OF(&onboard->engine, local) = region;
+	STATE_OF(onboard->engine, local) = region;
 	return *memory;
 }
 
@@ -126,18 +126,19 @@ bool npu_onboard_is_exposed(struct npu_onboard *onboard, uint64_t serial)
 int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
 		       struct npu_engine_token *token)
 {
-	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard *onboard = npu_onboard_get(engine, local->device);
 	struct npu_onboard_memory *memory;
 	struct npu_onboard_token body;
 
-	if (local->memory != NPU_MEM_DEVICE)
-		return -FI_EOPNOTSUPP;
+	if (!onboard)
+		return local->device ? -FI_ENODEV : -FI_EOPNOTSUPP;
 	pthread_mutex_lock(&onboard->lock);
 	memory = memory_of(onboard, local, true);
 	pthread_mutex_unlock(&onboard->lock);
 	if (!memory)
 		return -FI_EIO;
 	body = (struct npu_onboard_token){memory->exposed.key, local->access,
+					  local->device->desc.id.physical,
 					  memory->key};
 	npu_onboard_pack(token, &body);
 	return 0;
@@ -145,7 +146,7 @@ int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
 
 void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
 {
-	struct npu_onboard *onboard = npu_onboard_of(engine);
+	struct npu_onboard *onboard = npu_onboard_get(engine, local->device);
 	struct region *region;
 
 	pthread_mutex_lock(&onboard->lock);
@@ -162,11 +163,14 @@ void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
 int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
 		     const struct npu_engine_token *token)
 {
-	struct npu_onboard *onboard = npu_onboard_of(engine);
-	struct npu_onboard_import *import = calloc(1, sizeof(*import));
+	struct npu_onboard *onboard = npu_onboard_get(engine, remote->device);
+	struct npu_onboard_import *import;
 	struct npu_onboard_token body;
 	struct npu_fault fault;
 
+	if (!onboard)
+		return -FI_EOPNOTSUPP;
+	import = calloc(1, sizeof(*import));
 	if (!import)
 		return -FI_ENOMEM;
 	npu_onboard_unpack(token, &body);
@@ -181,6 +185,8 @@ int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
 		free(import);
 		return -FI_EIO;
 	}
+	import->onboard = onboard;
+	import->physical = (unsigned int) body.physical;
 	import->serial = body.serial;
 	import->access = body.access;
 	STATE_OF(engine, remote) = import;
@@ -189,8 +195,8 @@ int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
 
 void npu_onboard_unbind(struct npu_engine *engine, struct npu_remote *remote)
 {
-	struct npu_onboard *onboard = npu_onboard_of(engine);
 	struct npu_onboard_import *import = STATE_OF(engine, remote);
+	struct npu_onboard *onboard = import->onboard;
 
 	if (onboard->driver->unimport)
 		onboard->driver->unimport(onboard->port, &import->segment);

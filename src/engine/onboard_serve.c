@@ -118,16 +118,33 @@ static int serve_inquiry(struct npu_onboard *onboard,
 	return 0;
 }
 
+/* The caller has a token of that device, so its port is open. */
+static struct npu_onboard *find_port(struct npu_onboard_engine *ports,
+				     uint32_t physical)
+{
+	struct npu_onboard *onboard;
+
+	for (size_t i = 0; (onboard = npu_onboard_next(ports, &i));) {
+		if (onboard->device->desc.id.physical == physical)
+			break;
+	}
+	return onboard;
+}
+
 static int serve(void *context, struct npu_request *request)
 {
 	struct npu_onboard_question question;
+	struct npu_onboard *onboard;
 
 	npu_message_get(request->in, &question);
+	onboard = find_port(context, question.physical);
+	if (!onboard)
+		return -FI_ENODEV;
 	switch (question.kind) {
 	case NPU_ONBOARD_CONNECT:
-		return serve_connect(context, &question, request);
+		return serve_connect(onboard, &question, request);
 	case NPU_ONBOARD_INQUIRE:
-		return serve_inquiry(context, &question);
+		return serve_inquiry(onboard, &question);
 	default:
 		return -FI_EINVAL;
 	}
@@ -156,36 +173,42 @@ static bool has_left(const struct guest *guest)
 
 static void sweep(struct npu_watch *watch)
 {
-	struct npu_onboard *onboard =
-		container_of(watch, struct npu_onboard, watch);
+	struct npu_onboard_engine *ports =
+		container_of(watch, struct npu_onboard_engine, watch);
+	struct npu_onboard *onboard;
 	struct guest *guest;
 
-	npu_list_foreach_safe (guest, &onboard->guest_list, entry) {
-		if (has_left(guest) || !is_open(onboard->ctl, guest->endpoint))
-			dismiss(onboard, guest);
+	for (size_t i = 0; (onboard = npu_onboard_next(ports, &i));) {
+		npu_list_foreach_safe (guest, &onboard->guest_list, entry) {
+			if (has_left(guest) ||
+			    !is_open(ports->env.ctl, guest->endpoint))
+				dismiss(onboard, guest);
+		}
 	}
 }
 
-static unsigned int service_of(const struct npu_onboard *onboard)
+static unsigned int service_of(const struct npu_onboard_engine *ports)
 {
-	return NPU_SERVICE_ENGINE + onboard->engine.ops->path;
+	return NPU_SERVICE_ENGINE + ports->engine.ops->path;
 }
 
-void npu_onboard_serve_start(struct npu_onboard *onboard)
+void npu_onboard_serve_start(struct npu_onboard_engine *ports)
 {
-	npu_list_init(&onboard->guest_list);
-	onboard->watch.check = sweep;
-	npu_ctl_watch(onboard->ctl, &onboard->watch);
-	npu_ctl_serve(onboard->ctl, service_of(onboard), serve, onboard);
+	ports->watch.check = sweep;
+	npu_ctl_watch(ports->env.ctl, &ports->watch);
+	npu_ctl_serve(ports->env.ctl, service_of(ports), serve, ports);
 }
 
-void npu_onboard_serve_stop(struct npu_onboard *onboard)
+void npu_onboard_serve_stop(struct npu_onboard_engine *ports)
 {
+	struct npu_onboard *onboard;
 	struct guest *guest;
 
-	npu_ctl_serve(onboard->ctl, service_of(onboard), NULL, NULL);
-	npu_ctl_unwatch(onboard->ctl, &onboard->watch);
-	npu_list_foreach_safe (guest, &onboard->guest_list, entry)
-		dismiss(onboard, guest);
-	npu_hash_destroy(&onboard->guests);
+	npu_ctl_serve(ports->env.ctl, service_of(ports), NULL, NULL);
+	npu_ctl_unwatch(ports->env.ctl, &ports->watch);
+	for (size_t i = 0; (onboard = npu_onboard_next(ports, &i));) {
+		npu_list_foreach_safe (guest, &onboard->guest_list, entry)
+			dismiss(onboard, guest);
+		npu_hash_destroy(&onboard->guests);
+	}
 }

@@ -32,10 +32,12 @@ bool npu_sdma_can_plan(struct npu_device *device,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move, uintptr_t target)
 {
+	if (!device || !device->has_memory)
+		return false;
 	if (move->kind == NPU_MOVE_ATOMIC)
 		return remote->memory == NPU_MEM_DEVICE && !move->result &&
-		       device->ops->queue->can_reduce(device, move->op,
-						      move->datatype) &&
+		       npu_queue_can_reduce(&device->desc.id, move->op,
+					    move->datatype) &&
 		       target % npu_datatype_size(move->datatype) == 0;
 	/* Widening a write would race with whoever writes the bytes before it.
 	 */

@@ -31,7 +31,8 @@ struct npu_sdma_plan {
 	struct npu_sdma_delivery delivery;
 };
 
-/* Whether some plan exists, given the address of the move's remote end. */
+/* Whether some plan exists, given the address of the move's remote end. The
+ * device may be NULL. */
 bool npu_sdma_can_plan(struct npu_device *device,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move, uintptr_t target);

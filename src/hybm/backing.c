@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/backing.h"
 #include "ctl/call.h"
+#include "hybm/owner.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
@@ -23,42 +24,76 @@ static struct npu_ranges *set_of(struct npu_hybm *hybm,
 	return backing->fd < 0 ? &hybm->backings : &hybm->shared_backings;
 }
 
-static int export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
-		  int own_fd, struct npu_backing **exported)
+static struct npu_backing *backing_new(struct npu_hybm *hybm,
+				       struct npu_device *device,
+				       const struct npu_ipc_range *range,
+				       int own_fd)
 {
 	struct npu_backing *backing = calloc(1, sizeof(*backing));
-	int ret;
 
 	if (!backing)
-		return -FI_ENOMEM;
-	ret = npu_ipc_export(
-		hybm->ipc, range,
-		hybm->options->ipc_pid_check ? 0 : NPU_IPC_NO_PID_CHECK,
-		&backing->name);
-	if (ret) {
-		free(backing);
-		return ret;
-	}
+		return NULL;
+	backing->id = ++hybm->last_backing;
+	backing->device = device;
 	backing->users = 1;
 	backing->fd = own_fd;
 	npu_list_init(&backing->importers);
 	npu_ranges_insert(set_of(hybm, backing), &backing->range, range->addr,
 			  range->len);
-	*exported = backing;
-	return 0;
+	return backing;
 }
 
-int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
+/* Of one that nobody has been told of. */
+static void discard(struct npu_hybm *hybm, struct npu_backing *backing)
+{
+	if (--backing->users)
+		return;
+	npu_ranges_remove(set_of(hybm, backing), &backing->range);
+	free(backing);
+}
+
+static int give_name(struct npu_hybm *hybm, struct npu_backing *backing,
+		     const struct npu_ipc_range *range)
+{
+	struct npu_ipc *ipc = npu_hybm_ipc(hybm, backing->device);
+
+	if (!ipc)
+		return -FI_ENOMEM;
+	return npu_ipc_export(
+		ipc, range,
+		hybm->options->ipc_pid_check ? 0 : NPU_IPC_NO_PID_CHECK,
+		&backing->name);
+}
+
+static int export(struct npu_hybm *hybm, struct npu_device *device,
+		  const struct npu_ipc_range *range, int own_fd,
+		  struct npu_backing **exported)
+{
+	struct npu_backing *backing = backing_new(hybm, device, range, own_fd);
+	int ret;
+
+	if (!backing)
+		return -FI_ENOMEM;
+	ret = give_name(hybm, backing, range);
+	if (ret)
+		discard(hybm, backing);
+	else
+		*exported = backing;
+	return ret;
+}
+
+int npu_backing_export(struct npu_hybm *hybm, struct npu_device *device,
+		       const struct npu_ipc_range *range,
 		       struct npu_backing **backing)
 {
-	return export(hybm, range, -1, backing);
+	return export(hybm, device, range, -1, backing);
 }
 
 int npu_backing_export_shared(struct npu_hybm *hybm,
 			      const struct npu_ipc_range *range,
 			      struct npu_backing **backing)
 {
-	return export(hybm, range, range->fd, backing);
+	return export(hybm, NULL, range, range->fd, backing);
 }
 
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
@@ -70,42 +105,120 @@ struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 	return range ? container_of(range, struct npu_backing, range) : NULL;
 }
 
-struct npu_backing *npu_backing_get(struct npu_hybm *hybm,
-				    const struct npu_local *local)
+static int cannot_export(int err)
 {
-	struct npu_backing *backing =
-		npu_backing_find(hybm, local->addr, local->len);
-	struct npu_ipc_range range;
-	int ret;
+	NPU_WARN_ONCE(FI_LOG_MR,
+		      "device memory that cannot be exported takes a slower "
+		      "path: %s\n",
+		      fi_strerror(-err));
+	return -FI_EOPNOTSUPP;
+}
 
-	if (backing) {
+static struct npu_backing *hold(struct npu_hybm *hybm, const void *addr,
+				size_t len)
+{
+	struct npu_backing *backing = npu_backing_find(hybm, addr, len);
+
+	if (backing)
 		backing->users++;
-		return backing;
-	}
-	if (local->memory == NPU_MEM_HOST)
-		return NULL;
-	ret = npu_ipc_extent(hybm->ipc, local->addr, local->len, &range);
-	if (!ret)
-		ret = npu_backing_export(hybm, &range, &backing);
-	if (ret)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "device memory that cannot be exported is staged "
-			      "through the host: %s\n",
-			      fi_strerror(-ret));
 	return backing;
+}
+
+/* Appends the backing in which a range starts. */
+static int add_block(struct npu_hybm *hybm, struct npu_device *device,
+		     const void *addr, size_t len, struct npu_backings *many)
+{
+	struct npu_ipc *ipc = npu_hybm_ipc(hybm, device);
+	struct npu_backing **all, *backing;
+	struct npu_ipc_range range;
+	int ret = ipc ? npu_ipc_extent(ipc, addr, len, &range) : -FI_ENOMEM;
+
+	if (ret)
+		return ret;
+	/* It doubles whenever the count is a power of two. */
+	if (!(many->count & (many->count - 1))) {
+		all = reallocarray(many->all, 2 * many->count + 1,
+				   sizeof(*all));
+		if (!all)
+			return -FI_ENOMEM;
+		many->all = all;
+	}
+	backing = hold(hybm, range.addr, range.len);
+	if (!backing)
+		backing = backing_new(hybm, device, &range, -1);
+	if (!backing)
+		return -FI_ENOMEM;
+	many->all[many->count++] = backing;
+	return 0;
+}
+
+struct npu_backing *npu_backing_get(struct npu_hybm *hybm,
+				    const struct npu_local *local,
+				    struct npu_backings *many)
+{
+	struct npu_backing *backing = hold(hybm, local->addr, local->len);
+	uintptr_t at = (uintptr_t) local->addr, end = at + local->len;
+	int ret = 0;
+
+	if (backing || !local->device)
+		return backing;
+	while (at < end && !(ret = add_block(hybm, local->device, (void *) at,
+					     end - at, many)))
+		at = many->all[many->count - 1]->range.end;
+	if (!ret && many->count > 1)
+		return NULL;
+	if (ret) {
+		cannot_export(ret);
+		while (many->count)
+			discard(hybm, many->all[--many->count]);
+	}
+	backing = many->count ? many->all[0] : NULL;
+	free(many->all);
+	*many = (struct npu_backings){0};
+	return backing;
+}
+
+static int compare_to_backing(const void *addr, const void *element)
+{
+	const struct npu_range *range =
+		&(*(struct npu_backing *const *) element)->range;
+
+	return (*(const uint64_t *) addr >= range->end) -
+	       (*(const uint64_t *) addr < range->start);
+}
+
+struct npu_backing *npu_backings_at(const struct npu_backings *many,
+				    uint64_t addr)
+{
+	struct npu_backing **found =
+		many->count ? bsearch(&addr, many->all, many->count,
+				      sizeof(*many->all), compare_to_backing) :
+			      NULL;
+
+	return found ? *found : NULL;
+}
+
+static struct importer *find_importer(struct npu_list *importers,
+				      const struct npu_addr *addr)
+{
+	struct importer *importer;
+
+	npu_list_foreach (importer, importers, entry) {
+		if (!memcmp(&importer->addr, addr, sizeof(*addr)))
+			return importer;
+	}
+	return NULL;
 }
 
 static int note_importer(struct npu_backing *backing,
 			 const struct npu_request *request, bool has_table)
 {
 	const struct npu_addr *addr = &request->in->wire.from;
-	struct importer *importer;
+	struct importer *importer = find_importer(&backing->importers, addr);
 
-	npu_list_foreach (importer, &backing->importers, entry) {
-		if (!memcmp(&importer->addr, addr, sizeof(*addr))) {
-			importer->has_table &= has_table;
-			return 0;
-		}
+	if (importer) {
+		importer->has_table &= has_table;
+		return 0;
 	}
 	importer = malloc(sizeof(*importer));
 	if (!importer)
@@ -116,45 +229,67 @@ static int note_importer(struct npu_backing *backing,
 	return 0;
 }
 
+/* Only now is it known which two devices are concerned. */
+static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
+			struct npu_import_request *body,
+			const struct npu_request *request)
+{
+	const struct npu_device_id *ours = &backing->device->desc.id;
+	bool same_host = npu_addr_may_share_host(&request->port->addr,
+						 &request->in->wire.from);
+	const struct npu_ipc_range range = {
+		.addr = (void *) backing->range.start,
+		.len = backing->range.end - backing->range.start,
+		.memory = NPU_MEM_DEVICE,
+		.fd = -1,
+	};
+	int ret;
+
+	if (!npu_device_can_map(ours, &body->device, same_host))
+		return -FI_EHOSTUNREACH;
+	ret = backing->name.id ? 0 : give_name(hybm, backing, &range);
+	if (ret)
+		return cannot_export(ret);
+	body->importer.other_server =
+		!npu_device_same_server(ours, &body->device, same_host);
+	return note_importer(backing, request, body->has_table);
+}
+
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
-		      struct npu_ipc_peer *peer, bool has_table,
+		      struct npu_import_request *body,
 		      struct npu_request *request)
 {
-	const struct npu_addr *ours = &request->port->addr,
-			      *theirs = &request->in->wire.from;
-	struct npu_ipc_name name;
+	struct npu_ipc *ipc = npu_hybm_ipc(hybm, backing->device);
+	struct npu_import_reply reply = {.backing = backing->id};
+	struct npu_ipc_peer *peer = &body->importer;
 	int fd, ret;
 
-	if (backing->name.memory == NPU_MEM_DEVICE) {
-		peer->other_server = !npu_device_same_server(
-			&ours->device, &theirs->device,
-			npu_addr_may_share_host(ours, theirs));
-		ret = note_importer(backing, request, has_table);
-	} else {
+	if (backing->device)
+		ret = admit_device(hybm, backing, body, request);
+	else
 		ret = request->local ? 0 : -FI_EOPNOTSUPP;
-	}
+	if (ret)
+		return ret;
+	ret = npu_ipc_offer(ipc, &backing->name, peer, &reply.name);
+	while (!ret && reply.name.method < peer->first_method)
+		ret = npu_ipc_fallback(ipc, &reply.name, &reply.name);
 	if (!ret)
-		ret = npu_ipc_offer(hybm->ipc, &backing->name, peer, &name);
-	while (!ret && name.method < peer->first_method)
-		ret = npu_ipc_fallback(hybm->ipc, &name, &name);
-	if (!ret)
-		ret = npu_ipc_grant(hybm->ipc, &name, peer, &fd);
+		ret = npu_ipc_grant(ipc, &reply.name, peer, &fd);
 	/* Or it would grow with every process that ever came. */
-	npu_ipc_distrust(hybm->ipc, &backing->name);
+	npu_ipc_distrust(ipc, &backing->name);
 	if (ret)
 		return ret;
 	if (fd >= 0)
 		npu_message_add_fd(&request->out, fd);
-	npu_message_put(&request->out, &name);
+	npu_message_put(&request->out, &reply);
 	return 0;
 }
 
 /* All the calls are under way together, so the limit holds for any number of
  * them. */
 static void revoke(struct npu_list *importers,
-		   const struct npu_revoke_body *body)
+		   const struct npu_revoke_body *body, uint64_t deadline)
 {
-	uint64_t deadline = npu_deadline(REVOKE_TIMEOUT_MS);
 	struct importer *importer;
 
 	npu_list_foreach (importer, importers, entry) {
@@ -182,43 +317,87 @@ static void revoke(struct npu_list *importers,
 	}
 }
 
-/* Those with our table see for themselves that a slice has gone. The others
- * stay listed, as they keep the mapping. */
-static void copy_importers_without_table(struct npu_backing *backing,
-					 struct npu_list *copies)
+/* Takes over an importer that is in no list. */
+static void add_once(struct npu_list *importers, struct importer *importer)
+{
+	if (find_importer(importers, &importer->addr))
+		free(importer);
+	else
+		npu_list_append(importers, &importer->entry);
+}
+
+/*
+ * Drops a reference, and lists whom to tell. Returns whether it was the last.
+ * Those with our table see for themselves that a slice has gone. The others
+ * stay listed, as they keep the mapping.
+ */
+static bool let_go(struct npu_hybm *hybm, struct npu_backing *backing,
+		   struct npu_list *to_tell)
 {
 	struct importer *importer, *copy;
 
+	if (!--backing->users) {
+		npu_ranges_remove(set_of(hybm, backing), &backing->range);
+		while ((importer = npu_list_pop(&backing->importers,
+						struct importer, entry)))
+			add_once(to_tell, importer);
+		return true;
+	}
 	npu_list_foreach (importer, &backing->importers, entry) {
 		copy = importer->has_table ? NULL : malloc(sizeof(*copy));
 		if (copy) {
 			*copy = *importer;
-			npu_list_append(copies, &copy->entry);
+			add_once(to_tell, copy);
 		}
+	}
+	return false;
+}
+
+static void destroy(struct npu_hybm *hybm, struct npu_backing *backing)
+{
+	if (backing->name.id)
+		npu_ipc_destroy(npu_hybm_ipc(hybm, backing->device),
+				&backing->name);
+	npu_fd_close(&backing->fd);
+	free(backing);
+}
+
+static void put_some(struct npu_hybm *hybm, struct npu_backing **some,
+		     size_t count, uint64_t deadline)
+{
+	struct npu_revoke_body body = {0};
+	struct npu_list importers;
+
+	npu_list_init(&importers);
+	pthread_mutex_lock(&hybm->lock);
+	for (size_t i = 0; i < count; i++) {
+		body.backings[i] = some[i]->id;
+		body.unmap |= (uint64_t) let_go(hybm, some[i], &importers) << i;
+	}
+	pthread_mutex_unlock(&hybm->lock);
+
+	revoke(&importers, &body, deadline);
+	for (size_t i = 0; i < count; i++) {
+		if (body.unmap >> i & 1)
+			destroy(hybm, some[i]);
 	}
 }
 
 void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing)
 {
-	struct npu_revoke_body body = {backing->name.id, false};
-	struct npu_list importers;
+	put_some(hybm, &backing, 1, npu_deadline(REVOKE_TIMEOUT_MS));
+}
 
-	npu_list_init(&importers);
-	pthread_mutex_lock(&hybm->lock);
-	body.unmap = !--backing->users;
-	if (body.unmap) {
-		npu_ranges_remove(set_of(hybm, backing), &backing->range);
-		npu_list_splice(&importers, &backing->importers);
-	} else {
-		copy_importers_without_table(backing, &importers);
-	}
-	pthread_mutex_unlock(&hybm->lock);
+/* Each call has its own time limit, until one of them has been missed. */
+void npu_backings_put(struct npu_hybm *hybm, struct npu_backings *many)
+{
+	uint64_t deadline = 0;
 
-	if (!npu_list_empty(&importers))
-		revoke(&importers, &body);
-	if (body.unmap) {
-		npu_ipc_destroy(hybm->ipc, &backing->name);
-		npu_fd_close(&backing->fd);
-		free(backing);
+	for (size_t i = 0; i < many->count; i += NPU_REVOKE_MAX) {
+		if (!i || npu_ms_until(deadline))
+			deadline = npu_deadline(REVOKE_TIMEOUT_MS);
+		put_some(hybm, many->all + i,
+			 npu_min(many->count - i, NPU_REVOKE_MAX), deadline);
 	}
+	free(many->all);
 }

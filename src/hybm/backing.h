@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Backings: exported allocations. All the slices inside one share its export.
+/*
+ * Backings: allocations that peers can map. All the slices inside one share its
+ * export. Device memory is exported when the first peer asks for it, since an
+ * export keeps the application from unmapping it.
  */
 #ifndef NPU_HYBM_BACKING_H
 #define NPU_HYBM_BACKING_H
@@ -8,7 +11,9 @@
 
 struct npu_backing {
 	struct npu_range range;
-	struct npu_ipc_name name;
+	uint64_t id; /* never reused by this domain */
+	struct npu_device *device; /* NULL for host memory */
+	struct npu_ipc_name name; /* its id is 0 until it is exported */
 	unsigned int users;
 	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */
 	uint64_t whole; /* the id of a slice that covers all of it, or 0 */
@@ -16,14 +21,25 @@ struct npu_backing {
 	struct npu_list importers;
 };
 
-/* Asks an importer to forget what it knows of a backing. */
-struct npu_revoke_body {
-	uint64_t backing;
-	uint64_t unmap; /* otherwise only a slice of it has gone */
+/* Those that hold a slice, in order of address. */
+struct npu_backings {
+	size_t count;
+	struct npu_backing **all;
 };
 
+#define NPU_REVOKE_MAX 56
+
+/* Asks an importer to forget what it knows of some backings. */
+struct npu_revoke_body {
+	uint64_t backings[NPU_REVOKE_MAX]; /* 0 ends them */
+	uint64_t unmap; /* a bit each; otherwise only a slice of it has gone */
+};
+
+struct npu_import_request;
+
 /* These need hybm->lock. A new backing has one user. */
-int npu_backing_export(struct npu_hybm *hybm, const struct npu_ipc_range *range,
+int npu_backing_export(struct npu_hybm *hybm, struct npu_device *device,
+		       const struct npu_ipc_range *range,
 		       struct npu_backing **backing);
 /* Takes over range->fd. The caller may unmap the memory at any time, so
  * npu_backing_find does not know it. */
@@ -32,16 +48,22 @@ int npu_backing_export_shared(struct npu_hybm *hybm,
 			      struct npu_backing **backing);
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 				     size_t len);
-/* Finds or exports what holds the memory; NULL if peers cannot map it. */
+/* Finds or makes what holds the memory; NULL if peers cannot map it, or if it
+ * is device memory that spans several, which then go into many. */
 struct npu_backing *npu_backing_get(struct npu_hybm *hybm,
-				    const struct npu_local *local);
+				    const struct npu_local *local,
+				    struct npu_backings *many);
+/* The one that holds an address, or NULL. */
+struct npu_backing *npu_backings_at(const struct npu_backings *many,
+				    uint64_t addr);
 /* Lets the caller of a request import it, and adds what it needs to the reply.
  */
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
-		      struct npu_ipc_peer *peer, bool has_table,
+		      struct npu_import_request *body,
 		      struct npu_request *request);
 
-/* Without the lock: it may wait for importers, within a time limit. */
+/* Without the lock: these may wait for importers, within a time limit. */
 void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing);
+void npu_backings_put(struct npu_hybm *hybm, struct npu_backings *many);
 
 #endif /* NPU_HYBM_BACKING_H */

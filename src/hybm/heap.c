@@ -10,14 +10,14 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#define SEGMENT_MIN	(64 * NPU_MIB)
-#define SEGMENT_ALIGN	(2 * NPU_MIB)
-#define STAGING_BUFFERS 16
+#define SEGMENT_MIN   (64 * NPU_MIB)
+#define SEGMENT_ALIGN (2 * NPU_MIB)
 
 /* One export: a part of the host arena, or a single device allocation. */
 struct segment {
 	struct npu_list entry;
 	struct npu_ipc_range range;
+	struct npu_device *device; /* NULL for host memory */
 	struct npu_extents extents;
 	struct npu_backing *backing; /* host memory only */
 	struct npu_slice *slice;
@@ -29,8 +29,9 @@ static void segment_free(struct npu_hybm *hybm, struct segment *segment)
 		npu_slice_deregister(hybm, segment->slice);
 	if (segment->backing)
 		npu_backing_put(hybm, segment->backing);
-	if (segment->range.addr && segment->range.memory == NPU_MEM_DEVICE)
-		hybm->device->ops->free(hybm->device, segment->range.addr);
+	if (segment->range.addr && segment->device)
+		segment->device->ops->free(segment->device,
+					   segment->range.addr);
 	else if (segment->range.addr)
 		munmap(segment->range.addr, segment->range.len);
 	npu_extents_destroy(&segment->extents);
@@ -54,7 +55,8 @@ static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
 	hybm->arena_size += range->len;
 	ret = npu_memfd_map(range->fd, range->file_offset, range->len, true,
 			    &range->addr);
-	return ret ? ret : npu_backing_export(hybm, range, &segment->backing);
+	return ret ? ret :
+		     npu_backing_export(hybm, NULL, range, &segment->backing);
 }
 
 static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
@@ -62,9 +64,9 @@ static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
 	struct npu_slice_attr attr = {.len = segment->range.len};
 	int ret;
 
-	if (segment->range.memory == NPU_MEM_DEVICE) {
-		ret = hybm->device->ops->alloc(hybm->device, attr.len,
-					       &segment->range.addr);
+	if (segment->device) {
+		ret = segment->device->ops->alloc(segment->device, attr.len,
+						  &segment->range.addr);
 	} else {
 		pthread_mutex_lock(&hybm->lock);
 		ret = grow_arena(hybm, segment);
@@ -76,7 +78,7 @@ static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
 
 /* The first len bytes of the new segment are taken. */
 static int alloc_in_new_segment(struct npu_hybm *hybm, size_t size, size_t len,
-				enum npu_memory memory, void **addr)
+				struct npu_device *device, void **addr)
 {
 	struct segment *segment = calloc(1, sizeof(*segment));
 	size_t offset;
@@ -84,7 +86,9 @@ static int alloc_in_new_segment(struct npu_hybm *hybm, size_t size, size_t len,
 
 	if (!segment)
 		return -FI_ENOMEM;
-	segment->range = (struct npu_ipc_range){.len = size, .memory = memory};
+	segment->range = (struct npu_ipc_range){
+		.len = size, .memory = npu_memory_on(device)};
+	segment->device = device;
 	ret = npu_extents_init(&segment->extents, size);
 	if (!ret)
 		ret = npu_extents_take(&segment->extents, len, 1, &offset);
@@ -150,21 +154,16 @@ static int alloc_host(struct npu_hybm *hybm, size_t len, void **addr)
 			break;
 	}
 	pthread_mutex_unlock(&hybm->lock);
-	return ret == -FI_ENOSPC ? alloc_in_new_segment(hybm, size, len,
-							NPU_MEM_HOST, addr) :
-				   ret;
+	return ret == -FI_ENOSPC ?
+		       alloc_in_new_segment(hybm, size, len, NULL, addr) :
+		       ret;
 }
 
-int npu_heap_alloc(struct npu_hybm *hybm, size_t len, enum npu_memory memory,
+int npu_heap_alloc(struct npu_hybm *hybm, size_t len, struct npu_device *device,
 		   void **addr)
 {
-	if (memory == NPU_MEM_HOST)
-		return alloc_host(hybm, len, addr);
-	if (hybm->device->has_memory)
-		return alloc_in_new_segment(hybm, len, len, memory, addr);
-	NPU_WARN(FI_LOG_MR, "the %s back end has no device memory\n",
-		 hybm->device->desc.backend);
-	return -FI_ENODEV;
+	return device ? alloc_in_new_segment(hybm, len, len, device, addr) :
+			alloc_host(hybm, len, addr);
 }
 
 /* Regions without a key keep an export alive too. */
@@ -227,29 +226,4 @@ void npu_heap_destroy(struct npu_hybm *hybm)
 	npu_list_foreach_safe (segment, &hybm->segments, entry)
 		segment_free(hybm, segment);
 	npu_fd_close(&hybm->arena_fd);
-}
-
-int npu_staging_take(struct npu_hybm *hybm, void **buf)
-{
-	int index = __builtin_ctz(~hybm->staging_taken), ret;
-	void *staging;
-
-	if (index == STAGING_BUFFERS)
-		return -FI_EAGAIN;
-	if (!hybm->staging) {
-		ret = npu_heap_alloc(hybm, STAGING_BUFFERS * NPU_STAGING_SIZE,
-				     NPU_MEM_DEVICE, &staging);
-		if (ret)
-			return ret;
-		hybm->staging = staging;
-	}
-	hybm->staging_taken |= 1U << index;
-	*buf = hybm->staging + (size_t) index * NPU_STAGING_SIZE;
-	return 0;
-}
-
-void npu_staging_give(struct npu_hybm *hybm, void *buf)
-{
-	hybm->staging_taken &= ~(1U << (size_t) ((char *) buf - hybm->staging) /
-					       NPU_STAGING_SIZE);
 }

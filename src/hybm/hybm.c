@@ -3,6 +3,7 @@
 #include "hybm/heap.h"
 #include "hybm/mapping.h"
 #include "hybm/owner.h"
+#include "hybm/staging.h"
 #include "ipc/memfd.h"
 #include "util/fd.h"
 #include <stdlib.h>
@@ -21,8 +22,8 @@ static const struct {
 
 static int open_engines(struct npu_hybm *hybm)
 {
-	const struct npu_engine_env env = {hybm->options, hybm->device,
-					   hybm->ctl};
+	const struct npu_engine_env env = {hybm->options, hybm->devices->host,
+					   hybm->ctl, hybm->devices};
 	struct npu_engine **slot = hybm->engines, *engine;
 	int ret;
 
@@ -36,7 +37,7 @@ static int open_engines(struct npu_hybm *hybm)
 		if (ret)
 			return ret;
 		engine->ops = *ops;
-		engine->device = hybm->device;
+		engine->devices = hybm->devices;
 		hybm->has_tokens |= (*ops)->expose != NULL;
 		if ((*ops)->gather && !hybm->by_address)
 			hybm->by_address = engine;
@@ -45,8 +46,9 @@ static int open_engines(struct npu_hybm *hybm)
 	return 0;
 }
 
-int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
-		  struct npu_ctl *ctl, struct npu_hybm **opened)
+int npu_hybm_open(const struct npu_options *options,
+		  struct npu_devices *devices, struct npu_ctl *ctl,
+		  struct npu_hybm **opened)
 {
 	struct npu_hybm *hybm = calloc(1, sizeof(*hybm));
 	void *table = NULL;
@@ -55,13 +57,14 @@ int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
 	if (!hybm)
 		return -FI_ENOMEM;
 	hybm->options = options;
-	hybm->device = device;
+	hybm->devices = devices;
 	hybm->ctl = ctl;
 	hybm->arena_fd = -1;
 	pthread_mutex_init(&hybm->lock, NULL);
 	pthread_mutex_init(&hybm->mapping_lock, NULL);
 	npu_pool_init(&hybm->slices, sizeof(struct npu_slice));
 	npu_list_init(&hybm->imports);
+	npu_list_init(&hybm->staging);
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->mappings);
 	npu_vmas_open(&hybm->vmas);
@@ -70,7 +73,7 @@ int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
 		npu_memfd_alloc("fi_npu-keys", sizeof(*hybm->table), &table);
 	hybm->table = table;
 	ret = hybm->table_fd < 0 ? hybm->table_fd :
-				   npu_ipc_init(device, &hybm->ipc);
+				   npu_ipc_init(devices->host, &hybm->host_ipc);
 	if (!ret)
 		ret = open_engines(hybm);
 	if (ret) {
@@ -88,11 +91,13 @@ void npu_hybm_close(struct npu_hybm *hybm)
 {
 	for (size_t i = 0; i < count_of(services); i++)
 		npu_ctl_serve(hybm->ctl, services[i].service, NULL, NULL);
+	npu_staging_destroy(hybm);
 	npu_heap_destroy(hybm);
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++)
 		(*engine)->ops->close(*engine);
-	if (hybm->ipc)
-		npu_ipc_fini(hybm->ipc);
+	for (size_t i = 0; i < NPU_DEVICES_MAX; i++)
+		npu_ipc_fini(hybm->device_ipcs[i]);
+	npu_ipc_fini(hybm->host_ipc);
 	if (hybm->table)
 		munmap(hybm->table, sizeof(*hybm->table));
 	npu_fd_close(&hybm->table_fd);
@@ -101,6 +106,20 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	pthread_mutex_destroy(&hybm->mapping_lock);
 	pthread_mutex_destroy(&hybm->lock);
 	free(hybm);
+}
+
+struct npu_ipc *npu_hybm_ipc(struct npu_hybm *hybm, struct npu_device *device)
+{
+	struct npu_ipc *_Atomic *slot;
+	struct npu_ipc *ipc, *none = NULL;
+
+	if (!device)
+		return hybm->host_ipc;
+	slot = &hybm->device_ipcs[device->desc.index];
+	if (!*slot && !npu_ipc_init(device, &ipc) &&
+	    !atomic_compare_exchange_strong(slot, &none, ipc))
+		npu_ipc_fini(ipc);
+	return *slot;
 }
 
 unsigned int npu_hybm_paths(struct npu_hybm *hybm, const struct npu_addr *peer,
@@ -115,13 +134,19 @@ unsigned int npu_hybm_paths(struct npu_hybm *hybm, const struct npu_addr *peer,
 	return paths;
 }
 
-uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths)
+uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths,
+			const struct npu_device_desc *ours,
+			const struct npu_device_id *theirs, bool same_host)
 {
+	const struct npu_engine_ops *ops;
 	uint64_t reach = 0;
 
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if (paths & 1U << (*engine)->ops->path)
-			reach |= (*engine)->ops->reach;
+		ops = (*engine)->ops;
+		if (paths & 1U << ops->path &&
+		    (!ops->joins ||
+		     ops->joins(*engine, ours, theirs, same_host)))
+			reach |= ops->reach;
 	}
 	return reach;
 }
@@ -151,6 +176,7 @@ ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,
 	struct npu_remote own = {.addr = (uintptr_t) target,
 				 .len = move->offset + move->len,
 				 .memory = NPU_MEM_DEVICE,
+				 .device = move->device,
 				 .mapped = target};
 
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {

@@ -23,14 +23,9 @@ struct npu_hybm {
 	uint64_t recent[NPU_RECENT_SLICES]; /* slices that buffers were last
 					       found in */
 	unsigned int recent_count;
-	/* The last that held a host buffer, or NULL. Open while the ids agree.
-	 */
-	const struct npu_slice_info *last_host_slice;
-	uint64_t last_host_id;
 	struct npu_list imports; /* least recently used first */
 	size_t import_count;
-	char *staging;
-	uint32_t staging_taken;
+	struct npu_list staging; /* its chunks, on all devices */
 
 	/* Whether a slice has ever been mappable. Registering sets it, and a
 	 * send that misses that merely takes another engine. */
@@ -38,15 +33,18 @@ struct npu_hybm {
 
 	/* Fixed while it is open. */
 	const struct npu_options *options;
-	struct npu_device *device;
+	struct npu_devices *devices;
 	struct npu_ctl *ctl;
-	struct npu_ipc *ipc;
+	struct npu_ipc *host_ipc;
 	struct npu_engine *engines[NPU_ENGINE_COUNT + 1]; /* NULL ends it */
 	struct npu_engine *by_address; /* the first that can gather, or NULL */
 	bool has_tokens; /* one of them addresses memory by token */
 	struct npu_table *table;
 	int table_fd;
 	struct npu_vmas vmas;
+
+	/* By device index. Any thread sets one, once. */
+	struct npu_ipc *_Atomic device_ipcs[NPU_DEVICES_MAX];
 
 	/* The owner's side. The service thread takes this after its own lock.
 	 */
@@ -56,6 +54,7 @@ struct npu_hybm {
 	struct npu_ranges
 		keyless; /* the rest, where it saves pointer queries */
 	struct npu_ranges backings;
+	uint64_t last_backing;
 	struct npu_ranges shared_backings; /* the caller's own mappings */
 	struct npu_list segments; /* of the heap */
 	int arena_fd;
@@ -67,23 +66,29 @@ struct npu_hybm {
 	size_t device_mapping_count;
 };
 
-int npu_hybm_open(const struct npu_options *options, struct npu_device *device,
-		  struct npu_ctl *ctl, struct npu_hybm **hybm);
+int npu_hybm_open(const struct npu_options *options,
+		  struct npu_devices *devices, struct npu_ctl *ctl,
+		  struct npu_hybm **hybm);
 /* After the caller's slices and all peers are gone. */
 void npu_hybm_close(struct npu_hybm *hybm);
 
-/* Which engines reach an address: a bit for each enum npu_path. */
+/* For the memory of a device, or of the host. NULL if memory is short. */
+struct npu_ipc *npu_hybm_ipc(struct npu_hybm *hybm, struct npu_device *device);
+
+/* Which engines may reach an address: a bit for each enum npu_path. */
 unsigned int npu_hybm_paths(struct npu_hybm *hybm, const struct npu_addr *peer,
 			    bool same_host);
-/* Those as FI_NPU_REACH_* bits. */
-uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths);
+/* Those of them that join two devices, as FI_NPU_REACH_* bits. */
+uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths,
+			const struct npu_device_desc *ours,
+			const struct npu_device_id *theirs, bool same_host);
 struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path);
 
 /* Ends the moves that have finished. Needed while busy is set. */
 void npu_hybm_progress(struct npu_hybm *hybm);
 
-/* A move between a buffer and this process's own device memory. Returns as an
- * engine's move does. */
+/* A move between a buffer and this process's memory on move->device. Returns as
+ * an engine's move does. */
 ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,
 			     const struct npu_move *move, struct npu_job *job);
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/import.h"
-#include "hybm/mapping.h"
-#include "hybm/owner.h"
+#include "hybm/import_map.h"
 #include "ipc/memfd.h"
 #include "util/copy.h"
 #include "util/log.h"
@@ -15,7 +14,7 @@
  */
 #define SWEEP 2
 
-static const _Atomic uint32_t unchanging;
+const _Atomic uint32_t npu_unchanging;
 
 /* Such engines gain nothing from sharing a host: they learn that a key has gone
  * when its token fails. */
@@ -32,6 +31,7 @@ void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
 			const struct npu_port *via, const struct npu_addr *addr,
 			uint64_t *bytes)
 {
+	const struct npu_device *latest = hybm->devices->latest;
 	bool same_host = npu_addr_may_share_host(&via->addr, addr);
 	unsigned int paths = npu_hybm_paths(hybm, addr, same_host);
 
@@ -42,8 +42,22 @@ void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
 		.hybm = hybm,
 		.bytes = bytes,
 		.paths = paths,
+		.paths_as_of = latest,
 	};
 	npu_list_init(&peer->all);
+}
+
+void npu_hybm_peer_refresh(struct npu_hybm_peer *peer)
+{
+	const struct npu_device *latest = peer->hybm->devices->latest;
+
+	if (peer->paths_as_of == latest)
+		return;
+	/* Without a path there was no reason to attach. */
+	peer->attached &= peer->paths != 0;
+	peer->paths_as_of = latest;
+	peer->paths = npu_hybm_paths(peer->hybm, &peer->base.addr,
+				     peer->base.same_host);
 }
 
 static void unmap_table(struct npu_hybm_peer *peer)
@@ -76,10 +90,8 @@ void npu_hybm_peer_reset(struct npu_hybm_peer *peer)
 			   peer->bytes);
 }
 
-/* Starts the call if *call is NULL. After anything but -FI_EAGAIN the caller
- * ends it. */
-static int ask(struct npu_hybm_peer *peer, struct npu_call **call,
-	       enum npu_service service, const void *body, size_t len)
+int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
+		      enum npu_service service, const void *body, size_t len)
 {
 	if (*call)
 		return npu_call_poll(*call, 0);
@@ -90,12 +102,6 @@ static int ask(struct npu_hybm_peer *peer, struct npu_call **call,
 		return -FI_ENOMEM;
 	npu_copy((*call)->request.wire.body, body, len);
 	return npu_call_poll(*call, NPU_CALL_PATIENCE_MS);
-}
-
-static void end_call(struct npu_call **call)
-{
-	npu_call_free(*call);
-	*call = NULL;
 }
 
 static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
@@ -127,13 +133,15 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 {
 	int ret;
 
+	npu_hybm_peer_refresh(peer);
 	if (!peer->attached && peer->paths && peer->base.same_host) {
-		ret = ask(peer, &peer->call, NPU_SERVICE_ATTACH, NULL, 0);
+		ret = npu_hybm_peer_ask(peer, &peer->call, NPU_SERVICE_ATTACH,
+					NULL, 0);
 		if (ret == -FI_EAGAIN)
 			return ret;
 		if (!ret)
 			ret = map_table(peer, peer->call);
-		end_call(&peer->call);
+		npu_call_end(&peer->call);
 		if (ret)
 			NPU_WARN_ONCE(FI_LOG_EP_DATA,
 				      "cannot share memory with %s: %s\n",
@@ -161,8 +169,9 @@ struct npu_import *npu_import_new(struct npu_hybm_peer *peer)
 	struct npu_import *import = malloc(sizeof(*import));
 
 	if (import)
-		*import = (struct npu_import){.witness = &unchanging,
+		*import = (struct npu_import){.witness = &npu_unchanging,
 					      .users = 1,
+					      .first = import,
 					      .peer = peer,
 					      .remote.peer = &peer->base};
 	return import;
@@ -179,8 +188,9 @@ void npu_import_put(struct npu_import *import)
 		    import->remote.state[NPU_ENGINE_SLOT((*engine)->ops->path)])
 			(*engine)->ops->unbind(*engine, &import->remote);
 	}
-	if (import->mapping)
-		npu_mapping_put(hybm, import->mapping);
+	if (import->sibling)
+		npu_import_put(import->sibling);
+	npu_import_unmap(import);
 	npu_call_free(import->call);
 	npu_free_counted(import);
 }
@@ -212,7 +222,7 @@ static bool is_surplus(const struct npu_hybm *hybm,
 		return false;
 	return hybm->import_count >= IMPORTS_MAX ||
 	       (hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX &&
-		import->mapping && import->info.memory == NPU_MEM_DEVICE);
+		import->mapping && import->mapping->is_counted);
 }
 
 static void make_room(struct npu_hybm *hybm)
@@ -237,6 +247,7 @@ static struct npu_import *cache_new(struct npu_hybm_peer *peer,
 	if (!import)
 		return NULL;
 	make_room(peer->hybm);
+	import->is_by_key = !ref.is_id;
 	import->cache = &peer->imports[ref.is_id];
 	npu_hash_insert(import->cache, &import->node, ref.value);
 	npu_list_append(&peer->all, &import->by_peer);
@@ -247,8 +258,8 @@ static struct npu_import *cache_new(struct npu_hybm_peer *peer,
 
 static int resolve_by_call(struct npu_import *import, struct npu_slice_ref ref)
 {
-	int ret = ask(import->peer, &import->call, NPU_SERVICE_RESOLVE, &ref,
-		      sizeof(ref));
+	int ret = npu_hybm_peer_ask(import->peer, &import->call,
+				    NPU_SERVICE_RESOLVE, &ref, sizeof(ref));
 	struct npu_resolve_reply reply;
 
 	if (ret == -FI_EAGAIN)
@@ -258,7 +269,7 @@ static int resolve_by_call(struct npu_import *import, struct npu_slice_ref ref)
 		import->info = reply.info;
 		import->counted = reply.counted || reply.info.counter;
 	}
-	end_call(&import->call);
+	npu_call_end(&import->call);
 	/* Frames will find out what is wrong with the peer. */
 	return ret && ret != -FI_ENOKEY ? -FI_EOPNOTSUPP : ret;
 }
@@ -306,9 +317,13 @@ int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
 	/* A key that was registered again on the same memory need not map it
 	 * again. */
 	if (!ret && stale && stale->mapping &&
-	    stale->info.backing == import->info.backing)
+	    stale->mapping->backing == import->info.backing &&
+	    import->info.backing != NPU_MANY_BACKINGS) {
+		import->remote.device = stale->remote.device;
 		import->mapping =
-			npu_mapping_get(peer->hybm, &peer->base, &import->info);
+			npu_mapping_get(peer->hybm, &peer->base, &import->info,
+					import->remote.device);
+	}
 	if (stale)
 		npu_import_put(stale);
 	if (ret) {
@@ -349,98 +364,6 @@ int npu_import_access(struct npu_hybm_peer *peer, uint64_t key, uint64_t addr,
 	return -FI_EACCES;
 }
 
-static int ask_for_mapping(struct npu_import *import)
-{
-	struct npu_import_request body = {.slice = import->info.id,
-					  .has_table =
-						  import->peer->table != NULL};
-	struct npu_hybm *hybm = import->peer->hybm;
-	int ret;
-
-	/* From here on, the owner tells a peer without its table when the slice
-	 * closes. */
-	if (!import->call && !body.has_table) {
-		import->witness = &import->mapping->epoch;
-		import->generation = import->mapping->epoch;
-	}
-	npu_ipc_self(hybm->ipc, &body.importer);
-	body.importer.first_method = import->mapping->first_method;
-	import->call_path = NPU_PATH_MTE;
-	ret = ask(import->peer, &import->call, NPU_SERVICE_IMPORT, &body,
-		  sizeof(body));
-	if (ret == -FI_EAGAIN)
-		return ret;
-	if (!ret)
-		ret = npu_mapping_locate(hybm, import->mapping,
-					 &import->call->reply, &import->info,
-					 &import->remote.mapped);
-	end_call(&import->call);
-	return ret;
-}
-
-static bool can_be_mapped(const struct npu_import *import)
-{
-	const struct npu_hybm_peer *peer = import->peer;
-
-	if (!import->info.backing || import->unmappable)
-		return false;
-	if (import->remote.memory == NPU_MEM_HOST)
-		return peer->table;
-	return npu_device_can_map(&peer->hybm->device->desc.id,
-				  &peer->base.addr.device,
-				  npu_addr_may_share_host(&peer->base.via->addr,
-							  &peer->base.addr));
-}
-
-/* An import makes one call at a time. Another engine's is started again when it
- * is next needed. */
-static void abandon_call_unless_for(struct npu_import *import,
-				    unsigned int path)
-{
-	if (import->call_path != path)
-		end_call(&import->call);
-}
-
-static void allow_direct(struct npu_import *import)
-{
-	import->direct = import->remote.mapped;
-	import->direct_part = npu_slice_backed(&import->info);
-	import->direct_part.offset += import->info.origin;
-}
-
-int npu_import_map(struct npu_import *import)
-{
-	struct npu_hybm_peer *peer = import->peer;
-	int ret = -FI_EAGAIN;
-
-	if (import->remote.mapped)
-		return 0;
-	if (!can_be_mapped(import))
-		return -FI_EOPNOTSUPP;
-	abandon_call_unless_for(import, NPU_PATH_MTE);
-	if (!import->mapping)
-		import->mapping =
-			npu_mapping_get(peer->hybm, &peer->base, &import->info);
-	if (!import->mapping)
-		return -FI_EOPNOTSUPP;
-	if (peer->table && !import->call)
-		ret = npu_mapping_locate(peer->hybm, import->mapping, NULL,
-					 &import->info, &import->remote.mapped);
-	if (ret == -FI_EAGAIN)
-		ret = ask_for_mapping(import);
-	if (!ret && import->remote.memory == NPU_MEM_HOST &&
-	    peer->paths & 1U << NPU_PATH_MTE)
-		allow_direct(import);
-	if (!ret || ret == -FI_EAGAIN || ret == -ESTALE)
-		return ret;
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "memory of %s is copied through the host, as it cannot "
-		      "be mapped: %s\n",
-		      npu_addr_text(&peer->base.addr).str, fi_strerror(-ret));
-	import->unmappable = true;
-	return -FI_EOPNOTSUPP;
-}
-
 static int bind_token(struct npu_import *import, struct npu_engine *engine)
 {
 	struct npu_expose_request body = {import->info.id, engine->ops->path};
@@ -449,17 +372,16 @@ static int bind_token(struct npu_import *import, struct npu_engine *engine)
 
 	if (import->remote.state[NPU_ENGINE_SLOT(body.path)])
 		return 0;
-	abandon_call_unless_for(import, engine->ops->path);
-	import->call_path = engine->ops->path;
-	ret = ask(import->peer, &import->call, NPU_SERVICE_EXPOSE, &body,
-		  sizeof(body));
+	npu_import_call_for(import, engine->ops->path);
+	ret = npu_hybm_peer_ask(import->peer, &import->call, NPU_SERVICE_EXPOSE,
+				&body, sizeof(body));
 	if (ret == -FI_EAGAIN)
 		return ret;
 	if (!ret) {
 		npu_message_get(&import->call->reply, &token);
 		ret = engine->ops->bind(engine, &import->remote, &token);
 	}
-	end_call(&import->call);
+	npu_call_end(&import->call);
 	if (!ret || ret == -ESTALE)
 		return ret;
 	NPU_WARN_ONCE(
@@ -472,32 +394,117 @@ static int bind_token(struct npu_import *import, struct npu_engine *engine)
 	return -FI_EOPNOTSUPP;
 }
 
-static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
-		       const struct npu_move *move, struct npu_job *job)
+/* Moves on device memory start under the lock, as the owner may revoke it. */
+static ssize_t move_mapped(struct npu_engine *engine, struct npu_import *import,
+			   const struct npu_move *move, struct npu_job *job)
 {
 	struct npu_hybm *hybm = import->peer->hybm;
-	ssize_t ret = engine->ops->needs_mapping ? npu_import_map(import) :
-		      engine->ops->bind		 ? bind_token(import, engine) :
-						   0;
+	struct npu_remote remote = import->remote;
+	struct npu_move part = *move;
+	struct npu_block block;
+	ssize_t ret = npu_import_map_at(import, move->offset, &block);
 
 	if (ret)
 		return ret;
-	if (engine->ops->needs_mapping &&
-	    !npu_slice_maps(&import->info, move->offset, move->len))
+	if (!npu_slice_maps(&import->info, move->offset, move->len))
 		return -FI_EOPNOTSUPP;
-	if (!engine->ops->needs_mapping ||
-	    import->remote.memory == NPU_MEM_HOST)
+	if (remote.memory == NPU_MEM_HOST)
 		return engine->ops->move(engine, &import->remote, move, job);
+	remote.mapped = block.mapped;
+	part.len = npu_min(move->len,
+			   block.range.end - (remote.addr + move->offset));
 	pthread_mutex_lock(&hybm->mapping_lock);
-	ret = import->mapping->revoked ?
+	ret = block.mapping->revoked ?
 		      -ESTALE :
-		      engine->ops->move(engine, &import->remote, move, job);
+		      engine->ops->move(engine, &remote, &part, job);
 	pthread_mutex_unlock(&hybm->mapping_lock);
 	return ret;
 }
 
-ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
-			struct npu_job *job)
+static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
+		       const struct npu_move *move, struct npu_job *job)
+{
+	int ret;
+
+	if (engine->ops->needs_mapping)
+		return move_mapped(engine, import, move, job);
+	ret = engine->ops->bind ? bind_token(import, engine) : 0;
+	return ret ? ret :
+		     engine->ops->move(engine, &import->remote, move, job);
+}
+
+/* The import that serves one of our devices; NULL if there can be none. */
+static struct npu_import *for_device(struct npu_import *first,
+				     struct npu_device *device)
+{
+	struct npu_import *import;
+
+	if (!device || !device->has_memory)
+		return NULL;
+	if (!first->remote.device)
+		first->remote.device = device;
+	for (import = first; import; import = import->sibling) {
+		if (import->remote.device == device)
+			return import;
+	}
+	/* A token that came in a message is bound once. */
+	import = first->resolved ? npu_import_new(first->peer) : NULL;
+	if (!import)
+		return NULL;
+	import->info = first->info;
+	import->remote.addr = first->remote.addr;
+	import->remote.len = first->remote.len;
+	import->remote.memory = NPU_MEM_DEVICE;
+	import->remote.device = device;
+	import->first = first;
+	import->sibling = first->sibling;
+	first->sibling = import;
+	return import;
+}
+
+/*
+ * Between host memory and a peer's device, a device of ours must copy. A
+ * message can be sent instead, but the target of an access need make no
+ * progress, which is worth opening one for.
+ */
+static struct npu_device *go_between(const struct npu_import *import)
+{
+	struct npu_devices *devices = import->peer->hybm->devices;
+	struct npu_device *device = import->remote.device;
+
+	if (!(import->peer->paths & 1U << NPU_PATH_SDMA))
+		return NULL;
+	if (!device)
+		device = npu_devices_in_use(devices);
+	return device || !import->is_by_key ? device :
+					      npu_devices_try_home(devices);
+}
+
+int npu_import_pin(struct npu_import *first, char **mapped)
+{
+	struct npu_hybm_peer *peer = first->peer;
+	struct npu_devices *devices = peer->hybm->devices;
+	struct npu_import *import = first;
+	int ret;
+
+	/* The pointer must be good for the whole region. */
+	if (!(peer->paths & 1U << NPU_PATH_MTE) || first->info.trimmed ||
+	    first->info.backing == NPU_MANY_BACKINGS)
+		return -FI_EOPNOTSUPP;
+	if (first->remote.memory == NPU_MEM_DEVICE)
+		import = for_device(first, npu_devices_try_home(devices) ?:
+						   npu_devices_in_use(devices));
+	ret = import ? npu_import_map(import) : -FI_EOPNOTSUPP;
+	if (ret)
+		return ret;
+	first->pinned = true;
+	*mapped = import->remote.mapped;
+	return 0;
+}
+
+static ssize_t offer_to_engines(struct npu_import *import,
+				const struct npu_move *move,
+				struct npu_job *job)
 {
 	struct npu_hybm_peer *peer = import->peer;
 	struct npu_hybm *hybm = peer->hybm;
@@ -509,11 +516,6 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 	ssize_t ret = -FI_EOPNOTSUPP;
 	enum npu_path path;
 
-	if (!npu_import_is_current(import))
-		return -ESTALE;
-	/* A dead peer's pid may be somebody else's by now. */
-	if (peer->board && !npu_hybm_peer_is_alive(peer))
-		return -FI_ECONNRESET;
 	for (struct npu_engine **engine = hybm->engines;
 	     *engine && ret == -FI_EOPNOTSUPP; engine++) {
 		path = (*engine)->ops->path;
@@ -527,4 +529,23 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 			peer->bytes[path] += (size_t) ret;
 	}
 	return ret;
+}
+
+ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
+			struct npu_job *job)
+{
+	struct npu_move placed;
+
+	if (!npu_import_is_current(import))
+		return -ESTALE;
+	/* A dead peer's pid may be somebody else's by now. */
+	if (import->peer->board && !npu_hybm_peer_is_alive(import->peer))
+		return -FI_ECONNRESET;
+	if (import->remote.memory == NPU_MEM_HOST)
+		return offer_to_engines(import, move, job);
+	placed = *move;
+	if (!placed.device)
+		placed.device = go_between(import);
+	import = for_device(import, placed.device);
+	return import ? offer_to_engines(import, &placed, job) : -FI_EOPNOTSUPP;
 }

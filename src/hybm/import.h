@@ -21,6 +21,11 @@ struct npu_hybm_peer {
 	struct npu_hybm *hybm;
 	uint64_t *bytes; /* moved, by enum npu_path */
 	unsigned int paths;
+	const struct npu_device *paths_as_of; /* our latest device then */
+	/* Where it last received a message; soc is NPU_SOC_NONE until it says.
+	 */
+	struct npu_device_id device;
+	unsigned int staging_held;
 	bool attached;
 	struct npu_call *call;
 	struct npu_hash imports[2]; /* by key, and by id */
@@ -40,7 +45,15 @@ struct npu_import {
 			      long */
 	struct npu_remote remote;
 	struct npu_hybm_peer *peer;
-	struct npu_mapping *mapping;
+	struct npu_mapping *mapping; /* of many: the one that is being opened */
+	struct npu_block *blocks; /* of many: those that are open */
+	struct npu_ranges blocks_by_addr;
+	uint64_t asked_addr; /* what the mapping is being opened for */
+	uint32_t asked_epoch; /* and its epoch before that */
+	/* Device memory is mapped and bound for remote.device alone. The first
+	 * import owns a sibling for each other device that uses it. */
+	struct npu_import *first, *sibling;
+	bool is_by_key;
 	struct npu_call *call;
 	unsigned int call_path; /* which engine the call is for */
 	unsigned int refused; /* paths that have proved unable */
@@ -64,6 +77,8 @@ void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
  * again. */
 void npu_hybm_peer_reset(struct npu_hybm_peer *peer);
 int npu_hybm_peer_attach(struct npu_hybm_peer *peer);
+/* Brings peer->paths up to date with the devices that have opened since. */
+void npu_hybm_peer_refresh(struct npu_hybm_peer *peer);
 
 /* Only for a peer that has a board. */
 static inline bool npu_hybm_peer_is_alive(const struct npu_hybm_peer *peer)
@@ -131,9 +146,11 @@ void npu_import_put(struct npu_import *import);
 /* Has the next use ask the owner again. */
 void npu_import_drop(struct npu_import *import);
 
-/* Sets remote.mapped. -FI_EOPNOTSUPP if it cannot be mapped; -ESTALE if the
- * slice has gone. */
+/* Sets remote.mapped, for memory that has one backing. -FI_EOPNOTSUPP if it
+ * cannot be mapped; -ESTALE if the slice has gone. */
 int npu_import_map(struct npu_import *import);
+/* The same for the application, and for the domain's own device. */
+int npu_import_pin(struct npu_import *import, char **mapped);
 /* Hands the move to the best engine, and returns as that does; or -ESTALE. */
 ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 			struct npu_job *job);

@@ -1,40 +1,66 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/mapping.h"
-#include "hybm/backing.h"
 #include <stdlib.h>
 
-struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
-				    const struct npu_engine_peer *peer,
-				    const struct npu_slice_info *slice)
+static struct npu_mapping *find(struct npu_hybm *hybm, const void *peer,
+				uint64_t backing,
+				const struct npu_device *device)
 {
 	struct npu_mapping *mapping;
 
 	npu_list_foreach (mapping, &hybm->mappings, entry) {
-		if (mapping->peer == peer &&
-		    mapping->backing == slice->backing) {
-			mapping->users++;
+		if (mapping->peer == peer && mapping->backing == backing &&
+		    mapping->device == device)
 			return mapping;
-		}
 	}
-	mapping = calloc(1, sizeof(*mapping));
+	return NULL;
+}
+
+struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
+				    const struct npu_engine_peer *peer,
+				    const struct npu_slice_info *slice,
+				    struct npu_device *device)
+{
+	bool is_known = slice->backing != NPU_MANY_BACKINGS;
+	struct npu_ipc *ipc = npu_hybm_ipc(hybm, device);
+	struct npu_mapping *mapping =
+		is_known ? find(hybm, peer, slice->backing, device) : NULL;
+
+	if (mapping) {
+		mapping->users++;
+		return mapping;
+	}
+	mapping = ipc ? calloc(1, sizeof(*mapping)) : NULL;
 	if (!mapping)
 		return NULL;
 	mapping->peer = peer;
+	mapping->device = device;
+	mapping->ipc = ipc;
 	mapping->owner = peer->addr.id >> NPU_SERIAL_BITS;
 	mapping->backing = slice->backing;
-	mapping->memory = slice->memory;
 	mapping->users = 1;
-	hybm->device_mapping_count += mapping->memory == NPU_MEM_DEVICE;
+	/* One region of many blocks must not push all others out. */
+	mapping->is_counted = device && is_known;
+	hybm->device_mapping_count += mapping->is_counted;
 	pthread_mutex_lock(&hybm->mapping_lock);
 	npu_list_append(&hybm->mappings, &mapping->entry);
 	pthread_mutex_unlock(&hybm->mapping_lock);
 	return mapping;
 }
 
-static void unmap(struct npu_hybm *hybm, struct npu_mapping *mapping)
+void npu_mapping_introduce(const struct npu_mapping *mapping,
+			   struct npu_import_request *request)
+{
+	npu_ipc_self(mapping->ipc, &request->importer);
+	request->importer.first_method = mapping->first_method;
+	if (mapping->device)
+		request->device = mapping->device->desc.id;
+}
+
+static void unmap(struct npu_mapping *mapping)
 {
 	if (mapping->base)
-		npu_ipc_close_name(hybm->ipc, &mapping->name);
+		npu_ipc_close_name(mapping->ipc, &mapping->name);
 	mapping->base = NULL;
 }
 
@@ -44,15 +70,15 @@ void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping)
 		return;
 	pthread_mutex_lock(&hybm->mapping_lock);
 	npu_list_remove(&mapping->entry);
-	unmap(hybm, mapping);
+	unmap(mapping);
 	pthread_mutex_unlock(&hybm->mapping_lock);
-	hybm->device_mapping_count -= mapping->memory == NPU_MEM_DEVICE;
+	hybm->device_mapping_count -= mapping->is_counted;
 	free(mapping);
 }
 
-static int map(struct npu_hybm *hybm, struct npu_mapping *mapping,
-	       const struct npu_message *reply)
+static int map(struct npu_mapping *mapping, const struct npu_message *reply)
 {
+	struct npu_import_reply body;
 	void *base;
 	int ret;
 
@@ -62,16 +88,19 @@ static int map(struct npu_hybm *hybm, struct npu_mapping *mapping,
 		return 0;
 	if (!reply)
 		return -FI_EAGAIN;
-	npu_message_get(reply, &mapping->name);
-	if (mapping->name.memory != mapping->memory)
+	npu_message_get(reply, &body);
+	if (body.name.memory != npu_memory_on(mapping->device))
 		return -EPROTO;
-	ret = npu_ipc_open(
-		hybm->ipc, &mapping->name, reply->fd_count ? reply->fds[0] : -1,
-		mapping->memory == NPU_MEM_DEVICE ? NPU_IPC_PEER_ACCESS : 0,
-		&base);
+	mapping->name = body.name;
+	if (mapping->backing == NPU_MANY_BACKINGS)
+		mapping->backing = body.backing;
+	ret = npu_ipc_open(mapping->ipc, &mapping->name,
+			   reply->fd_count ? reply->fds[0] : -1,
+			   mapping->device ? NPU_IPC_PEER_ACCESS : 0, &base);
 	if (!ret)
 		mapping->base = base;
-	if (ret && mapping->memory == NPU_MEM_DEVICE &&
+	/* No other method would bring the two devices any nearer. */
+	if (ret && ret != -FI_EHOSTUNREACH && mapping->device &&
 	    mapping->name.method < NPU_IPC_METHOD_COUNT) {
 		mapping->first_method = npu_max(mapping->first_method,
 						mapping->name.method + 1U);
@@ -89,7 +118,7 @@ int npu_mapping_locate(struct npu_hybm *hybm, struct npu_mapping *mapping,
 	int ret;
 
 	pthread_mutex_lock(&hybm->mapping_lock);
-	ret = map(hybm, mapping, reply);
+	ret = map(mapping, reply);
 	offset = slice->addr + backed.offset - mapping->name.addr;
 	if (!ret && !npu_range_fits(offset, backed.len, mapping->name.len))
 		ret = -EPROTO;
@@ -107,10 +136,23 @@ static void quiesce(struct npu_hybm *hybm)
 	}
 }
 
+/* The bits of the backings that may be the mapping's. */
+static uint64_t matches(const struct npu_revoke_body *body,
+			const struct npu_mapping *mapping)
+{
+	if (mapping->backing == NPU_MANY_BACKINGS)
+		return UINT64_MAX;
+	for (size_t i = 0; i < NPU_REVOKE_MAX && body->backings[i]; i++) {
+		if (body->backings[i] == mapping->backing)
+			return 1ULL << i;
+	}
+	return 0;
+}
+
 /* Moves on device memory start under the same lock, so none can slip in. */
 int npu_serve_revoke(void *context, struct npu_request *request)
 {
-	uint64_t owner = request->in->wire.from.id >> NPU_SERIAL_BITS;
+	uint64_t owner = request->in->wire.from.id >> NPU_SERIAL_BITS, bits;
 	struct npu_hybm *hybm = context;
 	struct npu_mapping *mapping;
 	struct npu_revoke_body body;
@@ -118,14 +160,15 @@ int npu_serve_revoke(void *context, struct npu_request *request)
 	npu_message_get(request->in, &body);
 	pthread_mutex_lock(&hybm->mapping_lock);
 	npu_list_foreach (mapping, &hybm->mappings, entry) {
-		if (mapping->owner != owner ||
-		    mapping->backing != body.backing ||
-		    mapping->memory != NPU_MEM_DEVICE)
+		bits = mapping->owner == owner && mapping->device ?
+			       matches(&body, mapping) :
+			       0;
+		if (!bits)
 			continue;
 		mapping->epoch++;
-		if (body.unmap) {
+		if (body.unmap & bits) {
 			quiesce(hybm);
-			unmap(hybm, mapping);
+			unmap(mapping);
 			mapping->revoked = true;
 		}
 	}

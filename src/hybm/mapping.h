@@ -4,18 +4,20 @@
 #ifndef NPU_HYBM_MAPPING_H
 #define NPU_HYBM_MAPPING_H
 
-#include "hybm/hybm.h"
+#include "hybm/owner.h"
 
 struct npu_mapping {
 	struct npu_list entry;
 	const void *peer;
-	uint64_t backing;
+	struct npu_device *device; /* ours; NULL for host memory */
+	struct npu_ipc *ipc;
+	bool is_counted; /* in device_mapping_count */
 	unsigned int users;
-	enum npu_memory memory;
 	uint32_t first_method; /* names of earlier ones would not open */
 	/* Raised by the service thread when the owner closes a slice of it. */
 	_Atomic uint32_t epoch;
 	/* These need mapping_lock. */
+	uint64_t backing; /* NPU_MANY_BACKINGS until the owner has said which */
 	struct npu_ipc_name name;
 	char *base; /* NULL before it is opened, and once it is revoked */
 	bool revoked;
@@ -26,8 +28,12 @@ struct npu_mapping {
  * short. */
 struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
 				    const struct npu_engine_peer *peer,
-				    const struct npu_slice_info *slice);
+				    const struct npu_slice_info *slice,
+				    struct npu_device *device);
 void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping);
+/* Says who wants it, in a request to its owner. */
+void npu_mapping_introduce(const struct npu_mapping *mapping,
+			   struct npu_import_request *request);
 /*
  * The slice's address here. Opens the mapping from the owner's reply if need
  * be. -FI_EAGAIN if there is none, or if the owner should be asked for a name

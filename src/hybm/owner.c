@@ -37,18 +37,21 @@ int npu_serve_import(void *context, struct npu_request *request)
 {
 	struct npu_hybm *hybm = context;
 	struct npu_import_request body;
+	struct npu_backing *backing;
 	struct npu_slice *slice;
 	int ret = -ESTALE;
 
 	npu_message_get(request->in, &body);
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_pool_find(&hybm->slices, body.slice);
-	if (slice)
-		ret = slice->backing ?
-			      npu_backing_grant(hybm, slice->backing,
-						&body.importer, body.has_table,
-						request) :
+	if (slice) {
+		backing = slice->backing ?
+				  slice->backing :
+				  npu_backings_at(&slice->many, body.addr);
+		ret = backing ?
+			      npu_backing_grant(hybm, backing, &body, request) :
 			      -FI_EOPNOTSUPP;
+	}
 	pthread_mutex_unlock(&hybm->lock);
 	return ret;
 }

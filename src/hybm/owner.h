@@ -17,12 +17,20 @@ struct npu_resolve_reply {
 	uint64_t counted; /* the endpoint counts remote accesses */
 };
 
-/* NPU_SERVICE_IMPORT. The reply is a struct npu_ipc_name, and a descriptor for
- * host memory. */
+/* NPU_SERVICE_IMPORT. -FI_EHOSTUNREACH if the two devices cannot map each
+ * other. */
 struct npu_import_request {
 	uint64_t slice;
+	uint64_t addr; /* which backing, if the slice has many */
 	uint64_t has_table;
+	struct npu_device_id device; /* that it is to be mapped for */
 	struct npu_ipc_peer importer;
+};
+
+/* For host memory it also carries a descriptor. */
+struct npu_import_reply {
+	struct npu_ipc_name name;
+	uint64_t backing;
 };
 
 /* NPU_SERVICE_EXPOSE. The reply is a struct npu_engine_token. */

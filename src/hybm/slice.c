@@ -49,7 +49,7 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 	const struct npu_local *local = &slice->local;
 	bool adopted, shared;
 
-	slice->backing = npu_backing_get(hybm, local);
+	slice->backing = npu_backing_get(hybm, local, &slice->many);
 	if (slice->backing || local->memory != NPU_MEM_HOST || !local->access)
 		return;
 	adopted = npu_claim_touches_adopted(slice->claim);
@@ -79,6 +79,10 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 			.len = attr->len,
 			.access = (uint16_t) slice->local.access,
 			.memory = (uint8_t) slice->local.memory,
+			.device = slice->local.device ?
+					  (uint8_t) slice->local.device->desc
+						  .index :
+					  0,
 			.has_key = attr->key_kind != NPU_KEY_NONE,
 		};
 	uint32_t generation;
@@ -101,14 +105,15 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		back(hybm, slice, &info);
 		if (info.has_key)
 			slice->listed_in = &hybm->regions;
-		else if (hybm->device->has_memory)
+		else if (!npu_is_known_host(attr->addr))
 			slice->listed_in = &hybm->keyless;
 		if (slice->listed_in)
 			npu_ranges_insert(slice->listed_in, &slice->range,
 					  attr->addr, attr->len);
 	}
-	if (slice->backing) {
-		info.backing = slice->backing->name.id;
+	if (slice->backing || slice->many.count) {
+		info.backing =
+			slice->backing ? slice->backing->id : NPU_MANY_BACKINGS;
 		atomic_store(&hybm->has_backings, true);
 	}
 	npu_table_add(hybm->table, &info);
@@ -129,17 +134,23 @@ static int claim_pages(struct npu_hybm *hybm, const struct npu_local *local,
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		       struct npu_slice **registered)
 {
+	struct npu_device *device =
+		attr->len ? npu_devices_identify(hybm->devices, attr->addr) :
+			    NULL;
 	struct npu_local local = {
 		.addr = attr->addr,
 		.len = attr->len,
-		.memory = attr->len ? npu_memory_of(hybm->device, attr->addr) :
-				      NPU_MEM_HOST,
+		.memory = npu_memory_on(device),
+		.device = device,
 		.access = attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE),
 	};
 	struct npu_slice *slice;
 	struct npu_claim *claim;
-	int ret = claim_pages(hybm, &local, &claim);
+	int ret;
 
+	if (device == &npu_unusable_device)
+		return -FI_ENODEV;
+	ret = claim_pages(hybm, &local, &claim);
 	if (ret)
 		return ret;
 	ret = -FI_ENOMEM;
@@ -170,10 +181,12 @@ void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
 void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 {
 	struct npu_claim *claim = slice->claim;
+	struct npu_backings many;
 	struct npu_backing *backing;
 
 	pthread_mutex_lock(&hybm->lock);
 	backing = slice->backing;
+	many = slice->many;
 	npu_table_remove(hybm->table, npu_slice_id(slice));
 	if (slice->listed_in)
 		npu_ranges_remove(slice->listed_in, &slice->range);
@@ -182,6 +195,7 @@ void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 	pthread_mutex_unlock(&hybm->lock);
 	if (backing)
 		npu_backing_put(hybm, backing);
+	npu_backings_put(hybm, &many);
 	npu_claim_drop(claim);
 }
 
@@ -271,21 +285,19 @@ bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 	return true;
 }
 
-enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
-				    const void *addr, size_t len)
+struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
+				       const void *addr, size_t len)
 {
 	const struct npu_slice_info *info;
 
-	if (!len)
-		return NPU_MEM_HOST;
+	if (!len || npu_granule_learn(addr))
+		return NULL;
 	info = locate(hybm, hint, addr, len);
 	if (!info)
-		return npu_memory_of(hybm->device, addr);
-	if (info->memory == NPU_MEM_HOST) {
-		hybm->last_host_slice = info;
-		hybm->last_host_id = info->id;
-	}
-	return info->memory;
+		return npu_devices_identify(hybm->devices, addr);
+	return info->memory == NPU_MEM_DEVICE ?
+		       hybm->devices->opened[info->device] :
+		       NULL;
 }
 
 int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
@@ -299,5 +311,9 @@ int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
 	if (!npu_slice_allows(info, addr, len, access))
 		return -FI_EACCES;
 	*target = (char *) (uintptr_t) (info->addr + (addr - info->origin));
+	/* A region from address 0 holds memory of every kind. */
+	if (npu_unlikely(!info->addr))
+		info->memory = (uint8_t) npu_memory_on(
+			npu_slice_device_of(hybm, 0, *target, len));
 	return 0;
 }

@@ -8,6 +8,7 @@
 struct npu_slice {
 	struct npu_local local;
 	struct npu_backing *backing; /* or NULL */
+	struct npu_backings many; /* in its place */
 	struct npu_claim *claim; /* on host memory, where adoption is on */
 	struct npu_range range;
 	struct npu_ranges *listed_in; /* by that range, or NULL */
@@ -26,8 +27,7 @@ struct npu_slice_attr {
 	} key_kind;
 };
 
-/* Registers the memory, and exports it if it can be mapped. -FI_ENOKEY if the
- * key is taken. */
+/* -FI_ENOKEY if the key is taken. */
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		       struct npu_slice **slice);
 /* An access that starts after this fails. */
@@ -52,18 +52,10 @@ struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
 /* Some slice that holds the buffer. */
 bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 		      size_t len, struct npu_slice_info *info);
-/* Asks the runtime only about memory that is not registered. */
-enum npu_memory npu_slice_memory_of(struct npu_hybm *hybm, uint64_t hint,
-				    const void *addr, size_t len);
-/* A short cut for that. False if it cannot tell. */
-NPU_INLINE bool npu_slice_is_known_host(const struct npu_hybm *hybm,
-					const void *addr)
-{
-	const struct npu_slice_info *info = hybm->last_host_slice;
-
-	return info && info->id == hybm->last_host_id &&
-	       (uintptr_t) addr - info->addr < info->len;
-}
+/* As npu_devices_identify, but asks only about memory that is not registered.
+ */
+struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
+				       const void *addr, size_t len);
 
 /* Checks a peer's access, and says where it goes. */
 int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/source.h"
 #include "ctl/claim.h"
-#include "hybm/heap.h"
+#include "hybm/slice.h"
+#include "hybm/staging.h"
 #include <stdlib.h>
 
 /* Pinning host memory for one transfer does not pay below this. */
@@ -14,32 +15,47 @@ static bool takes(struct npu_hybm_peer *peer, struct npu_engine *engine,
 	       engine->ops->takes(engine, remote, move);
 }
 
+/* Until the peer has said where it receives, it is worth a try. */
+static bool may_join(struct npu_hybm_peer *peer, struct npu_engine *engine,
+		     struct npu_device *device)
+{
+	return !device || !engine->ops->joins ||
+	       peer->device.soc == NPU_SOC_NONE ||
+	       engine->ops->joins(engine, &device->desc, &peer->device,
+				  npu_addr_may_share_host(&peer->base.via->addr,
+							  &peer->base.addr));
+}
+
 /* Whether the engine would fetch such memory into a buffer of the same kind. */
 static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
-		       size_t len, enum npu_memory memory)
+		       size_t len, struct npu_device *device)
 {
+	enum npu_memory memory = npu_memory_on(device);
 	struct npu_remote remote = {
 		.peer = &peer->base, .len = len, .memory = memory};
 	struct npu_move move = {.kind = NPU_MOVE_GET,
 				.len = len,
 				.total = len,
-				.memory = memory};
+				.memory = memory,
+				.device = device};
 
-	return takes(peer, engine, &remote, &move);
+	return takes(peer, engine, &remote, &move) &&
+	       may_join(peer, engine, device);
 }
 
 static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
-			      enum npu_memory memory,
+			      struct npu_device *device,
 			      struct npu_engine_token *token)
 {
-	bool pays = memory == NPU_MEM_DEVICE || len >= LOAN_MIN;
+	bool pays = device || len >= LOAN_MIN;
 	struct npu_local *loan = pays ? malloc(sizeof(*loan)) : NULL;
 
 	if (!loan)
 		return NULL;
 	*loan = (struct npu_local){.addr = addr,
 				   .len = len,
-				   .memory = memory,
+				   .memory = npu_memory_on(device),
+				   .device = device,
 				   .access = FI_REMOTE_READ};
 	*token = (struct npu_engine_token){0};
 	if (!engine->ops->expose(engine, loan, token))
@@ -49,38 +65,39 @@ static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
 }
 
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
-			 size_t len, enum npu_memory memory,
+			 size_t len, struct npu_device *device,
 			 struct npu_source *source, struct npu_local **loan)
 {
 	const struct npu_engine_ops *ops;
 	struct npu_slice_info slice;
 
 	memset(source, 0, offsetof(struct npu_source, token));
-	source->memory = (uint8_t) memory;
+	source->memory = (uint8_t) npu_memory_on(device);
+	npu_hybm_peer_refresh(peer);
 	if (loan)
 		*loan = NULL;
 	for (struct npu_engine **engine = peer->hybm->engines;
 	     *engine && !source->kind; engine++) {
 		ops = (*engine)->ops;
 		if ((ops->expose && !loan) ||
-		    !would_take(peer, *engine, len, memory))
+		    !would_take(peer, *engine, len, device))
 			continue;
 		source->path = (uint8_t) ops->path;
 		if (ops->gather) {
 			source->kind = NPU_SOURCE_ADDRESS;
 		} else if (ops->expose) {
-			*loan = lend(*engine, addr, len, memory,
+			*loan = lend(*engine, addr, len, device,
 				     &source->token);
 			source->kind =
 				*loan ? NPU_SOURCE_TOKEN : NPU_SOURCE_NONE;
-		} else if ((memory == NPU_MEM_DEVICE || peer->base.same_host) &&
+		} else if ((device || peer->base.same_host) &&
 			   npu_slice_locate(peer->hybm, hint, addr, len,
 					    &slice) &&
 			   npu_slice_maps(&slice, (uintptr_t) addr - slice.addr,
 					  len)) {
 			source->kind = NPU_SOURCE_SLICE;
 			source->slice = slice.id;
-		} else if (memory == NPU_MEM_DEVICE) {
+		} else if (device) {
 			/* Exported staging serves a peer that can map better
 			 * than a network does. */
 			break;
@@ -112,9 +129,8 @@ bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 	if (!atomic_load_explicit(&peer->hybm->has_backings,
 				  memory_order_relaxed))
 		return npu_source_describe_address(peer, addr, source) &&
-		       would_take(peer, peer->hybm->by_address, len,
-				  NPU_MEM_HOST);
-	npu_source_describe(peer, hint, addr, len, NPU_MEM_HOST, source, NULL);
+		       would_take(peer, peer->hybm->by_address, len, NULL);
+	npu_source_describe(peer, hint, addr, len, NULL, source, NULL);
 	return npu_source_is_for_cpu(source);
 }
 
@@ -124,11 +140,13 @@ void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan)
 	free(loan);
 }
 
-bool npu_source_could_be_staged(struct npu_hybm_peer *peer)
+bool npu_source_could_be_staged(struct npu_hybm_peer *peer,
+				struct npu_device *device)
 {
+	npu_hybm_peer_refresh(peer);
 	for (struct npu_engine **engine = peer->hybm->engines; *engine;
 	     engine++) {
-		if (would_take(peer, *engine, NPU_STAGING_SIZE, NPU_MEM_DEVICE))
+		if (would_take(peer, *engine, NPU_STAGING_SIZE, device))
 			return true;
 	}
 	return false;
@@ -153,7 +171,8 @@ static int import_slice(struct npu_hybm_peer *peer,
 
 int npu_source_import(struct npu_hybm_peer *peer,
 		      const struct npu_source *source, size_t len,
-		      struct npu_import **imported, uint64_t *offset)
+		      struct npu_device *device, struct npu_import **imported,
+		      uint64_t *offset)
 {
 	struct npu_engine *engine = npu_hybm_engine(peer->hybm, source->path);
 	struct npu_import *import;
@@ -175,6 +194,7 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	import->remote.addr = source->addr;
 	import->remote.len = len;
 	import->remote.memory = source->memory ? NPU_MEM_DEVICE : NPU_MEM_HOST;
+	import->remote.device = source->memory ? device : NULL;
 	import->refused = ~(1U << source->path);
 	if (source->kind == NPU_SOURCE_TOKEN &&
 	    engine->ops->bind(engine, &import->remote, &source->token)) {
@@ -241,7 +261,8 @@ void npu_source_copy_share(struct npu_hybm_peer *peer,
 	uint64_t offset;
 
 	if (!npu_source_is_for_cpu(source) ||
-	    npu_source_import(peer, source, move->total, &import, &offset))
+	    npu_source_import(peer, source, move->total, NULL, &import,
+			      &offset))
 		return;
 	/* Only the CPU's engines have finished when they return. */
 	if (peer->board &&

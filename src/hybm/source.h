@@ -42,7 +42,7 @@ static inline bool npu_source_is_for_cpu(const struct npu_source *source)
 /* Sets *loan to what npu_source_withdraw must end once the receiver has
  * finished, or to NULL. */
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
-			 size_t len, enum npu_memory memory,
+			 size_t len, struct npu_device *device,
 			 struct npu_source *source, struct npu_local **loan);
 void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan);
 
@@ -82,14 +82,15 @@ bool npu_pulls_add(struct npu_pulls *pulls, const struct npu_hybm_peer *peer,
 /* Takes at least one. False unless all has arrived. */
 bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer);
 
-/* Whether device memory that the peer has staged could be fetched from there.
- */
-bool npu_source_could_be_staged(struct npu_hybm_peer *peer);
+/* Whether staging buffers could be fetched between this device and the peer. */
+bool npu_source_could_be_staged(struct npu_hybm_peer *peer,
+				struct npu_device *device);
 
-/* The receiver's side. *offset is where the bytes start in the import.
- * -FI_EOPNOTSUPP: have them sent. */
+/* The receiver's side, for a buffer on that device or on none. *offset is where
+ * the bytes start in the import. -FI_EOPNOTSUPP: have them sent. */
 int npu_source_import(struct npu_hybm_peer *peer,
 		      const struct npu_source *source, size_t len,
-		      struct npu_import **import, uint64_t *offset);
+		      struct npu_device *device, struct npu_import **import,
+		      uint64_t *offset);
 
 #endif /* NPU_HYBM_SOURCE_H */

@@ -12,6 +12,9 @@
 #define NPU_TABLE_RECORDS (1U << 20)
 #define NPU_TABLE_BUCKETS (1U << 17)
 
+/* The backing of device memory that spans several, such as many VMM handles. */
+#define NPU_MANY_BACKINGS UINT64_MAX
+
 struct npu_slice_info {
 	uint64_t id; /* its low half is the record's index */
 	uint64_t key;
@@ -22,7 +25,8 @@ struct npu_slice_info {
 			   */
 	uint32_t counter; /* on the board, for writes; 0 for none */
 	uint16_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
-	uint8_t memory; /* enum npu_memory */
+	uint8_t memory : 1; /* enum npu_memory */
+	uint8_t device : 7; /* its index in the owner */
 	uint8_t has_key : 1;
 	uint8_t is_private : 1; /* no other process has the memory mapped */
 	uint8_t trimmed : 1; /* the backing holds only its whole pages */

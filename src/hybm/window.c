@@ -99,6 +99,8 @@ int npu_window_create(struct npu_window *window, struct npu_hybm *hybm,
 		ret = npu_window_fail(-FI_ENOMEM, "out of memory");
 	else
 		ret = agree_on_terms(window, deadline);
+	if (!ret && window->memory == NPU_MEM_DEVICE)
+		ret = npu_window_choose_method(window, deadline);
 	if (ret)
 		destroy(window);
 	return ret;
@@ -122,12 +124,15 @@ static int import(struct npu_window *window, int status, uint64_t deadline)
 		ballot.values[2] =
 			npu_slice_maps(info, 0, info->len) ? info->backing : 0;
 		ballot.values[3] = window->backing != NULL;
+		ballot.values[4] = npu_ballot_of_device(window->device);
 	}
 	ret = npu_window_vote(window, &ballot, deadline);
 	for (uint32_t rank = 0; rank < window->view.count && !ret; rank++) {
 		values = window->ballots[rank].values;
 		window->parts[rank] = (struct npu_window_part){
-			values[0], values[1], values[2], values[3], NULL};
+			values[0], values[1],
+			values[2], npu_device_of_ballot(values[4]),
+			values[3], NULL};
 	}
 	return ret;
 }

@@ -56,6 +56,7 @@ struct npu_window_part {
 	uint64_t slice; /* 0 unless it is imported */
 	uint64_t addr; /* in its owner */
 	uint64_t backing; /* 0 if it cannot be mapped */
+	struct npu_device_id device; /* that holds it */
 	bool is_whole; /* it is all of its backing, so it can fill a slot */
 	struct npu_mapping *mapping; /* NULL for a file that is in its slot */
 };
@@ -66,6 +67,9 @@ struct npu_window {
 	struct npu_team *team;
 	enum npu_window_state state;
 	enum npu_memory memory;
+	/* Of the part; NULL for host memory, or if it cannot be opened. */
+	struct npu_device *device;
+	bool shares_handles; /* every rank can import the others' */
 	void *given; /* the caller's own memory, or NULL */
 	void **bases;
 	struct npu_window_part *parts;
@@ -117,6 +121,7 @@ int npu_window_check_closable(const struct npu_window *window);
 /* The windows in it can be neither unmapped nor put in another. */
 struct npu_kernel_context {
 	struct fi_npu_context view;
+	struct npu_devices *devices;
 	struct npu_device *device;
 	struct npu_window *windows[2]; /* by enum npu_memory; one may be NULL */
 	uint32_t count;

@@ -152,10 +152,6 @@ static int check_window(const struct npu_window *window, enum npu_memory memory)
 	if (window->state != NPU_WINDOW_MAPPED)
 		return npu_window_fail(-FI_EOPBADSTATE,
 				       "a context needs mapped windows");
-	if (!window->hybm->device->has_memory)
-		return npu_window_fail(-FI_ENODEV,
-				       "the %s back end runs no kernels",
-				       window->hybm->device->desc.backend);
 	return npu_window_check_unused(window);
 }
 
@@ -201,6 +197,7 @@ int npu_kernel_context_open(struct npu_kernel_context *context,
 			    struct npu_window *on_host)
 {
 	struct npu_window *either = on_device ? on_device : on_host;
+	struct npu_device *device;
 	int ret = check_window(on_device, NPU_MEM_DEVICE);
 
 	if (!ret)
@@ -213,8 +210,14 @@ int npu_kernel_context_open(struct npu_kernel_context *context,
 		return npu_window_fail(-FI_EINVAL,
 				       "the windows differ in their group or "
 				       "their endpoint");
+	device = either->device;
+	if (!device && npu_devices_get_home(either->hybm->devices, &device))
+		return npu_window_fail(-FI_ENODEV,
+				       "the domain %s runs no kernels",
+				       either->hybm->devices->home.name);
 	*context = (struct npu_kernel_context){
-		.device = either->hybm->device,
+		.devices = either->hybm->devices,
+		.device = device,
 		.windows = {[NPU_MEM_HOST] = on_host,
 			    [NPU_MEM_DEVICE] = on_device},
 		.count = either->view.count,
@@ -237,7 +240,7 @@ int npu_kernel_context_write(struct npu_kernel_context *context, size_t offset,
 				       "%zu bytes at %zu exceed the %d of a "
 				       "context's data",
 				       len, offset, FI_NPU_CONTEXT_DATA_SIZE);
-	if (len && (!data || npu_memory_of(context->device, data)))
+	if (len && (!data || npu_devices_identify(context->devices, data)))
 		return npu_window_fail(-FI_EINVAL,
 				       "the data is not in host memory");
 	return len ? store(context, header_of(context).data + offset, data,

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The other ranks' parts of a window, mapped in this process. */
 #include "hybm/mapping.h"
-#include "hybm/owner.h"
 #include "hybm/window_parts.h"
 #include "util/log.h"
 #include "util/system.h"
@@ -22,18 +21,27 @@ static struct npu_hybm_peer *peer_of(const struct npu_window *window,
 	return window->team->ops->peer(window->team, rank);
 }
 
+bool npu_window_shares_host(const struct npu_window *window, uint32_t rank)
+{
+	const struct npu_engine_peer *peer = &peer_of(window, rank)->base;
+
+	return npu_addr_may_share_host(&peer->via->addr, &peer->addr);
+}
+
 static bool can_be_mapped(const struct npu_window *window, uint32_t rank)
 {
-	const struct npu_hybm_peer *peer = peer_of(window, rank);
-	const struct npu_engine_peer *base = &peer->base;
+	const struct npu_window_part *part = &window->parts[rank];
+	struct npu_hybm_peer *peer = peer_of(window, rank);
 
-	if (!window->parts[rank].backing || !(peer->paths & 1U << NPU_PATH_MTE))
+	npu_hybm_peer_refresh(peer);
+	if (!part->backing || part->backing == NPU_MANY_BACKINGS ||
+	    !(peer->paths & 1U << NPU_PATH_MTE))
 		return false;
 	if (window->memory == NPU_MEM_HOST)
-		return base->same_host;
-	return npu_device_can_map(
-		&window->hybm->device->desc.id, &base->addr.device,
-		npu_addr_may_share_host(&base->via->addr, &base->addr));
+		return peer->base.same_host;
+	return window->device &&
+	       npu_device_can_map(&window->device->desc.id, &part->device,
+				  npu_window_shares_host(window, rank));
 }
 
 static struct npu_slice_info slice_of(const struct npu_window *window,
@@ -62,7 +70,8 @@ static int ask_owner(struct npu_window *window, struct request *request)
 
 	if (!part->mapping &&
 	    (!on_host || !goes_in_slot(window, request->rank))) {
-		part->mapping = npu_mapping_get(window->hybm, peer, &slice);
+		part->mapping = npu_mapping_get(window->hybm, peer, &slice,
+						window->device);
 		if (!part->mapping)
 			return -FI_ENOMEM;
 	}
@@ -70,9 +79,10 @@ static int ask_owner(struct npu_window *window, struct request *request)
 				     on_host ? NPU_ROUTE_LOCAL : NPU_ROUTE_ANY);
 	if (!request->call)
 		return -FI_ENOMEM;
-	npu_ipc_self(window->hybm->ipc, &body.importer);
 	if (part->mapping)
-		body.importer.first_method = part->mapping->first_method;
+		npu_mapping_introduce(part->mapping, &body);
+	else
+		npu_ipc_self(window->hybm->host_ipc, &body.importer);
 	npu_message_put(&request->call->request, &body);
 	return npu_call_poll(request->call, 0);
 }
@@ -95,8 +105,8 @@ static bool open_in_slot(struct npu_window *window, uint32_t rank,
 	void *addr;
 
 	return goes_in_slot(window, rank) && name->len <= window->stride &&
-	       !npu_ipc_open_at(window->hybm->ipc, name, window->space,
-				rank * window->stride, &addr);
+	       !npu_ipc_open_at(window->parts[rank].mapping->ipc, name,
+				window->space, rank * window->stride, &addr);
 }
 
 static int map_part(struct npu_window *window, uint32_t rank,
@@ -115,7 +125,7 @@ static int map_part(struct npu_window *window, uint32_t rank,
 	placed = open_in_slot(window, rank, &name);
 	ret = npu_mapping_locate(window->hybm, mapping, reply, &slice, &addr);
 	if (placed)
-		npu_ipc_close_name(window->hybm->ipc, &name);
+		npu_ipc_close_name(mapping->ipc, &name);
 	if (!ret)
 		window->bases[rank] = addr;
 	return ret;
@@ -126,7 +136,7 @@ static int map_part(struct npu_window *window, uint32_t rank,
 static bool leaves_a_hole(int err)
 {
 	return err == -FI_ECONNREFUSED || err == -FI_EACCES ||
-	       err == -FI_EOPNOTSUPP;
+	       err == -FI_EOPNOTSUPP || err == -FI_EHOSTUNREACH;
 }
 
 /* -FI_EAGAIN: the owner may have a name by another method. */
@@ -251,7 +261,10 @@ uint64_t npu_window_engines(const struct npu_window *window, uint32_t rank)
 	if (window->memory == NPU_MEM_DEVICE)
 		paths = 1U << NPU_PATH_HCCP | 1U << NPU_PATH_UDMA |
 			(part->backing ? 1U << NPU_PATH_SDMA : 0);
-	return npu_hybm_reach(window->hybm,
-			      peer_of(window, rank)->paths & paths) |
+	return npu_hybm_reach(
+		       window->hybm, peer_of(window, rank)->paths & paths,
+		       window->device ? &window->device->desc :
+					&window->hybm->devices->host->desc,
+		       &part->device, npu_window_shares_host(window, rank)) |
 	       (window->bases[rank] ? FI_NPU_REACH_MTE : 0);
 }

@@ -39,7 +39,7 @@ static int reserve_host(struct npu_window *window)
 static int reserve_device(struct npu_window *window)
 {
 	size_t stride = npu_align_up(window->view.len, STRIDE_ALIGN), page;
-	struct npu_device *device = window->hybm->device;
+	struct npu_device *device = window->device;
 	int ret = device->ops->vmm->granularity(device, &page);
 
 	if (ret)
@@ -57,6 +57,67 @@ static int reserve_device(struct npu_window *window)
 	return ret;
 }
 
+static struct npu_device *open_device(const struct npu_window *window)
+{
+	struct npu_devices *devices = window->hybm->devices;
+	struct npu_device *device;
+
+	if (window->given)
+		device = npu_devices_identify(devices, window->given);
+	else if (npu_devices_get_home(devices, &device))
+		return NULL;
+	return device && device->has_memory ? device : NULL;
+}
+
+/* The ballots hold each rank's device and its logical id. */
+static bool finds_all_owners(const struct npu_window *window)
+{
+	struct npu_device *device = window->device;
+	const uint64_t *values;
+	struct npu_device_id id;
+	bool same_host;
+
+	for (uint32_t rank = 0; device && rank < window->view.count; rank++) {
+		values = window->ballots[rank].values;
+		id = npu_device_of_ballot(values[0]);
+		same_host = npu_window_shares_host(window, rank);
+		if (rank != window->view.rank &&
+		    npu_device_same_server(&device->desc.id, &id, same_host) &&
+		    npu_device_can_map(&device->desc.id, &id, same_host) &&
+		    !device->ops->vmm->finds_owner(device, id.physical,
+						   (int) values[1]))
+			return false;
+	}
+	return true;
+}
+
+/* A handle that has been exported can have no IPC key, so this comes first. */
+int npu_window_choose_method(struct npu_window *window, uint64_t deadline)
+{
+	struct npu_ballot ballot = {.call = NPU_CALL_METHOD};
+	int ret;
+
+	window->device = open_device(window);
+	ballot.values[0] = npu_ballot_of_device(window->device);
+	ballot.values[1] =
+		window->device ? (uint64_t) window->device->desc.logical : 0;
+	ret = npu_window_vote(window, &ballot, deadline);
+	if (ret)
+		return ret;
+	ballot.values[0] = finds_all_owners(window);
+	ret = npu_window_vote(window, &ballot, deadline);
+	if (ret)
+		return ret;
+	window->shares_handles = true;
+	for (uint32_t rank = 0; rank < window->view.count; rank++)
+		window->shares_handles &= window->ballots[rank].values[0] != 0;
+	if (!window->shares_handles)
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "device windows use IPC keys, as their ranks do "
+			      "not all see and number the devices alike\n");
+	return 0;
+}
+
 static bool falls_back_to_keys(int ret)
 {
 	if (ret == -FI_EOPNOTSUPP)
@@ -67,15 +128,21 @@ static bool falls_back_to_keys(int ret)
 
 int npu_window_reserve(struct npu_window *window)
 {
-	struct npu_device *device = window->hybm->device;
+	const struct npu_device_desc *home = &window->hybm->devices->home;
 	int ret;
 
-	if (window->memory == NPU_MEM_DEVICE && !device->has_memory)
-		return npu_window_fail(-FI_ENODEV,
-				       "the %s back end has no device memory",
-				       device->desc.backend);
 	/* The caller's memory stays where it is, so a table must serve. */
 	if (window->given)
+		return 0;
+	if (window->memory == NPU_MEM_DEVICE && !window->device)
+		return home->index < 0 ?
+			       npu_window_fail(
+				       -FI_ENODEV,
+				       "the %s back end has no device memory",
+				       home->backend) :
+			       npu_window_fail(-FI_ENODEV, "cannot open %s",
+					       home->name);
+	if (window->memory == NPU_MEM_DEVICE && !window->shares_handles)
 		return 0;
 	ret = window->memory == NPU_MEM_HOST ? reserve_host(window) :
 					       reserve_device(window);
@@ -89,7 +156,7 @@ int npu_window_reserve(struct npu_window *window)
 void npu_window_unreserve(struct npu_window *window)
 {
 	if (window->space)
-		npu_ipc_space_put(window->hybm->device, window->space);
+		npu_ipc_space_put(window->device, window->space);
 	else if (window->slots)
 		munmap(window->slots, window->stride * window->view.count);
 	window->space = NULL;
@@ -130,7 +197,8 @@ static int name_slot(struct npu_window *window)
 	int ret;
 
 	pthread_mutex_lock(&hybm->lock);
-	ret = npu_backing_export(hybm, &range, &window->backing);
+	ret = npu_backing_export(hybm, window->device, &range,
+				 &window->backing);
 	pthread_mutex_unlock(&hybm->lock);
 	return ret;
 }
@@ -146,7 +214,7 @@ static int allocate_file(struct npu_window *window)
 	ret = npu_window_fill_slot(window, rank, window->fd);
 	if (ret)
 		return ret;
-	npu_device_place(window->hybm->device, window->bases[rank],
+	npu_device_place(window->hybm->devices->host, window->bases[rank],
 			 window->span);
 	return name_slot(window);
 }
@@ -154,7 +222,7 @@ static int allocate_file(struct npu_window *window)
 /* It is named at once, as only that shows whether the driver can share it. */
 static int allocate_handle(struct npu_window *window)
 {
-	struct npu_device *device = window->hybm->device;
+	struct npu_device *device = window->device;
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
 	char *slot = slot_of(window, window->view.rank);
 	void *handle;
@@ -173,7 +241,7 @@ static int allocate_handle(struct npu_window *window)
 
 static int allocate_device(struct npu_window *window)
 {
-	struct npu_device *device = window->hybm->device;
+	struct npu_device *device = window->device;
 	void *addr;
 	int ret;
 
@@ -194,8 +262,8 @@ static int take_given(struct npu_window *window)
 	if (window->view.len > UINTPTR_MAX - (uintptr_t) window->given)
 		return npu_window_fail(-FI_EINVAL,
 				       "buf wraps around the address space");
-	if (npu_memory_of(window->hybm->device, window->given) !=
-	    window->memory)
+	if (npu_memory_on(npu_devices_identify(
+		    window->hybm->devices, window->given)) != window->memory)
 		return npu_window_fail(
 			-FI_EINVAL, "buf is not %s memory, as the flags say",
 			window->memory == NPU_MEM_HOST ? "host" : "device");
@@ -241,7 +309,7 @@ int npu_window_export(struct npu_window *window)
 
 static void free_part(struct npu_window *window, void *addr)
 {
-	struct npu_device *device = window->hybm->device;
+	struct npu_device *device = window->device;
 
 	if (window->memory == NPU_MEM_HOST)
 		npu_window_clear_slot(window, window->view.rank);
@@ -254,7 +322,7 @@ static void free_part(struct npu_window *window, void *addr)
 /* Importers that still have device memory mapped are made to let go first. */
 void npu_window_release(struct npu_window *window)
 {
-	struct npu_device *device = window->hybm->device;
+	struct npu_device *device = window->device;
 	void **addr = &window->bases[window->view.rank];
 
 	if (window->slice) {

@@ -5,10 +5,14 @@
 
 #include "hybm/window.h"
 
+_Static_assert(sizeof(struct npu_device_id) == sizeof(uint64_t),
+	       "an id is one value of a ballot");
+
 /* window_vote.c */
 
 enum npu_window_call {
 	NPU_CALL_CREATE,
+	NPU_CALL_METHOD,
 	NPU_CALL_IMPORT,
 	NPU_CALL_MAP,
 	NPU_CALL_ALLOC,
@@ -21,8 +25,25 @@ enum npu_window_call {
 struct npu_ballot {
 	uint32_t call;
 	int32_t status; /* of what it did alone */
-	uint64_t values[4];
+	uint64_t values[5];
 };
+
+static inline uint64_t npu_ballot_of_device(const struct npu_device *device)
+{
+	uint64_t value = 0;
+
+	if (device)
+		memcpy(&value, &device->desc.id, sizeof(value));
+	return value;
+}
+
+static inline struct npu_device_id npu_device_of_ballot(uint64_t value)
+{
+	struct npu_device_id id;
+
+	memcpy(&id, &value, sizeof(id));
+	return id;
+}
 
 /* Fills window->ballots. Fails on every rank if it does on one. */
 int npu_window_vote(struct npu_window *window, const struct npu_ballot *mine,
@@ -33,6 +54,8 @@ int npu_window_check_same(const struct npu_window *window, size_t index,
 
 /* window_memory.c: this rank's part. */
 
+/* Collective. Opens the device, and agrees on how its memory is shared. */
+int npu_window_choose_method(struct npu_window *window, uint64_t deadline);
 int npu_window_reserve(struct npu_window *window);
 int npu_window_allocate(struct npu_window *window);
 int npu_window_export(struct npu_window *window);
@@ -44,6 +67,7 @@ void npu_window_clear_slot(struct npu_window *window, uint32_t rank);
 
 /* window_map.c: the other ranks' parts. */
 
+bool npu_window_shares_host(const struct npu_window *window, uint32_t rank);
 /* Maps those that can be. On failure some may be mapped. */
 int npu_window_map_parts(struct npu_window *window, uint64_t deadline);
 void npu_window_unmap_part(struct npu_window *window, uint32_t rank);

@@ -78,6 +78,27 @@ static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
 	return npu_ipc_methods[name->method]->import(ipc->device, mapping, fd);
 }
 
+static void unmap_name(struct npu_ipc *ipc, struct npu_mapping *mapping)
+{
+	if (mapping->imported)
+		npu_ipc_methods[mapping->name.method]->unimport(ipc->device,
+								mapping);
+}
+
+static int prove(struct npu_ipc *ipc, struct npu_mapping *mapping)
+{
+	const struct npu_ipc_name *name = &mapping->name;
+	struct npu_device *device = ipc->device;
+
+	if (name->memory == NPU_MEM_HOST ||
+	    !npu_device_same_server(&name->owner, &device->desc.id, true) ||
+	    !device->ops->share->prove_peer(device, name->physical,
+					    mapping->ptr))
+		return 0;
+	unmap_name(ipc, mapping);
+	return -FI_EHOSTUNREACH;
+}
+
 static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		       int fd, struct npu_ipc_place place,
 		       struct npu_mapping **out)
@@ -95,6 +116,8 @@ static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		mapping->place = place;
 		mapping->physical = ipc->device->desc.id.physical;
 		ret = map_name(ipc, mapping, fd);
+		if (!ret)
+			ret = prove(ipc, mapping);
 		if (ret) {
 			free(mapping);
 			return ret;
@@ -114,9 +137,7 @@ static void put_mapping(struct npu_ipc *ipc, struct npu_mapping *mapping)
 {
 	if (--mapping->users)
 		return;
-	if (mapping->imported)
-		npu_ipc_methods[mapping->name.method]->unimport(ipc->device,
-								mapping);
+	unmap_name(ipc, mapping);
 	npu_hash_remove(&ipc->process->mappings, &mapping->by_name);
 	free(mapping);
 }

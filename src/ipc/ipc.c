@@ -16,7 +16,7 @@ const struct npu_ipc_method *const npu_ipc_methods[NPU_IPC_METHOD_COUNT] = {
 	[NPU_IPC_VMM] = &npu_ipc_vmm_method,
 };
 
-/* Covers current and its users. */
+/* Covers current. */
 static pthread_mutex_t current_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct npu_ipc_process *current;
 
@@ -56,27 +56,9 @@ static int join_process(struct npu_ipc *ipc)
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&current_lock);
 	ret = current ? 0 : create_current();
-	if (!ret) {
-		current->users++;
-		ipc->process = current;
-	}
+	ipc->process = current;
 	pthread_mutex_unlock(&current_lock);
 	return ret;
-}
-
-static void leave_process(struct npu_ipc_process *process)
-{
-	pthread_mutex_lock(&current_lock);
-	if (!--process->users) {
-		if (current == process)
-			current = NULL;
-		npu_hash_destroy(&process->exports);
-		npu_hash_destroy(&process->handles);
-		npu_hash_destroy(&process->mappings);
-		pthread_mutex_destroy(&process->lock);
-		free(process);
-	}
-	pthread_mutex_unlock(&current_lock);
 }
 
 int npu_ipc_refuse(const char *cause)
@@ -115,7 +97,6 @@ void npu_ipc_fini(struct npu_ipc *ipc)
 	npu_ipc_close_all(ipc);
 	npu_ipc_destroy_all(ipc);
 	npu_ipc_unlock(ipc);
-	leave_process(ipc->process);
 	npu_hash_destroy(&ipc->opens_by_name);
 	npu_hash_destroy(&ipc->opens_by_ptr);
 	free(ipc);

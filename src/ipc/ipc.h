@@ -9,7 +9,7 @@
 
 #include "device/device.h"
 
-#define NPU_IPC_VERSION 1
+#define NPU_IPC_VERSION 2
 
 /* Flag of npu_ipc_export: anyone who has the name may open it. */
 #define NPU_IPC_NO_PID_CHECK (1U << 0)
@@ -50,7 +50,7 @@ struct npu_ipc_name {
 	uint8_t memory; /* enum npu_memory */
 	uint8_t method;
 	uint8_t physical; /* the owner's device */
-	uint32_t reserved;
+	int32_t logical; /* that device's id in the owner's container, or -1 */
 	uint64_t process; /* random; tells an importer that it is the owner */
 	uint64_t id; /* never reused by that process */
 	uint64_t addr; /* in the owner */
@@ -78,7 +78,8 @@ void npu_ipc_fini(struct npu_ipc *ipc);
 /* What an owner needs in order to trust this process. */
 void npu_ipc_self(struct npu_ipc *ipc, struct npu_ipc_peer *self);
 
-/* The exportable device allocation around a range; -FI_EOPNOTSUPP if none. */
+/* The exportable device allocation or block in which a range starts, which may
+ * end before the range does; -FI_EOPNOTSUPP if there is none. */
 int npu_ipc_extent(struct npu_ipc *ipc, const void *addr, size_t len,
 		   struct npu_ipc_range *range);
 

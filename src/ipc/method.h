@@ -10,15 +10,15 @@
 
 /*
  * Drivers keep exports and imports by process, so the domains of a process
- * share this. Its lock covers every structure here, and every call of a method.
+ * share this, and it outlives them. Its lock covers every structure here, and
+ * every call of a method.
  */
 struct npu_ipc_process {
 	pthread_mutex_t lock;
-	unsigned int users;
 	uint64_t token; /* npu_ipc_name.process */
 	uint64_t last_id;
 	struct npu_hash exports; /* by id */
-	struct npu_hash handles; /* the VMM handles that are exported */
+	struct npu_hash handles; /* the VMM handles that have been exported */
 	struct npu_hash mappings; /* by a hash of the name */
 };
 

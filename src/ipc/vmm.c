@@ -2,6 +2,7 @@
 /* Device memory that has a physical handle, by sharing that handle. */
 #include "device/vmm.h"
 #include "ipc/method.h"
+#include "util/log.h"
 #include <stdlib.h>
 
 static enum npu_vmm_scope scope_of(const struct npu_ipc_name *name)
@@ -10,36 +11,74 @@ static enum npu_vmm_scope scope_of(const struct npu_ipc_name *name)
 						NPU_VMM_SERVER;
 }
 
-/* A handle can be exported only once, so all its names carry the same key. */
+/*
+ * A handle can be exported only once, so all its names carry the same key. The
+ * record outlives them, in case the application registers the memory again. It
+ * holds no reference then, which would keep the application's memory.
+ */
 struct shared_handle {
 	struct npu_hash_node by_handle;
 	void *handle;
 	unsigned int names;
 	uint8_t method;
 	bool check_pid;
+	void *addr;
+	size_t len;
 	uint8_t key[NPU_KEY_SIZE];
 };
 
-static int share_handle(struct npu_device *device, struct npu_export *export,
-			void *handle, struct shared_handle **out)
+static struct shared_handle *record_of(struct npu_ipc_process *process,
+				       void *handle)
 {
-	struct shared_handle *shared = calloc(1, sizeof(*shared));
+	struct shared_handle *shared =
+		npu_hash_get(&process->handles, (uintptr_t) handle,
+			     struct shared_handle, by_handle);
+
+	if (shared)
+		return shared;
+	shared = calloc(1, sizeof(*shared));
+	if (!shared)
+		return NULL;
+	shared->handle = handle;
+	npu_hash_insert(&process->handles, &shared->by_handle,
+			(uintptr_t) handle);
+	return shared;
+}
+
+/* The handle may be a new one at the address of one that was freed. Keys do not
+ * recur, so the driver then no longer knows ours. */
+static bool key_still_holds(struct npu_device *device,
+			    const struct npu_export *export,
+			    const struct shared_handle *shared)
+{
+	return shared->addr == export->range.addr &&
+	       shared->len == export->range.len &&
+	       !device->ops->vmm->trust(device, scope_of(&export->name),
+					shared->key, &device->pid, 1);
+}
+
+static int get_key(struct npu_device *device, const struct npu_export *export,
+		   struct shared_handle *shared)
+{
+	bool is_alike = shared->method == export->name.method &&
+			shared->check_pid == export->check_pid;
+	uint8_t key[NPU_KEY_SIZE];
 	int ret;
 
-	if (!shared)
-		return -FI_ENOMEM;
-	ret = device->ops->vmm->export(device, handle, scope_of(&export->name),
-				       export->check_pid, shared->key);
-	if (ret) {
-		free(shared);
-		return ret;
-	}
-	shared->handle = handle;
+	if (shared->names)
+		return is_alike ? 0 : -FI_EOPNOTSUPP;
+	ret = device->ops->vmm->export(device, shared->handle,
+				       scope_of(&export->name),
+				       export->check_pid, key);
+	if (ret)
+		return is_alike && key_still_holds(device, export, shared) ?
+			       0 :
+			       ret;
 	shared->method = export->name.method;
 	shared->check_pid = export->check_pid;
-	npu_hash_insert(&export->ipc->process->handles, &shared->by_handle,
-			(uintptr_t) handle);
-	*out = shared;
+	shared->addr = export->range.addr;
+	shared->len = export->range.len;
+	memcpy(shared->key, key, sizeof(key));
 	return 0;
 }
 
@@ -49,6 +88,16 @@ static void let_go(struct npu_device *device, const struct npu_export *export,
 {
 	if (!export->range.handle)
 		device->ops->vmm->release(device, handle);
+}
+
+/* Only an application's handle that has a key can be met again. */
+static void forget_if_spent(const struct npu_export *export,
+			    struct shared_handle *shared)
+{
+	if (shared->names || (shared->len && !export->range.handle))
+		return;
+	npu_hash_remove(&export->ipc->process->handles, &shared->by_handle);
+	free(shared);
 }
 
 static int vmm_export(struct npu_device *device, struct npu_export *export)
@@ -62,15 +111,11 @@ static int vmm_export(struct npu_device *device, struct npu_export *export)
 					       &handle);
 	if (ret)
 		return ret;
-	shared =
-		npu_hash_get(&export->ipc->process->handles, (uintptr_t) handle,
-			     struct shared_handle, by_handle);
-	if (!shared)
-		ret = share_handle(device, export, handle, &shared);
-	else if (shared->method != export->name.method ||
-		 shared->check_pid != export->check_pid)
-		ret = -FI_EOPNOTSUPP;
+	shared = record_of(export->ipc->process, handle);
+	ret = shared ? get_key(device, export, shared) : -FI_ENOMEM;
 	if (ret) {
+		if (shared)
+			forget_if_spent(export, shared);
 		let_go(device, export, handle);
 		return ret;
 	}
@@ -111,10 +156,8 @@ static void vmm_destroy(struct npu_device *device, struct npu_export *export)
 	struct shared_handle *shared = export->state;
 
 	let_go(device, export, shared->handle);
-	if (--shared->names)
-		return;
-	npu_hash_remove(&export->ipc->process->handles, &shared->by_handle);
-	free(shared);
+	shared->names--;
+	forget_if_spent(export, shared);
 }
 
 int npu_ipc_space_reserve(struct npu_device *device, size_t len,
@@ -143,6 +186,22 @@ void npu_ipc_space_put(struct npu_device *device, struct npu_ipc_space *space)
 	free(space);
 }
 
+/* On a 950 an import can only fail, so it is worth trying. */
+static bool may_find_wrong_memory(struct npu_device *device,
+				  const struct npu_ipc_name *name)
+{
+	if (device->desc.id.soc == NPU_SOC_950 ||
+	    !npu_device_same_server(&name->owner, &device->desc.id, true) ||
+	    device->ops->vmm->finds_owner(device, name->physical,
+					  name->logical))
+		return false;
+	NPU_WARN_ONCE(FI_LOG_MR,
+		      "VMM handles of physical device %u are not imported, as "
+		      "it is hidden here or has another logical id\n",
+		      name->physical);
+	return true;
+}
+
 static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
 		      int fd)
 {
@@ -151,6 +210,8 @@ static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
 	struct npu_ipc_place *place = &mapping->place;
 	int ret;
 
+	if (may_find_wrong_memory(device, name))
+		return -FI_ENODEV;
 	ret = vmm->import(device, scope_of(name), name->key, &mapping->state);
 	if (ret)
 		return ret;

@@ -98,21 +98,40 @@ static bool parse(char *at, const void *addr, struct npu_vma *vma)
 	return true;
 }
 
-static int find_by_reading(const void *addr, struct npu_vma *vma)
+int npu_vma_each(const void *addr,
+		 bool (*visit)(const struct npu_vma *vma, void *arg), void *arg)
 {
-	FILE *maps = fopen(MAPS, "re");
-	bool found = false;
+	/* Those of "self" are empty once the main thread has ended. */
+	FILE *maps = fopen("/proc/thread-self/maps", "re");
 	/* The kernel prints a newline in a path as four bytes. */
 	char line[4 * PATH_MAX + 128];
+	struct npu_vma vma;
 	int ret;
 
 	if (!maps)
 		return errno == ENOENT ? -FI_ENOSYS : npu_errno();
-	while (!found && fgets(line, sizeof(line), maps))
-		found = parse(line, addr, vma);
-	ret = found ? 0 : feof(maps) ? -FI_ENOENT : -FI_EIO;
+	while (fgets(line, sizeof(line), maps)) {
+		if (parse(line, addr, &vma) && !visit(&vma, arg))
+			break;
+	}
+	ret = ferror(maps) ? -FI_EIO : 0;
 	fclose(maps);
 	return ret;
+}
+
+static bool take_first(const struct npu_vma *vma, void *first)
+{
+	*(struct npu_vma *) first = *vma;
+	return false;
+}
+
+static int find_by_reading(const void *addr, struct npu_vma *vma)
+{
+	int ret;
+
+	vma->end = NULL;
+	ret = npu_vma_each(addr, take_first, vma);
+	return ret || vma->end ? ret : -FI_ENOENT;
 }
 
 int npu_vma_from(const struct npu_vmas *vmas, const void *addr,

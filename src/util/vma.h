@@ -35,6 +35,11 @@ void npu_vmas_close(struct npu_vmas *vmas);
 /* The mapping that holds addr, or else the next; -FI_ENOENT if none. */
 int npu_vma_from(const struct npu_vmas *vmas, const void *addr,
 		 struct npu_vma *vma);
+/* Visits the mappings that end above addr, in order, until visit returns false.
+ * Takes a time that grows with the number of mappings. */
+int npu_vma_each(const void *addr,
+		 bool (*visit)(const struct npu_vma *vma, void *arg),
+		 void *arg);
 /* Rules out private memory in a time that does not grow with the number of
  * mappings, and with no system call for the program's data, the heap and the
  * main stack. */

@@ -167,7 +167,7 @@ PROFILE_TEST(ascend, allocations_are_zeroed_recognised_and_exportable)
 		note("%zu bytes", sizes[i]);
 		check_ok(device->ops->alloc(device, sizes[i], &ptr));
 		check_device_pattern(ptr, sizes[i], 0);
-		check_eq(npu_memory_of(device, (char *) ptr + sizes[i] - 1),
+		check_eq(memory_of((char *) ptr + sizes[i] - 1),
 			 NPU_MEM_DEVICE);
 		check_ok(npu_ipc_extent(domain.ipc, ptr, sizes[i], &range));
 		check(range.addr == ptr);
@@ -176,9 +176,9 @@ PROFILE_TEST(ascend, allocations_are_zeroed_recognised_and_exportable)
 		device->ops->free(device, ptr);
 	}
 	check_ok(device->ops->alloc_pinned(device, 100, &pinned));
-	check_eq(npu_memory_of(device, pinned), NPU_MEM_HOST);
-	check_eq(npu_memory_of(device, &range), NPU_MEM_HOST);
-	check_eq(npu_memory_of(device, NULL), NPU_MEM_HOST);
+	check_eq(memory_of(pinned), NPU_MEM_HOST);
+	check_eq(memory_of(&range), NPU_MEM_HOST);
+	check_eq(memory_of(NULL), NPU_MEM_HOST);
 	check_eq(device->ops->alloc(device, 0, &ptr), -FI_EINVAL);
 	check_eq(device->ops->alloc(device, SIZE_MAX, &ptr), -FI_ENOMEM);
 	device->ops->free_pinned(device, pinned);
@@ -248,7 +248,7 @@ TEST_ON(A3, ascend, vmm_maps_handles_and_registers_host_pages)
 
 	check_ok(vmm->granularity(device, &granularity));
 	block = vmm_block_create(device, granularity);
-	check_eq(npu_memory_of(device, block.addr), NPU_MEM_DEVICE);
+	check_eq(memory_of(block.addr), NPU_MEM_DEVICE);
 	check_ok(device->ops->read(device, host, block.addr, MIB, NULL));
 	check_pattern(host, MIB, 1);
 	vmm_block_destroy(device, &block);

@@ -52,6 +52,11 @@ Test(cann_abi, structures)
 	SAME_MEMBER(aclrtPtrAttributes, pageSize);
 	SAME_MEMBER(aclrtPtrAttributes, rsv);
 
+	SAME_SIZE(rtPointerAttributes_t);
+	SAME_MEMBER(rtPointerAttributes_t, locationType);
+	SAME_MEMBER(rtPointerAttributes_t, deviceID);
+	SAME_MEMBER(rtPointerAttributes_t, pageSize);
+
 	SAME_SIZE(aclrtServerPid);
 	SAME_MEMBER(aclrtServerPid, sdid);
 	SAME_MEMBER(aclrtServerPid, pid);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "device/emulator.h"
+#include "device/set.h"
 #include "device/vmm.h"
 #include <dlfcn.h>
 #include <limits.h>
@@ -94,6 +95,18 @@ static void fill_device(void *ptr, size_t len, uint64_t id)
 	check(host);
 	check_ok(SIM(npu_sim_poke)(ptr, fill(host, len, id), len));
 	free(host);
+}
+
+enum npu_memory memory_of(const void *ptr)
+{
+	const struct npu_options options = {0};
+	struct npu_devices *devices;
+	enum npu_memory memory;
+
+	check_ok(npu_devices_open(&options, NULL, &devices));
+	memory = npu_memory_on(npu_devices_identify(devices, ptr));
+	npu_devices_close(devices);
+	return memory;
 }
 
 char *device_patterned(struct npu_device *device, size_t len, uint64_t id)

@@ -75,6 +75,9 @@ struct npu_device *device_open(int index);
 struct domain domain_open(int index);
 void domain_close(struct domain *domain);
 
+/* As a domain of its own would judge it. */
+enum npu_memory memory_of(const void *ptr);
+
 /* Device memory that holds pattern id. */
 char *device_patterned(struct npu_device *device, size_t len, uint64_t id);
 void check_device_pattern(const void *ptr, size_t len, uint64_t id);

@@ -44,6 +44,7 @@ PROFILE_TEST(stage, carries_any_range_both_ways)
 	struct npu_device *device = device_open(0);
 	char *ptr = device_patterned(device, SIZE, 1);
 	char *model = patterned(SIZE, 1), *back = scratch(SIZE);
+	uint64_t pinned = SIM(npu_sim_calls)("aclrtMallocHost");
 	struct npu_stage *stage;
 	struct npu_fault fault;
 	size_t offset;
@@ -64,7 +65,7 @@ PROFILE_TEST(stage, carries_any_range_both_ways)
 		npu_stage_close(stage);
 		check_pattern(back, lens[i], 2 + i);
 	}
-	check_eq(SIM(npu_sim_calls)("aclrtMallocHost"), 1);
+	check_eq(SIM(npu_sim_calls)("aclrtMallocHost"), pinned + 1);
 	device->ops->free(device, ptr);
 	device->ops->close(device);
 }

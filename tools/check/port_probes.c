@@ -123,7 +123,8 @@ static struct npu_hccp_port *open_port(void)
 
 	need_port("hccp");
 	if (npu_hccp_port_open(
-		    &(struct npu_engine_env){&machine.options, card, NULL},
+		    &(struct npu_engine_env){.options = &machine.options,
+					     .device = card},
 		    &port, &fault))
 		crew_fail("%s", fault.text);
 	return container_of(port, struct npu_hccp_port, base);

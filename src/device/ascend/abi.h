@@ -38,6 +38,7 @@
 	X(INFO_TYPE_SDID, 26)                                   \
 	X(INFO_TYPE_SERVER_ID, 27)                              \
 	X(INFO_TYPE_SUPER_POD_ID, 29)                           \
+	X(RT_MEMORY_LOC_DEVICE, 1)                              \
 	X(ACL_HBM_MEM, 1)                                       \
 	X(ACL_MEM_MALLOC_HUGE_FIRST, 0)                         \
 	X(ACL_MEM_LOCATION_TYPE_DEVICE, 1)                      \
@@ -84,6 +85,13 @@ struct npu_aclrtPtrAttributes {
 	uint32_t rsv[4];
 };
 
+struct npu_rtPointerAttributes_t {
+	unsigned int memoryType;
+	unsigned int locationType;
+	uint32_t deviceID; /* a user id */
+	uint32_t pageSize;
+};
+
 struct npu_aclrtServerPid {
 	uint32_t sdid;
 	int32_t *pid;
@@ -124,6 +132,8 @@ struct npu_aclrtMemAccessDesc {
 	X(OPTIONAL, int, aclrtDeviceGetBareTgid, int32_t *) \
 	X(OPTIONAL, int, aclrtDeviceEnablePeerAccess, int32_t, uint32_t) \
 	\
+	X(OPTIONAL, int, aclrtGetPrimaryCtxState, int32_t, uint32_t *, \
+	  int32_t *) \
 	X(REQUIRED, int, aclrtCreateContext, void **, int32_t) \
 	X(REQUIRED, int, aclrtDestroyContext, void *) \
 	X(REQUIRED, int, aclrtGetCurrentContext, void **) \
@@ -136,7 +146,7 @@ struct npu_aclrtMemAccessDesc {
 	X(REQUIRED, int, aclrtMemset, void *, size_t, int32_t, size_t) \
 	X(REQUIRED, int, aclrtMemcpy, void *, size_t, const void *, size_t, \
 	  unsigned int) \
-	X(REQUIRED, int, aclrtPointerGetAttributes, const void *, \
+	X(OPTIONAL, int, aclrtPointerGetAttributes, const void *, \
 	  NPU_CANN_TYPE(aclrtPtrAttributes) *) \
 	X(OPTIONAL, int, aclrtMemGetAddressRange, void *, void **, size_t *) \
 	X(OPTIONAL, int, aclrtHostRegister, void *, uint64_t, unsigned int, \
@@ -203,6 +213,8 @@ struct npu_aclrtMemAccessDesc {
 	X(OPTIONAL, int, rtGetDeviceInfo, uint32_t, int32_t, int32_t, \
 	  int64_t *) \
 	X(OPTIONAL, int, rtDeviceGetBareTgid, uint32_t *) \
+	X(OPTIONAL, int, rtPointerGetAttributes, \
+	  NPU_CANN_TYPE(rtPointerAttributes_t) *, const void *) \
 	X(OPTIONAL, int, rtIpcSetMemoryName, const void *, uint64_t, char *, \
 	  uint32_t) \
 	X(OPTIONAL, int, rtIpcDestroyMemoryName, const char *) \

@@ -4,16 +4,17 @@
 #include "device/backend.h"
 #include "device/topology.h"
 #include "util/log.h"
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 /*
- * CANN 8.0 documents that queued copies need 64-byte alignment, and 9.1 does
- * not. The releases between them get the careful treatment.
+ * The release whose source we have read. CANN 8.0 documents that queued copies
+ * need 64-byte alignment, so any before this one are put to the test.
  */
-#define OLD_COPY_ALIGN	      64
-#define ANY_ALIGNMENT_VERSION 90100000
+#define KNOWN_VERSION  90100000
+#define OLD_COPY_ALIGN 64
 
 /* What a server outside any super-pod gives as its id. */
 #define NO_SERVER     0x3ff
@@ -21,16 +22,17 @@
 
 static enum npu_soc find_soc(void)
 {
+	/* Without the digit, that is a first-generation 910. */
 	static const char *const names[] = {
-		[NPU_SOC_A2] = "Ascend910B",
-		[NPU_SOC_A3] = "Ascend910_93",
-		[NPU_SOC_950] = "Ascend950",
+		[NPU_SOC_A2] = "*Ascend910B[0-9]*",
+		[NPU_SOC_A3] = "*Ascend910_93*",
+		[NPU_SOC_950] = "*Ascend950*",
 	};
 	const char *name = npu_cann.aclrtGetSocName();
 
 	for (unsigned int soc = NPU_SOC_A2; name && soc < count_of(names);
 	     soc++) {
-		if (strstr(name, names[soc]))
+		if (!fnmatch(names[soc], name, 0))
 			return soc;
 	}
 	return NPU_SOC_NONE;
@@ -50,6 +52,28 @@ int npu_ascend_physical(int index)
 		id = (int32_t) unsigned_id;
 	}
 	return id >= 0 && id <= UINT8_MAX ? id : -FI_ENODEV;
+}
+
+int npu_ascend_index(unsigned int physical)
+{
+	uint32_t count;
+
+	if (CANN(NULL, aclrtGetDeviceCount, &count))
+		return -1;
+	for (int index = 0; index < (int) count; index++) {
+		if (npu_ascend_physical(index) == (int) physical)
+			return index;
+	}
+	return -1;
+}
+
+int npu_ascend_logical(int index)
+{
+	int32_t id;
+
+	if (!CANN(NULL, aclrtGetLogicDevIdByUserDevId, index, &id))
+		return id;
+	return secure_getenv("ASCEND_RT_VISIBLE_DEVICES") ? -1 : index;
 }
 
 /* UINT32_MAX if the device does not say. */
@@ -117,6 +141,7 @@ static void describe(int index, struct npu_device_desc *desc)
 	*desc = (struct npu_device_desc){
 		.backend = "ascend",
 		.index = index,
+		.logical = npu_ascend_logical(index),
 		.id = identify(index),
 		.numa_node = -1,
 	};
@@ -147,25 +172,31 @@ static void ascend_explain(bool demanded, char *buf, size_t len)
 	count_devices(demanded, buf, len);
 }
 
-static int ascend_list(bool demanded, struct npu_device_desc *descs)
+static int ascend_count(bool demanded)
 {
 	char why[512];
-	int count = count_devices(demanded, why, sizeof(why)), current;
+	int count = count_devices(demanded, why, sizeof(why));
 
-	if (count < 0) {
-		if (demanded || secure_getenv("ASCEND_HOME_PATH"))
-			NPU_WARN_ONCE(FI_LOG_CORE, "no Ascend device: %s\n",
-				      why);
-		return count;
-	}
-	current = npu_cann_current_device();
-	if (current >= 0 && current < count)
-		describe(current, descs++);
-	for (int index = 0; index < count; index++) {
-		if (index != current)
-			describe(index, descs++);
-	}
+	if (count < 0 && (demanded || secure_getenv("ASCEND_HOME_PATH")))
+		NPU_WARN_ONCE(FI_LOG_CORE, "no Ascend device: %s\n", why);
 	return count;
+}
+
+static int ascend_in_use(void)
+{
+	int current = npu_cann_current_device();
+	uint32_t count;
+	int32_t active;
+
+	if (current >= 0 || CANN(NULL, aclrtGetDeviceCount, &count))
+		return current;
+	for (int index = 0; index < (int) count; index++) {
+		if (!CANN(NULL, aclrtGetPrimaryCtxState, index, NULL,
+			  &active) &&
+		    active)
+			return index;
+	}
+	return -1;
 }
 
 /* Inside a container this is not getpid(). */
@@ -183,18 +214,24 @@ static int32_t find_bare_tgid(void)
 	return getpid();
 }
 
-static size_t find_copy_align(void)
+static bool is_known_release(void)
 {
 	char package[] = "runtime";
 	int32_t version;
 
-	if (!CANN(NULL, aclsysGetVersionNum, package, &version) &&
-	    version >= ANY_ALIGNMENT_VERSION)
+	return !CANN(NULL, aclsysGetVersionNum, package, &version) &&
+	       version >= KNOWN_VERSION;
+}
+
+static size_t find_copy_align(struct npu_device *device, bool is_known)
+{
+	if (is_known || npu_ascend_copies_unaligned(device))
 		return 1;
-	NPU_WARN_ONCE(FI_LOG_DOMAIN,
-		      "the runtime predates CANN 9.1: staging copies that are "
-		      "not %d-byte aligned\n",
-		      OLD_COPY_ALIGN);
+	NPU_WARN_ONCE(
+		FI_LOG_DOMAIN,
+		"the runtime has refused an unaligned copy: staging those "
+		"that are not %d-byte aligned\n",
+		OLD_COPY_ALIGN);
 	return OLD_COPY_ALIGN;
 }
 
@@ -203,6 +240,7 @@ static int inspect(struct npu_device *device, int index,
 		   struct npu_fault *fault)
 {
 	struct npu_device_desc *desc = &device->desc;
+	bool is_known;
 	void *saved;
 	int ret = npu_context_enter(npu_context_of(device), &saved, fault);
 
@@ -210,7 +248,8 @@ static int inspect(struct npu_device *device, int index,
 		return ret;
 	describe(index, desc);
 	device->pid = find_bare_tgid();
-	device->copy_align = find_copy_align();
+	is_known = is_known_release();
+	npu_ascend_of(device)->polls_anywhere = is_known;
 	if (desc->id.superpod != NPU_NO_SUPERPOD)
 		device->sdid = pod_attribute(
 			index, NPU_ACL_DEV_ATTR_SUPER_POD_DEVICE_ID,
@@ -219,6 +258,7 @@ static int inspect(struct npu_device *device, int index,
 
 	if (desc->has_pci)
 		desc->numa_node = npu_topology_numa_node(&desc->pci);
+	device->copy_align = find_copy_align(device, is_known);
 	if (desc->id.soc == NPU_SOC_NONE)
 		NPU_WARN_ONCE(FI_LOG_DOMAIN,
 			      "the chip or physical id of %s is unknown: its "
@@ -266,7 +306,13 @@ void npu_ascend_close(struct npu_device *device)
 
 const struct npu_backend npu_ascend_backend = {
 	.choice = NPU_BACKEND_ASCEND,
-	.list = ascend_list,
+	.count = ascend_count,
+	.describe = describe,
 	.open = ascend_open,
 	.explain = ascend_explain,
+	.is_loaded = npu_cann_is_loaded,
+	.initialise = npu_cann_initialise,
+	.current = npu_cann_current_device,
+	.in_use = ascend_in_use,
+	.locate = npu_ascend_locate,
 };

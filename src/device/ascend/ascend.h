@@ -15,8 +15,10 @@ struct npu_ascend {
 	struct npu_context context;
 	/* By physical id: this device has been allowed to access that one. */
 	atomic_bool peer_allowed[UINT8_MAX + 1];
-	/* By user id: the application has given us memory of that device. */
-	atomic_bool sibling_seen[NPU_DEVICES_MAX];
+	/* And a copy has shown that it can. */
+	atomic_bool peer_proven[UINT8_MAX + 1];
+	/* An event can be asked about from any context. */
+	bool polls_anywhere;
 };
 
 static inline struct npu_ascend *npu_ascend_of(struct npu_device *device)
@@ -31,11 +33,20 @@ static inline struct npu_context *npu_context_of(struct npu_device *device)
 
 /* The physical id of a user id, or -FI_E*. */
 int npu_ascend_physical(int index);
-/* Lets this device and another one of this process access each other. */
-void npu_ascend_join(struct npu_device *device, unsigned int index);
-/* False for any address that is not device memory. */
-bool npu_ascend_locate(struct npu_device *device, const void *ptr,
-		       struct npu_aclrtPtrAttributes *attr);
+/* The user id of a physical id; -1 if this process cannot see that device. */
+int npu_ascend_index(unsigned int physical);
+/* The logical id of a user id, or -1. */
+int npu_ascend_logical(int index);
+
+/* locate.c */
+int npu_ascend_locate(const void *ptr, struct npu_device *via);
+/* Of this device's memory; 0 for any other address. */
+size_t npu_ascend_page_size(struct npu_device *device, const void *ptr);
+
+/* trial.c */
+bool npu_ascend_copies_unaligned(struct npu_device *device);
+int npu_ascend_try_reading(struct npu_device *device, const void *imported);
+
 void npu_ascend_close(struct npu_device *device);
 
 extern const struct npu_device_ops npu_ascend_ops;

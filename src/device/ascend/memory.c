@@ -1,57 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Allocation, recognition and synchronous copies of device memory. */
+/* Allocation and synchronous copies of device memory. */
 #include "device/ascend/ascend.h"
 #include "device/topology.h"
-#include <errno.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #define HUGE_PAGE (2 * NPU_MIB)
 
-/* Needs no context. For host memory it may fail, or give any other type. */
-bool npu_ascend_locate(struct npu_device *device, const void *ptr,
-		       struct npu_aclrtPtrAttributes *attr)
-{
-	return ptr && !npu_context_is_inherited(npu_context_of(device)) &&
-	       !npu_cann.aclrtPointerGetAttributes(ptr, attr) &&
-	       attr->location.type == NPU_ACL_MEM_LOCATION_TYPE_DEVICE;
-}
-
-static bool cpu_would_fault(const void *ptr)
-{
-	char byte;
-	struct iovec to = {&byte, 1}, from = {(void *) ptr, 1};
-
-	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 &&
-	       errno == EFAULT;
-}
-
-/*
- * Some drivers fail the query for plain memory, and a sick one may fail it for
- * its own. To take that for host memory would crash the process.
- */
-static enum npu_memory ascend_memory_of(struct npu_device *device,
-					const void *ptr)
-{
-	struct npu_aclrtPtrAttributes attr;
-
-	if (!ptr || npu_context_is_inherited(npu_context_of(device)))
-		return NPU_MEM_HOST;
-	if (npu_cann.aclrtPointerGetAttributes(ptr, &attr))
-		return cpu_would_fault(ptr) ? NPU_MEM_DEVICE : NPU_MEM_HOST;
-	if (attr.location.type != NPU_ACL_MEM_LOCATION_TYPE_DEVICE)
-		return NPU_MEM_HOST;
-	if (attr.location.id != (uint32_t) device->desc.index)
-		npu_ascend_join(device, attr.location.id);
-	return NPU_MEM_DEVICE;
-}
-
 static bool starts_a_page(struct npu_device *device, const void *ptr)
 {
-	struct npu_aclrtPtrAttributes attr;
+	size_t page = npu_ascend_page_size(device, ptr);
 
-	return npu_ascend_locate(device, ptr, &attr) && attr.pageSize &&
-	       (uintptr_t) ptr % attr.pageSize == 0;
+	return page && (uintptr_t) ptr % page == 0;
 }
 
 /* The runtime carves small blocks out of its own, and those cannot be exported.
@@ -158,7 +116,6 @@ static void ascend_free_pinned(struct npu_device *device, void *host)
 
 const struct npu_device_ops npu_ascend_ops = {
 	.close = npu_ascend_close,
-	.memory_of = ascend_memory_of,
 	.alloc = ascend_alloc,
 	.free = ascend_free,
 	.read = ascend_read,

@@ -24,6 +24,7 @@ struct npu_queue {
 	struct npu_context context;
 	void *stream; /* NULL from a failure until the next submission */
 	bool stops_on_failure;
+	bool polls_anywhere;
 	uint64_t stall_deadline; /* 0 until a poll finds nothing finished */
 	uint64_t reaped;
 	uint64_t settled; /* their results are known */
@@ -157,10 +158,13 @@ static void poll_stream(struct npu_queue *queue)
 	uint64_t watched =
 		queue->stops_on_failure ? queue->settled : queue->submitted - 1;
 	struct npu_fault fault;
+	void *event = batch_at(queue, watched)->event;
 	unsigned int status;
 
-	if (CANN_IN(&queue->context, &fault, aclrtQueryEventStatus,
-		    batch_at(queue, watched)->event, &status)) {
+	if (queue->polls_anywhere ?
+		    CANN(&fault, aclrtQueryEventStatus, event, &status) :
+		    CANN_IN(&queue->context, &fault, aclrtQueryEventStatus,
+			    event, &status)) {
 		fail_all(queue, &fault);
 	} else if (status != NPU_ACL_EVENT_RECORDED_STATUS_COMPLETE) {
 		watch_for_stall(queue);
@@ -220,10 +224,10 @@ static int reduce_type(enum fi_datatype datatype)
 	}
 }
 
-static bool queue_can_reduce(struct npu_device *device, enum fi_op op,
-			     enum fi_datatype datatype)
+bool npu_queue_can_reduce(const struct npu_device_id *id, enum fi_op op,
+			  enum fi_datatype datatype)
 {
-	enum npu_soc soc = device->desc.id.soc;
+	enum npu_soc soc = id->soc;
 
 	return npu_cann.aclrtReduceAsync && soc != NPU_SOC_NONE &&
 	       reduce_kind(op) >= 0 && reduce_type(datatype) >= 0 &&
@@ -291,6 +295,7 @@ static int queue_open(struct npu_device *device, unsigned int depth,
 	if (!queue)
 		return -FI_ENOMEM;
 	queue->index = device->desc.index;
+	queue->polls_anywhere = npu_ascend_of(device)->polls_anywhere;
 	queue->depth = depth;
 	ret = build(queue, NULL);
 	if (ret) {
@@ -315,5 +320,4 @@ const struct npu_queue_ops npu_ascend_queue_ops = {
 	.submit = queue_submit,
 	.reap = queue_reap,
 	.wait = queue_wait,
-	.can_reduce = queue_can_reduce,
 };

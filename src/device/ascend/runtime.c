@@ -3,6 +3,7 @@
 #include "device/loader.h"
 #include "util/fd.h"
 #include "util/log.h"
+#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -43,6 +44,10 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct npu_list contexts = {&contexts, &contexts};
 static bool initialised;
 
+static atomic_bool loaded;
+/* The count of forks at our latest context, plus one; 0 before. */
+static atomic_uint forks_at_context;
+
 static void load_rt_library(void)
 {
 	npu_library_load(&rt_library, NPU_LOAD_SEARCH);
@@ -53,9 +58,44 @@ int npu_cann_load(bool search)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int ret = npu_library_load(&acl_library, search ? NPU_LOAD_SEARCH : 0);
 
-	if (!ret)
-		pthread_once(&once, load_rt_library);
-	return ret;
+	if (ret)
+		return ret;
+	pthread_once(&once, load_rt_library);
+	loaded = true;
+	return 0;
+}
+
+static int count_loads(struct dl_phdr_info *object, size_t size, void *count)
+{
+	*(unsigned long long *) count = object->dlpi_adds;
+	return 1;
+}
+
+bool npu_cann_is_loaded(void)
+{
+	static _Atomic unsigned long long loads_seen;
+	unsigned long long loads = 0;
+
+	if (loaded)
+		return true;
+	dl_iterate_phdr(count_loads, &loads);
+	if (loads != loads_seen && npu_cann_load(false))
+		loads_seen = loads;
+	return loaded;
+}
+
+bool npu_cann_has_context(void)
+{
+	void *handle;
+
+	return !npu_cann.aclrtGetCurrentContext(&handle) && handle;
+}
+
+bool npu_cann_is_inherited(void)
+{
+	unsigned int forks = forks_at_context;
+
+	return forks && forks != npu_fork_count() + 1;
 }
 
 void npu_cann_status(char *buf, size_t len)
@@ -111,8 +151,14 @@ int npu_cann_fail(const char *call, int code, struct npu_fault *fault)
 
 	while (meaning->code && meaning->code != code)
 		meaning++;
-	/* A missing call leaves no message, and an older one would mislead. */
-	if (npu_cann.aclGetRecentErrMsg && meaning->err != FI_EOPNOTSUPP)
+	if (!fault && !fi_log_enabled(&npu_prov, FI_LOG_INFO, FI_LOG_DOMAIN))
+		return -meaning->err;
+	/*
+	 * A missing call leaves no message, and an older one would mislead. To
+	 * ask without a context would open the application's default device.
+	 */
+	if (npu_cann.aclGetRecentErrMsg && meaning->err != FI_EOPNOTSUPP &&
+	    npu_cann_has_context())
 		detail = npu_cann.aclGetRecentErrMsg();
 	snprintf(text, sizeof(text), "%s: %s (%d)%s", call, meaning->text, code,
 		 detail && *detail ? ": " : "");
@@ -223,33 +269,30 @@ void npu_context_leave(void *saved)
 }
 
 /* Never undone: aclFinalize would end the runtime for the application too. */
-static int initialise(struct npu_fault *fault)
+int npu_cann_initialise(void)
 {
+	struct npu_fault fault;
 	int code = 0;
 
 	pthread_mutex_lock(&lock);
-	if (!initialised)
+	if (!initialised && !npu_cann_has_context())
 		code = npu_cann.aclInit(NULL);
 	if (code == NPU_ACL_ERROR_REPEAT_INITIALIZE)
 		code = 0;
 	initialised = !code;
 	pthread_mutex_unlock(&lock);
-	return npu_cann_check("aclInit", code, fault);
+	if (!npu_cann_check("aclInit", code, &fault))
+		return 0;
+	NPU_WARN(FI_LOG_DOMAIN, "cannot start the runtime: %s\n", fault.text);
+	return fault.err;
 }
 
 int npu_context_create(struct npu_context *context, int index,
 		       struct npu_fault *fault)
 {
 	void *saved, *handle;
-	int ret;
+	int ret = get_current(&saved, fault);
 
-	/* Before aclInit this call may fail in any way. */
-	ret = get_current(&saved, fault);
-	if (!saved) {
-		ret = initialise(fault);
-		if (!ret)
-			ret = get_current(&saved, fault);
-	}
 	if (ret)
 		return ret;
 	saved = if_application(saved);
@@ -261,8 +304,8 @@ int npu_context_create(struct npu_context *context, int index,
 	context->handle = handle;
 	context->fork_count = npu_fork_count();
 	pthread_mutex_lock(&lock);
-	/* A thread with a context shows that the application has done it. */
 	initialised = true;
+	forks_at_context = context->fork_count + 1;
 	npu_list_append(&contexts, &context->entry);
 	pthread_mutex_unlock(&lock);
 	return 0;

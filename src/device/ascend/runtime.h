@@ -13,6 +13,14 @@ extern struct npu_cann npu_cann;
 /* Errors are those of npu_library_load. Does not initialise the runtime. */
 int npu_cann_load(bool search);
 void npu_cann_status(char *buf, size_t len);
+/* Tries npu_cann_load again only if the process has loaded something since. */
+bool npu_cann_is_loaded(void);
+/* Calls aclInit, unless a context shows that it is done. */
+int npu_cann_initialise(void);
+/* Whether this is the child of a process that had a context of ours. */
+bool npu_cann_is_inherited(void);
+/* Whether this thread has one, the application's or ours. */
+bool npu_cann_has_context(void);
 
 /* Turns a failed call's code into -FI_E*, logs it, and fills in fault if given.
  */

@@ -39,26 +39,23 @@ static int keep_if_working(int family, int ret)
 static int share_extent(struct npu_device *device, const void *addr, size_t len,
 			void **base, size_t *size)
 {
-	struct npu_aclrtPtrAttributes attr;
-	size_t offset;
+	size_t page = npu_ascend_page_size(device, addr), offset;
 
-	if (!npu_ascend_locate(device, addr, &attr) || !attr.pageSize ||
-	    attr.location.id != (uint32_t) device->desc.index ||
-	    len > SIZE_MAX / 2)
+	if (!page || len > SIZE_MAX / 2)
 		return -FI_EOPNOTSUPP;
 
 	if (CANN_IN(npu_context_of(device), NULL, aclrtMemGetAddressRange,
 		    (void *) addr, base, size)) {
 		NPU_WARN_ONCE(FI_LOG_MR, "the driver does not tell where "
 					 "allocations end: exporting pages\n");
-		offset = (uintptr_t) addr % attr.pageSize;
+		offset = (uintptr_t) addr % page;
 		*base = (char *) addr - offset;
-		*size = npu_align_up(offset + len, attr.pageSize);
+		*size = npu_align_up(offset + len, page);
 		return 0;
 	}
-	if (!npu_range_fits((uintptr_t) addr - (uintptr_t) *base, len, *size))
+	if ((uintptr_t) addr - (uintptr_t) *base >= *size)
 		return -FI_EOPNOTSUPP;
-	offset = (uintptr_t) *base % attr.pageSize;
+	offset = (uintptr_t) *base % page;
 	*base = (char *) *base - offset;
 	*size += offset;
 	return 0;
@@ -67,17 +64,19 @@ static int share_extent(struct npu_device *device, const void *addr, size_t len,
 /* ACL names a peer by user id, which a device hidden from us does not have. */
 static int allow_visible_peer(unsigned int physical, struct npu_fault *fault)
 {
-	uint32_t count;
-	int ret = CANN(fault, aclrtGetDeviceCount, &count);
+	int index = npu_ascend_index(physical);
 
-	if (ret)
-		return ret;
-	for (int index = 0; index < (int) count; index++) {
-		if (npu_ascend_physical(index) == (int) physical)
-			return CANN(fault, aclrtDeviceEnablePeerAccess, index,
-				    0);
-	}
-	return -FI_ENODEV;
+	return index < 0 ? -FI_ENODEV :
+			   CANN(fault, aclrtDeviceEnablePeerAccess, index, 0);
+}
+
+/*
+ * The driver refuses peer access between the two dies of an A3's chip, and may
+ * for all but 8 of its peers, yet they may reach each other all the same.
+ */
+static bool refusal_may_be_routine(const struct npu_device *device)
+{
+	return device->desc.id.soc == NPU_SOC_A3;
 }
 
 /* Never undone: the application may have come to rely on it. */
@@ -100,28 +99,34 @@ static int share_allow_peer(struct npu_device *device, unsigned int physical)
 	else if (!ret)
 		ret = allow_visible_peer(physical, &fault);
 	npu_context_leave(saved);
-	if (ret)
+	if (ret && !refusal_may_be_routine(device)) {
 		NPU_WARN_ONCE(FI_LOG_MR,
 			      "%s cannot access physical device %u: %s\n",
 			      device->desc.name, physical, fault.text);
-	else
-		ascend->peer_allowed[physical] = true;
-	return ret;
+		return ret;
+	}
+	ascend->peer_allowed[physical] = !ret;
+	return 0;
 }
 
-/* Where this fails, so does the copy, and reports it. */
-void npu_ascend_join(struct npu_device *device, unsigned int index)
+/* Either side may have met a refusal, and passed over it. */
+static int share_prove_peer(struct npu_device *device, unsigned int physical,
+			    const void *imported)
 {
-	struct npu_ascend *ascend = npu_ascend_of(device);
-	int physical;
+	atomic_bool *proven =
+		&npu_ascend_of(device)->peer_proven[(uint8_t) physical];
+	int ret;
 
-	if (index >= NPU_DEVICES_MAX || ascend->sibling_seen[index])
-		return;
-	physical = npu_ascend_physical((int) index);
-	if (physical >= 0 && !share_allow_peer(device, (unsigned int) physical))
-		CANN_IN(&ascend->context, NULL, rtEnableP2P, index,
-			device->desc.id.physical, 0);
-	ascend->sibling_seen[index] = true;
+	if (!refusal_may_be_routine(device) ||
+	    physical == device->desc.id.physical || *proven)
+		return 0;
+	ret = npu_ascend_try_reading(device, imported);
+	if (ret)
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "%s cannot read from physical device %u: %s\n",
+			      device->desc.name, physical, fi_strerror(-ret));
+	*proven = !ret;
+	return ret;
 }
 
 static int share_export(struct npu_device *device, void *addr, size_t len,
@@ -238,6 +243,7 @@ const struct npu_share_ops npu_ascend_share_ops = {
 	.export = share_export,
 	.trust = share_trust,
 	.trust_remote = share_trust_remote,
+	.prove_peer = share_prove_peer,
 	.import = share_import,
 	.unimport = share_unimport,
 	.destroy = share_destroy,

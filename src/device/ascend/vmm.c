@@ -111,6 +111,20 @@ static int vmm_trust(struct npu_device *device, enum npu_vmm_scope scope,
 	return ret;
 }
 
+/*
+ * Before the 950, a handle holds its owner's logical id, which the driver looks
+ * up in the importer's container. That may find another card's memory.
+ */
+static bool vmm_finds_owner(struct npu_device *device, unsigned int physical,
+			    int logical)
+{
+	int index = npu_ascend_index(physical);
+
+	return index >= 0 &&
+	       (device->desc.id.soc == NPU_SOC_950 ||
+		(logical >= 0 && npu_ascend_logical(index) == logical));
+}
+
 static int vmm_import(struct npu_device *device, enum npu_vmm_scope scope,
 		      const uint8_t *key, void **handle)
 {
@@ -174,6 +188,7 @@ const struct npu_vmm_ops npu_ascend_vmm_ops = {
 	.release = vmm_release,
 	.export = vmm_export,
 	.trust = vmm_trust,
+	.finds_owner = vmm_finds_owner,
 	.import = vmm_import,
 	.map = vmm_map,
 	.allow = vmm_allow,

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Recognises host memory without asking a device's runtime.
+ *
+ * The driver maps its addresses in granules: whole, aligned GiB. So a granule
+ * that holds a mapping of ours which never goes away is not the driver's, and
+ * cannot become so.
+ */
+#ifndef NPU_DEVICE_GRANULE_H
+#define NPU_DEVICE_GRANULE_H
+
+#include "util/base.h"
+
+#define NPU_GRANULE_BITS 30
+/* Covers 48 bits. The driver uses no address beyond them. */
+#define NPU_GRANULES ((size_t) 1 << 18)
+
+enum npu_granule_state {
+	NPU_GRANULE_UNSEEN,
+	NPU_GRANULE_HOST, /* for the life of the process */
+	NPU_GRANULE_FULL, /* it had no room for a mapping of ours */
+	NPU_GRANULE_DOUBTFUL, /* nor would the kernel vouch for it */
+};
+
+/* Any thread writes an entry. It publishes nothing else, so all is relaxed. */
+extern __attribute__((
+	visibility("hidden"))) _Atomic uint8_t npu_granules[NPU_GRANULES];
+
+NPU_INLINE _Atomic uint8_t *npu_granule_of(const void *addr)
+{
+	return &npu_granules[((uintptr_t) addr >> NPU_GRANULE_BITS) %
+			     NPU_GRANULES];
+}
+
+/* False if it cannot tell. */
+NPU_INLINE bool npu_is_known_host(const void *addr)
+{
+	return npu_likely(atomic_load_explicit(npu_granule_of(addr),
+					       memory_order_relaxed) ==
+			  NPU_GRANULE_HOST);
+}
+
+/* The same, after trying to make it known. */
+bool npu_granule_learn(const void *addr);
+/* For the rest, at the price of a system call. False if it cannot tell. */
+bool npu_kernel_knows_host(const void *addr);
+
+#endif /* NPU_DEVICE_GRANULE_H */

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * One device's moves in flight. A failed copy ends all that share its queue, so
+ * each peer's go in a lane of their own. One thread at a time may call these.
+ */
+#ifndef NPU_ENGINE_SDMA_LANES_H
+#define NPU_ENGINE_SDMA_LANES_H
+
+#include "engine/sdma_plan.h"
+#include "util/list.h"
+
+struct npu_sdma_flight {
+	struct npu_list entry;
+	struct npu_job *job;
+	struct npu_sdma_delivery delivery;
+	struct npu_fault fault;
+	/* Among those that hold staging, oldest first, and where its own
+	 * starts. */
+	struct npu_list staged;
+	uint64_t staging_start;
+};
+
+struct npu_sdma_lanes;
+
+/* NULL if memory is short. */
+struct npu_sdma_lanes *npu_sdma_lanes_new(struct npu_device *device);
+void npu_sdma_lanes_free(struct npu_sdma_lanes *lanes);
+
+/* Returns as an engine's move does, but with any failure in fault. */
+ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
+			     const struct npu_remote *remote,
+			     const struct npu_move *move, struct npu_job *job,
+			     struct npu_fault *fault);
+/* Appends the flights that have ended to landed. The caller frees them. */
+void npu_sdma_lanes_land(struct npu_sdma_lanes *lanes, bool wait,
+			 struct npu_list *landed);
+
+#endif /* NPU_ENGINE_SDMA_LANES_H */
