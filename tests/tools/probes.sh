@@ -39,6 +39,8 @@ answers pointer-query no PAGEABLE=error
 answers whole-granules yes
 answers kernel-refuses yes
 answers kernel-refuses 'no.*pinned memory' PINNED_READABLE=1
+answers late-teardown yes
+answers late-teardown 'no.*aclrtDestroyContext' FAIL_CALL=aclrtDestroyContext
 
 answers hccp-shared-card yes
 answers hccp-shared-card no FAIL_CALL=TsdProcessOpen

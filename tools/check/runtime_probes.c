@@ -162,6 +162,31 @@ static void fabric_handle(void)
 	share_handles(NPU_VMM_SUPERPOD, false);
 }
 
+/* The order of the vendor's MPI samples, which call MPI_Finalize last. */
+static void late_teardown(void)
+{
+	struct npu_fault fault;
+	struct block block;
+	void *queue;
+
+	if (CANN(&fault, aclrtSetDevice, card->desc.index))
+		crew_fail("%s", fault.text);
+	block = block_new(NPU_MEM_DEVICE);
+	queue = stream_get();
+	block_fill(&block, 0, COPY_LEN, 1);
+	stream_copy(block.addr + COPY_LEN, block.addr,
+		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
+	if (CANN(&fault, aclrtResetDevice, card->desc.index) ||
+	    CANN(&fault, aclFinalize))
+		crew_fail("%s", fault.text);
+
+	stream_finish();
+	VENDOR(aclrtDestroyStream, queue);
+	VENDOR(aclrtFree, block.addr);
+	if (CANN(&fault, aclrtDestroyContext, npu_context_of(card)->handle))
+		crew_fail("%s", fault.text);
+}
+
 const struct probe runtime_probes[] = {
 	{"unaligned-copy", "a queued copy takes odd addresses", unaligned_copy},
 	{"pageable-copy", "a queued copy takes pageable host memory",
@@ -176,5 +201,8 @@ const struct probe runtime_probes[] = {
 	 one_reservation},
 	{"fabric-handle", "a super-pod's handle works, within this server",
 	 fabric_handle},
+	{"late-teardown",
+	 "a context can be closed after the application's aclFinalize",
+	 late_teardown},
 	{0},
 };

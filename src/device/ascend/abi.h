@@ -117,10 +117,13 @@ struct npu_aclrtMemAccessDesc {
 /* clang-format off */
 #define NPU_ACL_CALLS(X) \
 	X(REQUIRED, int, aclInit, const char *) \
+	X(OPTIONAL, int, aclFinalize, void) \
 	X(OPTIONAL, int, aclsysGetVersionNum, char *, int32_t *) \
 	X(OPTIONAL, const char *, aclGetRecentErrMsg, void) \
 	\
 	X(REQUIRED, int, aclrtGetDeviceCount, uint32_t *) \
+	X(OPTIONAL, int, aclrtSetDevice, int32_t) \
+	X(OPTIONAL, int, aclrtResetDevice, int32_t) \
 	X(REQUIRED, int, aclrtGetDevice, int32_t *) \
 	X(REQUIRED, const char *, aclrtGetSocName, void) \
 	X(OPTIONAL, int, aclrtGetLogicDevIdByUserDevId, int32_t, int32_t *) \
