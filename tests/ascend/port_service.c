@@ -122,6 +122,20 @@ static void leave_the_session_alone(void)
 PORT_TEST(is_not_started_twice, leave_the_session_alone, PROFILE_950,
 	  BESIDE_HCCL)
 
+/* An MPI has opened its domain by the time that a program can start HCCL. */
+static void start_hccl_after_the_domain(void)
+{
+	open_side();
+	buffer_share(MEMORY_DEVICE, LEN, KEY);
+	check_ok(SIM(npu_sim_start_hccl)(side.rank));
+	side_barrier();
+	check_eq(put_end_of(LEN, LEN), LEN);
+}
+PORT_TEST(is_left_to_hccl_until_a_transfer_on_hccp, start_hccl_after_the_domain,
+	  PROFILE_A2, PORTS)
+PORT_TEST(is_left_to_hccl_until_a_transfer_on_udma, start_hccl_after_the_domain,
+	  PROFILE_950, PORTS)
+
 static void put_small_allocations(void)
 {
 	open_side();
