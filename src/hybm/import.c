@@ -50,9 +50,16 @@ void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
 void npu_hybm_peer_refresh(struct npu_hybm_peer *peer)
 {
 	const struct npu_device *latest = peer->hybm->devices->latest;
+	struct npu_import *import;
 
 	if (peer->paths_as_of == latest)
 		return;
+	/* Nothing tells us when such a key comes back on device memory. */
+	npu_list_foreach_safe (import, &peer->all, by_peer) {
+		if (!peer->table && import->resolved &&
+		    import->remote.memory == NPU_MEM_HOST)
+			npu_import_drop(import);
+	}
 	/* Without a path there was no reason to attach. */
 	peer->attached &= peer->paths != 0;
 	peer->paths_as_of = latest;

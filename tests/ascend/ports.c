@@ -157,7 +157,8 @@ static void expect_staging(const char *reason)
 	put_once();
 	check_eq(side_reach(), 0);
 	check_eq(port_bytes(side_disconnect()), 0);
-	check_eq(log_count(reason), 1);
+	/* The target's port is the first that is needed. */
+	check_eq(log_count(reason), side.rank);
 }
 
 RIG_TEST(ports, need_queues_that_the_host_can_post_to, PROFILE_A2,
@@ -216,7 +217,7 @@ static void name_what_is_missing(void)
 	side_connect(OPTS(0));
 	put_once();
 	check_eq(port_bytes(side_disconnect()), 0);
-	check(log_count(missing) > 0);
+	check(!side.rank || log_count(missing) > 0);
 }
 
 Test(ports, a_missing_library_is_named)

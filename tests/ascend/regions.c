@@ -40,10 +40,10 @@ RIG_TEST(regions, ten_thousand_in_four_allocations_cost_four_exports,
 	side_barrier();
 	for (size_t i = 0; !side.rank && i < REGIONS; i += 7)
 		check_ok(buffer_put_now(blocks[0], SIZE, i));
+	side_barrier();
 	check_eq(calls(side.rank ? "aclrtIpcMemGetExportKey" :
 				   "aclrtIpcMemImportByKey"),
 		 BLOCKS);
-	side_barrier();
 	for (size_t i = 0; side.rank && i < REGIONS; i++) {
 		if (i % 7 == 0)
 			buffer_check(blocks[i % BLOCKS], i * SIZE, SIZE, 1);
@@ -187,7 +187,7 @@ RIG_TEST(regions, without_a_handle_the_host_stages_and_says_so_once, PROFILE_A2,
 	 .env = NO_KEYS)
 {
 	check_eq(put_and_get(buffer_new(MEMORY_DEVICE, LEN)).sdma, 0);
-	check_eq(log_count("copied through the host"), !side.rank);
+	check_eq(log_count("as it cannot be mapped"), !side.rank);
 }
 
 RIG_TEST(regions, the_pid_check_is_on_by_default, PROFILE_A2)

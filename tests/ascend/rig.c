@@ -59,6 +59,12 @@ void side_close(void)
 	side.node = NULL;
 }
 
+void side_set_device(int index)
+{
+	check_ok(SIM(aclrtSetDevice)(index));
+	check_ok(SIM(aclrtGetCurrentContext)(&side.context));
+}
+
 static void run_rank(struct channel *parent, void *arg)
 {
 	const struct start *start = arg;
@@ -70,17 +76,20 @@ static void run_rank(struct channel *parent, void *arg)
 	side = (struct side){
 		.rig = start->rig, .rank = start->rank, .other = &other};
 	set_environment(start);
-	check_ok(SIM(aclInit)(NULL));
-	check_ok(SIM(aclrtSetDevice)(side.rank));
-	check_ok(SIM(aclrtGetCurrentContext)(&side.context));
+	if (!side.rig->late) {
+		check_ok(SIM(aclInit)(NULL));
+		side_set_device(side.rank);
+	}
 
 	start->body();
 	side_close();
 
 	SIM(npu_sim_fail_call)(NULL, 0, 0);
-	check_ok(SIM(aclrtGetCurrentContext)(&current));
-	check(current == side.context);
-	check_eq(SIM(npu_sim_calls)("aclFinalize"), 0);
+	if (side.context) {
+		check_ok(SIM(aclrtGetCurrentContext)(&current));
+		check(current == side.context);
+		check_eq(SIM(npu_sim_calls)("aclFinalize"), 0);
+	}
 	SIM(npu_sim_print_leaks)();
 	check_eq(SIM(npu_sim_violations)(), side.violations);
 	check_eq(SIM(npu_sim_leaks)(), 0);
@@ -131,7 +140,9 @@ int side_open_domain(void)
 	struct node *home = &side.home;
 	int ret;
 
-	check(asprintf(&hints->domain_attr->name, "ascend%d", side.rank) > 0);
+	if (!side.rig->late)
+		check(asprintf(&hints->domain_attr->name, "ascend%d",
+			       side.rank) > 0);
 	ret = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &home->info);
 	fi_freeinfo(hints);
 	if (!ret)

@@ -14,6 +14,8 @@ struct rig {
 	enum profile profile;
 	/* On two servers, which share nothing but TCP and the emulator. */
 	bool apart;
+	/* As an MPI does it: both open the first domain, and take no device. */
+	bool late;
 	/* Words of the form NAME=value: for both ranks, and then for each. */
 	const char *env;
 	const char *env_of[2];
@@ -61,6 +63,8 @@ uint64_t rig_run(const struct rig *rig, void (*body)(void));
 	}                                                         \
 	static void suite##_##name(void)
 
+/* Makes a device the thread's own, as the application. */
+void side_set_device(int index);
 int side_open_domain(void);
 /* Both ranks call these. Each connection has new endpoints. */
 void side_connect(const struct node_opts *opts);
@@ -88,6 +92,7 @@ struct buffer {
 	struct buffer *next;
 };
 
+/* On the thread's device, if it is device memory. */
 struct buffer *buffer_new(enum memory memory, size_t len);
 /* Both ranks may use one key. */
 int buffer_register(struct buffer *buffer, uint64_t key);

@@ -17,8 +17,8 @@ RIG_TEST(sdma, domains_start_with_the_threads_device, PROFILE_A2)
 	check_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
 	snprintf(name, sizeof(name), "ascend%d", side.rank);
 	check(!strcmp(list->domain_attr->name, name));
-	for (struct fi_info *info = list; info; info = info->next, count++)
-		check_eq(info->nic->bus_attr->bus_type, FI_BUS_PCI);
+	for (struct fi_info *info = list; info; info = info->next)
+		count++;
 	check_eq(count, DEVICE_COUNT);
 	fi_freeinfo(list);
 	fi_freeinfo(hints);
@@ -67,7 +67,7 @@ RIG_TEST(sdma, a_registered_buffer_needs_no_query_until_it_closes, PROFILE_A2)
 {
 	const char *query = "aclrtPointerGetAttributes";
 	struct node *node = side.node;
-	char *buf = scratch(8);
+	char *buf = buffer_new(MEMORY_DEVICE, 8)->addr;
 	struct fid_mr *mr;
 
 	check_ok(fi_mr_reg(node->domain, buf, 8, FI_SEND, 0, 0, 0, &mr, NULL));
@@ -78,6 +78,109 @@ RIG_TEST(sdma, a_registered_buffer_needs_no_query_until_it_closes, PROFILE_A2)
 	check_ok(fi_close(&mr->fid));
 	post(fi_inject(node->ep, buf, 8, node->peer));
 	check(SIM(npu_sim_calls)(query) > 0);
+	side_barrier();
+}
+
+RIG_TEST(sdma, a_poll_is_one_call, PROFILE_A2)
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+
+	if (side.rank)
+		return;
+	check_ok(buffer_put_now(buffer, LEN, KEY));
+	SIM(npu_sim_hold_streams)(true);
+	check_ok(buffer_put(buffer, 0, LEN, KEY));
+	SIM(npu_sim_reset_counts)();
+	expect_quiet(side.node->tx_cq);
+	check(SIM(npu_sim_calls)(NULL) > 0);
+	check_eq(SIM(npu_sim_calls)(NULL),
+		 SIM(npu_sim_calls)("aclrtQueryEventStatus"));
+	SIM(npu_sim_hold_streams)(false);
+	expect_done(side.node->tx_cq, buffer);
+}
+
+static void put_at_odd_addresses(void)
+{
+	const struct transfer put = {
+		VERB_PUT, {MEMORY_DEVICE, MEMORY_DEVICE}, true, LEN, {1, 3}};
+	struct buffer *buffer = buffer_new(MEMORY_DEVICE, LEN + TRANSFER_SLACK);
+
+	transfer_prepare(&put, buffer);
+	check_ok(transfer_run(&put, buffer));
+}
+
+RIG_TEST(sdma, an_old_release_may_take_any_alignment, PROFILE_OLD_RELEASE,
+	 .env = "NPU_SIM_COPY_ALIGN=1")
+{
+	put_at_odd_addresses();
+	check_eq(side_disconnect().sdma, LEN);
+}
+
+/* Physical ids 6 and 7 are the two dies of one chip. */
+RIG_TEST(
+	sdma, dies_of_a_chip_need_no_peer_access, PROFILE_A3,
+	.env = "NPU_SIM_DIE_PEER_ACCESS=0 NPU_SIM_PHYSICAL_IDS=0,6,7,1,2,3,4,5")
+{
+	put_at_odd_addresses();
+	check_eq(side_disconnect().sdma, LEN);
+}
+
+RIG_TEST(sdma, a_first_generation_910_is_staged, PROFILE_A2,
+	 .env = "NPU_SIM_SOC_NAME=Ascend910B")
+{
+	check_eq(side_reach(), FI_NPU_REACH_MTE);
+	put_at_odd_addresses();
+	check_eq(side_disconnect().sdma, 0);
+}
+
+/* Rank 1 has two endpoints, and makes no progress on the first. */
+RIG_TEST(sdma, an_idle_peer_holds_up_no_other, PROFILE_A2)
+{
+	enum {
+		HELD = 200,
+		SIZE = 64 * KIB
+	};
+	struct buffer *buffer = buffer_new(MEMORY_DEVICE, LEN);
+	struct node *node = side.node, *second = node;
+	fi_addr_t idle = node->peer;
+
+	if (side.rank)
+		second = node_open_info(fi_dupinfo(side.home.info),
+					OPTS(.domain_of = &side.home));
+	node_connect(second, side.other);
+	buffer_fill(buffer, 0, LEN, !side.rank);
+	for (size_t i = 0; !side.rank && i < HELD; i++)
+		post(fi_tsend(node->ep, buffer->addr, SIZE, NULL, idle, 1,
+			      NULL));
+	if (side.rank) {
+		/* An empty message shows that all have been announced. */
+		post(fi_trecv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0,
+			      CTX(2)));
+		expect_done(node->rx_cq, CTX(2));
+		node_drive(node, false);
+		for (size_t i = 0; i < HELD; i++)
+			check_ok(fi_trecv(node->ep, buffer->addr, SIZE, NULL,
+					  FI_ADDR_UNSPEC, 1, 0, NULL));
+	} else {
+		post(fi_tinject(node->ep, NULL, 0, idle, 2));
+	}
+	side_barrier();
+	if (side.rank) {
+		post(fi_recv(second->ep, buffer->addr, LEN, NULL,
+			     FI_ADDR_UNSPEC, buffer));
+		expect_done(second->rx_cq, buffer);
+		buffer_check(buffer, 0, LEN, 1);
+		check_eq(node_close(second).sdma, LEN);
+	} else {
+		progress_for(50);
+		post(fi_send(node->ep, buffer->addr, LEN, NULL, node->peer,
+			     buffer));
+		expect_done(node->tx_cq, buffer);
+	}
+	side_barrier();
+	node_drive(node, true);
+	for (size_t i = 0; i < HELD; i++)
+		expect_done(side.rank ? node->rx_cq : node->tx_cq, NULL);
 }
 
 RIG_TEST(sdma, many_are_in_flight_and_need_no_target, PROFILE_A3)

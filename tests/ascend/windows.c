@@ -14,6 +14,7 @@ SUITE(windows);
 static struct {
 	enum profile profile;
 	bool two_servers; /* the last rank is on the second */
+	bool two_containers; /* the last rank numbers the cards otherwise */
 	void (*body)(void);
 } setting;
 
@@ -26,6 +27,8 @@ static void run_rank(void)
 		setenv("NPU_SIM_SERVER", me.rank == RANKS - 1 ? "1" : "0", 1);
 		setenv("NPU_SIM_POD", "5", 1);
 	}
+	if (setting.two_containers && me.rank == RANKS - 1)
+		setenv("NPU_SIM_PHYSICAL_IDS", "7,5,6,4,3,2,1,0", 1);
 	check_ok(SIM(aclInit)(NULL));
 	check_ok(SIM(aclrtSetDevice)((int32_t) me.rank));
 	node = node_open(OPTS(0));
@@ -59,7 +62,7 @@ static bool maps(uint32_t rank)
 static void parts_are_mapped_as_the_driver_allows(void)
 {
 	struct fi_npu_window *window = ranks_window(3 * MIB, FI_NPU_MEM_DEVICE);
-	bool by_keys = getenv("NPU_SIM_UNSUPPORTED");
+	bool by_keys = getenv("NPU_SIM_UNSUPPORTED") || setting.two_containers;
 	uint64_t engines;
 
 	check_eq(calls("aclrtIpcMemImportByKey") > 0, by_keys);
@@ -83,6 +86,13 @@ ON(parts_are_mapped_as_the_driver_allows, two_a2, A2, true)
 ON(parts_are_mapped_as_the_driver_allows, a_superpod, A3, true)
 ON(parts_are_mapped_as_the_driver_allows, 950, 950, false)
 ON(parts_are_mapped_as_the_driver_allows, an_old_release, OLD_RELEASE, false)
+
+Test(windows, containers_that_number_cards_apart_use_keys)
+{
+	setting.two_containers = true;
+	setting.body = parts_are_mapped_as_the_driver_allows;
+	ranks_run(RANKS, NO_VICTIM, run_rank);
+}
 
 static void run_with(enum profile profile, const char *name, const char *value)
 {

@@ -14,19 +14,35 @@ grep -qxE '(ccache )?gcc +-g -O2' flags ||
 	skip "the budgets are for gcc with the default flags, not $(cat flags)"
 
 repeats=1000
-run valgrind --quiet --tool=callgrind --callgrind-out-file=profile \
-	--collect-atstart=no --toggle-collect='count_*' \
-	"$NPU_BUILDDIR/tests/cost/calls" "$repeats"
-callgrind_annotate --inclusive=yes --threshold=100 --auto=no profile |
-	tr -d , >totals
+
+# profile NAME [ARGUMENT]
+profile() {
+	name=$1
+	shift
+	run valgrind --quiet --tool=callgrind --callgrind-out-file=profile \
+		--collect-atstart=no --toggle-collect='count_*' \
+		"$NPU_BUILDDIR/tests/cost/calls" "$repeats" "$@"
+	callgrind_annotate --inclusive=yes --threshold=100 --auto=no profile |
+		tr -d , >"$name"
+}
+
+# count NAME OPERATION
+count() {
+	total=$(awk -v name=":count_$2( |\$)" \
+		'$0 ~ name && $1 > most { most = $1 } END { print most }' "$1")
+	[ -n "$total" ] || fail "callgrind counted nothing for $2"
+	echo "$((total / repeats))"
+}
+
+profile alone
+ASCEND_HOME_PATH=$NPU_BUILDDIR/sim/home profile beside device
 
 over=
 while read -r operation budget; do
-	total=$(awk -v name=":count_$operation( |\$)" \
-		'$0 ~ name && $1 > most { most = $1 } END { print most }' totals)
-	[ -n "$total" ] || fail "callgrind counted nothing for $operation"
-	echo "$operation: $((total / repeats)) instructions, of $budget"
-	[ "$((total / repeats))" -le "$budget" ] || over="$over $operation"
+	alone=$(count alone "$operation") beside=$(count beside "$operation")
+	echo "$operation: $alone instructions, $beside beside a device, of $budget"
+	[ "$alone" -le "$budget" ] && [ "$beside" -le "$budget" ] &&
+		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
 send 165
 receive 510

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Makes each of the commonest operations many times, between two endpoints of
- * this process. Under callgrind, the count_ functions show what they cost.
+ * this process. Under callgrind, the count_ functions show what they cost. With
+ * a second argument, the process first sends device memory.
  */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
@@ -174,11 +175,28 @@ static void set_up(void)
 	fi_freeinfo(info);
 }
 
+static void use_a_device(void)
+{
+	struct fi_npu_ops_domain *npu;
+	void *buf;
+
+	OK(fi_open_ops(&a.domain->fid, FI_NPU_DOMAIN_OPS, 0, (void **) &npu,
+		       NULL));
+	OK(npu->mem_alloc(a.domain, 8, FI_NPU_MEM_DEVICE, &buf));
+	OK(fi_tsend(a.ep, buf, 8, NULL, 0, 7, NULL));
+	OK(fi_trecv(b.ep, buf, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	while (!completed(&a))
+		;
+	complete(&b, &a);
+}
+
 int main(int argc, char **argv)
 {
 	long repeats = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
 
 	set_up();
+	if (argc > 2)
+		use_a_device();
 	for (int i = 0; i < WARM_UP; i++) {
 		OPERATIONS(RUN)
 	}

@@ -266,6 +266,31 @@ PROFILE_TEST(sdma, moves_in_flight_keep_their_staging_apart)
 	finish();
 }
 
+TEST_ON(A2, sdma, a_failed_copy_leaves_other_peers_alone)
+{
+	struct npu_engine_peer other_peer = {0};
+	struct npu_remote other;
+	struct task before, failing, after;
+
+	start();
+	other = targets[IMPORTED];
+	other.peer = &other_peer;
+	SIM(npu_sim_hold_streams)(true);
+	check_ok(issue(&before, &targets[IMPORTED],
+		       move_of(NPU_MOVE_PUT, NPU_MEM_DEVICE, 0, MIB)));
+	SIM(npu_sim_fail_copy)(1, 0);
+	check_ok(issue(&failing, &other,
+		       move_of(NPU_MOVE_PUT, NPU_MEM_DEVICE, 2 * MIB, MIB)));
+	check_ok(issue(&after, &targets[IMPORTED],
+		       move_of(NPU_MOVE_PUT, NPU_MEM_HOST, MIB, MIB)));
+	SIM(npu_sim_hold_streams)(false);
+	check_eq(await(&failing), -FI_EIO);
+	check_ok(await(&before));
+	check_ok(await(&after));
+	check_device_pattern(targets[IMPORTED].mapped, 2 * MIB, 2);
+	finish();
+}
+
 #define CHECK_REDUCES(type, fi_type)                                         \
 	do {                                                                 \
 		const type before[] = {5, 9, 1}, operand[] = {7, 2, 1};      \
