@@ -3,6 +3,8 @@
 #include "ctl/addr.h"
 #include "device/rdma.h"
 #include "device/rdma/library.h"
+#include "engine/onboard.h"
+#include "hybm/hybm.h"
 #include "link/link.h"
 #include "machine.h"
 #include "station.h"
@@ -195,6 +197,47 @@ static struct obstacle find_rdma_port(void)
 	return (struct obstacle){0};
 }
 
+/* A domain opens a port only for a transfer, so this opens one of its own. */
+static void try_ports(struct npu_hybm *hybm)
+{
+	struct npu_engine *engine;
+	struct npu_device *device;
+
+	for (enum npu_path path = NPU_PATH_HCCP; path <= NPU_PATH_UDMA;
+	     path++) {
+		engine = npu_hybm_engine(hybm, path);
+		if (!engine)
+			continue;
+		if (!engine->ops->joins(engine, &hybm->devices->home,
+					&hybm->devices->home.id, true))
+			found.paths[path].reason =
+				tool_format("%s has no such port",
+					    hybm->devices->home.name);
+		else if (npu_devices_get_home(hybm->devices, &device))
+			found.paths[path].reason = "the device does not open";
+		else
+			npu_onboard_get(engine, device);
+	}
+}
+
+static void try_device_engines(void)
+{
+	const struct npu_options *options = &found.machine.options;
+	struct npu_devices *devices;
+	struct npu_hybm *hybm;
+	struct npu_ctl *ctl;
+
+	if (!found.machine.npu_count)
+		found.paths[NPU_PATH_SDMA].reason = "there is no NPU";
+	MUST(npu_devices_open, options, NULL, &devices);
+	MUST(npu_ctl_open, options, &devices->home.id, &ctl);
+	MUST(npu_hybm_open, options, devices, ctl, &hybm);
+	try_ports(hybm);
+	npu_hybm_close(hybm);
+	npu_ctl_close(ctl);
+	npu_devices_close(devices);
+}
+
 static const char *cure_for_device_engine(enum npu_path path,
 					  const char *reason)
 {
@@ -255,6 +298,7 @@ static void survey(void)
 	station_open(NULL);
 	found.file = dladdr(station.npu, &where) ? where.dli_fname : "unknown";
 	find_interface();
+	try_device_engines();
 	find_cures(find_rdma_port());
 }
 

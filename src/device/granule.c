@@ -4,6 +4,8 @@
 #include "util/vma.h"
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define GRANULE ((uintptr_t) 1 << NPU_GRANULE_BITS)
@@ -125,6 +127,16 @@ bool npu_granule_learn(const void *addr)
 	return false;
 }
 
+bool npu_kernel_cannot_read(const void *addr)
+{
+	char byte;
+	struct iovec to = {&byte, 1}, from = {(void *) addr, 1};
+
+	return process_vm_readv((pid_t) syscall(SYS_gettid), &to, 1, &from, 1,
+				0) < 0 &&
+	       errno == EFAULT;
+}
+
 /* The kernel refuses to fault in a driver's mappings on our behalf. */
 bool npu_kernel_knows_host(const void *addr)
 {
@@ -138,6 +150,8 @@ bool npu_kernel_knows_host(const void *addr)
 	if (!madvise((void *) (at & ~(npu_page_size() - 1)), 1, POPULATE_READ))
 		return true;
 	atomic_compare_exchange_strong(npu_granule_of(addr), &full,
-				       NPU_GRANULE_DOUBTFUL);
+				       npu_kernel_cannot_read(addr) ?
+					       NPU_GRANULE_UNPINNABLE :
+					       NPU_GRANULE_DOUBTFUL);
 	return false;
 }

@@ -20,6 +20,7 @@ enum npu_granule_state {
 	NPU_GRANULE_HOST, /* for the life of the process */
 	NPU_GRANULE_FULL, /* it had no room for a mapping of ours */
 	NPU_GRANULE_DOUBTFUL, /* nor would the kernel vouch for it */
+	NPU_GRANULE_UNPINNABLE, /* nor read it, as with a driver's mappings */
 };
 
 /* Any thread writes an entry. It publishes nothing else, so all is relaxed. */
@@ -44,5 +45,16 @@ NPU_INLINE bool npu_is_known_host(const void *addr)
 bool npu_granule_learn(const void *addr);
 /* For the rest, at the price of a system call. False if it cannot tell. */
 bool npu_kernel_knows_host(const void *addr);
+/* Whether the kernel fails to read it, as it does on behalf of a peer. */
+bool npu_kernel_cannot_read(const void *addr);
+
+/* Whether that has been seen of its granule, as for the runtime's pinned
+ * memory. */
+static inline bool npu_is_known_unpinnable(const void *addr)
+{
+	return atomic_load_explicit(npu_granule_of(addr),
+				    memory_order_relaxed) ==
+	       NPU_GRANULE_UNPINNABLE;
+}
 
 #endif /* NPU_DEVICE_GRANULE_H */

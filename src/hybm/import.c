@@ -532,6 +532,10 @@ static ssize_t offer_to_engines(struct npu_import *import,
 			continue;
 		ret = move_by(*engine, import, move, job);
 		hybm->busy |= (*engine)->busy > 0;
+		/* The kernel cannot pin this region, and never will. */
+		if (ret == -FI_EOPNOTSUPP && (*engine)->ops->gather &&
+		    import->info.addr)
+			import->refused |= 1U << path;
 		if (ret > 0)
 			peer->bytes[path] += (size_t) ret;
 	}

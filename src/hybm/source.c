@@ -80,6 +80,7 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 	     *engine && !source->kind; engine++) {
 		ops = (*engine)->ops;
 		if ((ops->expose && !loan) ||
+		    (ops->gather && npu_is_known_unpinnable(addr)) ||
 		    !would_take(peer, *engine, len, device))
 			continue;
 		source->path = (uint8_t) ops->path;
@@ -112,7 +113,8 @@ bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
 {
 	const struct npu_engine *engine = peer->hybm->by_address;
 
-	if (!engine || !(peer->paths & 1U << engine->ops->path))
+	if (!engine || !(peer->paths & 1U << engine->ops->path) ||
+	    npu_is_known_unpinnable(addr))
 		return false;
 	memset(source, 0, offsetof(struct npu_source, token));
 	source->addr = (uintptr_t) addr;

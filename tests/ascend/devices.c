@@ -328,3 +328,22 @@ RIG_TEST(devices, nic_has_no_address_that_hwloc_lacks, PROFILE_A2,
 {
 	check(!side.home.info->nic);
 }
+
+RIG_TEST(devices, pinned_memory_is_not_offered_to_the_kernel, PROFILE_A2)
+{
+	struct transfer transfer = {
+		VERB_SEND, {MEMORY_HEAP, MEMORY_HEAP}, false, LEN, {0, 0}};
+	struct buffer pinned = {.memory = MEMORY_HEAP,
+				.len = LEN + TRANSFER_SLACK};
+
+	check_ok(SIM(aclrtMallocHost)((void **) &pinned.addr, pinned.len));
+	transfer_prepare(&transfer, &pinned);
+	for (int i = 0; i < 20; i++)
+		check_ok(transfer_run(&transfer, &pinned));
+	check(!side.rank || !log_count("cannot pin"));
+	transfer.verb = VERB_GET;
+	transfer_prepare(&transfer, &pinned);
+	check_ok(transfer_run(&transfer, &pinned));
+	buffer_deregister(&pinned);
+	check_ok(SIM(aclrtFreeHost)(pinned.addr));
+}

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Asks the runtime whose memory an address is. */
 #include "device/ascend/ascend.h"
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
+#include "device/granule.h"
 
 struct location {
 	bool on_device;
@@ -33,16 +31,6 @@ static int query(const void *ptr, struct location *location)
 	return code;
 }
 
-static bool cpu_would_fault(const void *ptr)
-{
-	char byte;
-	struct iovec to = {&byte, 1}, from = {(void *) ptr, 1};
-
-	return process_vm_readv((pid_t) syscall(SYS_gettid), &to, 1, &from, 1,
-				0) < 0 &&
-	       errno == EFAULT;
-}
-
 /*
  * Some drivers fail the query for plain memory, and a sick one may fail it for
  * its own. To take that for host memory would crash the process.
@@ -52,7 +40,7 @@ static int locate(const void *ptr)
 	struct location location;
 
 	if (query(ptr, &location)) {
-		if (!cpu_would_fault(ptr))
+		if (!npu_kernel_cannot_read(ptr))
 			return -FI_ENOENT;
 		if (query(ptr, &location))
 			return -FI_EIO;
