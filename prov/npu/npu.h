@@ -36,8 +36,7 @@ struct npu_fabric {
 
 struct npu_domain {
 	struct fid_domain fid;
-	/* Guards every object of the domain, where more than one thread can
-	 * reach them. */
+	/* Guards every object of the domain. */
 	struct npu_lock lock;
 	unsigned int
 		polls; /* by the application, for the progress thread to see */

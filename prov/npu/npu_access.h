@@ -150,17 +150,23 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 }
 
 /*
- * The same two for one 64-bit word, where they need no lock, lookup or wake-up.
- * That leaves no call to make, so the caller needs no stack frame.
+ * The same two for one 64-bit word, where they need no lookup or wake-up. That
+ * leaves no call to make, so the caller needs no stack frame. The first takes a
+ * biased lock, and the second drops it. After NULL the long way must follow,
+ * which takes it again and drops it.
  */
 NPU_INLINE void *npu_word_shortcut(struct npu_ep *ep, fi_addr_t dest,
 				   uint64_t key, uint64_t addr, uint64_t rights,
 				   uint64_t flags)
 {
-	struct npu_peer *peer = npu_peer_known(ep, dest);
 	const struct npu_import *import;
+	struct npu_peer *peer;
 
-	if (npu_unlikely(!ep->is_plain) || npu_unlikely(!peer))
+	if (npu_unlikely(!ep->is_plain) ||
+	    npu_unlikely(!npu_trylock_biased(&ep->domain->lock)))
+		return NULL;
+	peer = npu_peer_known(ep, dest);
+	if (npu_unlikely(!peer))
 		return NULL;
 	import = peer->memory.recent;
 	if (npu_unlikely(!import) || npu_unlikely(!import->direct) ||

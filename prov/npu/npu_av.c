@@ -121,7 +121,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
 				  "the addresses, or the array for "
 				  "FI_SYNC_ERR, are NULL\n");
-	npu_lock(&av->domain->lock);
+	npu_lock_control(&av->domain->lock);
 	for (size_t i = 0; i < count; i++) {
 		ret = npu_name_read(format, (const char *) addrs + i * size,
 				    size, &addr);
@@ -133,7 +133,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 		if (errors)
 			errors[i] = -ret;
 	}
-	npu_unlock(&av->domain->lock);
+	npu_unlock_control(&av->domain->lock);
 	return inserted;
 }
 
@@ -190,12 +190,12 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count,
 		return NPU_REFUSE(
 			-FI_EINVAL, FI_LOG_AV,
 			"fi_av_remove takes addresses and no flags\n");
-	npu_lock(&av->domain->lock);
+	npu_lock_control(&av->domain->lock);
 	for (size_t i = 0; i < count; i++) {
 		if (remove_one(av, indices[i]))
 			ret = -FI_EINVAL;
 	}
-	npu_unlock(&av->domain->lock);
+	npu_unlock_control(&av->domain->lock);
 	return ret;
 }
 
@@ -205,12 +205,12 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *addr,
 	struct npu_av *av = av_of(&fid->fid);
 	struct npu_av_entry *entry;
 
-	npu_lock(&av->domain->lock);
+	npu_lock_control(&av->domain->lock);
 	entry = npu_av_entry(av, index);
 	if (entry)
 		*len = npu_name_write(av->domain->addr_format, &entry->addr,
 				      addr, addr ? *len : 0);
-	npu_unlock(&av->domain->lock);
+	npu_unlock_control(&av->domain->lock);
 	return entry ? 0 : -FI_EINVAL;
 }
 

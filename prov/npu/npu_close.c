@@ -191,12 +191,12 @@ static void let_others_run(struct npu_domain *domain, uint64_t waited_ms,
 
 	npu_list_foreach (other, &domain->endpoints, entry)
 		npu_ep_progress(other);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	if (waited_ms < LOG_AFTER_MS)
 		npu_backoff(tries);
 	else
 		poll(NULL, 0, 1);
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 }
 
 void npu_peers_close(struct npu_ep *ep)

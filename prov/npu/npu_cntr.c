@@ -180,11 +180,11 @@ static int cntr_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	ret = cntr->users ? -FI_EBUSY : 0;
 	if (!ret)
 		npu_wait_destroy(&cntr->wait);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	if (ret)
 		return NPU_REFUSE(ret, FI_LOG_CNTR,
 				  "the counter is still bound to an endpoint "

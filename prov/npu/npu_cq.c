@@ -127,20 +127,23 @@ static NPU_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf,
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct npu_cq *cq = cq_of(&fid->fid);
+	struct npu_lock *lock = &cq->wait.domain->lock;
 	const struct npu_cq_entry *entry;
 
-	if (npu_unlikely(cq->wait.domain->lock.needed) ||
+	/* The long way takes a biased lock again, and drops it. */
+	if (npu_unlikely(!lock->is_biased || !npu_trylock_biased(lock)) ||
 	    npu_cq_count(cq) != 1 || npu_unlikely(!count) ||
 	    npu_unlikely(--cq->reads_left <= 0))
 		return cq_readfrom(fid, buf, count, NULL);
 	entry = &cq->entries[cq->head & cq->mask];
 	if (npu_unlikely(entry->error))
-		return -FI_EAVAIL;
+		return cq_readfrom(fid, buf, count, NULL);
 	cq->head++;
 	if (npu_likely(cq->entry_size == sizeof(entry->public)))
 		copy_entry(buf, &entry->public, sizeof(entry->public));
 	else
 		copy_entry(buf, &entry->public, cq->entry_size);
+	npu_unlock(lock);
 	return 1;
 }
 
@@ -322,11 +325,11 @@ static int cq_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	ret = cq->users ? -FI_EBUSY : 0;
 	if (!ret)
 		npu_wait_destroy(&cq->wait);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	if (ret)
 		return NPU_REFUSE(ret, FI_LOG_CQ,
 				  "the CQ is still bound to an endpoint\n");

@@ -61,6 +61,7 @@ static void domain_free(struct npu_domain *domain)
 		npu_ctl_close(domain->ctl);
 	if (domain->devices)
 		npu_devices_close(domain->devices);
+	npu_lock_destroy(&domain->lock);
 	free(domain);
 }
 
@@ -170,8 +171,9 @@ int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 				    &npu_mr_ops};
 	domain->fabric = container_of(fabric, struct npu_fabric, fid);
 	domain->fork_count = npu_fork_count();
-	domain->lock.needed = attr->threading != FI_THREAD_DOMAIN ||
-			      attr->data_progress == FI_PROGRESS_AUTO;
+	npu_lock_init(&domain->lock,
+		      attr->threading == FI_THREAD_DOMAIN &&
+			      attr->data_progress != FI_PROGRESS_AUTO);
 	domain->addr_format = info->addr_format;
 	domain->virtual_addresses =
 		attr->mr_mode & (NPU_MR_BASIC | FI_MR_VIRT_ADDR);

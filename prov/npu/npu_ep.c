@@ -92,9 +92,9 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value,
 	if (!value || len != sizeof(size_t))
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
 				  "FI_OPT_MIN_MULTI_RECV is a size_t\n");
-	npu_lock(&ep->domain->lock);
+	npu_lock_control(&ep->domain->lock);
 	ep->min_multi_recv = *(const size_t *) value;
-	npu_unlock(&ep->domain->lock);
+	npu_unlock_control(&ep->domain->lock);
 	return 0;
 }
 
@@ -209,9 +209,9 @@ static int ep_bind(struct fid *fid, struct fid *bfid, uint64_t flags)
 	struct npu_ep *ep = ep_of(fid);
 	int ret;
 
-	npu_lock(&ep->domain->lock);
+	npu_lock_control(&ep->domain->lock);
 	ret = bind_object(ep, bfid, flags);
-	npu_unlock(&ep->domain->lock);
+	npu_unlock_control(&ep->domain->lock);
 	return ret;
 }
 
@@ -307,10 +307,10 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	if (command != FI_ENABLE && command != FI_GETOPSFLAG &&
 	    command != FI_SETOPSFLAG)
 		return npu_no_control(fid, command, arg);
-	npu_lock(&ep->domain->lock);
+	npu_lock_control(&ep->domain->lock);
 	ret = command == FI_ENABLE ? enable(ep) :
 				     op_flags_control(ep, command, arg);
-	npu_unlock(&ep->domain->lock);
+	npu_unlock_control(&ep->domain->lock);
 	return ret;
 }
 
@@ -358,9 +358,9 @@ static int ep_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	if (npu_groups_close(ep)) {
-		npu_unlock(&domain->lock);
+		npu_unlock_control(&domain->lock);
 		return -FI_EBUSY;
 	}
 	ep->closing = true;
@@ -370,7 +370,7 @@ static int ep_close(struct fid *fid)
 		print_stats(ep);
 	npu_links_close(&ep->links);
 	unbind(ep);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 
 	npu_matcher_destroy(&ep->matchers[0]);
 	npu_matcher_destroy(&ep->matchers[1]);
@@ -424,7 +424,7 @@ static void ep_init(struct npu_ep *ep, const struct fi_info *info)
 	ep->fid.collective = &npu_no_collective_ops;
 	ep->caps = npu_caps_with_modifiers(info->caps);
 	ep->directed = info->caps & FI_DIRECTED_RECV;
-	ep->is_plain = !ep->domain->lock.needed &&
+	ep->is_plain = ep->domain->lock.is_biased &&
 		       ep->domain->options.atomics == NPU_ATOMICS_SAFE;
 	set_op_flags(&ep->tx, info->tx_attr ? info->tx_attr->op_flags : 0);
 	set_op_flags(&ep->rx, info->rx_attr ? info->rx_attr->op_flags : 0);

@@ -37,7 +37,7 @@ struct npu_ep {
 	bool enabled;
 	bool receiving; /* enabled, and has a CQ for it */
 	bool directed;
-	/* It takes no lock, and leaves atomics to CPUs. */
+	/* Its lock is biased, and it leaves atomics to CPUs. */
 	bool is_plain;
 	bool stalled; /* has refused a frame for now */
 	bool closing;
@@ -119,11 +119,12 @@ NPU_INLINE void npu_ep_report(struct npu_ep *ep, uint64_t flags, uint64_t kind,
 	npu_cntr_count(ep->cntrs[count], false);
 }
 
-/* Returns 0. */
+/* Drops the domain's lock, and returns 0. */
 NPU_COLD ssize_t npu_ep_signal_transmit(struct npu_ep *ep,
 					enum npu_count count);
 
-/* The same as a call's last act: any wake-up is a tail call. Returns 0. */
+/* The same as a call's last act: any wake-up is a tail call. Drops the
+ * domain's lock, and returns 0. */
 NPU_INLINE ssize_t npu_ep_report_last(struct npu_ep *ep, uint64_t flags,
 				      uint64_t kind, enum npu_count count,
 				      void *context)
@@ -143,7 +144,10 @@ NPU_INLINE ssize_t npu_ep_report_last(struct npu_ep *ep, uint64_t flags,
 		cntr->value++;
 		awaited |= npu_wait_is_armed(&cntr->wait);
 	}
-	return npu_unlikely(awaited) ? npu_ep_signal_transmit(ep, count) : 0;
+	if (npu_unlikely(awaited))
+		return npu_ep_signal_transmit(ep, count);
+	npu_unlock(&ep->domain->lock);
+	return 0;
 }
 
 #endif /* NPU_EP_H */

@@ -27,9 +27,9 @@ static int ext_mem_alloc(struct fid_domain *fid, size_t len, uint64_t flags,
 		      0;
 	if (ret)
 		return ret;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	ret = npu_heap_alloc(domain->hybm, len, device, buf);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	return ret;
 }
 
@@ -43,9 +43,9 @@ static int ext_mem_free(struct fid_domain *fid, void *buf)
 				  "the domain of mem_free is NULL\n");
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	ret = npu_heap_free(domain->hybm, buf);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	return ret;
 }
 
@@ -133,9 +133,9 @@ static int ext_reach(struct fid_ep *fid, fi_addr_t peer, uint64_t *engines)
 	if (!fid || !engines)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
 				  "an argument of reach is NULL\n");
-	npu_lock(&ep->domain->lock);
+	npu_lock_control(&ep->domain->lock);
 	ret = find_reach(ep, peer, engines);
-	npu_unlock(&ep->domain->lock);
+	npu_unlock_control(&ep->domain->lock);
 	return ret;
 }
 
@@ -149,11 +149,11 @@ static int ext_stats(struct fid_ep *fid, struct fi_npu_stat *stats,
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
 				  "an argument of stats is NULL\n");
 	room = npu_min(*count, NPU_PATH_COUNT);
-	npu_lock(&ep->domain->lock);
+	npu_lock_control(&ep->domain->lock);
 	for (enum npu_path path = 0; path < room; path++)
 		stats[path] = (struct fi_npu_stat){npu_path_names[path],
 						   npu_ep_bytes(ep, path)};
-	npu_unlock(&ep->domain->lock);
+	npu_unlock_control(&ep->domain->lock);
 	*count = NPU_PATH_COUNT;
 	return room < NPU_PATH_COUNT ? -FI_ETOOSMALL : 0;
 }

@@ -36,12 +36,12 @@ static int mr_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	npu_target_abort(domain, npu_slice_id(mr->slice));
 	npu_slice_deregister(domain->hybm, mr->slice);
 	if (mr->cntr)
 		mr->cntr->users--;
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	domain->users--;
 	free(mr);
 	return 0;
@@ -85,9 +85,9 @@ static int mr_bind(struct fid *fid, struct fid *bfid, uint64_t flags)
 		return NPU_REFUSE(
 			-FI_EBADFLAGS, FI_LOG_MR,
 			"a region's counter counts FI_REMOTE_WRITE alone\n");
-	npu_lock(&mr->domain->lock);
+	npu_lock_control(&mr->domain->lock);
 	ret = bind_counter(mr, cntr);
-	npu_unlock(&mr->domain->lock);
+	npu_unlock_control(&mr->domain->lock);
 	return ret;
 }
 
@@ -206,9 +206,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
 	if (!mr)
 		return -FI_ENOMEM;
 	slice = slice_attr(domain, attr);
-	npu_lock(&domain->lock);
+	npu_lock_control(&domain->lock);
 	ret = npu_slice_register(domain->hybm, &slice, &mr->slice);
-	npu_unlock(&domain->lock);
+	npu_unlock_control(&domain->lock);
 	if (ret) {
 		free(mr);
 		return ret;

@@ -80,6 +80,7 @@ ssize_t npu_ep_signal_transmit(struct npu_ep *ep, enum npu_count count)
 		npu_wait_signal(&ep->tx.cq->wait);
 	if (ep->cntrs[count])
 		npu_wait_signal(&ep->cntrs[count]->wait);
+	npu_unlock(&ep->domain->lock);
 	return 0;
 }
 

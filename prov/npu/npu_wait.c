@@ -169,10 +169,10 @@ int npu_wait_control(struct npu_wait *wait, struct fid *fid, int command,
 	case FI_GETWAIT:
 		if (wait->kind != FI_WAIT_FD && wait->kind != FI_WAIT_UNSPEC)
 			return -FI_ENODATA;
-		npu_lock(&wait->domain->lock);
+		npu_lock_control(&wait->domain->lock);
 		ret = open_descriptors(wait);
 		*(int *) arg = wait->epoll;
-		npu_unlock(&wait->domain->lock);
+		npu_unlock_control(&wait->domain->lock);
 		return ret;
 	default:
 		return npu_no_control(fid, command, arg);

@@ -106,7 +106,7 @@ struct datatype {
 
 static const struct datatype datatypes[] = {DATATYPES(DESCRIBE)};
 
-static struct npu_lock wide_lock = {.needed = true};
+static struct npu_lock wide_lock;
 
 size_t npu_datatype_size(unsigned int datatype)
 {

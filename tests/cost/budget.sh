@@ -45,13 +45,13 @@ while read -r operation budget; do
 		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
 send 165
-receive 510
-completed_message 760
+receive 520
+completed_message 780
 delivered_message 1720
-put_to_another_key 290
-put 200
-get 200
-fetch_add 225
+put_to_another_key 300
+put 210
+get 210
+fetch_add 235
 framed_put 1930
 framed_get 1970
 framed_fetch_add 2330

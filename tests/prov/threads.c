@@ -220,3 +220,69 @@ Test(threads, sleepers_block_no_other_thread_and_all_wake)
 	for (size_t i = 0; i < THREADS; i++)
 		wait_until(!pthread_tryjoin_np(sleepers[i], NULL));
 }
+
+static atomic_uint controllers_left;
+
+/* Everything that the data calls depend on comes, grows and goes. */
+static void *control(void *arg)
+{
+	const struct worker *worker = arg;
+	struct address address = node_address(worker->to);
+	struct fid_domain *domain = a->domain;
+	uint64_t key = (worker->number + 1) << 32;
+	struct fid_cntr *cntr;
+	struct fid_mr *mr;
+	struct fid_ep *ep;
+	fi_addr_t index;
+	void *buf;
+
+	for (size_t round = 0; round < ROUNDS; round++) {
+		check_ok(a->npu->mem_alloc(domain, KIB, 0, &buf));
+		check_ok(fi_mr_reg(domain, buf, KIB, REMOTE_ACCESS, 0, key, 0,
+				   &mr, NULL));
+		check_ok(fi_cntr_open(domain, &(struct fi_cntr_attr){0}, &cntr,
+				      NULL));
+		check_ok(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE));
+		check_ok(fi_endpoint(domain, a->info, &ep, NULL));
+		check_ok(fi_ep_bind(ep, &a->av->fid, 0));
+		check_ok(fi_ep_bind(ep, &a->tx_cq->fid, FI_TRANSMIT | FI_RECV));
+		check_ok(fi_enable(ep));
+		check_ok(fi_getname(&ep->fid, address.bytes, &address.len));
+		check_eq(fi_av_insert(a->av, address.bytes, 1, &index, 0, NULL),
+			 1);
+		/* The lowest that is free, and the first is the peer's. */
+		check(index > 0 && index <= THREADS);
+		check_ok(fi_av_remove(a->av, &index, 1, 0));
+		check_ok(fi_close(&ep->fid));
+		check_ok(fi_close(&mr->fid));
+		check_ok(fi_close(&cntr->fid));
+		check_ok(a->npu->mem_free(domain, buf));
+	}
+	controllers_left--;
+	return NULL;
+}
+
+Test(threads, control_calls_need_no_serialising)
+{
+	uint64_t one = 1, old, sum = 0;
+	struct region *total;
+
+	node_pair(&a, &b, OPTS(.threading = FI_THREAD_DOMAIN));
+	total = region_open(b, MEMORY_MAPPED, sizeof(sum), REMOTE_ACCESS);
+	controllers_left = THREADS;
+	for (size_t i = 0; i < THREADS; i++) {
+		workers[i] = (struct worker){.number = i, .to = b};
+		check_ok(pthread_create(&workers[i].thread, NULL, control,
+					&workers[i]));
+	}
+	while (controllers_left) {
+		check_delivery(a, b, random_len(MAX_LEN));
+		check_delivery(b, a, 8);
+		post(fi_fetch_atomic(a->ep, &one, 1, NULL, &old, NULL, a->peer,
+				     0, total->key, FI_UINT64, FI_SUM, &old));
+		expect_done(a->tx_cq, &old);
+		check_eq(old, sum++);
+	}
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_join(workers[i].thread, NULL));
+}
