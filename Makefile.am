@@ -16,7 +16,7 @@ check_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs fabtests
+EXTRA_DIST = CHANGELOG.md LICENSE README.md autogen.sh docs fabtests
 
 include src/Makefile.include
 include prov/npu/Makefile.include

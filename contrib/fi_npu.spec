@@ -53,7 +53,7 @@ find %{buildroot} -name '*.la' -delete
 
 %files
 %license LICENSE COPYING
-%doc README.md docs/*
+%doc CHANGELOG.md README.md docs/*
 %{_bindir}/fi_npu
 %{_libdir}/libfabric/libnpu-fi.so
 %{_mandir}/man1/fi_npu.1*
