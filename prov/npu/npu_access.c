@@ -300,10 +300,22 @@ static int start_moves(struct npu_op *op, size_t end)
 	return 0;
 }
 
-/* Moving the same bytes twice does no harm, so what was cut short is done again
- * from the start. */
+/* Its key may name other memory by now, which must not get a second try. */
+static bool was_cut_short(const struct npu_op *op)
+{
+	for (size_t i = 0; i < op->tx.request.segment_count; i++) {
+		if (op->done && !npu_import_is_open(op->tx.imports[i]))
+			return true;
+	}
+	return false;
+}
+
+/* Moving the same bytes twice does no harm, so after any other change to a
+ * region it is all done again. */
 static int step_moved(struct npu_op *op)
 {
+	if (op->job.fault.err == -ESTALE && was_cut_short(op))
+		op->job.fault.err = -FI_ENOKEY;
 	if (op->job.fault.err == -ESTALE) {
 		restart(op);
 		npu_op_queue(op, NPU_Q_DIRECT, step_route);
@@ -421,13 +433,18 @@ static int apply_directly(struct npu_op *op)
 	struct npu_import *import;
 	struct npu_atomic atomic;
 	struct npu_move move;
+	int ret;
 
 	for (; op->done < op->len; op->done += move.len) {
 		import = aim(op, &move);
 		atomic = npu_access_atomic(&op->tx.request, op->len, op->done,
 					   move.len, op->copy,
 					   op->copy + op->buf.len);
+		ret = npu_hybm_peer_enter(import->peer, import);
+		if (ret)
+			return ret == -ESTALE ? -FI_ENOKEY : ret;
 		npu_atomic_apply(&atomic, import->direct + move.offset);
+		npu_hybm_peer_leave(import->peer);
 	}
 	op->peer->ep->bytes[NPU_PATH_MTE] += op->len;
 	return complete_atomic(op);
@@ -518,9 +535,7 @@ static int step_atomic(struct npu_op *op)
 	if (op->peer->framed_atomics)
 		return -FI_EAGAIN;
 	if (agent == BY_CPU)
-		return npu_hybm_peer_is_alive(&op->peer->memory) ?
-			       apply_directly(op) :
-			       -FI_ECONNRESET;
+		return apply_directly(op);
 	op->step = step_engine_atomic;
 	return step_engine_atomic(op);
 }

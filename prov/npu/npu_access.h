@@ -105,17 +105,25 @@ NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
 }
 
 /* Where a plain access can be made by load and store, or NULL. The domain's
- * lock is held. */
+ * lock is held. Unless it is NULL, npu_access_shortcut_done or npu_access_leave
+ * must follow at once. */
 NPU_INLINE char *npu_access_shortcut(struct npu_ep *ep, struct npu_peer *peer,
 				     uint64_t key, uint64_t addr, size_t len,
 				     uint64_t rights, uint64_t flags)
 {
 	if (npu_unlikely(!peer || flags & (FI_FENCE | FI_REMOTE_CQ_DATA) ||
-			 (flags & FI_INJECT && len > NPU_INJECT_SIZE) ||
+			 (len > NPU_INJECT_SIZE &&
+			  (flags & FI_INJECT || len > NPU_HAZARD_PIECE)) ||
 			 !npu_list_empty(&peer->queues[NPU_Q_GATE]) ||
 			 !npu_ep_can_report(ep, flags)))
 		return NULL;
 	return npu_import_shortcut(&peer->memory, key, addr, len, rights);
+}
+
+/* Lets the owner's close go on. By itself, it calls the access off. */
+NPU_INLINE void npu_access_leave(struct npu_ep *ep)
+{
+	npu_hazard_clear(&ep->links.port.shared->hazard);
 }
 
 /*
@@ -145,6 +153,7 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 	npu_access_fence(is_read, flags);
 	npu_access_count(ep->domain->ctl, memory->board, memory->port, rights,
 			 &memory->recent->info.counter, 1);
+	npu_access_leave(ep);
 	npu_ep_report(ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
 		      is_read ? NPU_COUNT_READ : NPU_COUNT_WRITE, context);
 }
@@ -169,8 +178,7 @@ NPU_INLINE void *npu_word_shortcut(struct npu_ep *ep, fi_addr_t dest,
 	if (npu_unlikely(!peer))
 		return NULL;
 	import = peer->memory.recent;
-	if (npu_unlikely(!import) || npu_unlikely(!import->direct) ||
-	    npu_unlikely(import->info.key != key) ||
+	if (npu_unlikely(!import) || npu_unlikely(import->info.key != key) ||
 	    npu_unlikely(peer->op_count | import->info.counter |
 			 npu_port_counter(peer->memory.port, rights)) ||
 	    npu_unlikely(!npu_ep_can_report(ep, flags)))
@@ -185,6 +193,7 @@ NPU_INLINE ssize_t npu_word_shortcut_done(struct npu_ep *ep, uint64_t rights,
 {
 	bool is_read = rights & FI_REMOTE_READ;
 
+	npu_access_leave(ep);
 	ep->bytes[NPU_PATH_MTE] += sizeof(uint64_t);
 	npu_access_fence(is_read, flags);
 	return npu_ep_report_last(

@@ -212,8 +212,10 @@ NPU_INLINE bool atomic_at_once(struct npu_ep *ep, const struct plain_call *call,
 	if (npu_unlikely(!target))
 		return send_short(peer, call, len);
 	if (npu_unlikely(peer->atomics ||
-			 !npu_atomic_is_lock_free(size, (uintptr_t) target)))
+			 !npu_atomic_is_lock_free(size, (uintptr_t) target))) {
+		npu_access_leave(ep);
 		return false;
+	}
 	if (is_counter)
 		npu_atomic_add_to_counter(&call->atomic, target);
 	else
@@ -417,10 +419,14 @@ static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count,
 					       ep->tx.flags) :
 			     NULL;
 
-	if (npu_unlikely(!word) || npu_unlikely(!npu_atomic_is_lock_free(
-					   sizeof(uint64_t), (uintptr_t) word)))
+	if (npu_unlikely(!word) ||
+	    npu_unlikely(!npu_atomic_is_lock_free(sizeof(uint64_t),
+						  (uintptr_t) word))) {
+		if (word)
+			npu_access_leave(ep);
 		return fetch_any(fid, buf, count, desc, result, result_desc,
 				 dest, addr, key, datatype, op, context);
+	}
 	npu_atomic_add_to_counter(&atomic, word);
 	return npu_word_shortcut_done(ep, rights, FI_ATOMIC, ep->tx.flags,
 				      context);

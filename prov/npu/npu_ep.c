@@ -371,6 +371,8 @@ static int ep_close(struct fid *fid)
 	npu_links_close(&ep->links);
 	unbind(ep);
 	npu_unlock_control(&domain->lock);
+	npu_hazards_await_endpoint(&domain->hybm->hazards,
+				   ep->links.port.addr.id);
 
 	npu_matcher_destroy(&ep->matchers[0]);
 	npu_matcher_destroy(&ep->matchers[1]);

@@ -38,7 +38,12 @@ static int mr_close(struct fid *fid)
 		return 0;
 	npu_lock_control(&domain->lock);
 	npu_target_abort(domain, npu_slice_id(mr->slice));
-	npu_slice_deregister(domain->hybm, mr->slice);
+	npu_slice_close(domain->hybm, mr->slice);
+	/* A stopped peer holds up this thread, but not the domain's others. */
+	npu_unlock_control(&domain->lock);
+	npu_slice_await_peers(domain->hybm, mr->slice);
+	npu_lock_control(&domain->lock);
+	npu_slice_free(domain->hybm, mr->slice);
 	if (mr->cntr)
 		mr->cntr->users--;
 	npu_unlock_control(&domain->lock);

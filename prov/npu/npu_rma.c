@@ -62,11 +62,11 @@ NPU_INLINE bool rma_at_once(struct npu_ep *ep, enum npu_access_kind kind,
 	uint64_t rights =
 		kind == NPU_ACCESS_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 	struct npu_peer *peer = npu_peer_known(ep, dest);
-	char *target =
-		npu_access_shortcut(ep, peer, key, addr, len, rights, flags);
+	char *target;
 
 	if (npu_unlikely(!peer || npu_device_of(ep->domain, buf, len, desc)))
 		return false;
+	target = npu_access_shortcut(ep, peer, key, addr, len, rights, flags);
 	if (npu_unlikely(!target))
 		return npu_express_access(
 			peer,

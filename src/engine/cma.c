@@ -5,7 +5,6 @@
 
 /* Below this, a frame and its answer are quicker than pinning pages. */
 #define MIN_LEN (16 * NPU_KIB + 1)
-#define MAX_LEN NPU_GIB
 
 static bool cma_reaches(struct npu_engine *engine, const struct npu_addr *peer,
 			bool same_host)
@@ -42,18 +41,19 @@ static ssize_t copy(struct npu_engine *engine, struct npu_engine_peer *peer,
 		    enum npu_move_kind kind, const struct iovec *ours,
 		    const struct iovec *theirs, size_t count)
 {
+	/* The kernel finds no memory behind a main thread that has ended. */
+	pid_t task = peer->thread ? peer->thread : peer->pid;
 	ssize_t moved;
 
-	if (!peer->pid)
+	if (!task)
 		return give_up(engine, peer,
 			       "the peer is outside our pid namespace");
-	moved = kind == NPU_MOVE_PUT ? process_vm_writev(peer->pid, ours, count,
-							 theirs, count, 0) :
-				       process_vm_readv(peer->pid, ours, count,
-							theirs, count, 0);
+	moved = kind == NPU_MOVE_PUT ?
+			process_vm_writev(task, ours, count, theirs, count, 0) :
+			process_vm_readv(task, ours, count, theirs, count, 0);
 	if (moved > 0)
 		return moved;
-	if (errno == ESRCH)
+	if (errno == ESRCH && peer->thread)
 		return -FI_ECONNRESET;
 	if (errno != EFAULT)
 		return give_up(engine, peer, fi_strerror(errno));
@@ -66,7 +66,7 @@ static ssize_t copy(struct npu_engine *engine, struct npu_engine_peer *peer,
 static ssize_t cma_move(struct npu_engine *engine, struct npu_remote *remote,
 			const struct npu_move *move, struct npu_job *job)
 {
-	struct iovec ours = {move->buf, npu_min(move->len, MAX_LEN)};
+	struct iovec ours = {move->buf, move->len};
 	struct iovec theirs = {
 		(void *) (uintptr_t) (remote->addr + move->offset),
 		ours.iov_len};

@@ -25,6 +25,7 @@ struct npu_engine_peer {
 	const struct npu_port *via; /* our endpoint, to call it from */
 	bool same_host;
 	pid_t pid; /* in our namespace; 0 if it has none here */
+	pid_t thread; /* one that lasts as long as its domain; 0 if unknown */
 	/* A bit for each engine that turned out not to reach it after all. */
 	unsigned int lost_paths;
 	void *state[NPU_ENGINE_COUNT];

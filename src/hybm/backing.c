@@ -279,6 +279,7 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 	npu_ipc_distrust(ipc, &backing->name);
 	if (ret)
 		return ret;
+	backing->was_granted = true;
 	if (fd >= 0)
 		npu_message_add_fd(&request->out, fd);
 	npu_message_put(&request->out, &reply);

@@ -15,6 +15,7 @@ struct npu_backing {
 	struct npu_device *device; /* NULL for host memory */
 	struct npu_ipc_name name; /* its id is 0 until it is exported */
 	unsigned int users;
+	atomic_bool was_granted; /* so a peer may have it mapped */
 	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */
 	uint64_t whole; /* the id of a slice that covers all of it, or 0 */
 	/* Of device memory, whose imports must end before the export does. */
@@ -29,7 +30,8 @@ struct npu_backings {
 
 #define NPU_REVOKE_MAX 56
 
-/* Asks an importer to forget what it knows of some backings. */
+/* Asks an importer to forget what it knows of some backings, and to wait for
+ * its devices' moves. With no backing it only waits. */
 struct npu_revoke_body {
 	uint64_t backings[NPU_REVOKE_MAX]; /* 0 ends them */
 	uint64_t unmap; /* a bit each; otherwise only a slice of it has gone */

@@ -68,6 +68,7 @@ int npu_hybm_open(const struct npu_options *options,
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->mappings);
 	npu_vmas_open(&hybm->vmas);
+	npu_hazards_open(&hybm->hazards, ctl);
 
 	hybm->table_fd =
 		npu_memfd_alloc("fi_npu-keys", sizeof(*hybm->table), &table);
@@ -101,6 +102,7 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	if (hybm->table)
 		munmap(hybm->table, sizeof(*hybm->table));
 	npu_fd_close(&hybm->table_fd);
+	npu_hazards_close(&hybm->hazards);
 	npu_vmas_close(&hybm->vmas);
 	npu_pool_destroy(&hybm->slices);
 	pthread_mutex_destroy(&hybm->mapping_lock);
@@ -168,6 +170,9 @@ void npu_hybm_progress(struct npu_hybm *hybm)
 			(*engine)->ops->progress(*engine);
 		hybm->busy |= (*engine)->busy > 0;
 	}
+	if (!hybm->busy)
+		atomic_store_explicit(&hybm->ctl->board->async_hazards, 0,
+				      memory_order_release);
 }
 
 ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,

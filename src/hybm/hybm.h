@@ -8,6 +8,7 @@
 
 #include "ctl/ctl.h"
 #include "engine/engine.h"
+#include "hybm/hazard.h"
 #include "hybm/table.h"
 #include "ipc/ipc.h"
 #include "util/hash.h"
@@ -42,6 +43,7 @@ struct npu_hybm {
 	struct npu_table *table;
 	int table_fd;
 	struct npu_vmas vmas;
+	struct npu_hazards hazards;
 
 	/* By device index. Any thread sets one, once. */
 	struct npu_ipc *_Atomic device_ipcs[NPU_DEVICES_MAX];

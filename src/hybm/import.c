@@ -4,8 +4,11 @@
 #include "ipc/memfd.h"
 #include "util/copy.h"
 #include "util/log.h"
+#include "util/memcheck.h"
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Bounds on what a domain keeps of its peers' memory while not using it. */
 #define IMPORTS_MAX	    131072
@@ -108,12 +111,23 @@ int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
 	if (!*call)
 		return -FI_ENOMEM;
 	npu_copy((*call)->request.wire.body, body, len);
+	if (service == NPU_SERVICE_ATTACH)
+		npu_message_add_fd(&(*call)->request,
+				   peer->hybm->ctl->board_fd);
 	return npu_call_poll(*call, NPU_CALL_PATIENCE_MS);
+}
+
+/* Its id on the board means nothing in another pid namespace. */
+static pid_t service_thread_of(const struct npu_hybm_peer *peer)
+{
+	pid_t thread = npu_board_thread(peer->board);
+
+	return syscall(SYS_tgkill, peer->base.pid, thread, 0) ? 0 : thread;
 }
 
 static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 {
-	struct npu_attach_reply reply;
+	struct npu_attach_body reply;
 	void *table;
 	int ret;
 
@@ -132,7 +146,9 @@ static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 	}
 	peer->table = table;
 	peer->port = &peer->board->ports[reply.port_slot];
+	peer->hazard = &peer->base.via->shared->hazard;
 	peer->base.pid = call->pid;
+	peer->base.thread = service_thread_of(peer);
 	return 0;
 }
 
@@ -142,8 +158,10 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 
 	npu_hybm_peer_refresh(peer);
 	if (!peer->attached && peer->paths && peer->base.same_host) {
-		ret = npu_hybm_peer_ask(peer, &peer->call, NPU_SERVICE_ATTACH,
-					NULL, 0);
+		ret = npu_hybm_peer_ask(
+			peer, &peer->call, NPU_SERVICE_ATTACH,
+			&(struct npu_attach_body){peer->base.via->slot},
+			sizeof(struct npu_attach_body));
 		if (ret == -FI_EAGAIN)
 			return ret;
 		if (!ret)
@@ -401,6 +419,49 @@ static int bind_token(struct npu_import *import, struct npu_engine *engine)
 	return -FI_EOPNOTSUPP;
 }
 
+int npu_hybm_peer_enter(const struct npu_hybm_peer *peer,
+			const struct npu_import *import)
+{
+	int ret = 0;
+
+	if (!peer->board)
+		return 0;
+	npu_hazard_set(peer->hazard,
+		       npu_hazard_name(peer->base.addr.id,
+				       import ? import->info.id : 0));
+	if (!npu_hybm_peer_is_alive(peer))
+		ret = -FI_ECONNRESET;
+	else if (import && !npu_import_is_open(import))
+		ret = -ESTALE;
+	if (ret)
+		npu_hazard_clear(peer->hazard);
+	return ret;
+}
+
+/* Has the engine do or start one piece, unless the owner has closed. */
+static ssize_t move_piece(struct npu_engine *engine, struct npu_import *import,
+			  struct npu_remote *remote, struct npu_move move,
+			  struct npu_job *job)
+{
+	struct npu_hybm_peer *peer = import->peer;
+	ssize_t ret = npu_hybm_peer_enter(peer, import);
+
+	if (ret)
+		return ret;
+	if (!engine->ops->progress)
+		move.len = npu_min(move.len, NPU_HAZARD_PIECE);
+	ret = engine->ops->move(engine, remote, &move, job);
+	if (engine->ops->quiesce && engine->busy)
+		atomic_fetch_or(
+			&peer->hybm->ctl->board->async_hazards,
+			npu_hazard_bit(peer->base.addr.id >> NPU_SERIAL_BITS));
+	npu_hybm_peer_leave(peer);
+	if (ret > 0 && engine->busy && move.kind == NPU_MOVE_GET &&
+	    move.memory == NPU_MEM_HOST)
+		npu_mark_initialized(move.buf, (size_t) ret);
+	return ret;
+}
+
 /* Moves on device memory start under the lock, as the owner may revoke it. */
 static ssize_t move_mapped(struct npu_engine *engine, struct npu_import *import,
 			   const struct npu_move *move, struct npu_job *job)
@@ -416,14 +477,14 @@ static ssize_t move_mapped(struct npu_engine *engine, struct npu_import *import,
 	if (!npu_slice_maps(&import->info, move->offset, move->len))
 		return -FI_EOPNOTSUPP;
 	if (remote.memory == NPU_MEM_HOST)
-		return engine->ops->move(engine, &import->remote, move, job);
+		return move_piece(engine, import, &import->remote, part, job);
 	remote.mapped = block.mapped;
 	part.len = npu_min(move->len,
 			   block.range.end - (remote.addr + move->offset));
 	pthread_mutex_lock(&hybm->mapping_lock);
-	ret = block.mapping->revoked ?
+	ret = block.mapping->revoked || !npu_import_is_current(import->first) ?
 		      -ESTALE :
-		      engine->ops->move(engine, &remote, &part, job);
+		      move_piece(engine, import, &remote, part, job);
 	pthread_mutex_unlock(&hybm->mapping_lock);
 	return ret;
 }
@@ -437,7 +498,7 @@ static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
 		return move_mapped(engine, import, move, job);
 	ret = engine->ops->bind ? bind_token(import, engine) : 0;
 	return ret ? ret :
-		     engine->ops->move(engine, &import->remote, move, job);
+		     move_piece(engine, import, &import->remote, *move, job);
 }
 
 /* The import that serves one of our devices; NULL if there can be none. */

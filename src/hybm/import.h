@@ -15,6 +15,7 @@ struct npu_hybm_peer {
 	/* Of a same-host peer, once attached. */
 	struct npu_board *board;
 	struct npu_board_port *port;
+	_Atomic uint64_t *hazard; /* our endpoint's word */
 	struct npu_engine_peer base;
 	const struct npu_table *table;
 
@@ -39,6 +40,7 @@ struct npu_import {
 	unsigned int users;
 	char *direct; /* where the CPU may load and store it, or NULL */
 	struct npu_span direct_part; /* what of it, as peers count addresses */
+	uint64_t hazard_name; /* where direct is set */
 	struct npu_slice_info info;
 
 	size_t framed_len; /* no engine has taken a copy of host memory this
@@ -101,19 +103,49 @@ static inline bool npu_import_is_current(const struct npu_import *import)
 	       import->generation;
 }
 
-/* Where to load or store, if everything is in place and in order. Otherwise
- * take the long way. */
+/* Unlike npu_import_is_current, true after a change that leaves it open. Only
+ * the owner's table can say no. */
+static inline bool npu_import_is_open(const struct npu_import *import)
+{
+	const struct npu_table *table = import->peer->table;
+	uint64_t id = import->info.id;
+
+	return !table || !id ||
+	       __atomic_load_n(&npu_table_record(table, id)->info.id,
+			       __ATOMIC_ACQUIRE) == id;
+}
+
+/*
+ * Keeps the owner's close from returning until npu_hybm_peer_leave, so only one
+ * piece may be copied in between. -ESTALE or -FI_ECONNRESET if it is too late.
+ * import is NULL for memory that the peer has described by its address.
+ */
+int npu_hybm_peer_enter(const struct npu_hybm_peer *peer,
+			const struct npu_import *import);
+
+static inline void npu_hybm_peer_leave(const struct npu_hybm_peer *peer)
+{
+	if (peer->board)
+		npu_hazard_clear(peer->hazard);
+}
+
+/* Where to load or store, if everything is in place and in order. The caller
+ * must then clear the hazard word. Otherwise take the long way. */
 NPU_INLINE char *npu_import_address(const struct npu_hybm_peer *peer,
 				    const struct npu_import *import,
 				    uint64_t addr, size_t len, uint64_t access)
 {
-	if (npu_unlikely(!import->direct || !npu_import_is_current(import) ||
+	if (npu_unlikely(!import->direct ||
 			 (import->info.access & access) != access ||
 			 !npu_range_fits(addr - import->direct_part.offset, len,
-					 import->direct_part.len) ||
-			 !npu_hybm_peer_is_alive(peer)))
+					 import->direct_part.len)))
 		return NULL;
-	return import->direct + (addr - import->info.origin);
+	npu_hazard_set_unfenced(peer->hazard, import->hazard_name);
+	if (npu_likely(npu_import_is_current(import)) &&
+	    npu_likely(npu_hybm_peer_is_alive(peer)))
+		return import->direct + (addr - import->info.origin);
+	npu_hazard_clear(peer->hazard);
+	return NULL;
 }
 
 /* The same by key. */

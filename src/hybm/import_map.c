@@ -75,6 +75,11 @@ static int open_mapping(struct npu_import *import,
 static void allow_direct(struct npu_import *import)
 {
 	import->direct = import->remote.mapped;
+	import->hazard_name =
+		npu_hazard_name(import->peer->base.addr.id, import->info.id);
+	/* An empty part sends every access the long way, which fences. */
+	if (!import->peer->hybm->hazards.may_skip_fence)
+		return;
 	import->direct_part = npu_slice_backed(&import->info);
 	import->direct_part.offset += import->info.origin;
 }

@@ -158,6 +158,10 @@ int npu_serve_revoke(void *context, struct npu_request *request)
 	struct npu_revoke_body body;
 
 	npu_message_get(request->in, &body);
+	if (!body.backings[0]) {
+		quiesce(hybm);
+		return 0;
+	}
 	pthread_mutex_lock(&hybm->mapping_lock);
 	npu_list_foreach (mapping, &hybm->mappings, entry) {
 		bits = mapping->owner == owner && mapping->device ?
@@ -166,8 +170,9 @@ int npu_serve_revoke(void *context, struct npu_request *request)
 		if (!bits)
 			continue;
 		mapping->epoch++;
-		if (body.unmap & bits) {
+		if (mapping->device)
 			quiesce(hybm);
+		if (body.unmap & bits) {
 			unmap(mapping);
 			mapping->revoked = true;
 		}

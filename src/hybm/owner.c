@@ -3,11 +3,16 @@
 
 int npu_serve_attach(void *context, struct npu_request *request)
 {
-	struct npu_attach_reply reply = {request->port->slot};
+	struct npu_attach_body body, reply = {request->port->slot};
 	struct npu_hybm *hybm = context;
+	int ret;
 
 	if (!request->local)
 		return -FI_EOPNOTSUPP;
+	npu_message_get(request->in, &body);
+	ret = npu_hazards_add(&hybm->hazards, request, body.port_slot);
+	if (ret)
+		return ret;
 	npu_message_put(&request->out, &reply);
 	npu_message_add_fd(&request->out, hybm->ctl->board_fd);
 	npu_message_add_fd(&request->out, hybm->table_fd);
@@ -43,7 +48,7 @@ int npu_serve_import(void *context, struct npu_request *request)
 
 	npu_message_get(request->in, &body);
 	pthread_mutex_lock(&hybm->lock);
-	slice = npu_pool_find(&hybm->slices, body.slice);
+	slice = npu_slice_find(hybm, body.slice);
 	if (slice) {
 		backing = slice->backing ?
 				  slice->backing :
@@ -70,7 +75,7 @@ int npu_serve_expose(void *context, struct npu_request *request)
 	if (!engine || !engine->ops->expose)
 		return -FI_ENODEV;
 	pthread_mutex_lock(&hybm->lock);
-	slice = npu_pool_find(&hybm->slices, body.slice);
+	slice = npu_slice_find(hybm, body.slice);
 	if (slice)
 		ret = engine->ops->expose(engine, &slice->local, &token);
 	pthread_mutex_unlock(&hybm->lock);

@@ -5,9 +5,9 @@
 
 #include "hybm/slice.h"
 
-/* NPU_SERVICE_ATTACH: no request. The reply also carries the board and the
- * table. */
-struct npu_attach_reply {
+/* NPU_SERVICE_ATTACH, both ways. The request also carries the caller's board,
+ * and the reply the owner's board and table. */
+struct npu_attach_body {
 	uint64_t port_slot;
 };
 

@@ -178,25 +178,47 @@ void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
 	}
 }
 
-void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
+void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice)
 {
-	struct npu_claim *claim = slice->claim;
-	struct npu_backings many;
-	struct npu_backing *backing;
-
 	pthread_mutex_lock(&hybm->lock);
-	backing = slice->backing;
-	many = slice->many;
+	slice->is_closed = true;
 	npu_table_remove(hybm->table, npu_slice_id(slice));
 	if (slice->listed_in)
 		npu_ranges_remove(slice->listed_in, &slice->range);
 	npu_local_conceal(hybm, &slice->local);
+	pthread_mutex_unlock(&hybm->lock);
+}
+
+void npu_slice_await_peers(struct npu_hybm *hybm, const struct npu_slice *slice)
+{
+	bool is_mapped = slice->backing ? slice->backing->was_granted :
+					  slice->many.count;
+	unsigned int kinds = is_mapped ? NPU_HAZARD_ASYNC : 0;
+
+	if (is_mapped && slice->local.memory == NPU_MEM_HOST)
+		kinds |= NPU_HAZARD_UNFENCED;
+	/* A message may be fetched from a slice that allows no access. */
+	if (slice->local.access || is_mapped)
+		npu_hazards_await_slice(&hybm->hazards, npu_slice_id(slice),
+					kinds);
+}
+
+void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice)
+{
+	if (slice->backing)
+		npu_backing_put(hybm, slice->backing);
+	npu_backings_put(hybm, &slice->many);
+	npu_claim_drop(slice->claim);
+	pthread_mutex_lock(&hybm->lock);
 	npu_pool_put(&hybm->slices, slice);
 	pthread_mutex_unlock(&hybm->lock);
-	if (backing)
-		npu_backing_put(hybm, backing);
-	npu_backings_put(hybm, &many);
-	npu_claim_drop(claim);
+}
+
+void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
+{
+	npu_slice_close(hybm, slice);
+	npu_slice_await_peers(hybm, slice);
+	npu_slice_free(hybm, slice);
 }
 
 void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,

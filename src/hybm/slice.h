@@ -10,6 +10,7 @@ struct npu_slice {
 	struct npu_backing *backing; /* or NULL */
 	struct npu_backings many; /* in its place */
 	struct npu_claim *claim; /* on host memory, where adoption is on */
+	bool is_closed;
 	struct npu_range range;
 	struct npu_ranges *listed_in; /* by that range, or NULL */
 };
@@ -31,12 +32,27 @@ struct npu_slice_attr {
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		       struct npu_slice **slice);
 /* An access that starts after this fails. */
+void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice);
+/* Then this returns once no peer is copying to or from the memory. */
+void npu_slice_await_peers(struct npu_hybm *hybm,
+			   const struct npu_slice *slice);
+void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice);
+/* All three. */
 void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice);
 void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
 			   uint32_t counter);
 
 /* Takes back whatever the engines have handed out for the memory. */
 void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local);
+
+/* The open slice with this id, or NULL. Needs hybm->lock. */
+static inline struct npu_slice *npu_slice_find(struct npu_hybm *hybm,
+					       uint64_t id)
+{
+	struct npu_slice *slice = npu_pool_find(&hybm->slices, id);
+
+	return slice && !slice->is_closed ? slice : NULL;
+}
 
 static inline uint64_t npu_slice_id(const struct npu_slice *slice)
 {

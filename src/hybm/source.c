@@ -228,24 +228,29 @@ bool npu_pulls_add(struct npu_pulls *pulls, const struct npu_hybm_peer *peer,
 bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer)
 {
 	struct npu_engine *engine = peer->hybm->by_address;
+	ssize_t moved;
 
 	if (!(peer->paths & 1U << engine->ops->path) || !peer->board ||
-	    !npu_hybm_peer_is_alive(peer) ||
-	    engine->ops->gather(engine, &peer->base, pulls->ours, pulls->theirs,
-				pulls->count) != (ssize_t) pulls->len ||
-	    !npu_hybm_peer_outlived_copy(peer))
+	    npu_hybm_peer_enter(peer, NULL))
+		return false;
+	moved = engine->ops->gather(engine, &peer->base, pulls->ours,
+				    pulls->theirs, pulls->count);
+	npu_hybm_peer_leave(peer);
+	if (moved != (ssize_t) pulls->len || !npu_hybm_peer_outlived_copy(peer))
 		return false;
 	peer->bytes[engine->ops->path] += pulls->len;
 	return true;
 }
 
 static bool move_all(struct npu_import *import, uint64_t offset,
-		     struct npu_move move)
+		     struct npu_move move, uint64_t ticket)
 {
 	struct npu_job job = {0};
 	ssize_t moved;
 
 	for (move.offset += offset; move.len; move.len -= (size_t) moved) {
+		if (!npu_claim_is_held(&import->peer->port->claim, ticket))
+			return false;
 		moved = npu_import_move(import, &move, &job);
 		if (moved < 0)
 			return false;
@@ -272,6 +277,6 @@ void npu_source_copy_share(struct npu_hybm_peer *peer,
 	     (!npu_import_map(import) && import->direct)) &&
 	    npu_claim_take(&peer->port->claim, ticket))
 		npu_claim_end(&peer->port->claim, ticket,
-			      move_all(import, offset, *move));
+			      move_all(import, offset, *move, ticket));
 	npu_import_put(import);
 }

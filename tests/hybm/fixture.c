@@ -153,3 +153,16 @@ size_t descriptor_count(void)
 	closedir(dir);
 	return count;
 }
+
+uint64_t bytes_of(struct node *node, const char *path)
+{
+	struct fi_npu_stat stats[32];
+	size_t count = LENGTH(stats);
+
+	check_ok(node->npu->stats(node->ep, stats, &count));
+	while (count--) {
+		if (!strcmp(stats[count].name, path))
+			return stats[count].value;
+	}
+	fail("there is no path %s", path);
+}

@@ -34,6 +34,9 @@ void check_access(struct fid_mr *mr, char *buf, size_t offset, size_t len);
 void check_direct_access(struct fid_mr *mr, char *buf, size_t offset,
 			 size_t len);
 
+/* What a link or an engine has carried for the node so far. */
+uint64_t bytes_of(struct node *node, const char *path);
+
 bool is_shared(const void *addr);
 size_t descriptor_count(void);
 size_t mapping_count(void);

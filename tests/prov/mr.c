@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/harness.h"
+#include <sys/mman.h>
+#include <unistd.h>
 
 static struct node *a, *b;
 
