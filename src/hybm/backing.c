@@ -255,6 +255,16 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 	return note_importer(backing, request, body->has_table);
 }
 
+/* A mapping of the caller's may be freed once it closes, but not while a peer
+ * has it mapped too. The heap gives its pages back by itself. */
+static int admit_host(struct npu_backing *backing,
+		      const struct npu_request *request)
+{
+	if (!request->local)
+		return -FI_EOPNOTSUPP;
+	return backing->fd < 0 ? 0 : note_importer(backing, request, true);
+}
+
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
 		      struct npu_request *request)
@@ -267,7 +277,7 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 	if (backing->device)
 		ret = admit_device(hybm, backing, body, request);
 	else
-		ret = request->local ? 0 : -FI_EOPNOTSUPP;
+		ret = admit_host(backing, request);
 	if (ret)
 		return ret;
 	ret = npu_ipc_offer(ipc, &backing->name, peer, &reply.name);
@@ -289,7 +299,8 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 /* All the calls are under way together, so the limit holds for any number of
  * them. */
 static void revoke(struct npu_list *importers,
-		   const struct npu_revoke_body *body, uint64_t deadline)
+		   const struct npu_revoke_body *body, uint64_t deadline,
+		   bool is_needed)
 {
 	struct importer *importer;
 
@@ -308,7 +319,8 @@ static void revoke(struct npu_list *importers,
 	npu_list_foreach_safe (importer, importers, entry) {
 		if (importer->call &&
 		    npu_call_poll(importer->call, npu_ms_until(deadline)) ==
-			    -FI_EAGAIN)
+			    -FI_EAGAIN &&
+		    is_needed)
 			NPU_WARN(FI_LOG_MR,
 				 "%s did not give up its import of a closed "
 				 "region in time\n",
@@ -366,6 +378,7 @@ static void destroy(struct npu_hybm *hybm, struct npu_backing *backing)
 static void put_some(struct npu_hybm *hybm, struct npu_backing **some,
 		     size_t count, uint64_t deadline)
 {
+	bool on_device = some[0]->device;
 	struct npu_revoke_body body = {0};
 	struct npu_list importers;
 
@@ -377,7 +390,7 @@ static void put_some(struct npu_hybm *hybm, struct npu_backing **some,
 	}
 	pthread_mutex_unlock(&hybm->lock);
 
-	revoke(&importers, &body, deadline);
+	revoke(&importers, &body, deadline, on_device);
 	for (size_t i = 0; i < count; i++) {
 		if (body.unmap >> i & 1)
 			destroy(hybm, some[i]);
@@ -386,7 +399,10 @@ static void put_some(struct npu_hybm *hybm, struct npu_backing **some,
 
 void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing)
 {
-	put_some(hybm, &backing, 1, npu_deadline(REVOKE_TIMEOUT_MS));
+	/* No harm comes of host memory that a peer unmaps late. */
+	put_some(hybm, &backing, 1,
+		 npu_deadline(backing->device ? REVOKE_TIMEOUT_MS :
+						NPU_CALL_PATIENCE_MS));
 }
 
 /* Each call has its own time limit, until one of them has been missed. */

@@ -18,7 +18,9 @@ struct npu_backing {
 	atomic_bool was_granted; /* so a peer may have it mapped */
 	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */
 	uint64_t whole; /* the id of a slice that covers all of it, or 0 */
-	/* Of device memory, whose imports must end before the export does. */
+	/* Whom to tell of its end: imports of device memory must end before the
+	 * export does, and those of the caller's mappings keep them in memory.
+	 */
 	struct npu_list importers;
 };
 

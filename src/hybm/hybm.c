@@ -64,6 +64,7 @@ int npu_hybm_open(const struct npu_options *options,
 	pthread_mutex_init(&hybm->mapping_lock, NULL);
 	npu_pool_init(&hybm->slices, sizeof(struct npu_slice));
 	npu_list_init(&hybm->imports);
+	npu_list_init(&hybm->unswept);
 	npu_list_init(&hybm->staging);
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->mappings);

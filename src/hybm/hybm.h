@@ -25,6 +25,7 @@ struct npu_hybm {
 					       found in */
 	unsigned int recent_count;
 	struct npu_list imports; /* least recently used first */
+	struct npu_list unswept; /* the same, as they are due for a check */
 	size_t import_count;
 	struct npu_list staging; /* its chunks, on all devices */
 

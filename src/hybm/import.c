@@ -13,9 +13,9 @@
 /* Bounds on what a domain keeps of its peers' memory while not using it. */
 #define IMPORTS_MAX	    131072
 #define DEVICE_MAPPINGS_MAX 256
-/* Each new import looks at this many old ones, to unmap what has been closed.
+/* Each new import checks this many old ones, in turn, to drop what has closed.
  */
-#define SWEEP 2
+#define SWEEP 4
 
 const _Atomic uint32_t npu_unchanging;
 
@@ -230,6 +230,7 @@ void npu_import_drop(struct npu_import *import)
 	import->cache = NULL;
 	npu_list_remove(&import->by_peer);
 	npu_list_remove(&import->by_age);
+	npu_list_remove(&import->by_sweep);
 	import->peer->hybm->import_count--;
 	npu_import_put(import);
 }
@@ -240,26 +241,62 @@ static void mark_used(struct npu_hybm *hybm, struct npu_import *import)
 	npu_list_append(&hybm->imports, &import->by_age);
 }
 
+/* The application's pointer outlasts the owner, but not the region. */
+static bool is_stale(const struct npu_import *import)
+{
+	return !npu_import_is_current(import) ||
+	       (!import->pinned && import->peer->board &&
+		!npu_hybm_peer_is_alive(import->peer));
+}
+
+static void sweep(struct npu_hybm *hybm)
+{
+	struct npu_import *import;
+
+	for (size_t left = npu_min(hybm->import_count, SWEEP); left; left--) {
+		import = npu_list_first(&hybm->unswept, struct npu_import,
+					by_sweep);
+		npu_list_remove(&import->by_sweep);
+		npu_list_append(&hybm->unswept, &import->by_sweep);
+		if (is_stale(import))
+			npu_import_drop(import);
+	}
+}
+
+static bool is_crowded(const struct npu_hybm *hybm)
+{
+	return hybm->import_count >= IMPORTS_MAX ||
+	       hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX ||
+	       npu_host_mappings_are_crowded();
+}
+
 static bool is_surplus(const struct npu_hybm *hybm,
 		       const struct npu_import *import)
 {
 	if (import->pinned || import->users > 1)
 		return false;
-	return hybm->import_count >= IMPORTS_MAX ||
-	       (hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX &&
-		import->mapping && import->mapping->is_counted);
+	if (hybm->import_count >= IMPORTS_MAX)
+		return true;
+	if (!import->mapping)
+		return false;
+	if (!import->mapping->device)
+		return npu_host_mappings_are_crowded();
+	return hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX &&
+	       import->mapping->is_counted;
 }
 
+/* What stays goes to the back, so that the next search need not pass it. */
 static void make_room(struct npu_hybm *hybm)
 {
 	struct npu_import *import;
-	size_t seen = 0;
 
-	npu_list_foreach_safe (import, &hybm->imports, by_age) {
-		if (seen++ >= SWEEP && hybm->import_count < IMPORTS_MAX &&
-		    hybm->device_mapping_count < DEVICE_MAPPINGS_MAX)
-			break;
-		if (!npu_import_is_current(import) || is_surplus(hybm, import))
+	sweep(hybm);
+	for (size_t left = hybm->import_count; left && is_crowded(hybm);
+	     left--) {
+		import = npu_list_first(&hybm->imports, struct npu_import,
+					by_age);
+		mark_used(hybm, import);
+		if (is_stale(import) || is_surplus(hybm, import))
 			npu_import_drop(import);
 	}
 }
@@ -277,6 +314,7 @@ static struct npu_import *cache_new(struct npu_hybm_peer *peer,
 	npu_hash_insert(import->cache, &import->node, ref.value);
 	npu_list_append(&peer->all, &import->by_peer);
 	npu_list_append(&peer->hybm->imports, &import->by_age);
+	npu_list_append(&peer->hybm->unswept, &import->by_sweep);
 	peer->hybm->import_count++;
 	return import;
 }
@@ -345,9 +383,9 @@ int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
 	    stale->mapping->backing == import->info.backing &&
 	    import->info.backing != NPU_MANY_BACKINGS) {
 		import->remote.device = stale->remote.device;
-		import->mapping =
-			npu_mapping_get(peer->hybm, &peer->base, &import->info,
-					import->remote.device);
+		import->mapping = npu_mapping_get_revocable(
+			peer->hybm, &peer->base, &import->info,
+			import->remote.device);
 	}
 	if (stale)
 		npu_import_put(stale);

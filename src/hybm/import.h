@@ -69,6 +69,7 @@ struct npu_import {
 	struct npu_hash_node node;
 	struct npu_list by_peer;
 	struct npu_list by_age;
+	struct npu_list by_sweep;
 };
 
 /* Makes no contact. */

@@ -49,9 +49,9 @@ static int open_mapping(struct npu_import *import,
 	    (import->remote.memory == NPU_MEM_HOST && !peer->table))
 		return -FI_EOPNOTSUPP;
 	if (!import->mapping)
-		import->mapping =
-			npu_mapping_get(peer->hybm, &peer->base, &import->info,
-					import->remote.device);
+		import->mapping = npu_mapping_get_revocable(
+			peer->hybm, &peer->base, &import->info,
+			import->remote.device);
 	if (!import->mapping)
 		return -FI_EOPNOTSUPP;
 	if (peer->table && !import->call)

@@ -1,30 +1,70 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/mapping.h"
+#include <stdio.h>
 #include <stdlib.h>
+
+#define DEFAULT_MAX_MAP_COUNT 65530
+/* The application and the links need the other parts. */
+#define MAP_COUNT_PARTS 8
+
+/* Revocable ones of host memory, in all domains. */
+static atomic_size_t host_mappings;
+static size_t host_mappings_max;
+
+static void read_max_map_count(void)
+{
+	FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
+	char text[32];
+	size_t count = file && fgets(text, sizeof(text), file) ?
+			       strtoul(text, NULL, 10) :
+			       DEFAULT_MAX_MAP_COUNT;
+
+	if (file)
+		fclose(file);
+	host_mappings_max =
+		npu_min(count, DEFAULT_MAX_MAP_COUNT) / MAP_COUNT_PARTS;
+}
+
+bool npu_host_mappings_are_crowded(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_max_map_count);
+	return host_mappings >= host_mappings_max;
+}
+
+static bool is_host_import(const struct npu_mapping *mapping)
+{
+	return mapping->is_revocable && !mapping->device;
+}
 
 static struct npu_mapping *find(struct npu_hybm *hybm, const void *peer,
 				uint64_t backing,
-				const struct npu_device *device)
+				const struct npu_device *device,
+				bool is_revocable)
 {
 	struct npu_mapping *mapping;
 
 	npu_list_foreach (mapping, &hybm->mappings, entry) {
 		if (mapping->peer == peer && mapping->backing == backing &&
-		    mapping->device == device)
+		    mapping->device == device &&
+		    mapping->is_revocable == is_revocable)
 			return mapping;
 	}
 	return NULL;
 }
 
-struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
-				    const struct npu_engine_peer *peer,
-				    const struct npu_slice_info *slice,
-				    struct npu_device *device)
+static struct npu_mapping *get(struct npu_hybm *hybm,
+			       const struct npu_engine_peer *peer,
+			       const struct npu_slice_info *slice,
+			       struct npu_device *device, bool is_revocable)
 {
 	bool is_known = slice->backing != NPU_MANY_BACKINGS;
 	struct npu_ipc *ipc = npu_hybm_ipc(hybm, device);
 	struct npu_mapping *mapping =
-		is_known ? find(hybm, peer, slice->backing, device) : NULL;
+		is_known ?
+			find(hybm, peer, slice->backing, device, is_revocable) :
+			NULL;
 
 	if (mapping) {
 		mapping->users++;
@@ -38,6 +78,7 @@ struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
 	mapping->ipc = ipc;
 	mapping->owner = peer->addr.id >> NPU_SERIAL_BITS;
 	mapping->backing = slice->backing;
+	mapping->is_revocable = is_revocable;
 	mapping->users = 1;
 	/* One region of many blocks must not push all others out. */
 	mapping->is_counted = device && is_known;
@@ -46,6 +87,21 @@ struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
 	npu_list_append(&hybm->mappings, &mapping->entry);
 	pthread_mutex_unlock(&hybm->mapping_lock);
 	return mapping;
+}
+
+struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
+				    const struct npu_engine_peer *peer,
+				    const struct npu_slice_info *slice,
+				    struct npu_device *device)
+{
+	return get(hybm, peer, slice, device, device != NULL);
+}
+
+struct npu_mapping *npu_mapping_get_revocable(
+	struct npu_hybm *hybm, const struct npu_engine_peer *peer,
+	const struct npu_slice_info *slice, struct npu_device *device)
+{
+	return get(hybm, peer, slice, device, true);
 }
 
 void npu_mapping_introduce(const struct npu_mapping *mapping,
@@ -59,8 +115,10 @@ void npu_mapping_introduce(const struct npu_mapping *mapping,
 
 static void unmap(struct npu_mapping *mapping)
 {
-	if (mapping->base)
-		npu_ipc_close_name(mapping->ipc, &mapping->name);
+	if (!mapping->base)
+		return;
+	npu_ipc_close_name(mapping->ipc, &mapping->name);
+	host_mappings -= is_host_import(mapping);
 	mapping->base = NULL;
 }
 
@@ -97,8 +155,10 @@ static int map(struct npu_mapping *mapping, const struct npu_message *reply)
 	ret = npu_ipc_open(mapping->ipc, &mapping->name,
 			   reply->fd_count ? reply->fds[0] : -1,
 			   mapping->device ? NPU_IPC_PEER_ACCESS : 0, &base);
-	if (!ret)
+	if (!ret) {
 		mapping->base = base;
+		host_mappings += is_host_import(mapping);
+	}
 	/* No other method would bring the two devices any nearer. */
 	if (ret && ret != -FI_EHOSTUNREACH && mapping->device &&
 	    mapping->name.method < NPU_IPC_METHOD_COUNT) {
@@ -164,7 +224,7 @@ int npu_serve_revoke(void *context, struct npu_request *request)
 	}
 	pthread_mutex_lock(&hybm->mapping_lock);
 	npu_list_foreach (mapping, &hybm->mappings, entry) {
-		bits = mapping->owner == owner && mapping->device ?
+		bits = mapping->owner == owner && mapping->is_revocable ?
 			       matches(&body, mapping) :
 			       0;
 		if (!bits)

@@ -12,6 +12,7 @@ struct npu_mapping {
 	struct npu_device *device; /* ours; NULL for host memory */
 	struct npu_ipc *ipc;
 	bool is_counted; /* in device_mapping_count */
+	bool is_revocable; /* the service thread may unmap it */
 	unsigned int users;
 	uint32_t first_method; /* names of earlier ones would not open */
 	/* Raised by the service thread when the owner closes a slice of it. */
@@ -30,6 +31,14 @@ struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
 				    const struct npu_engine_peer *peer,
 				    const struct npu_slice_info *slice,
 				    struct npu_device *device);
+/* The same for an import, which checks its slice before each access. So host
+ * memory too is unmapped as soon as its owner has closed all of it. */
+struct npu_mapping *npu_mapping_get_revocable(
+	struct npu_hybm *hybm, const struct npu_engine_peer *peer,
+	const struct npu_slice_info *slice, struct npu_device *device);
+/* Whether the imports of this process have had their part of the kernel's
+ * limit on mappings. */
+bool npu_host_mappings_are_crowded(void);
 void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping);
 /* Says who wants it, in a request to its owner. */
 void npu_mapping_introduce(const struct npu_mapping *mapping,

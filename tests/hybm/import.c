@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What an initiator keeps of its peers' memory, and whom it can copy from. */
 #include "hybm/fixture.h"
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 SUITE(import);
@@ -120,4 +122,48 @@ Test(import, a_process_whose_main_thread_has_ended_is_alive)
 		      initiator->peer, 0, key, NULL));
 	expect_done(initiator->tx_cq, NULL);
 	channel_barrier(child);
+}
+
+/* More than an eighth of the kernel's usual limit on mappings. */
+#define MANY_FILES 8400
+
+static void expose_many_files(struct channel *parent, void *arg)
+{
+	char name[32];
+	int fd;
+
+	snprintf(name, sizeof(name), "/fi_npu many %d", getpid());
+	fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+	check_ok(ftruncate(fd, (off_t) PAGE));
+	owner = node_open(OPTS(0));
+	for (size_t i = 0; i < MANY_FILES; i++)
+		expose(map_at(NULL, PAGE, fd, 0), PAGE);
+	check_ok(shm_unlink(name));
+	node_connect(owner, parent);
+	channel_await(parent);
+	_exit(EXIT_SUCCESS);
+}
+
+Test(import, open_regions_take_a_bounded_number_of_mappings)
+{
+	struct rlimit limit = {MANY_FILES + 100, MANY_FILES + 100};
+	struct channel *child;
+	uint64_t word = 0;
+
+	if (setrlimit(RLIMIT_NOFILE, &limit) || access("/dev/shm", W_OK))
+		cr_skip_test("too few descriptors, or no POSIX shared memory");
+	child = child_start(expose_many_files, NULL);
+	initiator = node_open(OPTS(0));
+	node_connect(initiator, child);
+	/* The last are those that were pushed out. */
+	for (size_t i = 0; i < MANY_FILES + 10; i++) {
+		post(fi_fetch_atomic(initiator->ep, &(uint64_t){1}, 1, NULL,
+				     &word, NULL, initiator->peer, 0,
+				     1 + i % MANY_FILES, FI_UINT64, FI_SUM,
+				     NULL));
+		expect_done(initiator->tx_cq, NULL);
+		check_eq(word, i);
+	}
+	check(mappings_named("fi_npu many") <= 65530 / 8);
+	channel_send(child, "", 1);
 }
