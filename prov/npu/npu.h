@@ -56,6 +56,7 @@ struct npu_domain {
 	uint32_t addr_format;
 	bool virtual_addresses;
 	bool provider_keys;
+	bool regions_keep_pages; /* FI_MR_ALLOCATED */
 	unsigned int fork_count;
 	atomic_uint users;
 };

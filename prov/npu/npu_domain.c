@@ -178,6 +178,8 @@ int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	domain->virtual_addresses =
 		attr->mr_mode & (NPU_MR_BASIC | FI_MR_VIRT_ADDR);
 	domain->provider_keys = attr->mr_mode & (NPU_MR_BASIC | FI_MR_PROV_KEY);
+	domain->regions_keep_pages =
+		attr->mr_mode & (NPU_MR_BASIC | FI_MR_ALLOCATED);
 	npu_list_init(&domain->endpoints);
 	npu_list_init(&domain->serving);
 	npu_list_init(&domain->waits);

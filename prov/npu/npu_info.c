@@ -73,6 +73,7 @@ static void offer_domain(struct fi_info *info)
 		.data_progress = FI_PROGRESS_MANUAL,
 		.resource_mgmt = FI_RM_ENABLED,
 		.av_type = FI_AV_UNSPEC,
+		.mr_mode = FI_MR_ALLOCATED,
 		.mr_key_size = sizeof(uint64_t),
 		.cq_data_size = sizeof(uint64_t),
 		.cq_cnt = 2 * NPU_BOARD_PORTS,
@@ -176,6 +177,8 @@ static int adopt_domain_hints(struct fi_domain_attr *attr,
 	 * can bear. */
 	if (hints->mr_mode == NPU_MR_BASIC || hints->mr_mode == NPU_MR_SCALABLE)
 		attr->mr_mode = hints->mr_mode;
+	else if (!(hints->mr_mode & FI_MR_ALLOCATED))
+		attr->mr_mode &= ~FI_MR_ALLOCATED;
 	return copy_bytes(&attr->auth_key, &attr->auth_key_size,
 			  hints->auth_key, hints->auth_key_size);
 }

@@ -176,6 +176,7 @@ static struct npu_slice_attr slice_attr(const struct npu_domain *domain,
 		.origin = domain->virtual_addresses ?
 				  (uintptr_t) attr->mr_iov->iov_base :
 				  0,
+		.may_be_remapped = !domain->regions_keep_pages,
 		.key = attr->requested_key,
 		.key_kind =
 			domain->provider_keys ? NPU_KEY_IS_ID : NPU_KEY_GIVEN,

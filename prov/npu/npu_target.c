@@ -150,16 +150,13 @@ static int apply_on_device(struct npu_op *op, const struct npu_atomic *atomic,
 }
 
 /* No peer can map private memory, so there this process's lock shuts out all
- * other atomics. */
+ * other atomics. It is always taken, as not every region on such memory is
+ * known to be private. */
 void npu_target_apply(const struct npu_atomic *atomic, void *addr,
 		      bool is_private)
 {
-	if (!is_private) {
-		npu_atomic_apply(atomic, addr);
-		return;
-	}
 	npu_atomic_lock();
-	if (atomic->count >= VECTOR_MIN ||
+	if ((is_private && atomic->count >= VECTOR_MIN) ||
 	    !npu_atomic_is_lock_free(npu_datatype_size(atomic->datatype),
 				     (uintptr_t) addr))
 		npu_atomic_apply_plain(atomic, addr);
@@ -168,13 +165,29 @@ void npu_target_apply(const struct npu_atomic *atomic, void *addr,
 	npu_atomic_unlock();
 }
 
+/* No engine is given such a region, so its atomics are all this process's. */
+static bool is_reached_by_address(const struct npu_op *op, const char *addr)
+{
+	const struct npu_slice_info *slice;
+
+	for (size_t i = 0; i < op->target.request.segment_count; i++) {
+		slice = &npu_table_record(domain_of(op)->hybm->table,
+					  op->target.slices[i])
+				 ->info;
+		if ((uintptr_t) addr - slice->addr < slice->len)
+			return slice->by_address;
+	}
+	return false;
+}
+
 static bool is_left_to_engine(const struct npu_op *op, struct npu_piece piece)
 {
 	unsigned int datatype = op->target.request.datatype;
 
 	return npu_hybm_atomic_engine(domain_of(op)->hybm, datatype,
 				      piece.memory) &&
-	       npu_atomic_is_aligned(datatype, (uintptr_t) piece.addr);
+	       npu_atomic_is_aligned(datatype, (uintptr_t) piece.addr) &&
+	       !is_reached_by_address(op, piece.addr);
 }
 
 static int apply(struct npu_op *op, const char *input, char *results)

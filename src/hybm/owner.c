@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/owner.h"
+#include "util/log.h"
 
 int npu_serve_attach(void *context, struct npu_request *request)
 {
@@ -61,6 +62,20 @@ int npu_serve_import(void *context, struct npu_request *request)
 	return ret;
 }
 
+/* A NIC would go on using the pages that it has pinned. */
+static int expose(struct npu_hybm *hybm, struct npu_engine *engine,
+		  struct npu_slice *slice, struct npu_engine_token *token)
+{
+	if (!npu_table_record(hybm->table, npu_slice_id(slice))
+		     ->info.by_address)
+		return engine->ops->expose(engine, &slice->local, token);
+	NPU_WARN_ONCE(FI_LOG_MR,
+		      "accesses to the region at %p go as frames, as the "
+		      "domain's mr_mode lacks FI_MR_ALLOCATED\n",
+		      (void *) slice->local.addr);
+	return -FI_EOPNOTSUPP;
+}
+
 int npu_serve_expose(void *context, struct npu_request *request)
 {
 	struct npu_engine_token token = {0};
@@ -77,7 +92,7 @@ int npu_serve_expose(void *context, struct npu_request *request)
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);
 	if (slice)
-		ret = engine->ops->expose(engine, &slice->local, &token);
+		ret = expose(hybm, engine, slice, &token);
 	pthread_mutex_unlock(&hybm->lock);
 	npu_message_put(&request->out, &token);
 	return ret;

@@ -55,10 +55,16 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 	adopted = npu_claim_touches_adopted(slice->claim);
 	shared = adopted || npu_vma_may_be_shared(&hybm->vmas, local->addr);
 	/* Without /proc there is no telling. */
-	info->is_private = !shared && hybm->vmas.maps_fd >= 0;
+	info->is_private =
+		!shared && !info->by_address && hybm->vmas.maps_fd >= 0;
 	if (!is_for_peers(hybm, local))
 		return;
-	if (shared)
+	if (shared && !adopted && info->by_address)
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "peers do not map the shared memory at %p, as "
+			      "the domain's mr_mode lacks FI_MR_ALLOCATED\n",
+			      (void *) local->addr);
+	else if (shared)
 		slice->backing = npu_shared_get(hybm, local, adopted);
 	if (adopted && !slice->backing)
 		back_adopted(hybm, slice, info);
@@ -84,6 +90,8 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 						  .index :
 					  0,
 			.has_key = attr->key_kind != NPU_KEY_NONE,
+			.by_address = attr->may_be_remapped &&
+				      slice->local.memory == NPU_MEM_HOST,
 		};
 	uint32_t generation;
 
@@ -116,6 +124,9 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 			slice->backing ? slice->backing->id : NPU_MANY_BACKINGS;
 		atomic_store(&hybm->has_backings, true);
 	}
+	/* Pages that we have allocated or adopted stay where they are. */
+	if (slice->backing)
+		info.by_address = false;
 	npu_table_add(hybm->table, &info);
 	return 0;
 }
@@ -242,14 +253,15 @@ static bool holds(const struct npu_slice_info *info, uint64_t id,
 struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
 				   const void *addr, size_t len)
 {
+	const struct npu_slice_info *info =
+		&npu_table_record(hybm->table, hint)->info;
 	struct npu_slice *slice;
 
 	if (!hint)
 		return NULL;
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_pool_find(&hybm->slices, hint);
-	if (slice &&
-	    !holds(&npu_table_record(hybm->table, hint)->info, hint, addr, len))
+	if (slice && (!holds(info, hint, addr, len) || info->by_address))
 		slice = NULL;
 	pthread_mutex_unlock(&hybm->lock);
 	return slice;

@@ -20,6 +20,9 @@ struct npu_slice_attr {
 	size_t len;
 	uint64_t access;
 	uint64_t origin;
+	/* The caller may put other pages at the addresses, and accesses must
+	 * then reach those. */
+	bool may_be_remapped;
 	uint64_t key;
 	enum {
 		NPU_KEY_NONE, /* the provider's own slice, known by its id */
@@ -62,7 +65,8 @@ static inline uint64_t npu_slice_id(const struct npu_slice *slice)
 /* The rest are for the data path. hint is the id of a slice that may hold the
  * buffer, or anything else. */
 
-/* The slice that the hint names, if it does hold the buffer. */
+/* The slice that the hint names, if it does hold the buffer and an engine may
+ * keep its pages pinned. */
 struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
 				   const void *addr, size_t len);
 /* Some slice that holds the buffer. */

@@ -29,6 +29,9 @@ struct npu_slice_info {
 	uint8_t device : 7; /* its index in the owner */
 	uint8_t has_key : 1;
 	uint8_t is_private : 1; /* no other process has the memory mapped */
+	/* Its pages may change, so it is neither mapped nor pinned: it is
+	 * reached by its addresses. */
+	uint8_t by_address : 1;
 	uint8_t trimmed : 1; /* the backing holds only its whole pages */
 	uint8_t may_be_replaced : 1; /* the backing is a mapping of the user's
 				      */

@@ -45,11 +45,11 @@ static void check_adopted_and_returned(char *buf, size_t len)
 Test(adopt, is_off_unless_asked_for_and_of_use)
 {
 	check_ok(unsetenv("FI_NPU_ENABLE"));
-	open_both();
+	open_both_in_mode(0);
 	check_left_alone(filled(LEN), LEN);
 	check_ok(setenv("FI_NPU_ENABLE", "adopt", 1));
 	path_also_disable("mte");
-	open_both();
+	open_both_in_mode(0);
 	check_left_alone(filled(LEN), LEN);
 }
 
@@ -58,7 +58,7 @@ Test(adopt, works_without_privileges_for_mmap_and_malloc)
 	char *block = malloc(LEN);
 
 	drop_privileges();
-	open_both();
+	open_both_in_mode(0);
 	check_adopted_and_returned(map_at(NULL, LEN, -1, 0), LEN);
 	check_adopted_and_returned(block, LEN);
 	block = realloc(block, 8 * LEN);
@@ -71,7 +71,7 @@ Test(adopt, takes_the_heap_of_brk_and_static_data)
 	static _Alignas(8) char data[3 * LEN];
 	char *heap = sbrk(LEN);
 
-	open_both();
+	open_both_in_mode(0);
 	check_adopted_and_returned(data + LEN, LEN);
 	check((intptr_t) heap != -1);
 	check_adopted_and_returned(heap, LEN);
@@ -84,7 +84,7 @@ Test(adopt, untouched_pages_stay_uncommitted_both_ways)
 	char *buf = map_at(NULL, len, -1, 0), *theirs;
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	madvise(buf, len, MADV_NOHUGEPAGE);
 	for (size_t at = 0; at < len; at += stride)
 		fill(buf + at + PAGE - 8, 16, at + 1);
@@ -93,6 +93,8 @@ Test(adopt, untouched_pages_stay_uncommitted_both_ways)
 	check_eq(resident_pages(buf, len), 2 * len / stride);
 	theirs = mapped(mr);
 	fill(theirs + len - 8, 8, 9);
+	/* A second mapping stands for a peer that is slow to unmap it. */
+	theirs = mremap(theirs, 0, len, MREMAP_MAYMOVE);
 	conceal(mr);
 	/* Huge pages that the kernel chooses to give make it more. */
 	check(resident_pages(buf, len) <= (len / stride + 1) * 2 * MIB / PAGE);
@@ -108,7 +110,7 @@ Test(adopt, partial_pages_stay_private_and_still_work)
 	size_t len = LEN + 128;
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	mr = expose(buf, len);
 	check(!is_shared(buf) && !is_shared(buf + len - 1));
 	check(is_shared(buf + 64) && is_shared(buf + len - 65));
@@ -132,7 +134,7 @@ Test(adopt, a_message_may_include_the_partial_pages)
 	char *buf = filled(LEN + PAGE) + 16, *in = scratch(LEN);
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	mr = expose(buf, LEN);
 	for (size_t skip = 0; skip <= PAGE; skip += PAGE) {
 		size_t len = LEN - 2 * skip;
@@ -155,7 +157,7 @@ Test(adopt, leaves_unsuitable_memory_alone)
 	char *buf = filled(LEN);
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	note("small");
 	check_left_alone(buf, MIB - 8);
 	note("no remote access");
@@ -198,7 +200,7 @@ Test(adopt, leaves_stacks_alone)
 	pthread_attr_t attr;
 	pthread_t thread;
 
-	open_both();
+	open_both_in_mode(0);
 	check_left_alone(__builtin_alloca(LEN), LEN);
 	note("another thread's, with no guard page to tell it by");
 	check_ok(pthread_barrier_init(&lending, NULL, 2));
@@ -219,7 +221,7 @@ Test(adopt, pages_stay_until_the_last_region_of_any_domain_closes)
 	char *buf = filled(2 * LEN);
 	struct fid_mr *first, *inner, *straddling;
 
-	open_both();
+	open_both_in_mode(0);
 	first = register_with(initiator, buf, LEN, REMOTE_ACCESS);
 	inner = expose(buf + 1000, 800);
 	straddling = expose(buf + MIB, LEN);
@@ -239,7 +241,7 @@ Test(adopt, a_domain_without_it_does_not_count_on_adopted_pages)
 	struct fid_mr *first, *second;
 
 	check_ok(unsetenv("FI_NPU_ENABLE"));
-	open_both();
+	open_both_in_mode(0);
 	first = register_with(adopter, buf, LEN, REMOTE_ACCESS);
 	second = expose(buf, LEN);
 	check_access(second, buf, 0, 64);
@@ -253,7 +255,7 @@ Test(adopt, a_refused_registration_moves_the_pages_back)
 	char *buf = filled(LEN);
 	struct fid_mr *first, *second;
 
-	open_both();
+	open_both_in_mode(0);
 	first = expose(scratch(8), 8);
 	check_eq(fi_mr_reg(owner->domain, buf, LEN, REMOTE_ACCESS, 0,
 			   fi_mr_key(first), 0, &second, NULL),
@@ -267,7 +269,7 @@ Test(adopt, a_limit_on_files_means_no_adoption)
 {
 	struct rlimit before;
 
-	open_both();
+	open_both_in_mode(0);
 	check_left_alone(scratch(64), 64);
 	check_ok(getrlimit(RLIMIT_FSIZE, &before));
 	check_ok(setrlimit(RLIMIT_FSIZE,
@@ -282,7 +284,7 @@ Test(adopt, closing_respects_what_was_done_to_the_range_meanwhile)
 	char *buf = filled(4 * MIB);
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	mr = expose(buf, 4 * MIB);
 	fill(map_at(buf + MIB, MIB, sized_memfd(MIB), 0), MIB, 2);
 	check_ok(mprotect(fill(buf + 2 * MIB, MIB, 3), MIB, PROT_READ));
@@ -303,7 +305,7 @@ static void use_the_copy(struct channel *parent, void *buf)
 	channel_barrier(parent);
 	check(!is_shared(buf));
 	check_pattern(buf, LEN, 1);
-	open_both();
+	open_both_in_mode(0);
 	check_adopted_and_returned(buf, LEN);
 }
 
@@ -313,7 +315,7 @@ Test(adopt, a_forked_child_gets_a_copy_of_its_own)
 	struct channel *child;
 	struct fid_mr *mr;
 
-	open_both();
+	open_both_in_mode(0);
 	mr = expose(buf, LEN);
 	child = child_start(use_the_copy, buf);
 	fill(buf, LEN, 5);
@@ -339,7 +341,7 @@ Test(adopt, a_reading_thread_sees_no_change_and_nothing_piles_up)
 	size_t descriptors, mappings;
 	pthread_t reader;
 
-	open_both();
+	open_both_in_mode(0);
 	check_ok(pthread_create(&reader, NULL, keep_reading, buf));
 	descriptors = descriptor_count();
 	mappings = mapping_count();

@@ -5,9 +5,29 @@
 
 struct node *owner, *initiator;
 
+struct node *open_in_mode(int mr_mode)
+{
+	struct fi_info *hints = hints_for(ALL_CAPS), *info;
+
+	hints->domain_attr->mr_mode = mr_mode;
+	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+	check_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
+	fi_freeinfo(hints);
+	check_eq(info->domain_attr->mr_mode, mr_mode);
+	return node_open_info(info, OPTS(0));
+}
+
+void open_both_in_mode(int mr_mode)
+{
+	initiator = open_in_mode(mr_mode);
+	owner = open_in_mode(mr_mode);
+	initiator->peer = node_insert(initiator, owner);
+	owner->peer = node_insert(owner, initiator);
+}
+
 void open_both(void)
 {
-	node_pair(&initiator, &owner, OPTS(.tx_flags = FI_DELIVERY_COMPLETE));
+	open_both_in_mode(FI_MR_ALLOCATED);
 }
 
 char *map_at(void *at, size_t len, int fd, size_t offset)

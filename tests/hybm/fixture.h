@@ -13,6 +13,9 @@
 
 extern struct node *owner, *initiator;
 
+struct node *open_in_mode(int mr_mode);
+void open_both_in_mode(int mr_mode);
+/* With FI_MR_ALLOCATED. */
 void open_both(void);
 
 /* at may be NULL. Without a descriptor, private anonymous memory. */

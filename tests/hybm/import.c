@@ -135,7 +135,7 @@ static void expose_many_files(struct channel *parent, void *arg)
 	snprintf(name, sizeof(name), "/fi_npu many %d", getpid());
 	fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
 	check_ok(ftruncate(fd, (off_t) PAGE));
-	owner = node_open(OPTS(0));
+	owner = open_in_mode(FI_MR_ALLOCATED);
 	for (size_t i = 0; i < MANY_FILES; i++)
 		expose(map_at(NULL, PAGE, fd, 0), PAGE);
 	check_ok(shm_unlink(name));

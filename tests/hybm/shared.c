@@ -44,7 +44,7 @@ static void idle_owner(struct channel *parent, void *arg)
 	char *buf = map_at(NULL, LEN, fd, 0);
 	struct fid_mr *mr;
 
-	owner = node_open(OPTS(0));
+	owner = open_in_mode(FI_MR_ALLOCATED);
 	mr = expose(buf, LEN);
 	check_ok(close(fd));
 	node_drive(owner, false);

@@ -38,7 +38,7 @@ Test(info, no_hints_give_the_full_truth)
 	check_eq(info->tx_attr->iov_limit, 4);
 	check_eq(info->tx_attr->rma_iov_limit, 4);
 	check_eq(info->rx_attr->iov_limit, 4);
-	check_eq(info->domain_attr->mr_mode, 0);
+	check_eq(info->domain_attr->mr_mode, FI_MR_ALLOCATED);
 	check_eq(info->domain_attr->mr_key_size, 8);
 	check_eq(info->domain_attr->mr_iov_limit, 1);
 	check_eq(info->domain_attr->cq_data_size, 8);
@@ -86,7 +86,8 @@ static const struct consumer {
 	{"MPICH", 17, ALL_CAPS | BOTH_COMM,
 	 CONTEXTS | FI_ASYNC_IOV | FI_RX_CQ_DATA, FI_ORDER_SAS | ATOMIC_ORDERS,
 	 FI_COMPLETION | FI_DELIVERY_COMPLETE, 0x00c000007fffffff,
-	 FI_MR_ENDPOINT, FI_THREAD_DOMAIN, FI_PROGRESS_MANUAL, FI_AV_TABLE},
+	 FI_MR_ENDPOINT | FI_MR_ALLOCATED, FI_THREAD_DOMAIN, FI_PROGRESS_MANUAL,
+	 FI_AV_TABLE},
 	{"fi_pingpong", 17, FI_MSG, CONTEXTS | FI_MSG_PREFIX, 0, 0, 0,
 	 BASIC_MR | FI_MR_LOCAL, 0, 0, 0},
 	{"fabtests", 17, FI_TAGGED, ~0ULL, 0, 0, 0,
@@ -135,7 +136,8 @@ Test(info, real_consumers_get_what_they_ask)
 				 ~asked->caps,
 			 0);
 		check_eq(info->mode, 0);
-		check_eq(info->domain_attr->mr_mode, 0);
+		check_eq(info->domain_attr->mr_mode,
+			 asked->mr_mode & FI_MR_ALLOCATED);
 		check_eq(info->tx_attr->op_flags & asked->tx_flags,
 			 asked->tx_flags);
 		check(!asked->threading ||

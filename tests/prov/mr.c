@@ -174,3 +174,71 @@ MEMORY_TEST(mr, basic_mode_uses_addresses_and_the_providers_keys)
 	check_eq(put(6, 0, fi_mr_key(region->mr)), FI_EACCES);
 	check(words[0] == 0 && words[1] == 5);
 }
+
+static void *map_pages(void *at, size_t len, bool shared)
+{
+	int fd = memfd_create("remapped", MFD_CLOEXEC);
+
+	check_ok(ftruncate(fd, (off_t) len));
+	at = mmap(at, len, PROT_READ | PROT_WRITE,
+		  (shared ? MAP_SHARED : MAP_PRIVATE) | (at ? MAP_FIXED : 0),
+		  fd, 0);
+	check(at != MAP_FAILED);
+	/* The descriptor stays open, or peers could not map it anyway. */
+	return at;
+}
+
+/* The region is the target of a write, and then the source of a write and of a
+ * message, with its descriptor. */
+static void check_region_is_at(struct node *owner, struct node *other,
+			       struct fid_mr *mr, char *buf, size_t len,
+			       uint64_t id)
+{
+	struct region *far =
+		region_open(other, MEMORY_MAPPED, len, REMOTE_ACCESS);
+
+	post(write_with(other, patterned(len, id), len, 0, fi_mr_key(mr), NULL,
+			FI_COMPLETION | FI_DELIVERY_COMPLETE));
+	expect_done(other->tx_cq, NULL);
+	check_pattern(buf, len, id);
+	post(fi_write(owner->ep, fill(buf, len, id + 1), len, fi_mr_desc(mr),
+		      owner->peer, 0, far->key, NULL));
+	expect_done(owner->tx_cq, NULL);
+	check_pattern(far->buf, len, id + 1);
+	post(fi_recv(other->ep, far->buf, len, NULL, FI_ADDR_UNSPEC, NULL));
+	post(fi_send(owner->ep, fill(buf, len, id + 2), len, fi_mr_desc(mr),
+		     owner->peer, NULL));
+	expect_done(other->rx_cq, NULL);
+	expect_done(owner->tx_cq, NULL);
+	check_pattern(far->buf, len, id + 2);
+}
+
+Test(mr, without_allocated_a_region_follows_its_addresses_to_new_pages)
+{
+	struct fi_info *hints = hints_for(ALL_CAPS), *info;
+	const size_t len = 256 * KIB;
+	struct node *owner, *other;
+	struct fid_mr *mr;
+	uint64_t id = 1;
+	char *buf;
+
+	check_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
+	fi_freeinfo(hints);
+	check_eq(info->domain_attr->mr_mode, 0);
+	owner = node_open_info(info, OPTS(0));
+	other = node_open(OPTS(0));
+	owner->peer = node_insert(owner, other);
+	other->peer = node_insert(other, owner);
+	for (int shared = 0; shared < 2; shared++) {
+		buf = map_pages(NULL, len, shared);
+		check_ok(fi_mr_reg(owner->domain, buf, len, REMOTE_ACCESS, 0,
+				   99, 0, &mr, NULL));
+		for (int round = 0; round < 3; round++, id += 6) {
+			note("shared %d, round %d", shared, round);
+			check_region_is_at(owner, other, mr, buf, 8, id);
+			check_region_is_at(owner, other, mr, buf, len, id + 3);
+			map_pages(buf, len, round % 2);
+		}
+		check_ok(fi_close(&mr->fid));
+	}
+}
