@@ -38,6 +38,9 @@ struct npu_local {
 	enum npu_memory memory;
 	struct npu_device *device; /* that holds it, or NULL */
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	/* One message's buffer: the peer drops its token on finishing. */
+	bool is_loan;
+	struct npu_local *lender; /* during expose: a loan's region, or NULL */
 	void *state[NPU_ENGINE_COUNT];
 };
 

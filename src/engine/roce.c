@@ -14,29 +14,23 @@
 /* Below this, copying a buffer is quicker than pinning it. */
 #define PIN_MIN (64 * NPU_KIB)
 /* The next piece is pinned while this one is on the wire. */
-#define PIN_PIECE NPU_MIB
-#define WORD	  sizeof(uint64_t)
-
-/* A move in flight, or the part of it that one work request carries. */
-struct flight {
-	struct npu_list entry;
-	struct roce_connection *conn;
-	struct npu_job *job;
-	struct roce_pin *pin;
-	char *bounce;
-	void *destination; /* of what arrives in bounce, or NULL */
-	size_t len;
-	bool is_atomic;
-};
+#define PIN_PIECE    NPU_MIB
+#define BOUNCE_SHARE 8
+/* Less locked memory than this is better spent on the verbs link. */
+#define PIN_LIMIT_LEAST (256 * NPU_KIB)
+#define WORD		sizeof(uint64_t)
 
 /* A peer holds no more slots than it leaves, in case it is dead. */
-static int use_bounce(struct roce *roce, struct flight *flight, size_t len,
+static int use_bounce(struct roce *roce, struct roce_flight *flight, size_t len,
 		      struct ibv_sge *sge)
 {
 	struct npu_slots *slots = &roce->bounce;
 
 	if (!slots->count &&
-	    npu_slots_open(roce->rdma, BOUNCE_SIZE, BOUNCE_SLOTS, 1, slots))
+	    npu_slots_open(roce->rdma, BOUNCE_SIZE,
+			   npu_rdma_afford(roce->rdma, BOUNCE_SHARE,
+					   BOUNCE_SIZE, 1, BOUNCE_SLOTS),
+			   1, NPU_PIN_LOCAL, slots))
 		return -FI_EOPNOTSUPP;
 	if (flight->conn->flight_count >= slots->free_count)
 		return -FI_EAGAIN;
@@ -47,7 +41,7 @@ static int use_bounce(struct roce *roce, struct flight *flight, size_t len,
 }
 
 /* Returns whether the NIC can use the buffer itself, and for how much of it. */
-static bool use_in_place(struct roce *roce, struct flight *flight,
+static bool use_in_place(struct roce *roce, struct roce_flight *flight,
 			 const struct npu_move *move, size_t len)
 {
 	flight->pin =
@@ -56,14 +50,14 @@ static bool use_in_place(struct roce *roce, struct flight *flight,
 		len = npu_min(len, PIN_PIECE);
 		flight->pin = npu_roce_pin(roce, move->buf, len,
 					   move->kind == NPU_MOVE_GET ?
-						   IBV_ACCESS_LOCAL_WRITE :
-						   0);
+						   NPU_PIN_LOCAL :
+						   IBV_ACCESS_RELAXED_ORDERING);
 	}
 	flight->len = len;
 	return flight->pin;
 }
 
-static int plan_copy(struct roce *roce, struct flight *flight,
+static int plan_copy(struct roce *roce, struct roce_flight *flight,
 		     const struct npu_remote *remote,
 		     const struct npu_move *move, struct ibv_send_wr *wr)
 {
@@ -74,7 +68,7 @@ static int plan_copy(struct roce *roce, struct flight *flight,
 	int ret;
 
 	wr->opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-	wr->wr.rdma.remote_addr = token->iova + move->offset;
+	wr->wr.rdma.remote_addr = token->addr + move->offset;
 	wr->wr.rdma.rkey = token->rkey;
 	if (is_put && len <= flight->conn->qp.inline_size) {
 		flight->len = len;
@@ -105,7 +99,7 @@ static uint64_t load_word(const void *from)
 }
 
 /* A read adds 0, unless the region cannot be written and so allows no add. */
-static int plan_atomic(struct roce *roce, struct flight *flight,
+static int plan_atomic(struct roce *roce, struct roce_flight *flight,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move, struct ibv_send_wr *wr)
 {
@@ -117,7 +111,7 @@ static int plan_atomic(struct roce *roce, struct flight *flight,
 	if (token->access & IBV_ACCESS_REMOTE_ATOMIC) {
 		wr->opcode = swaps ? IBV_WR_ATOMIC_CMP_AND_SWP :
 				     IBV_WR_ATOMIC_FETCH_AND_ADD;
-		wr->wr.atomic.remote_addr = token->iova + move->offset;
+		wr->wr.atomic.remote_addr = token->addr + move->offset;
 		wr->wr.atomic.rkey = token->rkey;
 		wr->wr.atomic.compare_add =
 			load_word(swaps ? move->compare : move->buf);
@@ -125,7 +119,7 @@ static int plan_atomic(struct roce *roce, struct flight *flight,
 	} else if (move->op == FI_ATOMIC_READ &&
 		   !(token->access & IBV_ACCESS_REMOTE_WRITE)) {
 		wr->opcode = IBV_WR_RDMA_READ;
-		wr->wr.rdma.remote_addr = token->iova + move->offset;
+		wr->wr.rdma.remote_addr = token->addr + move->offset;
 		wr->wr.rdma.rkey = token->rkey;
 	} else {
 		return -FI_EOPNOTSUPP;
@@ -133,24 +127,30 @@ static int plan_atomic(struct roce *roce, struct flight *flight,
 	return use_bounce(roce, flight, WORD, wr->sg_list);
 }
 
-static void flight_free(struct roce *roce, struct flight *flight)
+static void flight_free(struct roce *roce, struct roce_flight *flight)
 {
 	npu_roce_pin_put(flight->pin);
 	npu_slot_give(&roce->bounce, flight->bounce);
 	npu_pool_put(&roce->flights, flight);
 }
 
-/* A request that cannot be posted breaks the connection, like one that fails.
- */
-static void take_off(struct roce *roce, struct flight *flight,
-		     struct ibv_send_wr *wr)
+void npu_roce_post(struct roce_flight *flight)
 {
 	struct roce_connection *conn = flight->conn;
+	size_t mtu = npu_mtu_bytes(conn->qp.mtu);
 	struct ibv_send_wr *bad;
 
-	wr->wr_id = npu_pool_id(flight);
-	if (ibv_post_send(conn->qp.verbs, wr, &bad))
-		conn->status = IBV_WC_LOC_QP_OP_ERR;
+	flight->packets = (uint32_t) ((flight->len + mtu - 1) / mtu);
+	conn->next_psn += flight->packets;
+	if (ibv_post_send(conn->qp.verbs, &flight->wr, &bad))
+		conn->status = IBV_WC_FATAL_ERR;
+}
+
+static void take_off(struct roce *roce, struct roce_flight *flight)
+{
+	struct roce_connection *conn = flight->conn;
+
+	npu_roce_post(flight);
 	if (!conn->flight_count++)
 		npu_list_append(&roce->flying, &conn->flying);
 	npu_list_append(&conn->flights, &flight->entry);
@@ -161,13 +161,12 @@ static void take_off(struct roce *roce, struct flight *flight,
 static ssize_t roce_move(struct npu_engine *engine, struct npu_remote *remote,
 			 const struct npu_move *move, struct npu_job *job)
 {
+	const struct roce_token *token = remote->state[ROCE_SLOT];
 	struct roce *roce = roce_of(engine);
 	struct roce_connection *conn;
-	struct flight *flight;
-	struct ibv_sge sge;
-	struct ibv_send_wr wr = {
-		.sg_list = &sge, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
-	int ret = npu_roce_connect(roce, remote->peer, &conn, &job->fault);
+	struct roce_flight *flight;
+	int ret = npu_roce_connect(roce, remote->peer, token->pd, &conn,
+				   &job->fault);
 
 	if (ret)
 		return ret;
@@ -176,20 +175,25 @@ static ssize_t roce_move(struct npu_engine *engine, struct npu_remote *remote,
 			 NULL;
 	if (!flight)
 		return -FI_EAGAIN;
-	*flight = (struct flight){.conn = conn, .job = job};
+	*flight = (struct roce_flight){.conn = conn,
+				       .job = job,
+				       .wr = {.wr_id = npu_pool_id(flight),
+					      .sg_list = &flight->sge,
+					      .num_sge = 1,
+					      .send_flags = IBV_SEND_SIGNALED}};
 	ret = move->kind == NPU_MOVE_ATOMIC ?
-		      plan_atomic(roce, flight, remote, move, &wr) :
-		      plan_copy(roce, flight, remote, move, &wr);
+		      plan_atomic(roce, flight, remote, move, &flight->wr) :
+		      plan_copy(roce, flight, remote, move, &flight->wr);
 	if (ret) {
 		flight_free(roce, flight);
 		return ret;
 	}
-	take_off(roce, flight, &wr);
+	take_off(roce, flight);
 	return (ssize_t) flight->len;
 }
 
-static void land(struct roce *roce, struct flight *flight,
-		 const struct npu_fault *fault)
+void npu_roce_land(struct roce *roce, struct roce_flight *flight,
+		   const struct npu_fault *fault)
 {
 	struct npu_job *job = flight->job;
 
@@ -203,25 +207,29 @@ static void land(struct roce *roce, struct flight *flight,
 	npu_job_end_move(job, fault);
 }
 
-static void note_completion(struct roce *roce, const struct ibv_wc *wc)
+/* A read whose pages a fork may have taken away is made again. */
+static void note_success(struct roce *roce, struct roce_flight *flight)
 {
-	struct flight *flight = npu_pool_find(&roce->flights, wc->wr_id);
+	static const struct npu_fault stale = {.err = -ESTALE};
+	bool may_be_lost = flight->pin &&
+			   flight->wr.opcode == IBV_WR_RDMA_READ &&
+			   npu_pin_is_outdated(&flight->pin->pin);
 
-	if (flight && !wc->status)
-		land(roce, flight, NULL);
-	else if (flight && !flight->conn->status)
-		flight->conn->status = wc->status;
+	flight->conn->outage_deadline = 0;
+	flight->conn->peer->has_answered = true;
+	npu_roce_land(roce, flight, may_be_lost ? &stale : NULL);
 }
 
-static void end_if_broken(struct roce *roce, struct roce_connection *conn)
+static void note_completion(struct roce *roce, const struct ibv_wc *wc)
 {
-	struct npu_fault copies, atomics;
-	struct flight *flight;
+	struct roce_flight *flight = npu_pool_find(&roce->flights, wc->wr_id);
 
-	if (!npu_roce_has_ended(conn, &copies, &atomics))
+	if (!flight || flight->conn->is_broken)
 		return;
-	npu_list_foreach_safe (flight, &conn->flights, entry)
-		land(roce, flight, flight->is_atomic ? &atomics : &copies);
+	if (!wc->status)
+		note_success(roce, flight);
+	else if (!flight->conn->status)
+		flight->conn->status = wc->status;
 }
 
 static void roce_progress(struct npu_engine *engine)
@@ -239,7 +247,7 @@ static void roce_progress(struct npu_engine *engine)
 	npu_list_foreach_safe (conn, &roce->flying, flying) {
 		if (count < 0)
 			conn->status = IBV_WC_FATAL_ERR;
-		end_if_broken(roce, conn);
+		npu_roce_watch(roce, conn);
 	}
 }
 
@@ -295,6 +303,13 @@ static int start(struct roce *roce, struct npu_device *device)
 			 "no RoCE engine: there is no active RoCE v2 port\n");
 	if (ret)
 		return ret;
+	if (roce->rdma->pin_limit < PIN_LIMIT_LEAST) {
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "no RoCE engine, as locked memory is limited to "
+			      "%zu KiB (see ulimit -l)\n",
+			      roce->rdma->pin_limit / NPU_KIB);
+		return -FI_ENODEV;
+	}
 	roce->has_atomics = roce->options->atomics == NPU_ATOMICS_ENGINE &&
 			    roce->rdma->limits.atomic_cap != IBV_ATOMIC_NONE;
 	ret = npu_rdma_cq_open(roce->rdma, CQ_SIZE, false, &roce->cq);
@@ -317,8 +332,9 @@ static int roce_open(const struct npu_engine_env *env,
 	roce->options = env->options;
 	roce->ctl = env->ctl;
 	pthread_mutex_init(&roce->regions_lock, NULL);
-	npu_pool_init(&roce->flights, sizeof(struct flight));
+	npu_pool_init(&roce->flights, sizeof(struct roce_flight));
 	npu_list_init(&roce->flying);
+	npu_list_init(&roce->pds);
 	ret = start(roce, env->device);
 	if (ret)
 		roce_free(roce);

@@ -3,20 +3,37 @@
 #include "engine/roce.h"
 #include <stdlib.h>
 
-/* Two registrations, as closing must stop peers at once but not our own moves.
- */
-struct region {
-	struct npu_pin exposed;
-	struct roce_pin *own;
-	bool cannot_pin;
+/* A pin that peers can use. */
+struct exposure {
+	struct npu_pin pin;
+	struct roce_pd *pd; /* NULL while there is no pin */
 };
 
-/* With the lock. */
+/* Several pins, as closing must stop peers at once but not our own moves. */
+struct region {
+	struct exposure exposed; /* with the region's rights */
+	struct exposure lent; /* for messages, if those rights lack reading */
+	struct roce_pin *own;
+	bool cannot_pin;
+	bool has_given_token; /* other than for a loan */
+	unsigned int users; /* its memory's state slot, and loans */
+	struct region *lender; /* of a loan that has no pin of its own */
+};
+
+/* With the lock, as are the other static functions. */
 static struct region *region_of(struct npu_local *local)
 {
-	if (!local->state[ROCE_SLOT])
-		local->state[ROCE_SLOT] = calloc(1, sizeof(struct region));
-	return local->state[ROCE_SLOT];
+	struct region *region = local->state[ROCE_SLOT];
+
+	if (!region && (region = calloc(1, sizeof(*region))))
+		region->users = 1;
+	return local->state[ROCE_SLOT] = region;
+}
+
+static void region_put(struct region *region)
+{
+	if (region && !--region->users)
+		npu_free_counted(region);
 }
 
 struct roce_pin *npu_roce_pin(struct roce *roce, void *addr, size_t len,
@@ -24,7 +41,8 @@ struct roce_pin *npu_roce_pin(struct roce *roce, void *addr, size_t len,
 {
 	struct roce_pin *pin = malloc(sizeof(*pin));
 
-	if (!pin || npu_pin(roce->rdma, addr, len, access, &pin->pin)) {
+	if (!pin ||
+	    npu_pin(roce->rdma, roce->rdma->pd, addr, len, access, &pin->pin)) {
 		free(pin);
 		return NULL;
 	}
@@ -47,9 +65,13 @@ struct roce_pin *npu_roce_pin_region(struct roce *roce, struct npu_local *local)
 
 	pthread_mutex_lock(&roce->regions_lock);
 	region = region_of(local);
+	if (region && region->own && npu_pin_is_outdated(&region->own->pin)) {
+		npu_roce_pin_put(region->own);
+		region->own = NULL;
+	}
 	if (region && !region->own && !region->cannot_pin) {
 		region->own = npu_roce_pin(roce, local->addr, local->len,
-					   IBV_ACCESS_LOCAL_WRITE);
+					   NPU_PIN_LOCAL);
 		region->cannot_pin = !region->own;
 	}
 	if (region && region->own) {
@@ -60,44 +82,89 @@ struct roce_pin *npu_roce_pin_region(struct roce *roce, struct npu_local *local)
 	return pin;
 }
 
-static int remote_access(const struct roce *roce, const struct npu_local *local)
+/* The target may poll memory that peers write, so writes must stay in order. */
+static int nic_access(const struct roce *roce, uint64_t rights)
 {
-	int access =
-		local->access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
+	int access = rights & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
 
-	if (local->access & FI_REMOTE_WRITE)
-		access |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-			  (roce->has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-	return access;
+	if (!(rights & FI_REMOTE_WRITE))
+		return access | IBV_ACCESS_RELAXED_ORDERING;
+	return access | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+	       (roce->has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
-/* With the lock. A failure leaves no state behind. */
+static void withdraw(struct exposure *exposure, const struct npu_local *local,
+		     bool may_be_held)
+{
+	if (exposure->pd)
+		npu_roce_pd_unpin(exposure->pd, local, &exposure->pin,
+				  may_be_held);
+	exposure->pd = NULL;
+}
+
+static int make_token(struct roce *roce, const struct npu_local *local,
+		      uint64_t rights, struct exposure *exposure,
+		      struct roce_token *token)
+{
+	int access = nic_access(roce, rights), ret;
+
+	if (npu_pin_is_outdated(&exposure->pin))
+		withdraw(exposure, local, true);
+	ret = exposure->pd ? 0 :
+			     npu_roce_pd_pin(roce, local, access,
+					     &exposure->pin, &exposure->pd);
+	if (!ret)
+		*token = (struct roce_token){
+			(uintptr_t) local->addr, exposure->pd->id,
+			exposure->pin.rkey, (uint32_t) access};
+	return ret;
+}
+
+/* Serves a loan from a pin that lasts as long as the region that holds it. */
+static bool borrow(struct roce *roce, const struct npu_local *loan,
+		   struct region *borrower, struct roce_token *token)
+{
+	struct npu_local *local = loan->lender;
+	struct region *lender = local ? region_of(local) : NULL;
+	bool is_readable = local && local->access & FI_REMOTE_READ;
+
+	if (!lender || lender->cannot_pin)
+		return false;
+	if (make_token(roce, local,
+		       is_readable ? local->access : FI_REMOTE_READ,
+		       is_readable ? &lender->exposed : &lender->lent, token)) {
+		lender->cannot_pin = true;
+		return false;
+	}
+	token->addr = (uintptr_t) loan->addr;
+	borrower->lender = lender;
+	lender->users++;
+	return true;
+}
+
+/* A failure leaves no new state behind. */
 static int expose(struct roce *roce, struct npu_local *local,
 		  struct roce_token *token)
 {
-	struct region *region = local->state[ROCE_SLOT];
-	int access = remote_access(roce, local);
-	struct npu_pin pin;
+	bool is_new = !local->state[ROCE_SLOT];
+	struct region *region;
 	int ret;
 
-	if (local->memory != NPU_MEM_HOST || !access)
+	if (local->memory != NPU_MEM_HOST || !local->access || !local->len)
 		return -FI_EOPNOTSUPP;
-	if (!region || !region->exposed.mr) {
-		ret = npu_pin(roce->rdma, local->addr, local->len, access,
-			      &pin);
-		if (ret)
-			return ret;
-		region = region_of(local);
-		if (!region) {
-			npu_unpin(&pin);
-			return -FI_ENOMEM;
-		}
-		region->exposed = pin;
+	region = region_of(local);
+	if (!region)
+		return -FI_ENOMEM;
+	if (borrow(roce, local, region, token))
+		return 0;
+	ret = make_token(roce, local, local->access, &region->exposed, token);
+	if (!ret) {
+		region->has_given_token = !local->is_loan;
+	} else if (is_new) {
+		local->state[ROCE_SLOT] = NULL;
+		free(region);
 	}
-	*token = (struct roce_token){region->exposed.iova,
-				     region->exposed.mr->rkey,
-				     (uint32_t) access};
-	return 0;
+	return ret;
 }
 
 int npu_roce_expose(struct npu_engine *engine, struct npu_local *local,
@@ -119,14 +186,18 @@ void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local)
 {
 	struct roce *roce = roce_of(engine);
 	struct region *region;
+	bool is_lent;
 
 	pthread_mutex_lock(&roce->regions_lock);
 	region = local->state[ROCE_SLOT];
 	local->state[ROCE_SLOT] = NULL;
-	pthread_mutex_unlock(&roce->regions_lock);
-	npu_unpin(&region->exposed);
+	is_lent = region->users > 1;
+	withdraw(&region->exposed, local, is_lent || region->has_given_token);
+	withdraw(&region->lent, local, is_lent);
 	npu_roce_pin_put(region->own);
-	free(region);
+	region_put(region->lender);
+	region_put(region);
+	pthread_mutex_unlock(&roce->regions_lock);
 }
 
 int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,

@@ -11,6 +11,7 @@
 struct responder {
 	struct npu_list entry;
 	struct npu_qp qp;
+	struct roce_pd *pd; /* freed only under the service thread's lock */
 	int lifeline;
 	/* The endpoint that was called, which is open while these two agree. */
 	const struct npu_board_port *port;
@@ -20,10 +21,26 @@ struct responder {
 static void drop(struct roce *roce, struct responder *responder)
 {
 	epoll_ctl(roce->lifelines, EPOLL_CTL_DEL, responder->lifeline, NULL);
-	npu_socket_close(responder->lifeline);
 	npu_qp_close(&responder->qp);
+	npu_socket_close(responder->lifeline);
 	npu_list_remove(&responder->entry);
 	free(responder);
+}
+
+/* With regions_lock. */
+static void free_spent_pds(struct roce *roce)
+{
+	struct responder *responder;
+	struct roce_pd *pd;
+
+	npu_list_foreach_safe (responder, &roce->responders, entry) {
+		if (npu_roce_pd_is_spent(responder->pd))
+			drop(roce, responder);
+	}
+	npu_list_foreach_safe (pd, &roce->pds, entry) {
+		if (npu_roce_pd_is_spent(pd))
+			npu_roce_pd_free(pd);
+	}
 }
 
 static void drop_the_departed(struct npu_watch *watch)
@@ -41,6 +58,11 @@ static void drop_the_departed(struct npu_watch *watch)
 		if (responder->port->id != responder->port_id)
 			drop(roce, responder);
 	}
+	/* Whoever has the lock may be pinning a great deal, or forking. */
+	if (!pthread_mutex_trylock(&roce->regions_lock)) {
+		free_spent_pds(roce);
+		pthread_mutex_unlock(&roce->regions_lock);
+	}
 }
 
 static int start(struct roce *roce, struct responder *responder,
@@ -48,6 +70,7 @@ static int start(struct roce *roce, struct responder *responder,
 {
 	struct epoll_event event = {.events = EPOLLIN, .data.ptr = responder};
 	struct npu_qp_attr attr = {
+		.pd = responder->pd->verbs,
 		.cq = &roce->cq,
 		.depth = 1,
 		.access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
@@ -64,54 +87,67 @@ static int start(struct roce *roce, struct responder *responder,
 	return ret;
 }
 
-static int answer_connect(struct roce *roce, struct npu_request *request,
-			  const struct npu_qp_name *other)
+static struct roce_pd *find_pd(struct roce *roce, uint64_t id)
 {
-	struct responder *responder = malloc(sizeof(*responder));
-	int ret;
+	struct roce_pd *pd, *found = NULL;
 
-	if (!responder)
-		return -FI_ENOMEM;
-	*responder = (struct responder){.lifeline = request->sock,
-					.port = request->port->shared,
-					.port_id = request->port->addr.id};
-	ret = start(roce, responder, other);
-	if (ret) {
-		free(responder);
-		return ret;
+	pthread_mutex_lock(&roce->regions_lock);
+	free_spent_pds(roce);
+	npu_list_foreach (pd, &roce->pds, entry) {
+		if (pd->id == id)
+			found = pd;
 	}
-	npu_list_append(&roce->responders, &responder->entry);
-	npu_message_put(&request->out, &responder->qp.name);
-	request->keep_sock = true;
-	return 0;
+	pthread_mutex_unlock(&roce->regions_lock);
+	return found;
 }
 
-/* Nothing else stops a queue pair that sends nothing. */
-static int answer_did_refuse(struct roce *roce, const struct npu_qp_name *ours)
+/*
+ * Makes sure that no late packet is carried out, and tells how far the caller
+ * got. Only a refused access stops a queue pair that sends nothing.
+ */
+static void replace(struct roce *roce, const struct npu_qp_name *name,
+		    struct roce_reply *reply)
 {
-	struct responder *responder;
+	struct responder *old;
 
-	npu_list_foreach (responder, &roce->responders, entry) {
-		if (!memcmp(&responder->qp.name, ours, sizeof(*ours)))
-			return npu_qp_has_stopped(&responder->qp) ? 0 :
-								    -FI_ENOMSG;
+	npu_list_foreach (old, &roce->responders, entry) {
+		if (memcmp(&old->qp.name, name, sizeof(*name)) != 0)
+			continue;
+		reply->has_refused = npu_qp_has_stopped(&old->qp);
+		npu_qp_stop(&old->qp);
+		reply->expected_psn = npu_qp_expected_psn(&old->qp);
+		drop(roce, old);
+		return;
 	}
-	return -FI_ENOENT;
 }
 
 static int answer(void *context, struct npu_request *request)
 {
+	struct roce_reply reply = {.expected_psn = -1};
+	struct roce *roce = context;
+	struct responder *responder;
 	struct roce_request body;
+	int ret;
 
 	npu_message_get(request->in, &body);
-	switch (body.question) {
-	case ROCE_CONNECT:
-		return answer_connect(context, request, &body.qp);
-	case ROCE_DID_REFUSE:
-		return answer_did_refuse(context, &body.qp);
-	default:
-		return -FI_EINVAL;
+	responder = malloc(sizeof(*responder));
+	if (!responder)
+		return -FI_ENOMEM;
+	*responder = (struct responder){.pd = find_pd(roce, body.pd),
+					.lifeline = request->sock,
+					.port = request->port->shared,
+					.port_id = request->port->addr.id};
+	ret = responder->pd ? start(roce, responder, &body.qp) : -ESTALE;
+	if (ret) {
+		free(responder);
+		return ret;
 	}
+	replace(roce, &body.replaces, &reply);
+	npu_list_append(&roce->responders, &responder->entry);
+	reply.qp = responder->qp.name;
+	npu_message_put(&request->out, &reply);
+	request->keep_sock = true;
+	return 0;
 }
 
 int npu_roce_serve(struct roce *roce)
@@ -129,10 +165,13 @@ int npu_roce_serve(struct roce *roce)
 void npu_roce_stop_serving(struct roce *roce)
 {
 	struct responder *responder;
+	struct roce_pd *pd;
 
 	npu_ctl_serve(roce->ctl, ROCE_SERVICE, NULL, NULL);
 	npu_ctl_unwatch(roce->ctl, &roce->watch);
 	npu_list_foreach_safe (responder, &roce->responders, entry)
 		drop(roce, responder);
+	npu_list_foreach_safe (pd, &roce->pds, entry)
+		npu_roce_pd_free(pd);
 	npu_fd_close(&roce->lifelines);
 }

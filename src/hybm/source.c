@@ -43,20 +43,25 @@ static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 	       may_join(peer, engine, device);
 }
 
-static struct npu_local *lend(struct npu_engine *engine, void *addr, size_t len,
+static struct npu_local *lend(struct npu_hybm *hybm, struct npu_engine *engine,
+			      uint64_t hint, void *addr, size_t len,
 			      struct npu_device *device,
 			      struct npu_engine_token *token)
 {
 	bool pays = device || len >= LOAN_MIN;
 	struct npu_local *loan = pays ? malloc(sizeof(*loan)) : NULL;
+	struct npu_slice *slice;
 
 	if (!loan)
 		return NULL;
+	slice = npu_slice_hinted(hybm, hint, addr, len);
 	*loan = (struct npu_local){.addr = addr,
 				   .len = len,
 				   .memory = npu_memory_on(device),
 				   .device = device,
-				   .access = FI_REMOTE_READ};
+				   .access = FI_REMOTE_READ,
+				   .is_loan = true,
+				   .lender = slice ? &slice->local : NULL};
 	*token = (struct npu_engine_token){0};
 	if (!engine->ops->expose(engine, loan, token))
 		return loan;
@@ -87,8 +92,8 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 		if (ops->gather) {
 			source->kind = NPU_SOURCE_ADDRESS;
 		} else if (ops->expose) {
-			*loan = lend(*engine, addr, len, device,
-				     &source->token);
+			*loan = lend(peer->hybm, *engine, hint, addr, len,
+				     device, &source->token);
 			source->kind =
 				*loan ? NPU_SOURCE_TOKEN : NPU_SOURCE_NONE;
 		} else if ((device || peer->base.same_host) &&

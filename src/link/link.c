@@ -28,6 +28,7 @@ struct npu_dial {
 	unsigned int redials; /* that are left */
 	unsigned int setbacks;
 	struct npu_call *call;
+	bool has_answer; /* but the link has yet to confirm */
 	struct npu_channel *channel;
 	int err;
 	enum npu_path failed;
@@ -249,12 +250,25 @@ err:
 	return ret;
 }
 
+/* Engines then drop the queue pairs by which peers reached the closed port, so
+ * no NIC goes on with its buffers. */
+static void check_watches_now(struct npu_ctl *ctl)
+{
+	struct npu_watch *watch;
+
+	pthread_mutex_lock(&ctl->lock);
+	npu_list_foreach (watch, &ctl->watches, entry)
+		watch->check(watch);
+	pthread_mutex_unlock(&ctl->lock);
+}
+
 void npu_links_close(struct npu_links *links)
 {
 	struct npu_channel *channel;
 	struct notice *notice;
 
 	npu_port_close(&links->port);
+	check_watches_now(links->port.ctl);
 	npu_list_foreach_safe (notice, &links->notices, entry)
 		free(notice);
 	while ((channel =
@@ -295,6 +309,7 @@ static void abandon_attempt(struct npu_dial *dial)
 {
 	npu_call_free(dial->call);
 	dial->call = NULL;
+	dial->has_answer = false;
 	if (dial->channel)
 		dial->channel->ops->close_channel(dial->channel);
 	dial->channel = NULL;
@@ -332,10 +347,11 @@ static int attempt(struct npu_dial *dial, struct npu_link *link, int timeout_ms,
 	int ret = dial->call ? 0 : make_offer(dial, link);
 	struct link_body answer;
 
-	if (!ret)
+	if (!ret && !dial->has_answer)
 		ret = npu_call_poll(dial->call, timeout_ms);
 	if (ret)
 		return ret;
+	dial->has_answer = true;
 	npu_message_get(&dial->call->reply, &answer);
 	ret = link->ops->confirm(dial->channel, dial->call, &answer.terms);
 	if (!ret)

@@ -8,13 +8,12 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#define CQ_SIZE 8192
-#define EVENTS	32
+#define EVENTS 32
 /* An idle queue pair notices nothing, so it is probed about once a second. */
 #define TICKS_PER_PROBE 5
 
 enum {
-	HANG_UP_DUE = 1 << 0,
+	NOTICE_DUE = 1 << 0,
 	PROBE_DUE = 1 << 1,
 };
 
@@ -23,66 +22,9 @@ static struct npu_ctl *ctl_of(const struct verbs_link *link)
 	return link->link.links->port.ctl;
 }
 
-static void close_queues(struct verbs_link *link)
-{
-	npu_srq_close(link->srq);
-	link->srq = NULL;
-	npu_rdma_cq_close(&link->cq);
-	npu_slots_close(&link->slots);
-	npu_fd_close(&link->lifelines);
-}
-
-/* Two thirds of the slots receive. */
-static int fill_srq(struct verbs_link *link)
-{
-	unsigned int count = link->slots.count * 2 / 3;
-	int ret = npu_srq_open(link->rdma, count, &link->srq);
-
-	if (!ret && link->cq.verbs->cqe < (int) count + VERBS_DEPTH)
-		return -FI_ENOSPC;
-	link->cq_room = (unsigned int) link->cq.verbs->cqe - count;
-	while (!ret && count--)
-		ret = npu_verbs_post_receive(link, npu_slot_take(&link->slots));
-	return ret;
-}
-
-static int open_queues(struct verbs_link *link)
-{
-	int ret;
-
-	link->lifelines = epoll_create1(EPOLL_CLOEXEC);
-	if (link->lifelines < 0)
-		return npu_errno();
-	ret = npu_rdma_cq_open(link->rdma, CQ_SIZE, true, &link->cq);
-	if (!ret)
-		ret = npu_slots_open(link->rdma, VERBS_SLOT_SIZE, VERBS_SLOTS,
-				     2, &link->slots);
-	if (!ret)
-		ret = fill_srq(link);
-	if (ret)
-		close_queues(link);
-	return ret;
-}
-
-static int open_qp(struct verbs_link *link, struct npu_qp *qp)
-{
-	int ret;
-
-	pthread_mutex_lock(&link->lock);
-	ret = link->srq ? 0 : open_queues(link);
-	pthread_mutex_unlock(&link->lock);
-	if (ret)
-		return ret;
-	return npu_qp_open(link->rdma,
-			   &(struct npu_qp_attr){&link->cq, link->srq,
-						 VERBS_DEPTH,
-						 IBV_ACCESS_REMOTE_WRITE},
-			   qp);
-}
-
 static void channel_free(struct verbs_channel *conn)
 {
-	npu_qp_close(&conn->qp);
+	npu_verbs_close_receives(conn);
 	npu_socket_close(conn->lifeline);
 	free(conn);
 }
@@ -91,28 +33,48 @@ static int channel_new(struct verbs_link *link, struct npu_link_terms *terms,
 		       struct npu_channel **channel)
 {
 	struct verbs_channel *conn = calloc(1, sizeof(*conn));
-	int ret = conn ? open_qp(link, &conn->qp) : -FI_ENOMEM;
+	struct verbs_terms ours;
+	int ret;
 
-	if (ret) {
-		free(conn);
-		return ret;
-	}
+	if (!conn)
+		return -FI_ENOMEM;
+	conn->channel.link = &link->link;
 	conn->lifeline = -1;
-	conn->credits = VERBS_WINDOW;
 	npu_list_init(&conn->backlog);
 	npu_list_init(&conn->chores);
-	memcpy(terms, &conn->qp.name, sizeof(conn->qp.name));
+	ret = npu_verbs_open_qp(conn);
+	if (ret) {
+		channel_free(conn);
+		return ret;
+	}
+	ours = (struct verbs_terms){conn->qp.name, link->window,
+				    link->probe.pin.rkey,
+				    (uintptr_t) link->probe.bytes};
+	memcpy(terms, &ours, sizeof(ours));
 	*channel = &conn->channel;
 	return 0;
+}
+
+static bool may_use_sockets(const struct verbs_link *link)
+{
+	return link->link.links->all[NPU_PATH_SOCKET];
 }
 
 static int connect_to(struct verbs_link *link, struct verbs_channel *conn,
 		      const struct npu_link_terms *terms)
 {
-	struct npu_qp_name other;
+	int ret;
 
-	memcpy(&other, terms, sizeof(other));
-	return npu_qp_connect(link->rdma, &conn->qp, &other);
+	memcpy(&conn->other, terms, sizeof(conn->other));
+	if (!conn->other.window || conn->other.window > VERBS_WINDOW)
+		return -EPROTO;
+	if (may_use_sockets(link) &&
+	    npu_rdma_is_unreachable(link->rdma, conn->other.qp.gid))
+		return -ENOLINK;
+	ret = npu_qp_connect(link->rdma, &conn->qp, &conn->other.qp);
+	if (ret == -ENOLINK)
+		npu_rdma_note_unreachable(link->rdma, conn->other.qp.gid);
+	return ret;
 }
 
 static int verbs_offer(struct npu_link *base, struct npu_call *call,
@@ -148,6 +110,7 @@ static int verbs_accept(struct npu_link *base, struct npu_request *request,
 	conn = verbs_channel_of(*channel);
 	ret = connect_to(link, conn, offer);
 	if (ret) {
+		npu_qp_close(&conn->qp);
 		channel_free(conn);
 		return ret;
 	}
@@ -156,21 +119,65 @@ static int verbs_accept(struct npu_link *base, struct npu_request *request,
 	return 0;
 }
 
+/* Returns -FI_EAGAIN until a probe of a whole packet has been acknowledged. */
+static int try_path(struct verbs_link *link, struct verbs_channel *conn)
+{
+	struct pollfd lifeline = {.fd = conn->lifeline, .events = POLLRDHUP};
+
+	if (!conn->posted)
+		npu_verbs_probe(conn, npu_mtu_bytes(conn->qp.mtu));
+	/* Other channels' frames may be among the completions. */
+	if (npu_verbs_harvest(link))
+		npu_port_wake(&link->link.links->port);
+	if (conn->completed || conn->err)
+		return conn->err;
+	/* A peer that has gone says nothing about its host's other ones. */
+	if (poll(&lifeline, 1, 0) > 0)
+		return -FI_ECONNRESET;
+	if (conn->state == VERBS_RUNNING)
+		return -FI_EAGAIN;
+	npu_rdma_note_unreachable(link->rdma, conn->other.qp.gid);
+	return -FI_ETIMEDOUT;
+}
+
+static int await_path(struct verbs_link *link, struct verbs_channel *conn,
+		      int timeout_ms)
+{
+	uint64_t deadline = npu_deadline(timeout_ms);
+	unsigned int tries = 0;
+	int ret;
+
+	while ((ret = try_path(link, conn)) == -FI_EAGAIN &&
+	       npu_ms_until(deadline))
+		npu_backoff(&tries);
+	return ret;
+}
+
+/* That TCP reaches a host does not show that RoCE does. With no other link to
+ * try, a path that fails is borne as an outage. */
 static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
 			 const struct npu_link_terms *answer)
 {
+	struct verbs_link *link = verbs_link_of(channel->link);
 	struct verbs_channel *conn = verbs_channel_of(channel);
+	int ret;
 
+	if (conn->other_is_ready)
+		return try_path(link, conn);
 	conn->lifeline = npu_call_take_sock(call);
 	conn->other_is_ready = true;
-	return connect_to(verbs_link_of(channel->link), conn, answer);
+	ret = connect_to(link, conn, answer);
+	if (ret || !may_use_sockets(link))
+		return ret;
+	npu_verbs_list(conn);
+	return await_path(link, conn, NPU_CALL_PATIENCE_MS);
 }
 
 static void tick(struct npu_watch *watch)
 {
 	struct verbs_link *link = container_of(watch, struct verbs_link, watch);
 	struct pollfd lifelines = {.fd = link->lifelines, .events = POLLIN};
-	unsigned int due = (poll(&lifelines, 1, 0) > 0 ? HANG_UP_DUE : 0) |
+	unsigned int due = (poll(&lifelines, 1, 0) > 0 ? NOTICE_DUE : 0) |
 			   (++link->ticks % TICKS_PER_PROBE ? 0 : PROBE_DUE);
 
 	if (due) {
@@ -190,24 +197,11 @@ static int verbs_start(struct npu_channel *channel)
 	if (npu_list_empty(&link->channels))
 		npu_ctl_watch(ctl_of(link), &link->watch);
 	npu_list_append(&link->channels, &conn->entry);
-	npu_hash_insert(&link->by_number, &conn->by_number,
-			conn->qp.name.number);
+	npu_verbs_list(conn);
 	conn->started = true;
+	/* Frames may have come while the path was tried. */
+	verbs_add_chore(conn);
 	return 0;
-}
-
-/* A peer that closes says how many frames it got, as its last acknowledgement
- * may have been lost. */
-static void hang_up(struct verbs_link *link, struct verbs_channel *conn)
-{
-	uint64_t received;
-
-	if (recv(conn->lifeline, &received, sizeof(received), 0) ==
-	    sizeof(received))
-		conn->settled = npu_max(conn->settled,
-					npu_min(received, conn->channel.sent));
-	epoll_ctl(link->lifelines, EPOLL_CTL_DEL, conn->lifeline, NULL);
-	npu_verbs_fail(conn, -FI_ECONNRESET);
 }
 
 static NPU_NOINLINE void check_peers(struct verbs_link *link)
@@ -219,18 +213,14 @@ static NPU_NOINLINE void check_peers(struct verbs_link *link)
 
 	while ((count = epoll_wait(link->lifelines, events, EVENTS, 0)) > 0) {
 		while (count--)
-			hang_up(link, events[count].data.ptr);
+			npu_verbs_listen(events[count].data.ptr);
 	}
 	if (!(due & PROBE_DUE))
 		return;
-	npu_list_foreach (conn, &link->channels, entry) {
-		if (conn->other_is_ready)
-			npu_verbs_probe(conn);
-	}
+	npu_list_foreach (conn, &link->channels, entry)
+		npu_verbs_check(conn);
 }
 
-/* In this order, so that all that came before a hang-up is delivered before it.
- */
 static int verbs_poll(struct npu_link *base)
 {
 	struct verbs_link *link = verbs_link_of(base);
@@ -264,23 +254,12 @@ static void verbs_shutdown(struct npu_channel *channel)
 	shutdown(verbs_channel_of(channel)->lifeline, SHUT_WR);
 }
 
-/* Some drivers drop a queue pair's completions with it, and so would lose our
- * slots. Others add completions up to the end. */
 static void stop(struct verbs_link *link, struct verbs_channel *conn)
 {
-	npu_hash_remove(&link->by_number, &conn->by_number);
+	npu_verbs_say_goodbye(conn);
+	epoll_ctl(link->lifelines, EPOLL_CTL_DEL, conn->lifeline, NULL);
 	npu_list_remove(&conn->entry);
 	npu_list_remove(&conn->chores);
-	npu_qp_stop(&conn->qp);
-	npu_verbs_harvest(link);
-	npu_qp_close(&conn->qp);
-	npu_verbs_harvest(link);
-	npu_verbs_discard(link, conn);
-	npu_verbs_retire(conn, conn->posted);
-
-	epoll_ctl(link->lifelines, EPOLL_CTL_DEL, conn->lifeline, NULL);
-	send(conn->lifeline, &conn->received, sizeof(conn->received),
-	     MSG_NOSIGNAL);
 	if (npu_list_empty(&link->channels)) {
 		npu_ctl_unwatch(ctl_of(link), &link->watch);
 		/* Nobody arms it now, but sleepers still have its descriptor.
@@ -294,6 +273,9 @@ static void verbs_close_channel(struct npu_channel *channel)
 	struct verbs_link *link = verbs_link_of(channel->link);
 	struct verbs_channel *conn = verbs_channel_of(channel);
 
+	npu_verbs_close_qp(conn);
+	npu_verbs_drop_backlog(conn);
+	npu_verbs_retire(conn, conn->queued);
 	if (conn->started)
 		stop(link, conn);
 	channel_free(conn);
@@ -316,6 +298,7 @@ static int verbs_open(struct npu_links *links, struct npu_link **opened)
 	link->watch.check = tick;
 	npu_list_init(&link->channels);
 	npu_list_init(&link->chores);
+	npu_list_init(&link->arrivals);
 	*opened = &link->link;
 	return 0;
 }
@@ -324,7 +307,7 @@ static void verbs_close(struct npu_link *base)
 {
 	struct verbs_link *link = verbs_link_of(base);
 
-	close_queues(link);
+	npu_verbs_close_queues(link);
 	npu_rdma_put(link->rdma);
 	npu_hash_destroy(&link->by_number);
 	pthread_mutex_destroy(&link->lock);
@@ -334,6 +317,7 @@ static void verbs_close(struct npu_link *base)
 const struct npu_link_ops npu_verbs_link = {
 	.send = npu_verbs_send,
 	.sendv = npu_verbs_sendv,
+	.send_last = npu_verbs_send_last,
 	.poll = verbs_poll,
 	.settled = verbs_settled,
 	.is_full = npu_verbs_is_full,

@@ -11,7 +11,10 @@ struct npu_verbs npu_verbs;
 
 int npu_verbs_load(void)
 {
-	static const struct npu_symbol symbols[] = {NPU_VERBS_CALLS(SYMBOL)};
+	static const struct npu_symbol symbols[] = {
+		{"ibv_is_fork_initialized", NULL,
+		 offsetof(struct npu_verbs, is_fork_initialized), NPU_OPTIONAL},
+		NPU_VERBS_CALLS(SYMBOL)};
 	static const char *const sonames[] = {"libibverbs.so.1", NULL};
 	static struct npu_library library = {
 		.sonames = sonames,

@@ -3,6 +3,7 @@
 #include "device/rdma/library.h"
 #include "device/topology.h"
 #include "util/log.h"
+#include "util/system.h"
 #include <limits.h>
 #include <netinet/in.h>
 #include <pthread.h>
@@ -148,8 +149,8 @@ static void consider(struct search *search, struct ibv_device *nic)
 
 static void port_free(struct npu_rdma *rdma)
 {
-	if (rdma->pd)
-		npu_verbs.dealloc_pd(rdma->pd);
+	npu_pd_close(rdma->pd);
+	pthread_mutex_destroy(&rdma->unreachable_lock);
 	if (rdma->context)
 		npu_verbs.close_device(rdma->context);
 	free(rdma);
@@ -157,7 +158,7 @@ static void port_free(struct npu_rdma *rdma)
 
 static unsigned int mtu_bytes(const struct npu_rdma *rdma)
 {
-	return 128U << rdma->port.active_mtu;
+	return npu_mtu_bytes(rdma->port.active_mtu);
 }
 
 static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
@@ -167,9 +168,10 @@ static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 	rdma->context = npu_verbs.open_device(nic);
 	if (!rdma->context)
 		return npu_errno();
-	rdma->pd = npu_verbs.alloc_pd(rdma->context);
-	if (!rdma->pd)
-		return npu_errno();
+	ret = npu_pd_open(rdma, &rdma->pd);
+	if (ret)
+		return ret;
+	rdma->pin_limit = npu_pins_limit(rdma->pd);
 	ret = -npu_verbs.query_device(rdma->context, &rdma->limits);
 	if (ret)
 		return ret;
@@ -182,12 +184,17 @@ static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 
 static int port_open(const struct search *search, struct npu_device *device)
 {
-	struct npu_rdma *rdma = calloc(1, sizeof(*rdma));
+	struct npu_rdma *rdma;
 	struct ibv_device *nic = search->best.nic;
 	int ret;
 
+	if (npu_pins_prepare())
+		return -FI_ENODEV;
+	rdma = calloc(1, sizeof(*rdma));
 	if (!rdma)
 		return -FI_ENOMEM;
+	pthread_mutex_init(&rdma->unreachable_lock, NULL);
+	rdma->timeout_ms = (unsigned int) search->options->timeout * 1000;
 	rdma->device = device;
 	rdma->gid = search->best.gid;
 	rdma->traffic_class = (uint8_t) search->options->rdma_traffic_class;
@@ -271,4 +278,29 @@ void npu_rdma_put(struct npu_rdma *rdma)
 		port_free(rdma);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+void npu_rdma_note_unreachable(struct npu_rdma *rdma, const uint8_t *gid)
+{
+	unsigned int i;
+
+	pthread_mutex_lock(&rdma->unreachable_lock);
+	i = rdma->unreachable_count++ % NPU_RDMA_UNREACHABLE_MAX;
+	memcpy(rdma->unreachable[i].gid, gid, sizeof(rdma->unreachable[i].gid));
+	rdma->unreachable[i].until = npu_deadline((int) rdma->timeout_ms);
+	pthread_mutex_unlock(&rdma->unreachable_lock);
+}
+
+bool npu_rdma_is_unreachable(struct npu_rdma *rdma, const uint8_t *gid)
+{
+	uint64_t now = npu_now_ns();
+	bool found = false;
+
+	pthread_mutex_lock(&rdma->unreachable_lock);
+	for (size_t i = 0; i < NPU_RDMA_UNREACHABLE_MAX && !found; i++)
+		found = now < rdma->unreachable[i].until &&
+			!memcmp(rdma->unreachable[i].gid, gid,
+				sizeof(rdma->unreachable[i].gid));
+	pthread_mutex_unlock(&rdma->unreachable_lock);
+	return found;
 }

@@ -14,7 +14,26 @@
 #define RNR_RETRIES 7
 #define READ_DEPTH  16
 #define HOP_LIMIT   64
-#define PSN_MASK    0xffffff
+/* Kunpeng 920's NIC ignores a higher one. */
+#define HNS_VENDOR	    0x19e5
+#define HNS_ACK_TIMEOUT_MAX 20
+
+/* Queues count as locked memory. These are about what ConnectX needs. */
+#define CQ_ENTRY_SIZE	 64
+#define SEND_ENTRY_SIZE	 512
+#define CQ_SHARE	 16
+#define SEND_QUEUE_SHARE 32
+#define CQ_LEAST	 32
+#define DEPTH_LEAST	 4
+
+/* Drivers add an entry, and then round up to a power of two. */
+static int cq_size(const struct npu_rdma *rdma, int wanted)
+{
+	unsigned int size = npu_rdma_afford(rdma, CQ_SHARE, CQ_ENTRY_SIZE,
+					    CQ_LEAST, (unsigned int) wanted);
+
+	return (int) npu_min(size - 1, (size_t) rdma->limits.max_cqe);
+}
 
 int npu_rdma_cq_open(struct npu_rdma *rdma, int size, bool wakes,
 		     struct npu_rdma_cq *cq)
@@ -32,10 +51,8 @@ int npu_rdma_cq_open(struct npu_rdma *rdma, int size, bool wakes,
 			return ret;
 		}
 	}
-	cq->verbs = npu_verbs.create_cq(
-		rdma->context,
-		size < rdma->limits.max_cqe ? size : rdma->limits.max_cqe, NULL,
-		cq->events, 0);
+	cq->verbs = npu_verbs.create_cq(rdma->context, cq_size(rdma, size),
+					NULL, cq->events, 0);
 	if (cq->verbs)
 		return 0;
 	ret = npu_verbs_failure();
@@ -61,6 +78,12 @@ void npu_rdma_cq_silence(struct npu_rdma_cq *cq)
 		npu_verbs.ack_cq_events(which, 1);
 }
 
+unsigned int npu_srq_limit(const struct npu_rdma *rdma)
+{
+	return rdma->limits.max_srq ? (unsigned int) rdma->limits.max_srq_wr :
+				      0;
+}
+
 int npu_srq_open(struct npu_rdma *rdma, unsigned int size, struct ibv_srq **srq)
 {
 	struct ibv_srq_init_attr attr = {
@@ -76,29 +99,56 @@ void npu_srq_close(struct ibv_srq *srq)
 		npu_verbs.destroy_srq(srq);
 }
 
-/* No query tells how much a device takes inline. */
+/*
+ * No query tells how much a NIC takes inline. Some drivers refuse too much, and
+ * others grant less than was asked.
+ */
 static int create(struct npu_rdma *rdma, const struct npu_qp_attr *attr,
 		  struct npu_qp *qp)
 {
 	static const uint32_t inline_sizes[] = {NPU_QP_INLINE_MAX, 96, 32, 0};
+	unsigned int depth = npu_rdma_afford(
+		rdma, SEND_QUEUE_SHARE, SEND_ENTRY_SIZE, DEPTH_LEAST,
+		(unsigned int) npu_min(attr->depth,
+				       (size_t) rdma->limits.max_qp_wr));
 	struct ibv_qp_init_attr init;
 
-	for (size_t i = 0; i < count_of(inline_sizes) && !qp->verbs; i++) {
-		qp->inline_size = inline_sizes[i];
+	for (size_t i = 0; i < count_of(inline_sizes); i++) {
 		init = (struct ibv_qp_init_attr){
 			.send_cq = attr->cq->verbs,
 			.recv_cq = attr->cq->verbs,
 			.srq = attr->srq,
-			.cap = {.max_send_wr = attr->depth,
+			.cap = {.max_send_wr = depth,
 				.max_send_sge = 1,
-				.max_recv_wr = !attr->srq,
+				.max_recv_wr =
+					attr->srq ? 0 :
+						    (uint32_t) npu_max(
+							    attr->receives, 1),
 				.max_recv_sge = !attr->srq,
-				.max_inline_data = qp->inline_size},
+				.max_inline_data = inline_sizes[i]},
 			.qp_type = IBV_QPT_RC,
 		};
-		qp->verbs = npu_verbs.create_qp(rdma->pd, &init);
+		qp->verbs = npu_verbs.create_qp(attr->pd, &init);
+		if (!qp->verbs)
+			continue;
+		qp->depth = (uint32_t) npu_min(init.cap.max_send_wr, depth);
+		qp->inline_size = (uint32_t) npu_min(init.cap.max_inline_data,
+						     inline_sizes[i]);
+		return 0;
 	}
-	return qp->verbs ? 0 : npu_verbs_failure();
+	return npu_verbs_failure();
+}
+
+static uint8_t patient_ack_timeout(const struct npu_rdma *rdma)
+{
+	uint64_t try_ns = rdma->timeout_ms * NPU_MS / (RETRIES + 1);
+	uint8_t timeout = ACK_TIMEOUT;
+
+	while (4096ULL << timeout < try_ns && timeout < 31)
+		timeout++;
+	return rdma->limits.vendor_id == HNS_VENDOR ?
+		       (uint8_t) npu_min(timeout, HNS_ACK_TIMEOUT_MAX) :
+		       timeout;
 }
 
 static int modify(struct npu_qp *qp, struct ibv_qp_attr *attr, int mask)
@@ -117,7 +167,9 @@ int npu_qp_open(struct npu_rdma *rdma, const struct npu_qp_attr *attr,
 					   (unsigned int) attr->access};
 	int ret;
 
-	*qp = (struct npu_qp){0};
+	*qp = (struct npu_qp){.ack_timeout = attr->is_patient ?
+						     patient_ack_timeout(rdma) :
+						     ACK_TIMEOUT};
 	ret = npu_random(&qp->name.psn, sizeof(qp->name.psn));
 	if (!ret)
 		ret = create(rdma, attr, qp);
@@ -131,7 +183,7 @@ int npu_qp_open(struct npu_rdma *rdma, const struct npu_qp_attr *attr,
 	}
 	memcpy(qp->name.gid, rdma->gid.gid.raw, sizeof(qp->name.gid));
 	qp->name.number = qp->verbs->qp_num;
-	qp->name.psn &= PSN_MASK;
+	qp->name.psn &= NPU_PSN_MASK;
 	qp->name.mtu = (uint8_t) rdma->port.active_mtu;
 	qp->name.read_depth = (uint8_t) npu_min(
 		READ_DEPTH, (size_t) rdma->limits.max_qp_rd_atom);
@@ -143,7 +195,7 @@ static int start_receiving(struct npu_rdma *rdma, struct npu_qp *qp,
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.path_mtu = (enum ibv_mtu) npu_min(qp->name.mtu, other->mtu),
+		.path_mtu = (enum ibv_mtu) qp->mtu,
 		.dest_qp_num = other->number,
 		.rq_psn = other->psn,
 		.max_dest_rd_atomic = qp->name.read_depth,
@@ -167,7 +219,7 @@ static int start_sending(struct npu_rdma *rdma, struct npu_qp *qp,
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
-		.timeout = ACK_TIMEOUT,
+		.timeout = qp->ack_timeout,
 		.retry_cnt = RETRIES,
 		.rnr_retry = RNR_RETRIES,
 		.sq_psn = qp->name.psn,
@@ -188,7 +240,12 @@ int npu_qp_connect(struct npu_rdma *rdma, struct npu_qp *qp,
 
 	if (other->mtu < IBV_MTU_256 || !other->read_depth)
 		return -FI_EINVAL;
+	qp->mtu = (uint8_t) npu_min(qp->name.mtu, other->mtu);
+	/* The kernel looks up the route and the neighbour in this step. */
 	ret = start_receiving(rdma, qp, other);
+	if (ret == -ETIMEDOUT || ret == -ENETUNREACH || ret == -EHOSTUNREACH ||
+	    ret == -ENODATA)
+		return -ENOLINK;
 	return ret ? ret : start_sending(rdma, qp, other);
 }
 
@@ -206,11 +263,31 @@ bool npu_qp_has_stopped(struct npu_qp *qp)
 	       attr.qp_state == IBV_QPS_ERR;
 }
 
+int npu_qp_expected_psn(struct npu_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr = {0};
+
+	return npu_verbs.query_qp(qp->verbs, &attr, IBV_QP_RQ_PSN, &init) ?
+		       -1 :
+		       (int) (attr.rq_psn & NPU_PSN_MASK);
+}
+
 void npu_qp_close(struct npu_qp *qp)
 {
 	if (qp->verbs)
 		npu_verbs.destroy_qp(qp->verbs);
 	qp->verbs = NULL;
+}
+
+/* irdma may flush a queue pair without saying why. Soft-RoCE blames the queue
+ * pair when its interface is down. */
+bool npu_rdma_may_be_outage(enum ibv_wc_status status)
+{
+	return status == IBV_WC_RETRY_EXC_ERR ||
+	       status == IBV_WC_RNR_RETRY_EXC_ERR ||
+	       status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_GENERAL_ERR ||
+	       status == IBV_WC_LOC_QP_OP_ERR;
 }
 
 struct npu_fault npu_rdma_fault(enum ibv_wc_status status)
