@@ -10,14 +10,14 @@
 static const char help[] =
 	"Usage: fi_npu check [OPTION]...\n"
 	"Runs every operation between this host's NPUs with its data checked,\n"
-	"probes what the vendor's documents leave open, and prints a "
-	"report.\n\n"
+	"and through its RoCE NIC. Probes what the vendor's documents leave\n"
+	"open, and prints a report.\n\n"
 	"  -d, --devices LIST  user ids to use (default: all); the probes "
 	"take\n"
 	"                      the first two\n"
 	"  -a, --all-pairs     each device to every other, not just the next\n"
 	"  -o, --only PATTERN  just the cases whose name matches, such as\n"
-	"                      matrix or 'udma-*'\n"
+	"                      matrix, roce or 'udma-*'\n"
 	"      --timeout S     seconds without progress that count as a\n"
 	"                      failure (default: 60)\n"
 	"  -h, --help\n";
@@ -94,6 +94,21 @@ static unsigned int run_matrices(void)
 	return failed;
 }
 
+static enum crew_outcome run_roce(void)
+{
+	static const char *const answers[] = {[CREW_DONE] = "passed",
+					      [CREW_FAILED] = "FAILED",
+					      [CREW_SKIPPED] = "skipped"};
+	struct crew_verdict verdict;
+
+	if (fnmatch(plan.only, "roce", 0))
+		return CREW_SKIPPED;
+	plan.cases_run++;
+	verdict = crew_run(2, plan.timeout_s, roce_run, NULL);
+	printf("\nRoCE\n%s: %s\n", answers[verdict.outcome], verdict.text);
+	return verdict.outcome;
+}
+
 static void run_probes(const struct probe *probe, size_t second)
 {
 	static const char *const answers[] = {[CREW_DONE] = "yes",
@@ -166,11 +181,18 @@ static bool parse_option(int option)
 static int run_plan(void)
 {
 	struct crew_verdict devices;
-	unsigned int failed = 0;
+	enum crew_outcome roce;
+	unsigned int failed;
 
 	unsetenv("FI_PROVIDER");
 	setenv("FI_NPU_IFACE", "lo", 0);
 	devices = crew_run(1, plan.timeout_s, describe_runtime, NULL);
+	roce = run_roce();
+	failed = roce == CREW_FAILED;
+	if (devices.outcome != CREW_DONE && roce != CREW_SKIPPED) {
+		printf("\n%s\n", devices.text);
+		return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+	}
 	if (devices.outcome != CREW_DONE)
 		tool_die("%s; see \"fi_npu info\"", devices.text);
 	if (!plan.device_count)
@@ -178,7 +200,7 @@ static int run_plan(void)
 	npu_options_define();
 	npu_options_read(&machine.options);
 	if (!fnmatch(plan.only, "matrix", 0))
-		failed = run_matrices();
+		failed += run_matrices();
 	puts("\nProbes");
 	run_probes(runtime_probes, 1);
 	run_probes(memory_probes, 1);

@@ -53,6 +53,10 @@ void block_expect(const struct block *block, size_t offset, unsigned int seed);
 
 /* Every operation, kind of memory and size, through an open station. */
 void matrix_run(void);
+/* The same on one block of host memory, which needs no card. */
+void matrix_run_on(struct block *block);
+/* Two ranks use the host's own RoCE NIC, and nothing else. */
+void roce_run(const void *arg);
 
 struct probe {
 	const char *name;

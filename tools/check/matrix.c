@@ -89,7 +89,8 @@ static void run_cell(const struct cell *cell, const char *kinds,
 	if (!block_holds(block, at, cell->len, seed) ||
 	    !block_holds(block, at - GUARD, GUARD, 0) ||
 	    !block_holds(block, at + cell->len, GUARD, 0))
-		crew_fail("%s: wrong data on %s", what, card->desc.name);
+		crew_fail("%s: wrong data on %s", what,
+			  card ? card->desc.name : "the host");
 }
 
 static void run_cells(struct cell cell, const char *kinds, unsigned int *count)
@@ -138,6 +139,16 @@ void matrix_run(void)
 					.key = i >> 1 & 1},
 			  kinds[i % 4], &count);
 	}
+	crew_say("%u transfers;", count);
+	report_paths();
+}
+
+void matrix_run_on(struct block *block)
+{
+	unsigned int count = 0;
+
+	block_register(block, 0);
+	run_cells((struct cell){.block = block}, "host to host", &count);
 	crew_say("%u transfers;", count);
 	report_paths();
 }
