@@ -1,24 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What RDMA does that frames do not. */
 #include "device/emulator.h"
-#include "faults/faults.h"
+#include "roce/roce.h"
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 static struct node *a, *b;
 
 SUITE(engine);
-
-static void put_and_get(struct region *region, void *buf, size_t len,
-			uint64_t id)
-{
-	post(write_with(a, fill(buf, len, id), len, 0, region->key, NULL, 0));
-	expect_done(a->tx_cq, NULL);
-	check_pattern(region->buf, len, id);
-	post(read_with(a, memset(buf, 0, len), len, 0, region->key, NULL, 0));
-	expect_done(a->tx_cq, NULL);
-	check_pattern(buf, len, id);
-}
 
 static void hold_still(struct channel *parent, void *arg)
 {
@@ -82,66 +71,27 @@ Test(engine, nothing_goes_stale_after_munmap)
 			   MAP_PRIVATE | MAP_ANONYMOUS | (buf ? MAP_FIXED : 0),
 			   -1, 0);
 		check(buf != MAP_FAILED);
-		put_and_get(region, buf, 128 * KIB, id);
+		put_and_get(a, region->buf, region->key, buf, 128 * KIB, id);
 	}
 }
 
 static void work_within_a_low_limit(struct channel *parent, void *arg)
 {
-	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){MIB, MIB}));
+	struct region *region;
+
+	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){2 * MIB, 2 * MIB}));
 	drop_privileges();
 	log_clear();
 	node_pair(&a, &b, OPTS(0));
-	put_and_get(region_open(b, MEMORY_HEAP, 2 * MIB, REMOTE_ACCESS),
-		    scratch(2 * MIB), 2 * MIB, 1);
-	check_delivery(a, b, 2 * MIB);
-	check_eq(log_count("limited to 1024 KiB (see ulimit -l)"), 1);
+	region = region_open(b, MEMORY_HEAP, 3 * MIB, REMOTE_ACCESS);
+	put_and_get(a, region->buf, region->key, scratch(3 * MIB), 3 * MIB, 1);
+	check_delivery(a, b, 3 * MIB);
+	check_eq(log_count("limited to 2048 KiB (see ulimit -l)"), 1);
 }
 
 Test(engine, little_locked_memory_means_a_slower_path)
 {
 	child_start(work_within_a_low_limit, NULL);
-}
-
-static long pinned_kib(void)
-{
-	FILE *status = fopen("/proc/self/status", "re");
-	char line[128];
-	long kib = -1;
-
-	check(status);
-	while (fgets(line, sizeof(line), status))
-		sscanf(line, "VmPin: %ld", &kib);
-	fclose(status);
-	return kib;
-}
-
-static void visit_often(struct channel *parent, void *arg)
-{
-	struct party party;
-
-	for (int i = 0; i < 4; i++) {
-		path_enter_child();
-		party = party_join(parent);
-		party_talk(&party);
-	}
-	channel_barrier(parent);
-}
-
-Test(engine, pinned_memory_does_not_grow_with_peers)
-{
-	struct channel *child = child_start(visit_often, NULL);
-	struct party party = party_join(NULL);
-	long first = 0;
-
-	for (int i = 0; i < 4; i++) {
-		party_meet(&party, child);
-		party_talk(&party);
-		first = i ? first : pinned_kib();
-	}
-	check(first > 0);
-	check_eq(pinned_kib(), first);
-	channel_barrier(child);
 }
 
 Test(engine, the_nic_adds_and_swaps_if_asked_to)
@@ -150,7 +100,7 @@ Test(engine, the_nic_adds_and_swaps_if_asked_to)
 	struct region *region;
 	size_t count;
 
-	check_ok(setenv("FI_NPU_ATOMICS", "engine", 1));
+	need_atomics();
 	node_pair(&a, &b, OPTS(0));
 	region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);
 	word = region->buf;
@@ -176,7 +126,7 @@ Test(engine, a_peer_on_the_same_host_then_uses_the_nic_too)
 	uint64_t one = 1;
 	struct region *region;
 
-	check_ok(setenv("FI_NPU_ATOMICS", "engine", 1));
+	need_atomics();
 	check_ok(setenv("FI_NPU_DISABLE", "", 1));
 	node_pair(&a, &b, OPTS(0));
 	region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);

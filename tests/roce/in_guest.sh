@@ -19,6 +19,7 @@ status=0
 "$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$faults" || status=1
 # 77 is a skip, which it has printed.
 "$NPU_SRCDIR/tests/apps/netpipe.sh" roce || [ $? = 77 ] || status=1
+"$NPU_BUILDDIR/tools/fi_npu" check --only roce | grep '^passed' || status=1
 # Last, as it damages the wire.
-"$NPU_BUILDDIR/tests/roce/roce" -j1 || status=1
+"$NPU_BUILDDIR/tests/roce/roce" -j1 --filter '!(model_*)' || status=1
 exit "$status"

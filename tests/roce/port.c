@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Which port, GID and traffic class a domain takes. */
-#include "support/harness.h"
+/* Which port, GID and traffic class a domain takes, and what it pins. */
+#include "faults/faults.h"
 
-SUITE(port);
+SUITE(guest_port);
 
-Test(port, follows_the_interface_and_takes_its_limits_from_the_device)
+Test(guest_port, follows_the_interface_and_takes_its_limits_from_the_device)
 {
 	struct node *a, *b;
 
@@ -15,7 +15,7 @@ Test(port, follows_the_interface_and_takes_its_limits_from_the_device)
 		 1);
 }
 
-Test(port, options_override_the_choice)
+Test(guest_port, options_override_the_choice)
 {
 	struct node *a, *b;
 
@@ -28,7 +28,7 @@ Test(port, options_override_the_choice)
 	check_delivery(a, b, 100 * KIB);
 }
 
-Test(port, one_that_is_not_there_is_an_error)
+Test(guest_port, one_that_is_not_there_is_an_error)
 {
 	struct fi_info *hints = hints_for(0), *info;
 	struct fid_fabric *fabric;
@@ -42,4 +42,45 @@ Test(port, one_that_is_not_there_is_an_error)
 	check_ok(fi_close(&fabric->fid));
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
+}
+
+static long pinned_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[128];
+	long kib = -1;
+
+	check(status);
+	while (fgets(line, sizeof(line), status))
+		sscanf(line, "VmPin: %ld", &kib);
+	fclose(status);
+	return kib;
+}
+
+static void visit_often(struct channel *parent, void *arg)
+{
+	struct party party;
+
+	for (int i = 0; i < 4; i++) {
+		path_enter_child();
+		party = party_join(parent);
+		party_talk(&party);
+	}
+	channel_barrier(parent);
+}
+
+Test(guest_port, pinned_memory_does_not_grow_with_peers)
+{
+	struct channel *child = child_start(visit_often, NULL);
+	struct party party = party_join(NULL);
+	long first = 0;
+
+	for (int i = 0; i < 4; i++) {
+		party_meet(&party, child);
+		party_talk(&party);
+		first = i ? first : pinned_kib();
+	}
+	check(first > 0);
+	check_eq(pinned_kib(), first);
+	channel_barrier(child);
 }
