@@ -168,8 +168,8 @@ RIG_TEST(blocks, can_be_unmapped_until_a_peer_needs_them, PROFILE_A2)
 	struct fid_mr *mr;
 
 	pool_open(2);
-	check_ok(fi_mr_reg(side.home.domain, pool, 2 * BLOCK, FI_SEND | FI_RECV,
-			   0, 0, 0, &mr, NULL));
+	check_ok(fi_mr_reg(side.home.domain, pool, BLOCK, FI_SEND | FI_RECV, 0,
+			   0, 0, &mr, NULL));
 	unmap_block(0);
 	map_block(0);
 	check_ok(fi_close(&mr->fid));
@@ -184,8 +184,8 @@ RIG_TEST(blocks, are_not_imported_by_handle_where_cards_are_numbered_apart,
 	 .env_of = {"NPU_SIM_PHYSICAL_IDS=0,1,3,2,4",
 		    "NPU_SIM_PHYSICAL_IDS=0,3,2,1,4"})
 {
-	pool_open(3);
-	exercise(BLOCK);
-	pool_close(3);
+	pool_open(1);
+	exercise(MIB / 2);
+	pool_close(1);
 	check_eq(SIM(npu_sim_calls)("aclrtMemImportFromShareableHandle"), 0);
 }

@@ -93,7 +93,9 @@ static void run_rank(void)
 	SIM(npu_sim_reset_counts)();
 	if (fault.function && fault.rank == side.rank)
 		SIM(npu_sim_fail_call)(fault.function, fault.nth, 0);
-	opened = !side_open_domain();
+	/* The first sight of its memory opens the device. */
+	opened = !side_open_domain() && !buffer_register(buffers[D], 0);
+	buffer_deregister(buffers[D]);
 	if (!channel_swap(side.other, opened) || !opened) {
 		check(fault.function);
 		return;

@@ -232,6 +232,22 @@ WINDOW_TEST(one_ranks_failure_is_everyones)
 	check_no_window_is_mapped();
 }
 
+/* Rank 0 has heard that the others gave up, however slow their links are. */
+static void flush_to_root(void)
+{
+	struct node *node = me.node;
+
+	if (me.rank) {
+		post(fi_send(node->ep, NULL, 0, NULL, me.addrs[0], NULL));
+		expect_done(node->tx_cq, NULL);
+	}
+	for (uint32_t rank = 1; !me.rank && rank < me.count; rank++) {
+		post(fi_recv(node->ep, NULL, 0, NULL, me.addrs[rank], NULL));
+		expect_done(node->rx_cq, NULL);
+	}
+	ranks_sync();
+}
+
 WINDOW_TEST(an_absent_rank_costs_the_time_out_and_no_more)
 {
 	struct fi_npu_window *window;
@@ -243,6 +259,7 @@ WINDOW_TEST(an_absent_rank_costs_the_time_out_and_no_more)
 				 -FI_ETIMEDOUT);
 		check_no_window_is_mapped();
 		ranks_sync();
+		flush_to_root();
 		window = ranks_window(MIB, 0);
 		check(mappings_named("fi_npu-window"));
 		ranks_close_window(window);
