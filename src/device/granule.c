@@ -65,12 +65,18 @@ static bool place_guard(uintptr_t addr)
 	return false;
 }
 
-/* A guard must not stand where the heap or the stack will grow. */
+/* A guard must not stand where the heap will grow, and keeps its distance from
+ * other mappings, which may grow too. */
 static void note_gap(struct survey *survey, uintptr_t end)
 {
-	if (!survey->gap && !survey->is_above_heap &&
-	    survey->at < npu_min(end, survey->end))
-		survey->gap = survey->at;
+	uintptr_t at = survey->at;
+
+	end = npu_min(end, survey->end);
+	if (survey->gap || survey->is_above_heap || at >= end)
+		return;
+	survey->gap = at % GRANULE ?
+			      (at + (end - at) / 2) & ~(npu_page_size() - 1) :
+			      at;
 }
 
 static bool visit(const struct npu_vma *vma, void *arg)
@@ -127,31 +133,38 @@ bool npu_granule_learn(const void *addr)
 	return false;
 }
 
-bool npu_kernel_cannot_read(const void *addr)
+int npu_kernel_read(const void *addr)
 {
 	char byte;
 	struct iovec to = {&byte, 1}, from = {(void *) addr, 1};
 
 	return process_vm_readv((pid_t) syscall(SYS_gettid), &to, 1, &from, 1,
-				0) < 0 &&
-	       errno == EFAULT;
+				0) < 0 ?
+		       npu_errno() :
+		       0;
 }
 
-/* The kernel refuses to fault in a driver's mappings on our behalf. */
+/* The kernel will neither fault in a driver's mappings for us nor read them.
+ * The first is the quicker question, but needs Linux 5.14. */
 bool npu_kernel_knows_host(const void *addr)
 {
+	_Atomic uint8_t *granule = npu_granule_of(addr);
 	uintptr_t at = (uintptr_t) addr;
-	uint8_t full = NPU_GRANULE_FULL;
+	uint8_t state = *granule;
+	bool is_host;
 
 	if (at >= heap_start && at < (uintptr_t) sbrk(0))
 		return true;
-	if (*npu_granule_of(addr) != full)
+	if (state == NPU_GRANULE_UNPINNABLE)
 		return false;
-	if (!madvise((void *) (at & ~(npu_page_size() - 1)), 1, POPULATE_READ))
+	if (state == NPU_GRANULE_FULL &&
+	    !madvise((void *) (at & ~(npu_page_size() - 1)), 1, POPULATE_READ))
 		return true;
-	atomic_compare_exchange_strong(npu_granule_of(addr), &full,
-				       npu_kernel_cannot_read(addr) ?
-					       NPU_GRANULE_UNPINNABLE :
-					       NPU_GRANULE_DOUBTFUL);
-	return false;
+	is_host = !npu_kernel_read(addr);
+	if (state != NPU_GRANULE_HOST)
+		atomic_compare_exchange_strong(granule, &state,
+					       is_host ?
+						       NPU_GRANULE_READABLE :
+						       NPU_GRANULE_UNPINNABLE);
+	return is_host;
 }

@@ -19,8 +19,8 @@ enum npu_granule_state {
 	NPU_GRANULE_UNSEEN,
 	NPU_GRANULE_HOST, /* for the life of the process */
 	NPU_GRANULE_FULL, /* it had no room for a mapping of ours */
-	NPU_GRANULE_DOUBTFUL, /* nor would the kernel vouch for it */
-	NPU_GRANULE_UNPINNABLE, /* nor read it, as with a driver's mappings */
+	NPU_GRANULE_READABLE, /* full, and vouched for only by reading */
+	NPU_GRANULE_UNPINNABLE, /* the kernel will not read it */
 };
 
 /* Any thread writes an entry. It publishes nothing else, so all is relaxed. */
@@ -45,10 +45,10 @@ NPU_INLINE bool npu_is_known_host(const void *addr)
 bool npu_granule_learn(const void *addr);
 /* For the rest, at the price of a system call. False if it cannot tell. */
 bool npu_kernel_knows_host(const void *addr);
-/* Whether the kernel fails to read it, as it does on behalf of a peer. */
-bool npu_kernel_cannot_read(const void *addr);
+/* Has the kernel read a byte, as it would for a peer. -EFAULT if it cannot. */
+int npu_kernel_read(const void *addr);
 
-/* Whether that has been seen of its granule, as for the runtime's pinned
+/* Whether that has failed in its granule, as for the runtime's pinned
  * memory. */
 static inline bool npu_is_known_unpinnable(const void *addr)
 {

@@ -2,7 +2,10 @@
 #include "device/set.h"
 #include "device/backend.h"
 #include "util/log.h"
+#include "util/system.h"
 #include <stdlib.h>
+
+#define TIME_PER_TRY 16
 
 static int open_host(struct npu_devices *devices,
 		     const struct npu_backend *lister)
@@ -55,16 +58,24 @@ void npu_devices_close(struct npu_devices *devices)
 	free(devices);
 }
 
+/* A failing open can take seconds, so the tries get only a share of the time.
+ */
 static int open_device(struct npu_devices *devices, int index)
 {
 	struct npu_device_desc desc;
 	struct npu_device *device;
+	uint64_t began = npu_now_ns();
 	int ret;
 
+	if (began < devices->next_try[index])
+		return -FI_ENODEV;
 	devices->backend->describe(index, &desc);
 	ret = devices->backend->open(&desc, &device);
-	if (ret)
+	if (ret) {
+		devices->next_try[index] =
+			began + TIME_PER_TRY * (npu_now_ns() - began);
 		return ret;
+	}
 	devices->opened[index] = device;
 	devices->latest = device;
 	return 0;
@@ -93,16 +104,23 @@ static struct npu_device *try_get(struct npu_devices *devices, int index)
 	return get(devices, index, &device) ? NULL : device;
 }
 
-static bool has_runtime(const struct npu_devices *devices)
+bool npu_devices_may_exist(const struct npu_devices *devices)
 {
 	return devices->backend && devices->backend->is_loaded();
+}
+
+struct npu_device *npu_devices_current(struct npu_devices *devices)
+{
+	return npu_devices_may_exist(devices) ?
+		       try_get(devices, devices->backend->current()) :
+		       NULL;
 }
 
 struct npu_device *npu_devices_in_use(struct npu_devices *devices)
 {
 	struct npu_device *latest = devices->latest;
 
-	if (latest || !has_runtime(devices))
+	if (latest || !npu_devices_may_exist(devices))
 		return latest;
 	return try_get(devices, devices->backend->in_use());
 }
@@ -114,7 +132,7 @@ struct npu_device *npu_devices_identify(struct npu_devices *devices,
 	struct npu_device *device;
 	int index;
 
-	if (npu_granule_learn(addr) || !has_runtime(devices) ||
+	if (npu_granule_learn(addr) || !npu_devices_may_exist(devices) ||
 	    npu_kernel_knows_host(addr))
 		return NULL;
 	index = backend->locate(addr, NULL);

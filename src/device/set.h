@@ -23,6 +23,7 @@ struct npu_devices {
 	pthread_mutex_t lock;
 	struct npu_device *_Atomic opened[NPU_DEVICES_MAX]; /* by index */
 	struct npu_device *_Atomic latest;
+	uint64_t next_try[NPU_DEVICES_MAX]; /* after a failure to open */
 };
 
 /* Starts no runtime and opens no device. A NULL name is the list's first. */
@@ -41,6 +42,10 @@ int npu_devices_get_home(struct npu_devices *devices,
 			 struct npu_device **device);
 /* Opens the home device for a peer's memory. NULL if there is none. */
 struct npu_device *npu_devices_try_home(struct npu_devices *devices);
+/* Whether the process has a runtime by now, and so may have device memory. */
+bool npu_devices_may_exist(const struct npu_devices *devices);
+/* The application's device on this thread, or NULL. */
+struct npu_device *npu_devices_current(struct npu_devices *devices);
 /* Some device that the application is using, or NULL. */
 struct npu_device *npu_devices_in_use(struct npu_devices *devices);
 

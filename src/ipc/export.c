@@ -286,6 +286,20 @@ void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 	npu_ipc_unlock(ipc);
 }
 
+bool npu_ipc_is_current(struct npu_ipc *ipc, const struct npu_ipc_name *name)
+{
+	struct npu_export *export;
+	bool is_current;
+
+	npu_ipc_lock(ipc);
+	export = find_own(ipc, name);
+	is_current =
+		export && (!method_of(export)->is_mapped ||
+			   method_of(export)->is_mapped(ipc->device, export));
+	npu_ipc_unlock(ipc);
+	return is_current;
+}
+
 static int fall_back(struct npu_export *export, struct npu_ipc_name *name)
 {
 	struct npu_ipc *ipc = export->ipc;

@@ -15,10 +15,18 @@ struct opened {
 	struct npu_list entry;
 };
 
-/* Distinct for the names of one process, and random between processes. */
+/*
+ * Distinct for the names of one process, and random between processes. But a
+ * handle can be imported only once, whatever names its owner's domains give it.
+ */
 static uint64_t name_hash(const struct npu_ipc_name *name)
 {
-	return name->process + name->id;
+	bool is_handle =
+		name->method == NPU_IPC_VMM || name->method == NPU_IPC_FABRIC;
+
+	return name->process +
+	       (is_handle ? npu_hash_bytes(name->key, sizeof(name->key)) :
+			    name->id);
 }
 
 static int check_name(const struct npu_ipc_name *name)
@@ -41,10 +49,11 @@ static int extend_mapping(struct npu_device *device,
 	if (method->memory == NPU_MEM_HOST ||
 	    mapping->physical == device->desc.id.physical)
 		return 0;
+	if (method->extend)
+		return method->extend(device, mapping);
 	if (!mapping->imported)
-		return method->extend ? method->extend(device, mapping) : 0;
-	/* An import serves one device, and drivers refuse a second of a name.
-	 */
+		return 0;
+	/* A key's import serves one device, and drivers refuse a second. */
 	NPU_WARN_ONCE(FI_LOG_MR,
 		      "%s cannot open a peer's %s that another device of this "
 		      "process has open\n",

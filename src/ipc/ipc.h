@@ -106,6 +106,8 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 /* Empties the trust list of host memory. Descriptors that were granted stay
  * good. */
 void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name);
+/* False if the application has since mapped other memory at its address. */
+bool npu_ipc_is_current(struct npu_ipc *ipc, const struct npu_ipc_name *name);
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name);
 /*
  * For a peer that could not open a name: a name for the same memory by the next

@@ -66,7 +66,7 @@ struct npu_mapping {
 	bool imported; /* otherwise ptr is the owner's own address */
 };
 
-/* trust, destroy and extend are optional. */
+/* trust, is_mapped, destroy and extend are optional. */
 struct npu_ipc_method {
 	const char *label;
 	enum npu_memory memory;
@@ -74,11 +74,14 @@ struct npu_ipc_method {
 	int (*export)(struct npu_device *device, struct npu_export *export);
 	int (*trust)(struct npu_device *device, struct npu_export *export,
 		     const struct npu_ipc_peer *peers, size_t count);
+	/* Where an export does not keep its memory mapped: whether it still is.
+	 */
+	bool (*is_mapped)(struct npu_device *device, struct npu_export *export);
 	void (*destroy)(struct npu_device *device, struct npu_export *export);
 	/* Sets ptr. */
 	int (*import)(struct npu_device *device, struct npu_mapping *mapping,
 		      int fd);
-	/* Makes the process's own memory usable by another of its devices. */
+	/* Makes a mapping usable by another device of the process. */
 	int (*extend)(struct npu_device *device, struct npu_mapping *mapping);
 	void (*unimport)(struct npu_device *device,
 			 struct npu_mapping *mapping);

@@ -151,6 +151,19 @@ static int vmm_trust(struct npu_device *device, struct npu_export *export,
 	return ret;
 }
 
+static bool vmm_is_mapped(struct npu_device *device, struct npu_export *export)
+{
+	const struct shared_handle *shared = export->state;
+	void *handle;
+
+	if (export->range.handle)
+		return true;
+	if (device->ops->vmm->retain(device, export->range.addr, &handle))
+		return false;
+	device->ops->vmm->release(device, handle);
+	return handle == shared->handle;
+}
+
 static void vmm_destroy(struct npu_device *device, struct npu_export *export)
 {
 	struct shared_handle *shared = export->state;
@@ -253,6 +266,7 @@ const struct npu_ipc_method npu_ipc_fabric_method = {
 	.memory = NPU_MEM_DEVICE,
 	.export = fabric_export,
 	.trust = vmm_trust,
+	.is_mapped = vmm_is_mapped,
 	.destroy = vmm_destroy,
 	.import = vmm_import,
 	.extend = vmm_extend,
@@ -264,6 +278,7 @@ const struct npu_ipc_method npu_ipc_vmm_method = {
 	.memory = NPU_MEM_DEVICE,
 	.export = vmm_export,
 	.trust = vmm_trust,
+	.is_mapped = vmm_is_mapped,
 	.destroy = vmm_destroy,
 	.import = vmm_import,
 	.extend = vmm_extend,

@@ -292,6 +292,8 @@ RIG_TEST(devices, one_that_cannot_be_opened_gives_errors, PROFILE_A2)
 	SIM(npu_sim_fail_call)("aclrtCreateContext", 1, 0);
 	post(fi_send(node->ep, buffer->addr, 8, NULL, node->peer, buffer));
 	expect_error(node->tx_cq, buffer, FI_ENODEV);
+	check_eq(log_count("cannot open ascend"), 1);
+	wait_until(!buffer_register(buffer, KEY));
 	exercise(buffer, MEMORY_DEVICE);
 }
 

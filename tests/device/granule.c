@@ -89,9 +89,19 @@ TEST_ON(A2, granule, a_full_one_may_change_hands)
 		mapped = map_at(granule, GIB);
 		check_eq(memory_of(mapped), NPU_MEM_HOST);
 		check(!npu_is_known_host(mapped));
+		check(round ||
+		      !SIM(npu_sim_calls)("aclrtPointerGetAttributes"));
 		check_ok(munmap(mapped, GIB));
 		check(give_to_driver(granule));
 	}
+}
+
+Test(granule, a_mapping_can_still_grow_in_place)
+{
+	char *mapped = map_at(free_granule(), MIB);
+
+	check(npu_granule_learn(mapped));
+	check(mremap(mapped, MIB, 100 * MIB, 0) == mapped);
 }
 
 Test(granule, an_address_with_nothing_mapped_teaches_nothing)

@@ -177,23 +177,22 @@ PROFILE_TEST(device, domains_of_one_process_open_one_allocation)
 	owner_finish(owner, 1 + LENGTH(domains));
 }
 
-TEST_ON(950, device, a_handle_is_open_for_one_device_of_a_process_at_a_time)
+TEST_ON(950, device, one_import_of_a_handle_serves_every_device_of_a_process)
 {
 	struct channel *owner =
 		owner_start(&(struct owner_opts){.len = SIZE, .vmm = true});
 	struct domain first = domain_open(0), twin = domain_open(0),
 		      other = domain_open(2);
 	struct npu_ipc_name name = owner_name(owner, &first.self);
-	void *ptr = open_name(&first, &name), *unused;
+	void *ptr = open_name(&first, &name);
 
 	check(open_name(&twin, &name) == ptr);
 	name = owner_name(owner, &other.self);
-	check_eq(npu_ipc_open(other.ipc, &name, -1, 0, &unused),
-		 -FI_EADDRINUSE);
+	check(open_name(&other, &name) == ptr);
 	domain_close(&first);
 	advance_pattern(&twin, ptr, 1);
 	domain_close(&twin);
-	advance_pattern(&other, open_name(&other, &name), 2);
+	advance_pattern(&other, ptr, 2);
 	domain_close(&other);
 	owner_finish(owner, 3);
 }

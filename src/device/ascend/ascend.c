@@ -293,7 +293,8 @@ destroy_context:
 	npu_context_destroy(&ascend->context);
 free_device:
 	free(ascend);
-	NPU_WARN(FI_LOG_DOMAIN, "cannot open %s: %s\n", desc->name, fault.text);
+	NPU_WARN_ONCE(FI_LOG_DOMAIN, "cannot open %s: %s\n", desc->name,
+		      fault.text);
 	return ret;
 }
 

@@ -40,7 +40,7 @@ static int locate(const void *ptr)
 	struct location location;
 
 	if (query(ptr, &location)) {
-		if (!npu_kernel_cannot_read(ptr))
+		if (npu_kernel_read(ptr) != -EFAULT)
 			return -FI_ENOENT;
 		if (query(ptr, &location))
 			return -FI_EIO;
