@@ -129,7 +129,8 @@ aclError sim_check_access(const struct sim_region *region,
 	const struct sim_view *view = region->view;
 	int phy = view ? view->phy : region->device->phy;
 
-	if ((view || !region->block) && region->device != device)
+	if ((view || !region->block) && region->device != device &&
+	    !(region->granted >> device->user & 1))
 		return sim_bad_param("%p was mapped for device %d, not %d",
 				     region->base, region->device->user,
 				     device->user);

@@ -32,6 +32,8 @@ struct sim_region {
 	struct sim_view *view;
 	struct sim_physical *physical;
 	bool read_only;
+	/* The other devices that may use an imported mapping, by user id. */
+	uint32_t granted;
 	/* Rises with each new region, to tell it from an earlier one here. */
 	uint64_t serial;
 };

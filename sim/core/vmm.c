@@ -317,6 +317,8 @@ static aclError set_access(struct sim_region *region,
 	ret = sim_find_device(desc->location.id, &device);
 	if (!ret && device == region->device)
 		region->read_only = desc->flags == ACL_RT_MEM_ACCESS_FLAGS_READ;
+	else if (!ret)
+		region->granted |= 1U << device->user;
 	return ret;
 }
 

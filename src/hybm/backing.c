@@ -144,10 +144,12 @@ static int add_block(struct npu_hybm *hybm, struct npu_device *device,
 		many->all = all;
 	}
 	backing = hold(hybm, range.addr, range.len);
-	if (!backing)
+	if (!backing) {
 		backing = backing_new(hybm, device, &range, -1);
-	if (!backing)
-		return -FI_ENOMEM;
+		if (!backing)
+			return -FI_ENOMEM;
+		backing->first_byte = addr;
+	}
 	many->all[many->count++] = backing;
 	return 0;
 }
@@ -229,6 +231,23 @@ static int note_importer(struct npu_backing *backing,
 	return 0;
 }
 
+/* The application may have mapped other blocks there since it registered. */
+static int export_late(struct npu_hybm *hybm, struct npu_backing *backing)
+{
+	struct npu_ipc *ipc = npu_hybm_ipc(hybm, backing->device);
+	struct npu_ipc_range range;
+	int ret = npu_ipc_extent(
+		ipc, backing->first_byte,
+		backing->range.end - (uintptr_t) backing->first_byte, &range);
+
+	if (ret)
+		return ret;
+	if ((uintptr_t) range.addr != backing->range.start ||
+	    (uintptr_t) range.addr + range.len != backing->range.end)
+		return -ESTALE;
+	return give_name(hybm, backing, &range);
+}
+
 /* Only now is it known which two devices are concerned. */
 static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 			struct npu_import_request *body,
@@ -237,17 +256,11 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 	const struct npu_device_id *ours = &backing->device->desc.id;
 	bool same_host = npu_addr_may_share_host(&request->port->addr,
 						 &request->in->wire.from);
-	const struct npu_ipc_range range = {
-		.addr = (void *) backing->range.start,
-		.len = backing->range.end - backing->range.start,
-		.memory = NPU_MEM_DEVICE,
-		.fd = -1,
-	};
 	int ret;
 
 	if (!npu_device_can_map(ours, &body->device, same_host))
 		return -FI_EHOSTUNREACH;
-	ret = backing->name.id ? 0 : give_name(hybm, backing, &range);
+	ret = backing->name.id ? 0 : export_late(hybm, backing);
 	if (ret)
 		return cannot_export(ret);
 	body->importer.other_server =

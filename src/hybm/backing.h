@@ -14,6 +14,7 @@ struct npu_backing {
 	uint64_t id; /* never reused by this domain */
 	struct npu_device *device; /* NULL for host memory */
 	struct npu_ipc_name name; /* its id is 0 until it is exported */
+	const void *first_byte; /* of the slice that it was made for */
 	unsigned int users;
 	atomic_bool was_granted; /* so a peer may have it mapped */
 	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */

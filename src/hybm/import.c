@@ -568,22 +568,39 @@ static struct npu_import *for_device(struct npu_import *first,
 	return import;
 }
 
-/*
- * Between host memory and a peer's device, a device of ours must copy. A
- * message can be sent instead, but the target of an access need make no
- * progress, which is worth opening one for.
- */
-static struct npu_device *go_between(const struct npu_import *import)
+static bool was_tried(const struct npu_import *import,
+		      const struct npu_device *device)
 {
-	struct npu_devices *devices = import->peer->hybm->devices;
-	struct npu_device *device = import->remote.device;
+	while (import && import->remote.device != device)
+		import = import->sibling;
+	return import;
+}
 
-	if (!(import->peer->paths & 1U << NPU_PATH_SDMA))
+/*
+ * Between host memory and a peer's device, a device of ours must copy: one that
+ * has not failed to map it yet. A message can be sent instead, but the target
+ * of an access need make no progress, which is worth opening one for.
+ */
+static struct npu_device *go_between(const struct npu_import *first)
+{
+	struct npu_devices *devices = first->peer->hybm->devices;
+	struct npu_device *device;
+
+	if (!(first->peer->paths & 1U << NPU_PATH_SDMA))
 		return NULL;
-	if (!device)
-		device = npu_devices_in_use(devices);
-	return device || !import->is_by_key ? device :
-					      npu_devices_try_home(devices);
+	for (const struct npu_import *at = first; at; at = at->sibling) {
+		if (at->remote.device && !at->unmappable)
+			return at->remote.device;
+	}
+	if (!npu_devices_current(devices) && !npu_devices_in_use(devices) &&
+	    first->is_by_key)
+		npu_devices_try_home(devices);
+	for (size_t i = 0; i < NPU_DEVICES_MAX; i++) {
+		device = devices->opened[i];
+		if (device && !was_tried(first, device))
+			return device;
+	}
+	return NULL;
 }
 
 int npu_import_pin(struct npu_import *first, char **mapped)
@@ -644,7 +661,9 @@ static ssize_t offer_to_engines(struct npu_import *import,
 ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 			struct npu_job *job)
 {
+	struct npu_import *serving;
 	struct npu_move placed;
+	ssize_t ret;
 
 	if (!npu_import_is_current(import))
 		return -ESTALE;
@@ -654,8 +673,13 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 	if (import->remote.memory == NPU_MEM_HOST)
 		return offer_to_engines(import, move, job);
 	placed = *move;
-	if (!placed.device)
-		placed.device = go_between(import);
-	import = for_device(import, placed.device);
-	return import ? offer_to_engines(import, &placed, job) : -FI_EOPNOTSUPP;
+	do {
+		placed.device =
+			move->device ? move->device : go_between(import);
+		serving = for_device(import, placed.device);
+		if (!serving)
+			return -FI_EOPNOTSUPP;
+		ret = offer_to_engines(serving, &placed, job);
+	} while (ret == -FI_EOPNOTSUPP && !move->device && serving->unmappable);
+	return ret;
 }

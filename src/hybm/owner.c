@@ -51,9 +51,7 @@ int npu_serve_import(void *context, struct npu_request *request)
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);
 	if (slice) {
-		backing = slice->backing ?
-				  slice->backing :
-				  npu_backings_at(&slice->many, body.addr);
+		backing = npu_slice_backing_at(slice, body.addr);
 		ret = backing ?
 			      npu_backing_grant(hybm, backing, &body, request) :
 			      -FI_EOPNOTSUPP;

@@ -200,7 +200,7 @@ void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice)
 	pthread_mutex_unlock(&hybm->lock);
 }
 
-void npu_slice_await_peers(struct npu_hybm *hybm, const struct npu_slice *slice)
+void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice)
 {
 	bool is_mapped = slice->backing ? slice->backing->was_granted :
 					  slice->many.count;
@@ -212,13 +212,13 @@ void npu_slice_await_peers(struct npu_hybm *hybm, const struct npu_slice *slice)
 	if (slice->local.access || is_mapped)
 		npu_hazards_await_slice(&hybm->hazards, npu_slice_id(slice),
 					kinds);
+	if (slice->backing)
+		npu_backing_put(hybm, slice->backing);
+	npu_backings_put(hybm, &slice->many);
 }
 
 void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice)
 {
-	if (slice->backing)
-		npu_backing_put(hybm, slice->backing);
-	npu_backings_put(hybm, &slice->many);
 	npu_claim_drop(slice->claim);
 	pthread_mutex_lock(&hybm->lock);
 	npu_pool_put(&hybm->slices, slice);
@@ -319,12 +319,35 @@ bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 	return true;
 }
 
+bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
+			  size_t len)
+{
+	uintptr_t at = (uintptr_t) addr, end = at + len;
+	struct npu_backing *backing;
+	struct npu_slice *slice;
+
+	pthread_mutex_lock(&hybm->lock);
+	slice = npu_pool_find(&hybm->slices, id);
+	for (; slice && !slice->is_closed && at < end;
+	     at = backing->range.end) {
+		backing = npu_slice_backing_at(slice, at);
+		if (!backing ||
+		    (backing->name.id &&
+		     !npu_ipc_is_current(npu_hybm_ipc(hybm, backing->device),
+					 &backing->name)))
+			break;
+	}
+	pthread_mutex_unlock(&hybm->lock);
+	return at >= end;
+}
+
 struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
 				       const void *addr, size_t len)
 {
 	const struct npu_slice_info *info;
 
-	if (!len || npu_granule_learn(addr))
+	if (!len || npu_granule_learn(addr) ||
+	    !npu_devices_may_exist(hybm->devices))
 		return NULL;
 	info = locate(hybm, hint, addr, len);
 	if (!info)

@@ -37,8 +37,7 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 /* An access that starts after this fails. */
 void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice);
 /* Then this returns once no peer is copying to or from the memory. */
-void npu_slice_await_peers(struct npu_hybm *hybm,
-			   const struct npu_slice *slice);
+void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice);
 void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice);
 /* All three. */
 void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice);
@@ -62,6 +61,14 @@ static inline uint64_t npu_slice_id(const struct npu_slice *slice)
 	return npu_pool_id(slice);
 }
 
+/* With hybm->lock. NULL if peers cannot map that address. */
+static inline struct npu_backing *
+npu_slice_backing_at(const struct npu_slice *slice, uint64_t addr)
+{
+	return slice->backing ? slice->backing :
+				npu_backings_at(&slice->many, addr);
+}
+
 /* The rest are for the data path. hint is the id of a slice that may hold the
  * buffer, or anything else. */
 
@@ -72,6 +79,10 @@ struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
 /* Some slice that holds the buffer. */
 bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
 		      size_t len, struct npu_slice_info *info);
+/* Whether peers would find these bytes in its backings. The application can
+ * unmap a VMM handle that they have imported, and map another. */
+bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
+			  size_t len);
 /* As npu_devices_identify, but asks only about memory that is not registered.
  */
 struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,

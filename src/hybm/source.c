@@ -100,7 +100,10 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			   npu_slice_locate(peer->hybm, hint, addr, len,
 					    &slice) &&
 			   npu_slice_maps(&slice, (uintptr_t) addr - slice.addr,
-					  len)) {
+					  len) &&
+			   (!device ||
+			    npu_slice_is_current(peer->hybm, slice.id, addr,
+						 len))) {
 			source->kind = NPU_SOURCE_SLICE;
 			source->slice = slice.id;
 		} else if (device) {

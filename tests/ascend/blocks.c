@@ -177,6 +177,26 @@ RIG_TEST(blocks, can_be_unmapped_until_a_peer_needs_them, PROFILE_A2)
 	check_eq(SIM(npu_sim_calls)("aclrtIpcMemGetExportKey"), 0);
 }
 
+/* On a 950 the receiver's import does not keep the old block mapped. */
+RIG_TEST(blocks, a_message_comes_from_the_one_that_is_mapped_now, PROFILE_950)
+{
+	const struct transfer send = {
+		VERB_SEND, {MEMORY_DEVICE, MEMORY_DEVICE}, true, BLOCK, {0, 0}};
+	struct buffer tensor;
+
+	pool_open(2);
+	tensor = tensor_at(0, 2 * BLOCK);
+	transfer_prepare(&send, &tensor);
+	for (size_t i = 0; i < 2; i++) {
+		check_ok(transfer_run(&send, &tensor));
+		unmap_block(i);
+		map_block(i);
+	}
+	check_ok(transfer_run(&send, &tensor));
+	buffer_deregister(&tensor);
+	pool_close(2);
+}
+
 /* Each rank sees the other's card, but under another logical id. */
 RIG_TEST(blocks, are_not_imported_by_handle_where_cards_are_numbered_apart,
 	 PROFILE_A2,

@@ -243,6 +243,31 @@ RIG_TEST(devices, a_put_from_host_memory_needs_no_target, PROFILE_A2,
 	check(!SIM(npu_sim_init_called)());
 }
 
+RIG_TEST(devices, a_put_from_host_memory_finds_one_that_reaches, PROFILE_A2,
+	 .late = true, .env = TWO_MESHES)
+{
+	struct buffer *buffer =
+		side.rank ? buffer_on(3) : buffer_new(MEMORY_HEAP, LEN);
+
+	check_ok(buffer_register(buffer, KEY));
+	side_barrier();
+	if (!side.rank) {
+		side_set_device(0);
+		check_ok(buffer_put_now(buffer, LEN, KEY));
+	}
+	side_barrier();
+	buffer_fill(buffer, 0, LEN, !side.rank);
+	if (side.rank)
+		drive_nothing();
+	side_barrier();
+	if (!side.rank) {
+		side_set_device(2);
+		check_ok(buffer_put_now(buffer, LEN, KEY));
+	}
+	side_barrier();
+	buffer_check(buffer, 0, LEN, 1);
+}
+
 static void load_the_runtime_late(void)
 {
 	char *home = strdup(getenv("ASCEND_HOME_PATH") ?: "");
