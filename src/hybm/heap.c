@@ -8,9 +8,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
-#define SEGMENT_MIN   (64 * NPU_MIB)
+/* A peer maps a segment whole, so they start small. They double the arena up to
+ * this size, and then add a quarter. */
+#define SEGMENT_STEP  (64 * NPU_MIB)
 #define SEGMENT_ALIGN (2 * NPU_MIB)
 
 /* One export: a part of the host arena, or a single device allocation. */
@@ -38,25 +39,40 @@ static void segment_free(struct npu_hybm *hybm, struct segment *segment)
 	free(segment);
 }
 
+/* With the lock. What ulimit -f leaves of the arena. */
+static size_t arena_room(const struct npu_hybm *hybm)
+{
+	size_t most = npu_memfd_max_size();
+
+	return most - npu_min(hybm->arena_size, most);
+}
+
 /* With the lock. */
 static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
 {
 	struct npu_ipc_range *range = &segment->range;
 	int ret;
 
+	if (range->len > arena_room(hybm)) {
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "mem_alloc gives memory that peers cannot map, "
+			      "as ulimit -f is used up\n");
+		return npu_map_private(range->len, &range->addr);
+	}
 	if (hybm->arena_fd < 0)
 		hybm->arena_fd = npu_memfd_create("fi_npu-heap", 0);
 	if (hybm->arena_fd < 0)
 		return hybm->arena_fd;
-	if (ftruncate(hybm->arena_fd, (off_t) (hybm->arena_size + range->len)))
-		return npu_errno();
 	range->fd = hybm->arena_fd;
 	range->file_offset = hybm->arena_size;
+	ret = npu_memfd_grow(range->fd, range->file_offset + range->len);
+	if (!ret)
+		ret = npu_memfd_map(range->fd, range->file_offset, range->len,
+				    true, &range->addr);
+	if (ret)
+		return ret;
 	hybm->arena_size += range->len;
-	ret = npu_memfd_map(range->fd, range->file_offset, range->len, true,
-			    &range->addr);
-	return ret ? ret :
-		     npu_backing_export(hybm, NULL, range, &segment->backing);
+	return npu_backing_export(hybm, NULL, range, &segment->backing);
 }
 
 static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
@@ -129,6 +145,19 @@ static bool exceeds_host_memory(size_t len)
 		len / host.mem_unit > host.totalram + host.totalswap);
 }
 
+/* With the lock. */
+static size_t next_segment_size(const struct npu_hybm *hybm, size_t len)
+{
+	size_t room = arena_room(hybm), total = 0, size;
+	const struct segment *segment;
+
+	npu_list_foreach (segment, &hybm->segments, entry)
+		total += segment->device ? 0 : segment->range.len;
+	size = npu_max(npu_min(total, SEGMENT_STEP), total / 4);
+	size = npu_align_up(npu_max(len, size), SEGMENT_ALIGN);
+	return len <= room ? npu_min(size, room) : size;
+}
+
 static int alloc_host(struct npu_hybm *hybm, size_t len, void **addr)
 {
 	size_t align = len >= npu_page_size() ? npu_page_size() :
@@ -141,9 +170,6 @@ static int alloc_host(struct npu_hybm *hybm, size_t len, void **addr)
 		return -FI_ENOMEM;
 	len = npu_align_up(len, align);
 	pthread_mutex_lock(&hybm->lock);
-	size = npu_align_up(
-		npu_max(npu_max(len, SEGMENT_MIN), hybm->arena_size / 4),
-		SEGMENT_ALIGN);
 	npu_list_foreach (segment, &hybm->segments, entry) {
 		if (segment->range.memory == NPU_MEM_HOST)
 			ret = npu_extents_take(&segment->extents, len, align,
@@ -153,10 +179,17 @@ static int alloc_host(struct npu_hybm *hybm, size_t len, void **addr)
 		if (ret != -FI_ENOSPC)
 			break;
 	}
+	size = ret == -FI_ENOSPC ? next_segment_size(hybm, len) : 0;
 	pthread_mutex_unlock(&hybm->lock);
-	return ret == -FI_ENOSPC ?
-		       alloc_in_new_segment(hybm, size, len, NULL, addr) :
-		       ret;
+	if (ret != -FI_ENOSPC)
+		return ret;
+	ret = alloc_in_new_segment(hybm, size, len, NULL, addr);
+	/* ulimit -v may leave room for no more than was asked. */
+	if (ret == -FI_ENOMEM)
+		ret = alloc_in_new_segment(hybm,
+					   npu_align_up(len, npu_page_size()),
+					   len, NULL, addr);
+	return ret;
 }
 
 int npu_heap_alloc(struct npu_hybm *hybm, size_t len, struct npu_device *device,

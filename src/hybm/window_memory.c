@@ -7,9 +7,11 @@
 #include "util/log.h"
 #include "util/system.h"
 #include <sys/mman.h>
+#include <sys/resource.h>
 
-#define STRIDE_ALIGN NPU_GIB
-#define HOLE_FLAGS   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+#define STRIDE_ALIGN	   NPU_GIB
+#define TIGHT_STRIDE_ALIGN (2 * NPU_MIB)
+#define HOLE_FLAGS	   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 static char *slot_of(const struct npu_window *window, uint32_t rank)
 {
@@ -17,23 +19,34 @@ static char *slot_of(const struct npu_window *window, uint32_t rank)
 }
 
 /* Aligned like the stride, so that an aligned offset is an aligned address. */
-static int reserve_host(struct npu_window *window)
+static int reserve_aligned(struct npu_window *window, size_t align)
 {
-	size_t stride = npu_align_up(window->view.len, STRIDE_ALIGN),
+	size_t stride = npu_align_up(window->view.len, align),
 	       len = stride * window->view.count, lead;
-	char *area =
-		mmap(NULL, len + STRIDE_ALIGN, PROT_NONE, HOLE_FLAGS, -1, 0);
+	char *area = mmap(NULL, len + align, PROT_NONE, HOLE_FLAGS, -1, 0);
 
 	if (area == MAP_FAILED)
 		return npu_errno();
-	lead = -(uintptr_t) area % STRIDE_ALIGN;
+	lead = -(uintptr_t) area % align;
 	if (lead)
 		munmap(area, lead);
-	munmap(area + lead + len, STRIDE_ALIGN - lead);
+	munmap(area + lead + len, align - lead);
 	window->slots = area + lead;
 	window->stride = stride;
 	window->span = npu_align_up(window->view.len, npu_page_size());
 	return 0;
+}
+
+/* Under ulimit -v, the gaps between parts would count against the program. */
+static int reserve_host(struct npu_window *window)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY)
+		return reserve_aligned(window, STRIDE_ALIGN);
+	NPU_WARN_ONCE(FI_LOG_MR, "the stride of host windows is a multiple of "
+				 "2 MiB, not of 1 GiB, as ulimit -v is set\n");
+	return reserve_aligned(window, TIGHT_STRIDE_ALIGN);
 }
 
 static int reserve_device(struct npu_window *window)

@@ -12,9 +12,8 @@
  * The receiver therefore keeps an eye on such "cooling" rings until it has run
  * membarrier(2), which it does only before sleeping.
  */
-#include "ipc/memfd.h"
 #include "link/copier.h"
-#include "link/ring_layout.h"
+#include "link/ring_memory.h"
 #include "util/copy.h"
 #include "util/fd.h"
 #include "util/hash.h"
@@ -22,7 +21,6 @@
 #include "util/system.h"
 #include <linux/membarrier.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -64,7 +62,8 @@ struct ring_channel {
 	enum tier out_tier, in_tier;
 	size_t long_bytes; /* sent in the large ring */
 	int fd; /* until the handshake is over */
-	char *memory;
+	struct npu_ring_memory memory;
+	bool claims_wide; /* it is one of the link's wide_rings */
 	bool started;
 	struct npu_hash_node by_bit;
 	struct npu_list cooling;
@@ -104,7 +103,9 @@ static struct npu_port *port_of(const struct ring_channel *ring)
 static void enter_tier(struct ring_channel *ring, struct npu_ring *end,
 		       enum tier tier, unsigned int direction)
 {
-	npu_ring_init(end, ring->memory + ring_offset(tier, direction),
+	char *part = tier == WIDE ? ring->memory.wide : ring->memory.narrow;
+
+	npu_ring_init(end, part + ring_offset(tier, direction),
 		      tiers[tier].slots, tiers[tier].data, tiers[tier].gap);
 	/* Faults all through the first lap would make the ring seem slow to
 	 * those who time it. */
@@ -146,12 +147,38 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 	return ring_doorbell(ring);
 }
 
+/* Both ends map the wide rings before either enters one, so that a reader with
+ * no address space left is never sent where it cannot follow. */
+static NPU_COLD void map_wide(struct ring_channel *ring)
+{
+	bool is_first = !ring->memory.wide &&
+			!npu_ring_peer_has_wide(&ring->memory, ring->side);
+
+	npu_ring_memory_widen(&ring->memory, ring->side);
+	if (is_first && ring->memory.wide)
+		npu_device_place(ring->channel.link->links->device,
+				 ring->memory.wide, wide_size());
+}
+
+/* Asks for a wide ring, unless the endpoint has that many. */
+static void claim_wide(struct ring_channel *ring, unsigned int most)
+{
+	struct ring_link *link = link_of(ring->channel.link);
+
+	if (ring->claims_wide || link->wide_rings >= most)
+		return;
+	map_wide(ring);
+	ring->claims_wide = ring->memory.wide;
+	link->wide_rings += ring->claims_wide;
+}
+
 /* A wide ring has more room for payloads, but no more slots. */
 static bool can_move_on(const struct ring_channel *ring)
 {
 	return ring->out_tier == SMALL ||
 	       (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out) &&
-		link_of(ring->channel.link)->wide_rings < WIDE_RINGS_MAX);
+		ring->claims_wide &&
+		npu_ring_peer_has_wide(&ring->memory, ring->side));
 }
 
 /* Whether long payloads have been round the ring, and would be faster in a
@@ -161,9 +188,20 @@ static bool wants_width(struct ring_channel *ring, size_t len)
 	if (len < NPU_RING_LONG || ring->out_tier != LARGE)
 		return false;
 	ring->long_bytes += len;
-	return ring->long_bytes > tiers[LARGE].data / 4 &&
-	       link_of(ring->channel.link)->wide_rings < WIDE_RINGS_MAX / 2 &&
-	       can_move_on(ring);
+	if (ring->long_bytes > tiers[LARGE].data / 4)
+		claim_wide(ring, WIDE_RINGS_MAX / 2);
+	return can_move_on(ring);
+}
+
+static NPU_NOINLINE char *outgrow(struct ring_channel *ring, size_t len)
+{
+	if (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out))
+		claim_wide(ring, WIDE_RINGS_MAX);
+	if (!can_move_on(ring))
+		return NULL;
+	npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN), 0, 0);
+	enter_tier(ring, &ring->out, ++ring->out_tier, ring->side);
+	return npu_ring_reserve(&ring->out, len);
 }
 
 static int reserve(struct ring_channel *ring, size_t len, char **payload)
@@ -176,14 +214,8 @@ static int reserve(struct ring_channel *ring, size_t len, char **payload)
 				   !wants_width(ring, len) ?
 			   npu_ring_reserve(&ring->out, len) :
 			   NULL;
-	if (!*payload && can_move_on(ring)) {
-		npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN),
-				 0, 0);
-		enter_tier(ring, &ring->out, ++ring->out_tier, ring->side);
-		link_of(ring->channel.link)->wide_rings +=
-			ring->out_tier == WIDE;
-		*payload = npu_ring_reserve(&ring->out, len);
-	}
+	if (!*payload)
+		*payload = outgrow(ring, len);
 	return *payload ? 0 : -FI_EAGAIN;
 }
 
@@ -254,6 +286,21 @@ static bool ring_is_full(struct npu_channel *channel)
 	return !can_move_on(ring) && npu_ring_is_full(&ring->out);
 }
 
+static NPU_NOINLINE void after_credit(struct ring_channel *ring)
+{
+	if (ring->memory.may_widen &&
+	    npu_ring_peer_has_wide(&ring->memory, ring->side))
+		map_wide(ring);
+	/* Unfenced: a sender that waits for room also has a timer. */
+	npu_sleepers_wake(port_of(ring)->ctl, &ring->peer_port->sleepers);
+}
+
+static bool can_follow(const struct ring_channel *ring)
+{
+	return ring->in_tier == SMALL ||
+	       (ring->in_tier == LARGE && ring->memory.wide);
+}
+
 /* Returns the frames delivered, or the error with which it has ended the
  * channel. */
 NPU_INLINE int drain(struct ring_channel *ring, int most)
@@ -265,8 +312,7 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 
 	while (count < most && (frame = npu_ring_peek(&ring->in))) {
 		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
-			if (frame->len != MOVE_ON_LEN ||
-			    ring->in_tier == WIDE) {
+			if (frame->len != MOVE_ON_LEN || !can_follow(ring)) {
 				ret = -EPROTO;
 				goto end;
 			}
@@ -281,10 +327,8 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 				break;
 			goto end;
 		}
-		/* Unfenced: a sender that waits for room also has a timer. */
-		if (npu_ring_consume(&ring->in, bytes))
-			npu_sleepers_wake(port_of(ring)->ctl,
-					  &ring->peer_port->sleepers);
+		if (npu_unlikely(npu_ring_consume(&ring->in, bytes)))
+			after_credit(ring);
 		count++;
 	}
 	ring->warmth += (uint32_t) count;
@@ -478,8 +522,10 @@ static int ring_arm(struct npu_link *base)
 		return -1;
 	/* If a filter installed since forbids the call, let the store buffers
 	 * drain by waiting. */
-	if (membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
+	if (membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
+		NPU_SYSCALL_ERROR("membarrier");
 		usleep(1000);
+	}
 	while ((ring = npu_list_pop(&link->cooling, struct ring_channel,
 				    cooling)))
 		revisit(ring);
@@ -558,14 +604,14 @@ static void ring_close_channel(struct npu_channel *channel)
 		if (ring->hot)
 			cool(link_of(channel->link), ring);
 		npu_list_remove(&ring->cooling);
-		link_of(channel->link)->wide_rings -= ring->out_tier == WIDE;
+		link_of(channel->link)->wide_rings -= ring->claims_wide;
 		npu_hash_remove(&link_of(channel->link)->by_bit, &ring->by_bit);
 	}
-	if (ring->memory) {
+	if (ring->memory.narrow) {
 		atomic_store(ring->in_state, CLOSED);
 		if (ring->board)
 			ring_doorbell(ring);
-		munmap(ring->memory, memory_size());
+		npu_ring_memory_unmap(&ring->memory);
 	}
 	npu_board_put(&port_of(ring)->ctl->peer_boards, ring->board);
 	npu_fd_close(&ring->fd);
@@ -577,27 +623,24 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 		    struct npu_link_terms *ours, struct ring_channel **made)
 {
 	struct ring_channel *ring = calloc(1, sizeof(*ring));
-	struct direction *directions;
 	struct terms terms;
-	void *memory;
 	int ret;
 
 	if (!ring)
 		return -FI_ENOMEM;
-	ret = npu_memfd_map(fd, 0, memory_size(), true, &memory);
+	ret = npu_ring_memory_map(&ring->memory, fd);
 	if (ret) {
 		free(ring);
 		return ret;
 	}
-	ring->memory = memory;
-	directions = memory;
 	if (!side)
-		npu_device_place(link->links->device, memory, memory_size());
+		npu_device_place(link->links->device, ring->memory.narrow,
+				 narrow_size());
 	ring->channel.link = link;
 	ring->fd = -1;
 	ring->side = side;
-	ring->out_state = &directions[side].state;
-	ring->in_state = &directions[!side].state;
+	ring->out_state = &npu_ring_direction(&ring->memory, side)->state;
+	ring->in_state = &npu_ring_direction(&ring->memory, !side)->state;
 	enter_tier(ring, &ring->out, SMALL, side);
 	enter_tier(ring, &ring->in, SMALL, !side);
 	npu_list_init(&ring->cooling);
@@ -638,7 +681,7 @@ static int ring_offer(struct npu_link *link, struct npu_call *call,
 		      struct npu_link_terms *offer,
 		      struct npu_channel **channel)
 {
-	int fd = npu_memfd_create("fi_npu-ring", memory_size());
+	int fd = npu_ring_memory_create();
 	struct ring_channel *ring;
 	int ret = fd < 0 ? fd : ring_new(link, fd, 0, offer, &ring);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/fd.h"
+#include "util/system.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -70,8 +71,18 @@ static int note_socket(int fd)
 	return fd;
 }
 
+/* Not under the lock, as a log callback may fork. */
+static int name_refusal(int fd, const char *call, atomic_int *logged)
+{
+	if (fd >= 0 || fd == -FI_EAGAIN)
+		return fd;
+	errno = -fd;
+	return npu_syscall_error(call, logged);
+}
+
 int npu_socket(int family, int type)
 {
+	static atomic_int logged;
 	int fd;
 
 	pthread_once(&handlers_once, install_handlers);
@@ -79,18 +90,19 @@ int npu_socket(int family, int type)
 	fd = note_socket(
 		socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	unlock_sockets();
-	return fd;
+	return name_refusal(fd, "socket", &logged);
 }
 
 int npu_accept(int listener)
 {
+	static atomic_int logged;
 	int fd;
 
 	lock_sockets();
 	fd = note_socket(
 		accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	unlock_sockets();
-	return fd;
+	return name_refusal(fd, "accept4", &logged);
 }
 
 void npu_socket_close(int fd)

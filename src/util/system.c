@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/system.h"
+#include "util/log.h"
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
@@ -15,6 +16,15 @@
 
 #define SPINS  64
 #define YIELDS 1024
+
+/* The usual ulimit -s. Ours must neither overflow under a small one, nor use up
+ * ulimit -v under a large one. */
+#define STACK_SIZE (8 * NPU_MIB)
+
+void npu_log_syscall_error(const char *call, int err)
+{
+	NPU_WARN(FI_LOG_CORE, "%s failed: %s\n", call, fi_strerror(err));
+}
 
 uint64_t npu_now_ns(void)
 {
@@ -61,7 +71,7 @@ int npu_random(void *buf, size_t len)
 	do {
 		got = getrandom(buf, len, 0);
 	} while (got < 0 && errno == EINTR);
-	return got == (ssize_t) len ? 0 : npu_errno();
+	return got == (ssize_t) len ? 0 : NPU_SYSCALL_ERROR("getrandom");
 }
 
 size_t npu_page_size(void)
@@ -83,6 +93,20 @@ void npu_populate(char *addr, size_t len)
 	madvise(addr + pages.offset, pages.len, MADV_POPULATE_WRITE);
 }
 
+static int create_thread(pthread_t *thread, void *(*run)(void *), void *arg)
+{
+	pthread_attr_t attr;
+	int ret;
+
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, STACK_SIZE);
+	ret = pthread_create(thread, &attr, run, arg);
+	pthread_attr_destroy(&attr);
+	/* The program's thread-local data comes out of the stack, and only the
+	 * default size is sure to hold it. */
+	return ret == EINVAL ? pthread_create(thread, NULL, run, arg) : ret;
+}
+
 int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 		     void *arg)
 {
@@ -91,10 +115,12 @@ int npu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	ret = pthread_create(thread, NULL, run, arg);
+	ret = create_thread(thread, run, arg);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (ret)
+	if (ret) {
+		npu_log_syscall_error("pthread_create (clone)", ret);
 		return ret == EAGAIN ? -FI_ENOMEM : -ret;
+	}
 	pthread_setname_np(*thread, name);
 	return 0;
 }

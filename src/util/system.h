@@ -9,6 +9,27 @@
 #define NPU_US 1000ULL
 #define NPU_MS 1000000ULL
 
+/*
+ * Returns -errno, and logs which call it came from: a sandbox may refuse any.
+ * Each place in the code logs an error once, however often it is retried.
+ */
+#define NPU_SYSCALL_ERROR(call)                    \
+	({                                         \
+		static atomic_int logged_;         \
+		npu_syscall_error(call, &logged_); \
+	})
+
+NPU_COLD void npu_log_syscall_error(const char *call, int err);
+
+static inline int npu_syscall_error(const char *call, atomic_int *logged)
+{
+	int err = npu_errno();
+
+	if (atomic_exchange(logged, err) != err)
+		npu_log_syscall_error(call, -err);
+	return err;
+}
+
 uint64_t npu_now_ns(void);
 
 /* A timeout in milliseconds as a time of npu_now_ns; negative means never. */
