@@ -63,6 +63,9 @@ struct npu_board_counter {
 
 struct npu_board {
 	uint32_t version;
+	/* How many ports ulimit -f has let into the file. No peer can map the
+	 * others. Set at creation. */
+	uint32_t shared_ports;
 	/*
 	 * Robust, and held by the service thread, so the kernel marks it at
 	 * death. Peers only read its word: thread ids collide across pid
@@ -72,15 +75,17 @@ struct npu_board {
 	/* The owner: a bit for the peers whose memory its devices may be
 	 * moving. Set while the hazard word is, and read after it. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t async_hazards;
-	struct npu_board_port ports[NPU_BOARD_PORTS];
 	struct npu_board_counter counters[NPU_BOARD_COUNTERS]; /* 0 is unused */
+	/* Last, since a peer maps only as far as the port that it knows. */
+	struct npu_board_port ports[NPU_BOARD_PORTS];
 };
 
 /* Returns the descriptor. */
 int npu_board_create(struct npu_board **board);
 void npu_board_destroy(struct npu_board *board);
 
-/* Peers' boards, each mapped once however many of its endpoints are known. */
+/* Peers' boards. The known endpoints of a domain share a mapping, and a longer
+ * one is added for a port beyond its end. */
 struct npu_boards {
 	pthread_mutex_t lock;
 	struct npu_hash by_domain;
@@ -89,9 +94,12 @@ struct npu_boards {
 
 void npu_boards_init(struct npu_boards *boards);
 void npu_boards_destroy(struct npu_boards *boards);
-/* These two suit any thread. fd stays the caller's, and board may be NULL. */
+/*
+ * These two suit any thread. fd stays the caller's, and board may be NULL.
+ * Ports after the given one may be unmapped. -EFBIG if that one is not shared.
+ */
 int npu_board_get(struct npu_boards *boards, uint64_t domain, int fd,
-		  struct npu_board **board);
+		  size_t port, struct npu_board **board);
 void npu_board_put(struct npu_boards *boards, struct npu_board *board);
 
 /* The id of the service thread in its own pid namespace; 0 once it is dead. */

@@ -7,7 +7,6 @@
 #include "util/ranges.h"
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -198,14 +197,9 @@ static bool suits(const struct npu_vmas *vmas, const struct npu_pages *pages)
 
 static int create_file(struct adoption *adoption)
 {
-	struct rlimit limit;
 	struct stat file;
 	int fd;
 
-	/* The kernel would send SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) &&
-	    adoption->pages.len > limit.rlim_cur)
-		return -EFBIG;
 	fd = npu_memfd_create(FILE_NAME, adoption->pages.len);
 	if (fd < 0)
 		return fd;

@@ -147,7 +147,7 @@ static int add(struct npu_hazards *hazards, const struct npu_request *request,
 					.via = *request->port};
 	ret = npu_board_get(&hazards->ctl->peer_boards,
 			    initiator->addr.id >> NPU_SERIAL_BITS,
-			    request->in->fds[0], &initiator->board);
+			    request->in->fds[0], port_slot, &initiator->board);
 	if (ret) {
 		free(initiator);
 		return ret;

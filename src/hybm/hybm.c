@@ -4,10 +4,7 @@
 #include "hybm/mapping.h"
 #include "hybm/owner.h"
 #include "hybm/staging.h"
-#include "ipc/memfd.h"
-#include "util/fd.h"
 #include <stdlib.h>
-#include <sys/mman.h>
 
 static const struct {
 	enum npu_service service;
@@ -51,7 +48,6 @@ int npu_hybm_open(const struct npu_options *options,
 		  struct npu_hybm **opened)
 {
 	struct npu_hybm *hybm = calloc(1, sizeof(*hybm));
-	void *table = NULL;
 	int ret;
 
 	if (!hybm)
@@ -71,11 +67,9 @@ int npu_hybm_open(const struct npu_options *options,
 	npu_vmas_open(&hybm->vmas);
 	npu_hazards_open(&hybm->hazards, ctl);
 
-	hybm->table_fd =
-		npu_memfd_alloc("fi_npu-keys", sizeof(*hybm->table), &table);
-	hybm->table = table;
-	ret = hybm->table_fd < 0 ? hybm->table_fd :
-				   npu_ipc_init(devices->host, &hybm->host_ipc);
+	ret = npu_table_create(&hybm->table);
+	if (!ret)
+		ret = npu_ipc_init(devices->host, &hybm->host_ipc);
 	if (!ret)
 		ret = open_engines(hybm);
 	if (ret) {
@@ -100,9 +94,7 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	for (size_t i = 0; i < NPU_DEVICES_MAX; i++)
 		npu_ipc_fini(hybm->device_ipcs[i]);
 	npu_ipc_fini(hybm->host_ipc);
-	if (hybm->table)
-		munmap(hybm->table, sizeof(*hybm->table));
-	npu_fd_close(&hybm->table_fd);
+	npu_table_close(hybm->table);
 	npu_hazards_close(&hybm->hazards);
 	npu_vmas_close(&hybm->vmas);
 	npu_pool_destroy(&hybm->slices);

@@ -42,7 +42,6 @@ struct npu_hybm {
 	struct npu_engine *by_address; /* the first that can gather, or NULL */
 	bool has_tokens; /* one of them addresses memory by token */
 	struct npu_table *table;
-	int table_fd;
 	struct npu_vmas vmas;
 	struct npu_hazards hazards;
 

@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/import.h"
 #include "hybm/import_map.h"
-#include "ipc/memfd.h"
 #include "util/copy.h"
 #include "util/log.h"
 #include "util/memcheck.h"
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -72,8 +70,7 @@ void npu_hybm_peer_refresh(struct npu_hybm_peer *peer)
 
 static void unmap_table(struct npu_hybm_peer *peer)
 {
-	if (peer->table)
-		munmap((void *) peer->table, sizeof(*peer->table));
+	npu_table_close(peer->table);
 	npu_board_put(&peer->hybm->ctl->peer_boards, peer->board);
 	peer->table = NULL;
 	peer->board = NULL;
@@ -128,7 +125,6 @@ static pid_t service_thread_of(const struct npu_hybm_peer *peer)
 static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 {
 	struct npu_attach_body reply;
-	void *table;
 	int ret;
 
 	npu_message_get(&call->reply, &reply);
@@ -136,15 +132,13 @@ static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 		return -EPROTO;
 	ret = npu_board_get(&peer->hybm->ctl->peer_boards,
 			    peer->base.addr.id >> NPU_SERIAL_BITS,
-			    call->reply.fds[0], &peer->board);
+			    call->reply.fds[0], reply.port_slot, &peer->board);
 	if (!ret)
-		ret = npu_memfd_map(call->reply.fds[1], 0, sizeof(*peer->table),
-				    false, &table);
+		ret = npu_table_open(call->reply.fds[1], &peer->table);
 	if (ret) {
 		unmap_table(peer);
 		return ret;
 	}
-	peer->table = table;
 	peer->port = &peer->board->ports[reply.port_slot];
 	peer->hazard = &peer->base.via->shared->hazard;
 	peer->base.pid = call->pid;
@@ -172,9 +166,10 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 				      "cannot share memory with %s: %s\n",
 				      npu_addr_text(&peer->base.addr).str,
 				      fi_strerror(-ret));
-		/* Dead, another user's or in another network namespace. A
-		 * shortage may pass. */
-		if (ret == -FI_ECONNREFUSED || ret == -FI_EACCES) {
+		/* Dead, another user's, in another network namespace or under
+		 * a small ulimit -f. A shortage may pass. */
+		if (ret == -FI_ECONNREFUSED || ret == -FI_EACCES ||
+		    ret == -EFBIG) {
 			peer->base.same_host = false;
 			peer->paths = npu_hybm_paths(peer->hybm,
 						     &peer->base.addr, false);
@@ -337,11 +332,25 @@ static int resolve_by_call(struct npu_import *import, struct npu_slice_ref ref)
 	return ret && ret != -FI_ENOKEY ? -FI_EOPNOTSUPP : ret;
 }
 
+static int resolve_by_table(struct npu_import *import, struct npu_slice_ref ref)
+{
+	struct npu_hybm_peer *peer = import->peer;
+	int ret = npu_table_find_in_view(peer->table, ref, &import->info,
+					 &import->generation);
+
+	if (!ret || ret == -FI_ENOKEY || ret == -FI_EAGAIN)
+		return ret;
+	NPU_WARN_ONCE(FI_LOG_MR,
+		      "accesses to %s go as frames, as its key table cannot be "
+		      "mapped: %s\n",
+		      npu_addr_text(&peer->base.addr).str, fi_strerror(-ret));
+	return -FI_EOPNOTSUPP;
+}
+
 static int resolve(struct npu_import *import, struct npu_slice_ref ref)
 {
 	const struct npu_table *table = import->peer->table;
-	int ret = table ? npu_table_find(table, ref, &import->info,
-					 &import->generation) :
+	int ret = table ? resolve_by_table(import, ref) :
 			  resolve_by_call(import, ref);
 
 	if (ret)

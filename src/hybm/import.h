@@ -17,7 +17,7 @@ struct npu_hybm_peer {
 	struct npu_board_port *port;
 	_Atomic uint64_t *hazard; /* our endpoint's word */
 	struct npu_engine_peer base;
-	const struct npu_table *table;
+	struct npu_table *table;
 
 	struct npu_hybm *hybm;
 	uint64_t *bytes; /* moved, by enum npu_path */

@@ -16,7 +16,7 @@ int npu_serve_attach(void *context, struct npu_request *request)
 		return ret;
 	npu_message_put(&request->out, &reply);
 	npu_message_add_fd(&request->out, hybm->ctl->board_fd);
-	npu_message_add_fd(&request->out, hybm->table_fd);
+	npu_message_add_fd(&request->out, hybm->table->fd);
 	return 0;
 }
 

@@ -94,12 +94,16 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 				      slice->local.memory == NPU_MEM_HOST,
 		};
 	uint32_t generation;
+	int ret;
 
 	if ((uint32_t) info.id >= NPU_TABLE_RECORDS) {
 		NPU_WARN(FI_LOG_MR, "a domain has room for %u regions\n",
 			 NPU_TABLE_RECORDS);
 		return -FI_ENOSPC;
 	}
+	ret = npu_table_make_room(hybm->table, info.id);
+	if (ret)
+		return ret;
 	if (info.has_key &&
 	    !npu_table_find(hybm->table,
 			    (struct npu_slice_ref){.value = info.key}, &twin,

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A domain's slices, published for same-host peers to map read-only. The owner
- * is the only writer. The memory is sparse, so an empty table costs nothing.
+ * is the only writer. The table grows by pieces, each of which doubles it, and
+ * no record ever moves.
  */
 #ifndef NPU_HYBM_TABLE_H
 #define NPU_HYBM_TABLE_H
@@ -9,8 +10,9 @@
 #include "util/system.h"
 #include <rdma/fabric.h>
 
-#define NPU_TABLE_RECORDS (1U << 20)
-#define NPU_TABLE_BUCKETS (1U << 17)
+#define NPU_TABLE_FIRST_RECORDS 512U
+#define NPU_TABLE_PIECES	12
+#define NPU_TABLE_RECORDS	(NPU_TABLE_FIRST_RECORDS << (NPU_TABLE_PIECES - 1))
 
 /* The backing of device memory that spans several, such as many VMM handles. */
 #define NPU_MANY_BACKINGS UINT64_MAX
@@ -48,12 +50,35 @@ struct npu_record {
 _Static_assert(sizeof(struct npu_record) == NPU_CACHE_LINE,
 	       "a record is a line");
 
-struct npu_table {
+/*
+ * The records are followed by a bucket for each record of this piece and of
+ * those before it. Only the last piece's buckets are in use, and only the first
+ * piece's header.
+ */
+struct npu_table_piece {
 	/* Odd during a change. A reader acquires it, reads, and checks that it
 	 * is the same. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint32_t sequence;
-	_Alignas(NPU_WRITER_GAP) struct npu_record records[NPU_TABLE_RECORDS];
-	_Atomic uint32_t buckets[NPU_TABLE_BUCKETS];
+	_Atomic uint32_t piece_count;
+	/* How many of them ulimit -f has let into the file. Raised before
+	 * piece_count. */
+	_Atomic uint32_t shared_count;
+	_Alignas(NPU_WRITER_GAP) struct npu_record records[];
+};
+
+/* One process's view: the owner's, or a peer's. */
+struct npu_table {
+	struct npu_table_piece *header; /* the first */
+	/* NULL until mapped. The owner sets one before it raises piece_count,
+	 * for those of its threads that read without the lock. */
+	struct npu_table_piece *_Atomic pieces[NPU_TABLE_PIECES];
+	atomic_uint mapped;
+	/* The last piece's. The mask is stored second and loaded first, so that
+	 * it never exceeds the buckets. */
+	_Atomic uint32_t *_Atomic buckets;
+	_Atomic uint32_t bucket_mask;
+	int fd; /* the owner's */
+	char *stub; /* a peer's; see npu_memfd_map_first */
 };
 
 /* A slice is asked for by the caller's key, or by its id. */
@@ -62,7 +87,14 @@ struct npu_slice_ref {
 	uint64_t is_id;
 };
 
-/* The owner makes one change at a time. */
+int npu_table_create(struct npu_table **table);
+/* A peer's view. fd stays the caller's. -EFBIG if the table is not shared. */
+int npu_table_open(int fd, struct npu_table **table);
+/* table may be NULL. */
+void npu_table_close(struct npu_table *table);
+
+/* The owner makes one change at a time, and room for an id before adding it. */
+int npu_table_make_room(struct npu_table *table, uint64_t id);
 void npu_table_add(struct npu_table *table, const struct npu_slice_info *info);
 void npu_table_set_counter(struct npu_table *table, uint64_t id,
 			   uint32_t counter);
@@ -72,12 +104,14 @@ void npu_table_remove(struct npu_table *table, uint64_t id);
  * changing the table. */
 int npu_table_find(const struct npu_table *table, struct npu_slice_ref ref,
 		   struct npu_slice_info *info, uint32_t *generation);
+/* The same for a peer, which first maps what the owner has added. Any other
+ * error says why it cannot. */
+int npu_table_find_in_view(struct npu_table *table, struct npu_slice_ref ref,
+			   struct npu_slice_info *info, uint32_t *generation);
 
-static inline const struct npu_record *
-npu_table_record(const struct npu_table *table, uint64_t id)
-{
-	return &table->records[id % NPU_TABLE_RECORDS];
-}
+/* An empty record if the view does not reach that far. */
+const struct npu_record *npu_table_record(const struct npu_table *table,
+					  uint64_t id);
 
 /* Whether the slice allows this access to [addr, addr + len), as peers count
  * addresses. */

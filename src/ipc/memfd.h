@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Shared memory with no name in any file system. */
+/* Anonymous shared memory that leaves no file behind and cannot be cut short.
+ */
 #ifndef NPU_IPC_MEMFD_H
 #define NPU_IPC_MEMFD_H
 
@@ -17,7 +18,7 @@ ssize_t npu_memfd_size(int fd);
 /* Maps a peer's or our own memfd, after checking that the range exists. */
 int npu_memfd_map(int fd, uint64_t offset, size_t size, bool writable,
 		  void **addr);
-/* Creates and maps. */
+/* Creates and maps. Whatever ulimit -f keeps out of the file is private. */
 int npu_memfd_alloc(const char *name, size_t size, void **addr);
 /* Zeroed memory that stands in for a file which ulimit -f forbids. */
 int npu_map_private(size_t size, void **addr);

@@ -622,10 +622,14 @@ static void ring_close_channel(struct npu_channel *channel)
 static int ring_new(struct npu_link *link, int fd, unsigned int side,
 		    struct npu_link_terms *ours, struct ring_channel **made)
 {
-	struct ring_channel *ring = calloc(1, sizeof(*ring));
+	const struct npu_port *port = &link->links->port;
+	struct ring_channel *ring;
 	struct terms terms;
 	int ret;
 
+	if (port->slot >= port->ctl->board->shared_ports)
+		return -EFBIG;
+	ring = calloc(1, sizeof(*ring));
 	if (!ring)
 		return -FI_ENOMEM;
 	ret = npu_ring_memory_map(&ring->memory, fd);
@@ -647,8 +651,7 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 	ring->bit = atomic_fetch_add(&link_of(link)->next_bit, 1) %
 		    NPU_DOORBELL_BITS;
 
-	terms = (struct terms){link->links->port.slot, ring->bit,
-			       takes_barriers};
+	terms = (struct terms){port->slot, ring->bit, takes_barriers};
 	memcpy(ours, &terms, sizeof(terms));
 	*made = ring;
 	return 0;
@@ -668,7 +671,7 @@ static int meet_peer(struct ring_channel *ring,
 		return -FI_EINVAL;
 	ret = npu_board_get(&port_of(ring)->ctl->peer_boards,
 			    message->wire.from.id >> NPU_SERIAL_BITS,
-			    message->fds[0], &ring->board);
+			    message->fds[0], terms.port_slot, &ring->board);
 	if (ret)
 		return ret;
 	ring->peer_port = &ring->board->ports[terms.port_slot];

@@ -248,7 +248,8 @@ static void inject_into_both(struct channel *parent, void *arg)
 	}
 	channel_barrier(parent);
 	channel_barrier(parent);
-	while (!fi_inject(node->ep, iov.iov_base, INJECT_SIZE, node->peer))
+	/* This length leaves the ring room for a short frame. */
+	while (!fi_inject(node->ep, iov.iov_base, 3000, node->peer))
 		;
 	check_ok(fi_writemsg(node->ep, &msg, FI_INJECT | FI_REMOTE_CQ_DATA));
 	channel_barrier(parent);

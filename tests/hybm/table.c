@@ -2,7 +2,6 @@
 #include "hybm/table.h"
 #include "support/check.h"
 #include "util/hash.h"
-#include <sys/mman.h>
 
 #define ITEMS 200
 
@@ -14,11 +13,9 @@ static void set_up(void)
 {
 	uint64_t key = 0;
 
-	table = mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	check(table != MAP_FAILED);
+	check_ok(npu_table_create(&table));
 	for (size_t i = 0; i < ITEMS; keys[i++] = key++) {
-		while (i % 4 && npu_hash_mix(key) % NPU_TABLE_BUCKETS > 1)
+		while (i % 4 && npu_hash_mix(key) % NPU_TABLE_FIRST_RECORDS > 1)
 			key++;
 	}
 }
@@ -77,7 +74,7 @@ Test(table, agrees_with_an_array)
 
 	for (uint64_t step = 1; step < 30000; step++) {
 		size_t i = random_below(ITEMS), other = random_below(ITEMS);
-		uint32_t before = table->records[i].generation;
+		uint32_t before = npu_table_record(table, i)->generation;
 
 		note("step %llu", (unsigned long long) step);
 		if (!ids[i]) {
@@ -94,7 +91,7 @@ Test(table, agrees_with_an_array)
 			counters[i] = (uint32_t) step;
 			npu_table_set_counter(table, ids[i], counters[i]);
 		}
-		check(table->records[i].generation != before);
+		check(npu_table_record(table, i)->generation != before);
 		check_item(i, ids[i], counters[i]);
 		check_item(other, ids[other], counters[other]);
 	}
@@ -145,6 +142,51 @@ Test(table, a_reader_sees_whole_records_during_changes)
 	}
 	stopping = true;
 	check_ok(pthread_join(writer, NULL));
+}
+
+static int find_key(struct npu_table *view, uint64_t key, uint64_t *id)
+{
+	struct npu_slice_info info = {0};
+	uint32_t generation;
+	int ret = npu_table_find_in_view(view, (struct npu_slice_ref){key, 0},
+					 &info, &generation);
+
+	*id = info.id;
+	return ret;
+}
+
+static void add_keys(uint64_t from, uint64_t to)
+{
+	for (uint64_t i = from; i < to; i++) {
+		check_ok(npu_table_make_room(table, i));
+		npu_table_add(table,
+			      &(struct npu_slice_info){.id = 1ULL << 32 | i,
+						       .key = i * 7,
+						       .has_key = true});
+	}
+}
+
+Test(table, a_peer_follows_its_growth_and_no_record_moves)
+{
+	const uint64_t count = 40ULL * NPU_TABLE_FIRST_RECORDS;
+	const struct npu_record *first;
+	struct npu_table *view;
+	uint64_t id;
+
+	add_keys(0, 1);
+	check_ok(npu_table_open(table->fd, &view));
+	first = npu_table_record(view, 0);
+	add_keys(1, count);
+	check_eq(npu_table_record(view, count - 1)->info.id, 0);
+	for (uint64_t i = 0; i < count; i++) {
+		check_ok(find_key(view, i * 7, &id));
+		check_eq(id, 1ULL << 32 | i);
+		npu_table_remove(table, id);
+		check_eq(find_key(view, i * 7, &id), -FI_ENOKEY);
+	}
+	check(first == npu_table_record(view, 0));
+	check_eq(first->generation, 2);
+	npu_table_close(view);
 }
 
 Test(table, bounds_and_rights_do_not_wrap)
