@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_npu env and fi_npu exec: the settings that force a job onto the provider.
  */
+#include "machine.h"
 #include "tool.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -191,6 +192,16 @@ static void require_provider(void)
 			 path ? path : "its own directory");
 }
 
+/* The MPIs hide the provider's log. What only this host lacks is no error, as
+ * the ranks may run on others. */
+static void check_variables(void)
+{
+	struct npu_options options;
+
+	machine_read_options(&options);
+	machine_doubt_options(&options);
+}
+
 static bool parse_mpi(struct job *job, const char *name)
 {
 	for (size_t i = 0; i < count_of(mpis); i++) {
@@ -267,6 +278,7 @@ int env_main(int argc, char **argv)
 	}
 	/* Last: an eval ignores our status, and must still force the job. */
 	require_provider();
+	check_variables();
 	return EXIT_SUCCESS;
 }
 
@@ -316,6 +328,7 @@ int exec_main(int argc, char **argv)
 	if (job.mpi == MPI_UNKNOWN)
 		job.mpi = identify(launches ? command[0] : NULL);
 	require_provider();
+	check_variables();
 	for (size_t i = 0; i < count_of(settings); i++) {
 		if (applies(&settings[i], &job))
 			setenv(settings[i].name, settings[i].value, 1);

@@ -3,23 +3,54 @@
 #include "config.h"
 #include "device/topology.h"
 #include "tool.h"
+#include "util/iface.h"
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const char *const chips[] = {[NPU_SOC_NONE] = "unknown",
 				    [NPU_SOC_A2] = "A2",
 				    [NPU_SOC_A3] = "A3",
 				    [NPU_SOC_950] = "950"};
 
+void machine_read_options(struct npu_options *options)
+{
+	struct npu_complaint complaint;
+
+	npu_options_define();
+	if (npu_options_parse(options, &complaint))
+		tool_die("%s", complaint.text);
+}
+
+void machine_doubt_options(const struct npu_options *options)
+{
+	struct npu_iface iface;
+
+	for (char **entry = environ; *entry; entry++) {
+		if (!strncmp(*entry, "FI_NPU_", 7) &&
+		    !npu_options_include(*entry))
+			tool_warn("%.*s is not a variable of the provider; "
+				  "fi_npu(7) lists them",
+				  (int) strcspn(*entry, "="), *entry);
+	}
+	if (npu_iface_choose(options->iface, &iface))
+		tool_warn("FI_NPU_IFACE=\"%s\" matches no IP address of this "
+			  "host, so ranks that run here will fail",
+			  options->iface);
+	if (*options->socket_dir && access(options->socket_dir, W_OK | X_OK))
+		tool_warn("FI_NPU_SOCKET_DIR=\"%s\": %s, so ranks that run "
+			  "here will fail",
+			  options->socket_dir, strerror(errno));
+}
+
 void machine_survey(struct machine *machine)
 {
 	struct npu_device_desc *npus = machine->npus;
 	int count;
 
-	npu_options_define();
-	if (npu_options_read(&machine->options))
-		tool_die("an FI_NPU_ variable has a value that means nothing; "
-			 "FI_LOG_LEVEL=warn names it");
+	machine_read_options(&machine->options);
+	machine_doubt_options(&machine->options);
 	count = npu_device_list(&machine->options, npus);
 	machine->npu_count =
 		count && strcmp(npus->backend, "host") != 0 ? count : 0;

@@ -14,6 +14,11 @@ struct machine {
 	struct npu_device_desc npus[NPU_DEVICES_MAX];
 };
 
+/* Ends the process, naming the variable, if a value is not valid. */
+void machine_read_options(struct npu_options *options);
+/* Warns of variables that are misspelt, or that cannot work on this host. */
+void machine_doubt_options(const struct npu_options *options);
+
 /* Initialises nothing, so the process may still fork. */
 void machine_survey(struct machine *machine);
 void machine_print(const struct machine *machine);

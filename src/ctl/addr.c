@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/addr.h"
 #include "util/hash.h"
+#include "util/iface.h"
 #include "util/log.h"
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -103,53 +103,20 @@ bool npu_addr_is_wildcard(const struct npu_addr *addr)
 	return !memcmp(addr->ip, &in6addr_any, sizeof(addr->ip));
 }
 
-/* Higher is better; 0 is unusable. */
-static int interface_rank(const struct ifaddrs *ifa, const char *iface,
-			  struct npu_addr *addr)
+static int interface_addr(const char *list, struct npu_addr *addr)
 {
-	if (!ifa->ifa_addr || npu_addr_from_sockaddr(addr, ifa->ifa_addr))
-		return 0;
-	/* A link-local address means nothing without a scope, which peers lack.
-	 */
-	if (addr->family == 6 && addr->ip[0] == 0xfe &&
-	    (addr->ip[1] & 0xc0) == 0x80)
-		return 0;
-	if (*iface ? strcmp(iface, ifa->ifa_name) != 0 :
-		     !(ifa->ifa_flags & IFF_RUNNING))
-		return 0;
-	return 1 + (addr->family == 4) + 2 * !(ifa->ifa_flags & IFF_LOOPBACK);
-}
+	struct npu_iface iface;
+	int ret = npu_iface_choose(list, &iface);
 
-static int interface_addr(const char *iface, struct npu_addr *addr)
-{
-	struct npu_addr candidate;
-	struct ifaddrs *list;
-	int best = 0, rank;
-
-	*addr = (struct npu_addr){
-		.version = NPU_WIRE_VERSION, .family = 4, .ip = {127, 0, 0, 1}};
-	if (getifaddrs(&list)) {
-		NPU_WARN_ONCE(FI_LOG_CORE,
-			      "cannot list the network interfaces: %s\n",
-			      fi_strerror(errno));
-	} else {
-		for (struct ifaddrs *ifa = list; ifa; ifa = ifa->ifa_next) {
-			rank = interface_rank(ifa, iface, &candidate);
-			if (rank > best) {
-				best = rank;
-				*addr = candidate;
-			}
-		}
-		freeifaddrs(list);
-	}
-	/* Rings need no network, so loopback will do even when it is down. */
-	if (best || !*iface || !strcmp(iface, "lo"))
-		return 0;
-	NPU_WARN(FI_LOG_CORE,
-		 "FI_NPU_IFACE=\"%s\" names no interface that has an IP "
-		 "address\n",
-		 iface);
-	return -FI_ENODATA;
+	*addr = (struct npu_addr){.version = NPU_WIRE_VERSION,
+				  .family = iface.ip.family};
+	memcpy(addr->ip, iface.ip.bytes, sizeof(addr->ip));
+	if (ret)
+		NPU_WARN(FI_LOG_CORE,
+			 "FI_NPU_IFACE=\"%s\" matches no IP address of this "
+			 "host\n",
+			 list);
+	return ret;
 }
 
 static int lookup(const char *node, const char *service, bool numeric,

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/options.h"
+#include "util/iface.h"
 #include "util/log.h"
 #include <ctype.h>
 #include <stdio.h>
@@ -7,6 +8,9 @@
 #include <strings.h>
 
 #define BLANKS " \t\r\n"
+#define PREFIX "FI_NPU_"
+
+#define FIRST_USER_PORT 1024
 
 const char *const npu_path_names[NPU_PATH_COUNT + 1] = {
 	"ring", "socket", "verbs", "mte",  "cma",
@@ -16,8 +20,31 @@ static const char *const backends[] = {"auto", "host", "ascend", NULL};
 static const char *const atomics[] = {"safe", "engine", NULL};
 static const char *const features[] = {"hccp", "udma", "adopt", NULL};
 /* False at even places, true at odd ones. */
-static const char *const truths[] = {"0",   "1",   "false", "true", "no",
-				     "yes", "off", "on",    NULL};
+static const char *const truths[] = {"0",   "1",  "false", "true", "f",
+				     "t",   "no", "yes",   "n",	   "y",
+				     "off", "on", NULL};
+
+/* What may follow a number. A table ends with a factor of 0. */
+struct unit {
+	const char *names[6];
+	uint64_t factor;
+};
+
+static const struct unit no_units[] = {{{""}, 1}, {{NULL}, 0}};
+static const struct unit size_units[] = {
+	{{"", "b"}, 1},
+	{{"k", "kb", "ki", "kib"}, NPU_KIB},
+	{{"m", "mb", "mi", "mib"}, NPU_MIB},
+	{{"g", "gb", "gi", "gib"}, NPU_GIB},
+	{{"t", "tb", "ti", "tib"}, NPU_GIB << 10},
+	{{NULL}, 0},
+};
+static const struct unit time_units[] = {
+	{{"", "s", "sec", "second", "seconds"}, 1},
+	{{"m", "min", "minute", "minutes"}, 60},
+	{{"h", "hour", "hours"}, 3600},
+	{{NULL}, 0},
+};
 
 struct variable {
 	const char *name;
@@ -84,30 +111,68 @@ static bool parse_text(const struct variable *var, const char *text, size_t len,
 	return true;
 }
 
-static bool parse_size(const struct variable *var, const char *text, size_t len,
-		       void *field)
+static bool parse_ifaces(const struct variable *var, const char *text,
+			 size_t len, void *field)
 {
-	static const char *const units[] = {"", "k", "m", "g", NULL};
-	unsigned long long value;
-	char *end;
-	int unit;
+	return parse_text(var, text, len, field) &&
+	       npu_iface_list_is_valid(field);
+}
+
+/* In thousandths, by hand because strtod follows the application's locale. */
+static uint64_t read_fraction(char **text)
+{
+	uint64_t fraction = 0;
+
+	if (**text != '.')
+		return 0;
+	for (uint64_t weight = 100; isdigit((unsigned char) *++*text);
+	     weight /= 10)
+		fraction += weight * (uint64_t) (**text - '0');
+	return fraction;
+}
+
+/* A fraction needs a unit that is larger than 1. */
+static bool parse_amount(const struct unit *unit, size_t max, const char *text,
+			 size_t len, size_t *amount)
+{
+	const char *end = text + len;
+	uint64_t whole, fraction;
+	char *at;
 
 	if (!isdigit((unsigned char) *text))
 		return false;
 	errno = 0;
-	value = strtoull(text, &end, 10);
-	unit = find_word(units, end, len - (size_t) (end - text));
-	if (errno || unit < 0 || value > var->max >> (10 * unit))
+	whole = strtoull(text, &at, strncasecmp(text, "0x", 2) ? 10 : 16);
+	fraction = read_fraction(&at);
+	while (at < end && *at == ' ')
+		at++;
+	while (unit->factor &&
+	       find_word(unit->names, at, (size_t) (end - at)) < 0)
+		unit++;
+	if (errno || !unit->factor || whole > max / unit->factor ||
+	    (fraction && unit->factor == 1))
 		return false;
-	*(size_t *) field = value << (10 * unit);
-	return true;
+	*amount = whole * unit->factor + fraction * unit->factor / 1000;
+	return *amount <= max;
 }
 
-static bool parse_count(const struct variable *var, const char *text,
-			size_t len, void *field)
+static bool parse_number(const struct variable *var, const char *text,
+			 size_t len, void *field)
 {
-	return strspn(text, "0123456789") == len &&
-	       parse_size(var, text, len, field) && *(size_t *) field;
+	return parse_amount(no_units, var->max, text, len, field);
+}
+
+static bool parse_size(const struct variable *var, const char *text, size_t len,
+		       void *field)
+{
+	return parse_amount(size_units, var->max, text, len, field);
+}
+
+static bool parse_time(const struct variable *var, const char *text, size_t len,
+		       void *field)
+{
+	return parse_amount(time_units, var->max, text, len, field) &&
+	       *(size_t *) field;
 }
 
 #define FIELD(name)    offsetof(struct npu_options, name)
@@ -117,9 +182,18 @@ static const struct variable variables[] = {
 	{"backend", "Device back end: auto, host or ascend (default: auto)",
 	 parse_word, FIELD(backend), backends, 0},
 	{"iface",
-	 "Network interface to listen on for other hosts (default: the first "
-	 "that is up and not loopback)",
-	 parse_text, FIELD(iface), NULL, TEXT_MAX(iface)},
+	 "Where to listen for other hosts: a comma list of interface names, "
+	 "name prefixes, addresses or subnets; a leading ^ excludes them "
+	 "(default: the interface of the default route)",
+	 parse_ifaces, FIELD(iface), NULL, TEXT_MAX(iface)},
+	{"port_low_range",
+	 "Lowest TCP port to listen on, up to 65535 (default: the kernel "
+	 "picks)",
+	 parse_number, FIELD(port_low), NULL, UINT16_MAX},
+	{"port_high_range",
+	 "Highest TCP port to listen on, up to 65535 (default: the kernel "
+	 "picks)",
+	 parse_number, FIELD(port_high), NULL, UINT16_MAX},
 	{"disable",
 	 "Comma list of links and engines that must carry no data: ring, "
 	 "socket, verbs, mte, cma, sdma, roce, hccp, udma",
@@ -139,7 +213,7 @@ static const struct variable variables[] = {
 	 parse_truth, FIELD(ipc_pid_check), truths, 0},
 	{"unexpected_limit",
 	 "Bytes of unexpected messages that an endpoint keeps before senders "
-	 "must wait; k, m or g may follow (default: 1g)",
+	 "must wait; a unit such as k, MB or GiB may follow (default: 1g)",
 	 parse_size, FIELD(unexpected_limit), NULL, SIZE_MAX / 2},
 	{"socket_dir",
 	 "Directory for Unix sockets, at most 71 bytes long, for peers in "
@@ -147,20 +221,20 @@ static const struct variable variables[] = {
 	 parse_text, FIELD(socket_dir), NULL, TEXT_MAX(socket_dir)},
 	{"timeout",
 	 "Seconds of silence from another host before its peers count as "
-	 "lost, 1 to 86400 (default: 60)",
-	 parse_count, FIELD(timeout), NULL, 86400},
+	 "lost, 1 to 86400; s, min or h may follow (default: 60)",
+	 parse_time, FIELD(timeout), NULL, 86400},
 	{"rdma_port",
 	 "RDMA port, as device or device:port (default: the nearest)",
 	 parse_text, FIELD(rdma_port), NULL, TEXT_MAX(rdma_port)},
 	{"rdma_gid_index",
 	 "GID index of the RDMA port, 0 to 255 (default: a RoCE v2 one)",
-	 parse_size, FIELD(rdma_gid_index), NULL, 255},
+	 parse_number, FIELD(rdma_gid_index), NULL, 255},
 	{"rdma_traffic_class",
-	 "Traffic class of RDMA packets, 0 to 255 (default: 0)", parse_size,
+	 "Traffic class of RDMA packets, 0 to 255 (default: 0)", parse_number,
 	 FIELD(rdma_traffic_class), NULL, 255},
 	{"udma_eid",
 	 "Which of a 950's EIDs the udma engine uses, from 0 (default: 0)",
-	 parse_size, FIELD(udma_eid), NULL, 255},
+	 parse_number, FIELD(udma_eid), NULL, 255},
 };
 
 /* All as strings: libfabric's own parsers accept nonsense silently. */
@@ -171,18 +245,62 @@ void npu_options_define(void)
 				"%s", variables[i].help);
 }
 
-static int refuse(const struct variable *var, const char *text)
+struct name {
+	char text[48];
+};
+
+static struct name name_of(const struct variable *var)
 {
-	char name[32] = {0};
+	struct name name = {PREFIX};
+	char *at = name.text + strlen(PREFIX);
 
 	for (size_t i = 0; var->name[i]; i++)
-		name[i] = (char) toupper((unsigned char) var->name[i]);
-	NPU_WARN(FI_LOG_CORE, "FI_NPU_%s=\"%s\" is not valid. %s\n", name, text,
+		at[i] = (char) toupper((unsigned char) var->name[i]);
+	return name;
+}
+
+bool npu_options_include(const char *entry)
+{
+	size_t len = strcspn(entry, "=");
+	struct name name;
+
+	for (size_t i = 0; i < count_of(variables); i++) {
+		name = name_of(&variables[i]);
+		if (strlen(name.text) == len && !strncmp(name.text, entry, len))
+			return true;
+	}
+	return false;
+}
+
+static int refuse(const struct variable *var, const char *text,
+		  struct npu_complaint *complaint)
+{
+	snprintf(complaint->text, sizeof(complaint->text),
+		 "%s=\"%.256s\" is not valid. %s", name_of(var).text, text,
 		 var->help);
 	return -FI_EINVAL;
 }
 
-int npu_options_read(struct npu_options *options)
+/* One end is enough to make a range. */
+static int complete_port_range(struct npu_options *options,
+			       struct npu_complaint *complaint)
+{
+	if (options->port_low && !options->port_high)
+		options->port_high = UINT16_MAX;
+	if (options->port_high && !options->port_low)
+		options->port_low =
+			npu_min(options->port_high, FIRST_USER_PORT);
+	if (options->port_low <= options->port_high)
+		return 0;
+	snprintf(
+		complaint->text, sizeof(complaint->text),
+		"FI_NPU_PORT_LOW_RANGE=%zu is above FI_NPU_PORT_HIGH_RANGE=%zu",
+		options->port_low, options->port_high);
+	return -FI_EINVAL;
+}
+
+int npu_options_parse(struct npu_options *options,
+		      struct npu_complaint *complaint)
 {
 	const struct variable *var;
 	char *text;
@@ -203,7 +321,17 @@ int npu_options_read(struct npu_options *options)
 			len--;
 		if (len &&
 		    !var->parse(var, text, len, (char *) options + var->offset))
-			return refuse(var, text);
+			return refuse(var, text, complaint);
 	}
-	return 0;
+	return complete_port_range(options, complaint);
+}
+
+int npu_options_read(struct npu_options *options)
+{
+	struct npu_complaint complaint;
+	int ret = npu_options_parse(options, &complaint);
+
+	if (ret)
+		NPU_WARN(FI_LOG_CORE, "%s\n", complaint.text);
+	return ret;
 }

@@ -49,7 +49,9 @@ struct npu_options {
 	unsigned int ipc_pid_check;
 	size_t unexpected_limit;
 	size_t timeout; /* seconds for which another host may be silent */
-	char iface[IF_NAMESIZE];
+	size_t port_low; /* the TCP ports to listen on; both 0 for any */
+	size_t port_high;
+	char iface[256];
 	char socket_dir[NPU_SOCKET_DIR_MAX];
 	char rdma_port[72];
 	size_t rdma_gid_index; /* SIZE_MAX: choose one */
@@ -63,6 +65,16 @@ extern const char *const npu_path_names[NPU_PATH_COUNT + 1];
 void npu_options_define(void);
 /* -FI_EINVAL, and a log line naming the variable, for a senseless value. */
 int npu_options_read(struct npu_options *options);
+
+struct npu_complaint {
+	char text[512];
+};
+
+/* The same, with that line in *complaint instead of the log. */
+int npu_options_parse(struct npu_options *options,
+		      struct npu_complaint *complaint);
+/* Whether an entry of the environment, NAME=value, is one of the variables. */
+bool npu_options_include(const char *entry);
 
 static inline bool npu_path_allowed(const struct npu_options *options,
 				    enum npu_path path)

@@ -53,6 +53,22 @@ expect_status 1 env FI_PROVIDER_PATH="$PWD" "$fi_npu" exec touch ran
 expect_text err 'cannot load libnpu-fi.so'
 [ ! -e ran ] || fail "the job ran without the provider"
 
+# The MPIs hide the provider's log, so the variables are checked first.
+expect_status 1 env FI_NPU_UNEXPECTED_LIMIT=plenty "$fi_npu" exec touch ran
+expect_text err 'FI_NPU_UNEXPECTED_LIMIT="plenty" is not valid'
+[ ! -e ran ] || fail "the job ran with a bad value"
+expect_status 1 env FI_NPU_STATS=maybe "$fi_npu" env hydra/mpiexec
+expect_text err FI_NPU_STATS
+run env FI_NPU_UNEXPECTED_LIMIT=1GiB FI_NPU_STATS=y "$fi_npu" exec -m mpich true
+[ ! -s err ] || fail "good values drew a complaint"
+
+# The ranks may run on other hosts, which have what this one lacks.
+run env FI_NPU_IFACE=absent0 FI_NPU_SOCKET_DIR="$PWD/absent" FI_NPU_TIMEOUTS=5 \
+	"$fi_npu" exec hydra/mpiexec app
+for text in 'FI_NPU_IFACE="absent0" matches no' FI_NPU_SOCKET_DIR= 'FI_NPU_TIMEOUTS is not'; do
+	expect_text err "$text"
+done
+
 # What env prints survives the shell, whatever the provider's folder is called.
 folder="$PWD/it's \$(odd)"
 ln -s "$FI_PROVIDER_PATH" "$folder"

@@ -51,6 +51,51 @@ Test(options, spaces_and_letter_case_do_not_matter)
 	check_ok(strcmp(options.iface, "eth0"));
 }
 
+Test(options, values_are_read_as_people_type_them)
+{
+	static const struct {
+		const char *name, *text;
+		const size_t *field;
+		size_t value;
+	} cases[] = {
+#define SIZE(text, value) \
+	{"FI_NPU_UNEXPECTED_LIMIT", text, &options.unexpected_limit, value}
+		SIZE("2GB", 2 * NPU_GIB),
+		SIZE("2GiB", 2 * NPU_GIB),
+		SIZE("64 mb", 64 * MIB),
+		SIZE("512Mi", 512 * MIB),
+		SIZE("1.5G", 1536 * MIB),
+		SIZE("1T", 1024 * NPU_GIB),
+		SIZE("100B", 100),
+		{"FI_NPU_TIMEOUT", "30s", &options.timeout, 30},
+		{"FI_NPU_TIMEOUT", "1.5 min", &options.timeout, 90},
+		{"FI_NPU_TIMEOUT", "24h", &options.timeout, 86400},
+		{"FI_NPU_TIMEOUT", "010", &options.timeout, 10},
+		{"FI_NPU_RDMA_TRAFFIC_CLASS", "0x6a",
+		 &options.rdma_traffic_class, 106},
+	};
+
+	for (size_t i = 0; i < LENGTH(cases); i++) {
+		check_ok(read_with(cases[i].name, cases[i].text));
+		check_eq(*cases[i].field, cases[i].value);
+	}
+	check_ok(read_with("FI_NPU_STATS", "y"));
+	check(options.stats);
+	check_ok(read_with("FI_NPU_IPC_PID_CHECK", "N"));
+	check(!options.ipc_pid_check);
+}
+
+Test(options, one_end_makes_a_port_range)
+{
+	check_ok(read_with("FI_NPU_PORT_LOW_RANGE", "20000"));
+	check(options.port_low == 20000 && options.port_high == 65535);
+	check_ok(read_with("FI_NPU_PORT_HIGH_RANGE", "20000"));
+	check(options.port_low == 1024 && options.port_high == 20000);
+	check_ok(setenv("FI_NPU_PORT_LOW_RANGE", "20001", 1));
+	check_eq(read_with("FI_NPU_PORT_HIGH_RANGE", "20000"), -FI_EINVAL);
+	check(log_count("FI_NPU_PORT_LOW_RANGE=20001 is above"));
+}
+
 Test(options, nonsense_is_refused_by_name)
 {
 	static const char *const cases[][2] = {
@@ -61,11 +106,20 @@ Test(options, nonsense_is_refused_by_name)
 		{"FI_NPU_STATS", "2"},
 		{"FI_NPU_IFACE", "longer-than-any-interface"},
 		{"FI_NPU_UNEXPECTED_LIMIT", "-1"},
-		{"FI_NPU_UNEXPECTED_LIMIT", "1t"},
+		{"FI_NPU_UNEXPECTED_LIMIT", "1x"},
 		{"FI_NPU_UNEXPECTED_LIMIT", "99999999999999g"},
 		{"FI_NPU_RDMA_GID_INDEX", "256"},
 		{"FI_NPU_TIMEOUT", "0"},
-		{"FI_NPU_TIMEOUT", "1m"},
+		{"FI_NPU_TIMEOUT", "500ms"},
+		{"FI_NPU_TIMEOUT", "24.5h"},
+		{"FI_NPU_UNEXPECTED_LIMIT", "1.5"},
+		{"FI_NPU_RDMA_GID_INDEX", "0k"},
+		{"FI_NPU_IFACE", "^"},
+		{"FI_NPU_IFACE", "10.0.0.0/33"},
+		{"FI_NPU_IFACE", "10.0.0.0/"},
+		{"FI_NPU_IFACE", "eth0/24"},
+		{"FI_NPU_PORT_LOW_RANGE", "65536"},
+		{"FI_NPU_PORT_HIGH_RANGE", "100-200"},
 	};
 
 	for (size_t i = 0; i < LENGTH(cases); i++) {
