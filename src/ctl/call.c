@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/call.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/system.h"
 #include <poll.h>
 #include <stdlib.h>
@@ -9,6 +10,10 @@
 #define PAUSE_MAX_SHIFT 8
 /* Calls to stopped peers never end, and must not hold up others for good. */
 #define STALL_MS 200
+/* The kernel repeats a SYN after 1 s. Its later pauses would outgrow an outage,
+ * so each round connects afresh. */
+#define ROUND_MS 1500
+#define CHECK_MS 200
 
 bool npu_call_has_turn(struct npu_ctl *ctl)
 {
@@ -32,12 +37,12 @@ struct npu_call *npu_call_new(const struct npu_port *from,
 		return NULL;
 	call->ctl = from->ctl;
 	count_call(call->ctl, 1);
-	call->sock = -1;
+	call->sock = call->ping = -1;
 	call->routes = routes;
 	call->redials = NPU_CALL_REDIALS;
 	if (!npu_addr_may_share_host(&from->addr, to))
 		call->routes &= ~NPU_ROUTE_LOCAL;
-	if (!to->port)
+	if (!to->port || !npu_port_uses_network(from))
 		call->routes &= ~NPU_ROUTE_NETWORK;
 	call->request.wire.service = (uint16_t) service;
 	call->request.wire.to = *to;
@@ -83,6 +88,51 @@ static int connect_locally(struct npu_call *call)
 	return sock;
 }
 
+static bool has_reached_peer(const struct npu_call *call)
+{
+	return call->request.done;
+}
+
+/*
+ * A host drops connections to a stopped process whose listen queue is full, and
+ * so looks silent. A ping tells the two apart.
+ */
+static void begin_round(struct npu_call *call)
+{
+	call->round_began = npu_now_ns();
+	if (call->unanswered_since || call->silence.since)
+		call->ping = npu_tcp_ping(&call->request.wire.to);
+}
+
+/* Returns whether the host has answered the ping. */
+static bool end_round(struct npu_call *call)
+{
+	bool is_answered = npu_tcp_ping_is_answered(call->ping);
+
+	npu_socket_close(call->ping);
+	call->ping = -1;
+	call->round_began = 0;
+	return is_answered;
+}
+
+static bool round_is_over(const struct npu_call *call)
+{
+	return npu_now_ns() - call->round_began >= ROUND_MS * NPU_MS;
+}
+
+static int connect_over_network(struct npu_call *call)
+{
+	int sock;
+
+	call->routes = NPU_ROUTE_NETWORK;
+	call->next_check = npu_deadline(CHECK_MS);
+	begin_round(call);
+	sock = npu_tcp_connect(&call->request.wire.to);
+	if (sock >= 0)
+		npu_tcp_configure(sock, call->ctl->options->timeout);
+	return sock;
+}
+
 static int dial(struct npu_call *call)
 {
 	int sock = -FI_EHOSTUNREACH;
@@ -95,10 +145,8 @@ static int dial(struct npu_call *call)
 		if (sock == -FI_ECONNREFUSED || sock == -FI_EACCES)
 			call->local = false;
 	}
-	if (!call->local && call->routes & NPU_ROUTE_NETWORK) {
-		call->routes = NPU_ROUTE_NETWORK;
-		sock = npu_tcp_connect(&call->request.wire.to);
-	}
+	if (!call->local && call->routes & NPU_ROUTE_NETWORK)
+		sock = connect_over_network(call);
 	if (sock < 0)
 		return sock;
 	call->sock = sock;
@@ -107,6 +155,8 @@ static int dial(struct npu_call *call)
 
 static void hang_up(struct npu_call *call)
 {
+	end_round(call);
+	npu_silence_end(&call->silence, call->sock);
 	npu_socket_close(call->sock);
 	call->sock = -1;
 	npu_message_release(&call->reply);
@@ -143,23 +193,99 @@ void npu_call_pause(struct npu_call *call, unsigned int setbacks)
 		npu_deadline((1 << npu_min(setbacks, PAUSE_MAX_SHIFT)) - 1);
 }
 
+static int redial(struct npu_call *call)
+{
+	hang_up(call);
+	npu_call_pause(call, call->setbacks++);
+	return -FI_EAGAIN;
+}
+
+static int give_up(const struct npu_call *call, int err)
+{
+	NPU_WARN(FI_LOG_EP_CTRL,
+		 "%s is lost: its host has been silent for %zu s (see "
+		 "FI_NPU_TIMEOUT)\n",
+		 npu_addr_text(&call->request.wire.to).str,
+		 call->ctl->options->timeout);
+	return err;
+}
+
+/* The peer has seen nothing of the request, so any call may be repeated. */
+static int connect_again(struct npu_call *call, int err)
+{
+	const struct npu_addr *to = &call->request.wire.to;
+	size_t timeout = call->ctl->options->timeout;
+	uint64_t began = call->round_began;
+
+	if (end_round(call) && err == -FI_ETIMEDOUT) {
+		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
+			      "waiting for %s, whose host answers: the process "
+			      "is stopped, or a firewall drops that port\n",
+			      npu_addr_text(to).str);
+		call->unanswered_since = npu_now_ns();
+	} else if (!call->unanswered_since) {
+		NPU_WARN_ONCE(
+			FI_LOG_EP_CTRL,
+			"cannot connect to %s yet: %s; trying for %zu s\n",
+			npu_addr_text(to).str, fi_strerror(-err), timeout);
+		call->unanswered_since = began;
+	} else if (began > call->unanswered_since + timeout * 1000 * NPU_MS) {
+		return give_up(call, err);
+	}
+	return redial(call);
+}
+
+/* A full listen queue can also drop the end of a handshake that we think is
+ * complete. */
+static int await_reply(struct npu_call *call)
+{
+	call->unanswered_since = 0;
+	if (npu_ms_until(call->next_check))
+		return -FI_EAGAIN;
+	call->next_check = npu_deadline(CHECK_MS);
+	if (npu_tcp_ping_is_answered(call->ping))
+		npu_silence_restart(&call->silence);
+	if (npu_silence_is_final(&call->silence, call->sock,
+				 call->ctl->options->timeout))
+		return give_up(call, -FI_ETIMEDOUT);
+	if (call->ping < 0 || round_is_over(call)) {
+		end_round(call);
+		begin_round(call);
+	}
+	return -FI_EAGAIN;
+}
+
+/* Takes the result of a step over the network, and returns the call's. */
+static int outlast_outage(struct npu_call *call, int ret)
+{
+	if (has_reached_peer(call))
+		return ret == -FI_EAGAIN ? await_reply(call) : ret;
+	if (ret == -FI_EAGAIN && round_is_over(call))
+		ret = -FI_ETIMEDOUT;
+	return npu_is_outage(ret) ? connect_again(call, ret) : ret;
+}
+
+static int exchange(struct npu_call *call)
+{
+	int ret = npu_message_send(&call->request, call->sock);
+
+	/* A refusal may have come before we had said everything. */
+	if (!ret || ret == -EPIPE)
+		ret = npu_message_recv(&call->reply, call->sock);
+	return ret ? ret : reply_status(call);
+}
+
 static int step(struct npu_call *call)
 {
 	int ret = call->sock < 0 ? dial(call) : 0;
 
-	if (ret)
-		return ret;
-	ret = npu_message_send(&call->request, call->sock);
-	/* A refusal may have come before we had said everything. */
-	if (!ret || ret == -EPIPE)
-		ret = npu_message_recv(&call->reply, call->sock);
 	if (!ret)
-		ret = reply_status(call);
+		ret = exchange(call);
+	if (call->round_began)
+		ret = outlast_outage(call, ret);
 	if (call->once || !npu_call_may_repeat(ret, &call->redials))
 		return ret;
-	hang_up(call);
-	npu_call_pause(call, call->setbacks++);
-	return -FI_EAGAIN;
+	return redial(call);
 }
 
 int npu_call_poll(struct npu_call *call, int timeout_ms)
@@ -179,7 +305,8 @@ int npu_call_poll(struct npu_call *call, int timeout_ms)
 		if (call->sock < 0 || (call->local && !sent))
 			poll(NULL, 0, 1);
 		else
-			poll(&ready, 1, left);
+			poll(&ready, 1,
+			     left < 0 ? CHECK_MS : npu_min(left, CHECK_MS));
 	}
 	return ret;
 }
@@ -195,9 +322,8 @@ int npu_call_take_sock(struct npu_call *call)
 {
 	int sock = call->sock;
 
-	if (!call->local)
-		npu_tcp_keep(sock);
-
+	end_round(call);
+	npu_silence_end(&call->silence, sock);
 	call->sock = -1;
 	return sock;
 }

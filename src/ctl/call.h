@@ -8,6 +8,7 @@
 #define NPU_CTL_CALL_H
 
 #include "ctl/ctl.h"
+#include "ctl/silence.h"
 
 /* A running peer answers well within this, so first use rarely needs a second
  * try. */
@@ -35,6 +36,13 @@ struct npu_call {
 	unsigned int redials; /* that are left */
 	unsigned int setbacks; /* so far; each lengthens the next pause */
 	uint64_t not_before;
+
+	/* Over the network, an outage is waited out in rounds. */
+	uint64_t round_began; /* 0 between two */
+	int ping; /* the round's, or negative */
+	uint64_t unanswered_since; /* in connecting; 0 if the host answers */
+	struct npu_silence silence; /* once connected */
+	uint64_t next_check;
 };
 
 /*

@@ -34,6 +34,7 @@ struct npu_port {
 	/* Its IP address and port must suffice to find it, even if the kernel
 	 * picks the port. */
 	bool well_known;
+	bool is_local_only; /* it has no peers on other hosts */
 	void *owner;
 	uint32_t slot;
 	struct npu_board_port *shared;
@@ -117,6 +118,13 @@ int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
 int npu_port_move(struct npu_port *port, const struct npu_addr *place);
 /* No handler sees the port after this. */
 void npu_port_close(struct npu_port *port);
+
+/* Without rings, even peers on this host need TCP. */
+static inline bool npu_port_uses_network(const struct npu_port *port)
+{
+	return !port->is_local_only ||
+	       !npu_path_allowed(port->ctl->options, NPU_PATH_RING);
+}
 
 static inline void npu_port_wake(struct npu_port *port)
 {

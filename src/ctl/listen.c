@@ -75,7 +75,9 @@ static int listener_add(struct npu_ctl *ctl, const struct npu_listener *model,
 	if (model->sock < 0)
 		return model->sock;
 	listener = malloc(sizeof(*listener));
-	ret = listener ? npu_listen_to(ctl, model->sock) : -FI_ENOMEM;
+	ret = listener ? 0 : -FI_ENOMEM;
+	if (!ret && !model->is_reserved)
+		ret = npu_listen_to(ctl, model->sock);
 	if (ret) {
 		npu_unix_unbind(&model->name, model->sock);
 		free(listener);
@@ -114,10 +116,34 @@ static int get_unix_listener(struct npu_ctl *ctl,
 	return 0;
 }
 
-static int get_tcp_listener(struct npu_ctl *ctl, const struct npu_addr *place,
-			    bool well_known, struct npu_listener **listener)
+/* Each domain starts at another port, so few tries collide. */
+static int listen_in_range(const struct npu_ctl *ctl, struct npu_addr *place)
 {
+	size_t low = ctl->options->port_low, high = ctl->options->port_high;
+	size_t count = high - low + 1;
+	int sock;
+
+	if (place->port || !high)
+		return npu_tcp_listen(place);
+	for (size_t i = 0; i < count; i++) {
+		place->port = (uint16_t) (low + (ctl->id / 2 + i) % count);
+		sock = npu_tcp_listen(place);
+		if (sock != -FI_EADDRINUSE && sock != -FI_EACCES)
+			return sock;
+	}
+	NPU_WARN(FI_LOG_EP_CTRL,
+		 "no port is free from FI_NPU_PORT_LOW_RANGE=%zu to "
+		 "FI_NPU_PORT_HIGH_RANGE=%zu\n",
+		 low, high);
+	return -FI_EADDRINUSE;
+}
+
+static int get_tcp_listener(struct npu_port *port, const struct npu_addr *place,
+			    bool well_known)
+{
+	struct npu_listener **listener = &port->listeners[TCP_LISTENER];
 	struct npu_listener model = {.place = *place}, *shared;
+	struct npu_ctl *ctl = port->ctl;
 	int ret;
 
 	npu_list_foreach (shared, &ctl->listeners, entry) {
@@ -129,7 +155,9 @@ static int get_tcp_listener(struct npu_ctl *ctl, const struct npu_addr *place,
 			return 0;
 		}
 	}
-	model.sock = npu_tcp_listen(&model.place);
+	model.is_reserved = !npu_port_uses_network(port);
+	model.sock = model.is_reserved ? npu_tcp_reserve(&model.place) :
+					 listen_in_range(ctl, &model.place);
 	ret = listener_add(ctl, &model, listener);
 	if (ret || !well_known)
 		return ret;
@@ -144,10 +172,9 @@ static int port_listen(struct npu_ctl *ctl, struct npu_port *port,
 	bool well_known = place->port || port->well_known;
 	int ret = get_unix_listener(ctl, &port->listeners[UNIX_LISTENER]);
 
-	if (ret)
+	if (ret || (!well_known && !npu_port_uses_network(port)))
 		return ret;
-	ret = get_tcp_listener(ctl, place, well_known,
-			       &port->listeners[TCP_LISTENER]);
+	ret = get_tcp_listener(port, place, well_known);
 	if (!ret) {
 		port->addr.port = port->listeners[TCP_LISTENER]->place.port;
 		return 0;
@@ -191,6 +218,10 @@ int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
 	int ret = 0;
 
 	port->ctl = ctl;
+	if (port->is_local_only && !place.port)
+		place = (struct npu_addr){.version = NPU_WIRE_VERSION,
+					  .family = 4,
+					  .ip = {127, 0, 0, 1}};
 	port->addr = place;
 	if (npu_addr_is_wildcard(&place))
 		ret = npu_addr_resolve(NULL, NULL, ctl->options->iface, true,
@@ -232,6 +263,7 @@ int npu_port_move(struct npu_port *port, const struct npu_addr *place)
 {
 	struct npu_port moved = {.auth_key = port->auth_key,
 				 .well_known = port->well_known,
+				 .is_local_only = port->is_local_only,
 				 .owner = port->owner};
 	struct npu_ctl *ctl = port->ctl;
 	int ret;

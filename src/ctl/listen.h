@@ -16,6 +16,7 @@ struct npu_listener {
 	struct npu_unix_name name;
 	/* TCP only. */
 	struct npu_addr place;
+	bool is_reserved; /* it only holds the port that names its twin */
 	struct npu_listener
 		*well_known; /* its Unix twin, if the port was chosen */
 };

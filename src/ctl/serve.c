@@ -151,7 +151,7 @@ static void admit(struct npu_ctl *ctl, int sock, int listener, bool local)
 		return;
 	}
 	if (!local)
-		npu_tcp_configure(sock);
+		npu_tcp_configure(sock, ctl->options->timeout);
 	caller->sock = sock;
 	caller->listener = listener;
 	caller->local = local;

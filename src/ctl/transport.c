@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/transport.h"
+#include "ctl/silence.h"
 #include "util/fd.h"
 #include <dirent.h>
 #include <inttypes.h>
@@ -16,13 +17,8 @@
 /* A younger file may be in the middle of being bound. */
 #define SWEEP_AGE_SECONDS 10
 
-/* A host that answers nothing for this long is gone. Its kernel answers for a
- * stopped process. */
-#define SILENCE_MS	       4300
-#define KEEPALIVE_IDLE_SECONDS 2
-/* More than npu_tcp_is_silent causes. It ends connections that nobody watches.
- */
-#define KEEPALIVE_PROBES 20
+/* The kernel lowers it to net.core.somaxconn. */
+#define BACKLOG UINT16_MAX
 
 void npu_unix_name(struct npu_unix_name *name, const char *dir,
 		   enum npu_unix_kind kind, uint64_t id)
@@ -127,7 +123,7 @@ int npu_unix_bind(const struct npu_unix_name *name, int type)
 		sock = close_on_error(
 			sock, bind(sock, (const struct sockaddr *) &name->sun,
 				   name->len));
-	if (sock < 0 || type != SOCK_STREAM || !listen(sock, SOMAXCONN))
+	if (sock < 0 || type != SOCK_STREAM || !listen(sock, BACKLOG))
 		return sock;
 	ret = npu_errno();
 	npu_unix_unbind(name, sock);
@@ -152,18 +148,15 @@ int npu_unix_peer(int sock, pid_t *pid)
 	return cred.uid == geteuid() ? 0 : -FI_EACCES;
 }
 
-static void set_option(int sock, int level, int name, int value)
+void npu_tcp_set(int sock, int option, int value)
 {
-	setsockopt(sock, level, name, &value, sizeof(value));
+	setsockopt(sock, IPPROTO_TCP, option, &value, sizeof(value));
 }
 
-void npu_tcp_configure(int sock)
+void npu_tcp_configure(int sock, size_t timeout)
 {
-	set_option(sock, IPPROTO_TCP, TCP_NODELAY, 1);
-	set_option(sock, SOL_SOCKET, SO_KEEPALIVE, 1);
-	set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
-	set_option(sock, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-	set_option(sock, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+	npu_tcp_set(sock, TCP_NODELAY, 1);
+	npu_silence_probe(sock, timeout);
 }
 
 static bool stays_on_one_address(int sock)
@@ -192,40 +185,34 @@ bool npu_tcp_unpace_loopback(int sock)
 	return true;
 }
 
-/* TCP_USER_TIMEOUT would also end a connection to a peer that is merely not
- * reading. */
-bool npu_tcp_is_silent(int sock)
-{
-	struct tcp_info info;
-	socklen_t len = sizeof(info);
-
-	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len))
-		return false;
-	/* This sends a probe now. At one a second, a little loss would pass for
-	 * silence. */
-	if (info.tcpi_probes)
-		set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE,
-			   KEEPALIVE_IDLE_SECONDS);
-	return (info.tcpi_retransmits > 2 || info.tcpi_probes > 2) &&
-	       info.tcpi_last_ack_recv > SILENCE_MS;
-}
-
-int npu_tcp_listen(struct npu_addr *place)
+static int tcp_bind(struct npu_addr *place, bool listens)
 {
 	struct sockaddr_storage sa;
 	socklen_t len = npu_addr_to_sockaddr(place, &sa);
 	struct sockaddr *name = (struct sockaddr *) &sa;
-	int sock = npu_socket(sa.ss_family, SOCK_STREAM);
+	int sock = npu_socket(sa.ss_family, SOCK_STREAM), reuse = listens;
 
 	if (sock < 0)
 		return sock;
-	set_option(sock, SOL_SOCKET, SO_REUSEADDR, 1);
-	sock = close_on_error(sock, bind(sock, name, len) ||
-					    listen(sock, SOMAXCONN) ||
-					    getsockname(sock, name, &len));
+	/* Among sockets that do not listen, it would let two have one port. */
+	setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse));
+	sock = close_on_error(sock,
+			      bind(sock, name, len) ||
+				      (listens && listen(sock, BACKLOG)) ||
+				      getsockname(sock, name, &len));
 	if (sock >= 0)
 		npu_addr_from_sockaddr(place, name);
 	return sock;
+}
+
+int npu_tcp_listen(struct npu_addr *place)
+{
+	return tcp_bind(place, true);
+}
+
+int npu_tcp_reserve(struct npu_addr *place)
+{
+	return tcp_bind(place, false);
 }
 
 int npu_tcp_connect(const struct npu_addr *addr)
@@ -236,17 +223,27 @@ int npu_tcp_connect(const struct npu_addr *addr)
 
 	if (sock < 0)
 		return sock;
-	npu_tcp_configure(sock);
-	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_MS);
 	return close_on_error(sock,
 			      connect(sock, (struct sockaddr *) &sa, len) &&
 				      errno != EINPROGRESS);
 }
 
-/* A stopped peer's full window would count against that limit. */
-void npu_tcp_keep(int sock)
+int npu_tcp_ping(const struct npu_addr *host)
 {
-	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+	struct npu_addr nobody = *host;
+
+	nobody.port = 0;
+	return npu_tcp_connect(&nobody);
+}
+
+bool npu_tcp_ping_is_answered(int sock)
+{
+	socklen_t len = sizeof(int);
+	int err;
+
+	return sock >= 0 &&
+	       !getsockopt(sock, SOL_SOCKET, SO_ERROR, &err, &len) &&
+	       err == ECONNREFUSED;
 }
 
 bool npu_ip_is_ours(const struct npu_addr *addr)

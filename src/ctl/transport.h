@@ -25,6 +25,15 @@ static inline bool npu_is_shortage(int err)
 	       err == -ENFILE || err == -FI_ENOSPC;
 }
 
+/* Whether a connection failed for a reason that the end of an outage removes.
+ */
+static inline bool npu_is_outage(int err)
+{
+	return err == -FI_ETIMEDOUT || err == -FI_EHOSTUNREACH ||
+	       err == -FI_ENETUNREACH || err == -FI_EHOSTDOWN ||
+	       err == -FI_ENETDOWN || err == -FI_EADDRNOTAVAIL;
+}
+
 /* Abstract, unless dir names a directory. */
 void npu_unix_name(struct npu_unix_name *name, const char *dir,
 		   enum npu_unix_kind kind, uint64_t id);
@@ -39,15 +48,22 @@ int npu_unix_peer(int sock, pid_t *pid);
 
 /* Returns the listening socket, and fills in a port of 0. */
 int npu_tcp_listen(struct npu_addr *place);
+/* The same, but the socket only keeps the port from others. */
+int npu_tcp_reserve(struct npu_addr *place);
 /* Returns a socket whose connection is under way. */
 int npu_tcp_connect(const struct npu_addr *addr);
-/* Lifts the time limit under which it connected. */
-void npu_tcp_keep(int sock);
-void npu_tcp_configure(int sock);
+/*
+ * Asks a host's kernel for a sign of life, by connecting to port 0, where
+ * nothing can listen. Returns the socket.
+ */
+int npu_tcp_ping(const struct npu_addr *host);
+/* True only once. sock may be an error. */
+bool npu_tcp_ping_is_answered(int sock);
+/* For both ends of every connection. timeout is FI_NPU_TIMEOUT. */
+void npu_tcp_configure(int sock, size_t timeout);
+void npu_tcp_set(int sock, int option, int value);
 /* Does nothing to a connection between two addresses, and returns false. */
 bool npu_tcp_unpace_loopback(int sock);
-/* Whether the other host has stopped acknowledging what we send. */
-bool npu_tcp_is_silent(int sock);
 bool npu_ip_is_ours(const struct npu_addr *addr);
 
 #endif /* NPU_CTL_TRANSPORT_H */

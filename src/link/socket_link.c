@@ -7,9 +7,11 @@
  * it stamps those frames. A receiver that has waited a little after such a
  * frame acknowledges it, which releases whatever is held.
  */
+#include "ctl/silence.h"
 #include "link/link.h"
 #include "util/copy.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/system.h"
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -56,6 +58,9 @@ struct socket_channel {
 	struct npu_list stalled;
 	struct npu_list entry;
 	struct npu_watch watch;
+	/* The service thread's, while it watches. */
+	struct npu_silence silence;
+	bool is_lost;
 };
 
 enum {
@@ -222,7 +227,7 @@ static int flush(struct socket_channel *conn)
 
 static void set_option(const struct socket_channel *conn, int name, int value)
 {
-	setsockopt(conn->sock, IPPROTO_TCP, name, &value, sizeof(value));
+	npu_tcp_set(conn->sock, name, value);
 }
 
 /* Returns the frame's stamp. The one before a held frame needs it too. */
@@ -623,9 +628,17 @@ static void check_peer(struct npu_watch *watch)
 {
 	struct socket_channel *conn =
 		container_of(watch, struct socket_channel, watch);
+	size_t timeout = conn->channel.link->links->port.ctl->options->timeout;
 
-	if (npu_tcp_is_silent(conn->sock))
-		shutdown(conn->sock, SHUT_RDWR);
+	if (conn->is_lost ||
+	    !npu_silence_is_final(&conn->silence, conn->sock, timeout))
+		return;
+	NPU_WARN(FI_LOG_EP_CTRL,
+		 "%s is lost: its host has been silent for %zu s (see "
+		 "FI_NPU_TIMEOUT)\n",
+		 npu_addr_text(&conn->channel.peer).str, timeout);
+	conn->is_lost = true;
+	shutdown(conn->sock, SHUT_RDWR);
 }
 
 static int socket_start(struct npu_channel *channel)
@@ -658,6 +671,7 @@ static void socket_close_channel(struct npu_channel *channel)
 	struct socket_channel *conn = socket_of(channel);
 
 	npu_ctl_unwatch(channel->link->links->port.ctl, &conn->watch);
+	npu_silence_end(&conn->silence, conn->sock);
 	end_burst(conn);
 	/* A reset would hide from the peer what has arrived. */
 	if (conn->sock >= 0)

@@ -104,29 +104,6 @@ Test(socket_link, a_send_completes_only_once_the_other_host_has_it)
 	check_eq(word, 7);
 }
 
-Test(socket_link,
-     an_outage_is_noticed_when_idle_and_the_peer_can_be_tried_again)
-{
-	struct node *a, *b;
-	uint64_t start;
-
-	talk_until_cut_off(&a, &b);
-	check_ok(system("ip link set lo up"));
-	post(fi_tinject(b->ep, "", 1, b->peer, 0));
-	progress_for(100);
-	check_ok(system("ip link set lo down"));
-	start = now_ms();
-	post(fi_recv(a->ep, NULL, 0, NULL, a->peer, NULL));
-	expect_error(a->rx_cq, NULL, FI_ECONNRESET);
-	check(now_ms() - start < (uint64_t) patience_ms() / 6);
-
-	progress_for(1000);
-	check_ok(system("ip link set lo up"));
-	check_ok(fi_av_remove(a->av, &a->peer, 1, 0));
-	a->peer = node_insert(a, b);
-	check_delivery(a, b, 8);
-}
-
 static void sleep_after_a_burst(struct channel *parent, void *arg)
 {
 	struct node *node = node_open(OPTS(0));
