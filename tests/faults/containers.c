@@ -254,6 +254,7 @@ static void cut_off(struct rank *rank)
 	struct party party;
 
 	check(enter(CLONE_NEWNET));
+	check_ok(setenv("FI_NPU_TIMEOUT", "1", 1));
 	party = party_join(&rank->other);
 	check(retry(fi_inject(party.node->ep, "", 1, party.node->peer)));
 	check(log_count("cannot reach"));
