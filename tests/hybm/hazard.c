@@ -35,7 +35,9 @@ static void stop_at_trap(int signal)
 static void set_trap(char *page)
 {
 	trap = page;
-	check(signal(SIGSEGV, stop_at_trap) != SIG_ERR);
+	check_ok(sigaction(SIGSEGV,
+			   &(struct sigaction){.sa_handler = stop_at_trap},
+			   NULL));
 	check_ok(mprotect(trap, PAGE, PROT_NONE));
 }
 
