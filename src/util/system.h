@@ -5,6 +5,12 @@
 
 #include "util/base.h"
 #include <pthread.h>
+#include <sys/syscall.h>
+
+/* Linux 5.3's, which older headers lack and older kernels refuse. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
 
 #define NPU_US 1000ULL
 #define NPU_MS 1000000ULL
