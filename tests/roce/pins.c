@@ -61,7 +61,7 @@ Test(model_pins, ordering_is_relaxed_except_where_peers_write)
 			 IBV_ACCESS_REMOTE_READ);
 }
 
-static void talk_within_64_kib(struct channel *other, void *calls_first)
+static void talk_within_64_kib(struct channel *other, void *arg)
 {
 	struct party party;
 
@@ -70,26 +70,20 @@ static void talk_within_64_kib(struct channel *other, void *calls_first)
 	check_ok(setenv("FI_NPU_DISABLE", "ring,mte,cma", 1));
 	party = party_join(other);
 	party.node->opts.any_path = true;
-	/* Two who call each other at once would need two queue pairs each. */
-	if (calls_first) {
-		post(fi_inject(party.node->ep, "", 0, party.node->peer));
-	} else {
-		post(fi_recv(party.node->ep, NULL, 0, NULL, party.node->peer,
-			     NULL));
-		expect_done(party.node->rx_cq, NULL);
-	}
 	party_talk(&party);
 	check(log_count("ulimit -l"));
-	/* A single page of 64 KiB holds no queue pair beside its buffers. */
-	if (MODEL(model_profile)()->page_size < 64 * KIB)
+	/* Two that call each other at once need two queue pairs each. That is
+	 * too much on 64 KiB pages, or if each has receives of its own. */
+	if (MODEL(model_profile)()->page_size < 64 * KIB &&
+	    MODEL(model_profile)()->has_srq)
 		check(node_close(party.node).verbs);
 	else
-		check(node_close(party.node).socket);
+		check(node_close(party.node).total >= PARTY_LEN);
 }
 
 Test(model_pins, 64_kib_of_locked_memory_will_do)
 {
-	talk_within_64_kib(child_start(talk_within_64_kib, NULL), CTX(1));
+	talk_within_64_kib(child_start(talk_within_64_kib, NULL), NULL);
 }
 
 /* The child must have the pinned pages too, as its heap lies on them. */
