@@ -2,6 +2,7 @@
 /* Chooses a port and its GID, and opens them. */
 #include "device/rdma/library.h"
 #include "device/topology.h"
+#include "util/iface.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <limits.h>
@@ -241,11 +242,13 @@ static int choose_and_open(const struct npu_options *options,
 	struct ibv_device **nics =
 		npu_verbs_load() ? NULL : npu_verbs.get_device_list(NULL);
 	struct search search = {.options = options, .device = device};
+	struct npu_iface iface;
 	int ret;
 
 	if (!nics)
 		return found_none(options);
-	search.ifindex = *options->iface ? if_nametoindex(options->iface) : 0;
+	if (*options->iface && !npu_iface_choose(options->iface, &iface))
+		search.ifindex = if_nametoindex(iface.name);
 	for (struct ibv_device **nic = nics; *nic; nic++)
 		consider(&search, *nic);
 	ret = search.best.nic ? port_open(&search, device) :
