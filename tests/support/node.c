@@ -50,6 +50,7 @@ static struct fi_info *info_for(const struct node_opts *opts)
 	hints->domain_attr->threading = opts->threading;
 	hints->domain_attr->data_progress = opts->progress;
 	hints->domain_attr->av_type = opts->av_type;
+	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->tx_attr->op_flags = opts->tx_flags;
 	hints->rx_attr->op_flags = opts->rx_flags;
 	hints->tx_attr->msg_order = FI_ORDER_SAS | ATOMIC_ORDERS;
