@@ -36,6 +36,7 @@ static void echo(struct channel *parent, void *arg)
 	channel_barrier(parent);
 	ip("address add 192.0.2.2/24 dev wire\nlink set wire up");
 	network_await("wire");
+	check_ok(setenv("FI_NPU_IFACE", "wire", 1));
 	check_ok(system("echo 1 >/proc/sys/net/core/somaxconn"));
 	node = node_open(OPTS(.wait = FI_WAIT_UNSPEC));
 	for (uint64_t count = channel_swap(parent, 0); count; count--)
@@ -60,7 +61,7 @@ static void start_hosts(const char *timeout, size_t count)
 	network_enter();
 	use_sockets();
 	check_ok(setenv("FI_NPU_TIMEOUT", timeout, 1));
-	check_ok(setenv("FI_NPU_IFACE", "192.0.2.0/24", 1));
+	check_ok(setenv("FI_NPU_IFACE", "switch", 1));
 	start_libfabric();
 	far = child_start(echo, NULL);
 	channel_barrier(far);
