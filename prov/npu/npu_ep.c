@@ -454,6 +454,7 @@ static int ep_listen(struct npu_ep *ep, const struct fi_info *info)
 	ep->links.device = domain->devices->host;
 	ep->links.port.auth_key = domain->auth_key;
 	ep->links.port.well_known = npu_format_is_sockaddr(domain->addr_format);
+	ep->links.port.is_local_only = npu_caps_are_local(info->caps);
 	if (info->src_addr)
 		ret = npu_name_read(domain->addr_format, info->src_addr,
 				    info->src_addrlen, &place);

@@ -136,7 +136,13 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 {
 	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0,
 		 rx = hints->rx_attr ? hints->rx_attr->caps : 0;
+	uint64_t domain = hints->domain_attr ? hints->domain_attr->caps : 0;
 
+	/* fi_getinfo(3) forbids exposing it to more than it asked for. */
+	if (npu_caps_are_local(hints->caps | domain)) {
+		info->caps &= ~FI_REMOTE_COMM;
+		info->domain_attr->caps &= ~FI_REMOTE_COMM;
+	}
 	if (hints->caps)
 		info->caps = npu_caps_with_modifiers(hints->caps) | tx | rx |
 			     (info->caps & NPU_COMM_CAPS);

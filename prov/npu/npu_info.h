@@ -29,6 +29,11 @@ struct fi_info *npu_info_offer(const struct npu_device_desc *device,
 /* Asking for no direction is asking for all. */
 uint64_t npu_caps_with_modifiers(uint64_t caps);
 
+static inline bool npu_caps_are_local(uint64_t caps)
+{
+	return (caps & NPU_COMM_CAPS) == FI_LOCAL_COMM;
+}
+
 /* -FI_ENODATA, and a log line that names the hint, unless the offer meets them
  * all. */
 int npu_hints_check(const struct fi_info *hints, const struct fi_info *offer);

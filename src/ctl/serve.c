@@ -74,7 +74,9 @@ static int answer(struct npu_ctl *ctl, struct caller *caller,
 
 	request->port =
 		npu_port_find(ctl, caller->listener, &caller->in.wire.to);
-	if (!request->port)
+	/* Another endpoint of the domain may listen on the network. */
+	if (!request->port ||
+	    (!caller->local && !npu_port_uses_network(request->port)))
 		return -FI_ECONNREFUSED;
 	ret = caller->local ? npu_unix_peer(caller->sock, &request->pid) : 0;
 	if (!ret)

@@ -66,6 +66,8 @@ static void start_hosts(const char *timeout, size_t count)
 	far = child_start(echo, NULL);
 	channel_barrier(far);
 	network_add_bridge("switch", "192.0.2.1/24");
+	/* Or it would change with the ports, and make ARP ask again. */
+	ip("link set switch address 02:00:00:00:00:01");
 	ip("link add wire up master switch type veth peer name wire netns %d",
 	   far->pid);
 	channel_barrier(far);
@@ -134,9 +136,10 @@ static void begin_outage(const char *timeout, const char *cut)
 	start_hosts(timeout, 3);
 	talk(idle);
 	talk(busy);
+	ip("%s", cut);
+	/* Not sooner, as a directed receive connects too. */
 	for (size_t i = 0; i < caller_count; i++)
 		await_echo(&callers[i]);
-	ip("%s", cut);
 	send_word(busy);
 	send_word(stranger);
 }
@@ -150,9 +153,10 @@ static void end_outage(const char *mend)
 	expect_echo(idle);
 }
 
+/* ARP fails too, which the kernel reports as an unreachable host. */
 Test(silence, lost_packets_lose_nothing_within_the_timeout)
 {
-	begin_outage("8", LOSE_PACKETS);
+	begin_outage("8", LOSE_PACKETS "\nneighbour flush dev switch");
 	keep_trying_for(6000);
 	end_outage(DELIVER_PACKETS);
 }
