@@ -71,7 +71,7 @@ static void use_last_buckets(struct npu_table *table)
 
 static void append(struct npu_table *table, void *piece)
 {
-	if (!table->mapped)
+	if (!table->header)
 		table->header = piece;
 	table->pieces[table->mapped] = piece;
 	table->mapped++;
@@ -103,7 +103,8 @@ static int add_piece(struct npu_table *table)
 {
 	unsigned int number = table->mapped;
 	size_t offset = 0, size = size_of(number);
-	bool is_shared = !number || table->header->shared_count == number;
+	bool is_shared =
+		!table->header || table->header->shared_count == number;
 	void *piece;
 	int ret;
 

@@ -72,7 +72,7 @@ struct npu_table {
 	/* NULL until mapped. The owner sets one before it raises piece_count,
 	 * for those of its threads that read without the lock. */
 	struct npu_table_piece *_Atomic pieces[NPU_TABLE_PIECES];
-	atomic_uint mapped;
+	unsigned int mapped;
 	/* The last piece's. The mask is stored second and loaded first, so that
 	 * it never exceeds the buckets. */
 	_Atomic uint32_t *_Atomic buckets;
