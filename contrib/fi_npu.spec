@@ -17,6 +17,7 @@ BuildRequires:  make
 BuildRequires:  pkgconfig(hwloc) >= 2.0
 BuildRequires:  pkgconfig(libfabric) >= 1.17
 BuildRequires:  pkgconfig(libibverbs)
+BuildRequires:  valgrind-devel
 Recommends:     libibverbs
 
 %description

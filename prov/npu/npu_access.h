@@ -179,6 +179,7 @@ NPU_INLINE void *npu_word_shortcut(struct npu_ep *ep, fi_addr_t dest,
 		return NULL;
 	import = peer->memory.recent;
 	if (npu_unlikely(!import) || npu_unlikely(import->info.key != key) ||
+	    npu_unlikely(!import->direct) ||
 	    npu_unlikely(peer->op_count | import->info.counter |
 			 npu_port_counter(peer->memory.port, rights)) ||
 	    npu_unlikely(!npu_ep_can_report(ep, flags)))

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hybm/backing.h"
 #include "npu_av.h"
 #include "npu_group.h"
 #include "npu_info.h"
@@ -373,6 +374,7 @@ static int ep_close(struct fid *fid)
 	npu_unlock_control(&domain->lock);
 	npu_hazards_await_endpoint(&domain->hybm->hazards,
 				   ep->links.port.addr.id);
+	npu_backings_recall(domain->hybm);
 
 	npu_matcher_destroy(&ep->matchers[0]);
 	npu_matcher_destroy(&ep->matchers[1]);

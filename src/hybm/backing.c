@@ -38,6 +38,7 @@ static struct npu_backing *backing_new(struct npu_hybm *hybm,
 	backing->users = 1;
 	backing->fd = own_fd;
 	npu_list_init(&backing->importers);
+	npu_list_init(&backing->afar);
 	npu_ranges_insert(set_of(hybm, backing), &backing->range, range->addr,
 			  range->len);
 	return backing;
@@ -124,25 +125,33 @@ static struct npu_backing *hold(struct npu_hybm *hybm, const void *addr,
 	return backing;
 }
 
+/* For one more. The array doubles whenever the count is a power of two. */
+static int make_room(struct npu_backings *many)
+{
+	struct npu_backing **all;
+
+	if (many->count & (many->count - 1))
+		return 0;
+	all = reallocarray(many->all, 2 * many->count + 1, sizeof(*all));
+	if (!all)
+		return -FI_ENOMEM;
+	many->all = all;
+	return 0;
+}
+
 /* Appends the backing in which a range starts. */
 static int add_block(struct npu_hybm *hybm, struct npu_device *device,
 		     const void *addr, size_t len, struct npu_backings *many)
 {
 	struct npu_ipc *ipc = npu_hybm_ipc(hybm, device);
-	struct npu_backing **all, *backing;
+	struct npu_backing *backing;
 	struct npu_ipc_range range;
 	int ret = ipc ? npu_ipc_extent(ipc, addr, len, &range) : -FI_ENOMEM;
 
 	if (ret)
 		return ret;
-	/* It doubles whenever the count is a power of two. */
-	if (!(many->count & (many->count - 1))) {
-		all = reallocarray(many->all, 2 * many->count + 1,
-				   sizeof(*all));
-		if (!all)
-			return -FI_ENOMEM;
-		many->all = all;
-	}
+	if (make_room(many))
+		return -FI_ENOMEM;
 	backing = hold(hybm, range.addr, range.len);
 	if (!backing) {
 		backing = backing_new(hybm, device, &range, -1);
@@ -265,6 +274,8 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 		return cannot_export(ret);
 	body->importer.other_server =
 		!npu_device_same_server(ours, &body->device, same_host);
+	if (!body->has_table && npu_list_empty(&backing->afar))
+		npu_list_append(&hybm->afar, &backing->afar);
 	return note_importer(backing, request, body->has_table);
 }
 
@@ -309,6 +320,22 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 	return 0;
 }
 
+static void on_overdue(const struct importer *importer)
+{
+	if (importer->has_table) {
+		NPU_WARN(FI_LOG_MR,
+			 "%s did not give up its import of a closed region in "
+			 "time\n",
+			 npu_addr_text(&importer->addr).str);
+		return;
+	}
+	NPU_WARN(FI_LOG_MR,
+		 "waiting for %s to finish its copies to or from our device "
+		 "memory; it may be stopped\n",
+		 npu_addr_text(&importer->addr).str);
+	npu_call_poll(importer->call, -1);
+}
+
 /* All the calls are under way together, so the limit holds for any number of
  * them. */
 static void revoke(struct npu_list *importers,
@@ -334,10 +361,7 @@ static void revoke(struct npu_list *importers,
 		    npu_call_poll(importer->call, npu_ms_until(deadline)) ==
 			    -FI_EAGAIN &&
 		    is_needed)
-			NPU_WARN(FI_LOG_MR,
-				 "%s did not give up its import of a closed "
-				 "region in time\n",
-				 npu_addr_text(&importer->addr).str);
+			on_overdue(importer);
 		npu_call_free(importer->call);
 		free(importer);
 	}
@@ -364,6 +388,7 @@ static bool let_go(struct npu_hybm *hybm, struct npu_backing *backing,
 
 	if (!--backing->users) {
 		npu_ranges_remove(set_of(hybm, backing), &backing->range);
+		npu_list_remove(&backing->afar);
 		while ((importer = npu_list_pop(&backing->importers,
 						struct importer, entry)))
 			add_once(to_tell, importer);
@@ -430,4 +455,20 @@ void npu_backings_put(struct npu_hybm *hybm, struct npu_backings *many)
 			 npu_min(many->count - i, NPU_REVOKE_MAX), deadline);
 	}
 	free(many->all);
+}
+
+void npu_backings_recall(struct npu_hybm *hybm)
+{
+	struct npu_backings many = {0};
+	struct npu_backing *backing;
+
+	pthread_mutex_lock(&hybm->lock);
+	npu_list_foreach (backing, &hybm->afar, afar) {
+		if (make_room(&many))
+			break;
+		backing->users++;
+		many.all[many.count++] = backing;
+	}
+	pthread_mutex_unlock(&hybm->lock);
+	npu_backings_put(hybm, &many);
 }

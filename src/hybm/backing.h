@@ -23,6 +23,7 @@ struct npu_backing {
 	 * export does, and those of the caller's mappings keep them in memory.
 	 */
 	struct npu_list importers;
+	struct npu_list afar; /* in hybm->afar, if one lacks our table */
 };
 
 /* Those that hold a slice, in order of address. */
@@ -67,8 +68,14 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
 		      struct npu_request *request);
 
-/* Without the lock: these may wait for importers, within a time limit. */
+/*
+ * Without the lock. These wait for importers within a time limit, but for one
+ * without our table as long as it lives: only its answer says that its copies
+ * have ended.
+ */
 void npu_backing_put(struct npu_hybm *hybm, struct npu_backing *backing);
 void npu_backings_put(struct npu_hybm *hybm, struct npu_backings *many);
+/* Has importers without our table finish their copies, and ask again. */
+void npu_backings_recall(struct npu_hybm *hybm);
 
 #endif /* NPU_HYBM_BACKING_H */

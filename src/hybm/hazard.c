@@ -3,10 +3,8 @@
 #include "ctl/call.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <linux/membarrier.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define LOG_AFTER_MS 1000
@@ -100,17 +98,12 @@ static void forget_the_gone(struct npu_watch *watch)
 	pthread_mutex_unlock(&hazards->lock);
 }
 
-static long membarrier(int command)
-{
-	return syscall(SYS_membarrier, command, 0, 0);
-}
-
 void npu_hazards_open(struct npu_hazards *hazards, struct npu_ctl *ctl)
 {
 	*hazards = (struct npu_hazards){
 		.ctl = ctl,
-		.may_skip_fence =
-			!membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED),
+		.may_skip_fence = !npu_membarrier(
+			MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED),
 		.watch.check = forget_the_gone,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
@@ -235,7 +228,7 @@ static void await_initiator(const struct initiator *initiator,
 
 static void fence_everyone(void)
 {
-	if (!membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
+	if (!npu_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
 		return;
 	NPU_WARN_ONCE(FI_LOG_MR,
 		      "closing waits for the peers' stores to drain, as "

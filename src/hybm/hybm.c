@@ -64,6 +64,7 @@ int npu_hybm_open(const struct npu_options *options,
 	npu_list_init(&hybm->staging);
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->mappings);
+	npu_list_init(&hybm->afar);
 	npu_vmas_open(&hybm->vmas);
 	npu_hazards_open(&hybm->hazards, ctl);
 

@@ -58,6 +58,7 @@ struct npu_hybm {
 	struct npu_ranges backings;
 	uint64_t last_backing;
 	struct npu_ranges shared_backings; /* the caller's own mappings */
+	struct npu_list afar; /* backings imported without our table */
 	struct npu_list segments; /* of the heap */
 	int arena_fd;
 	size_t arena_size;

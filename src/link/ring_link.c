@@ -19,9 +19,7 @@
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <linux/membarrier.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* An endpoint's, so that memory does not grow by one for every pair. */
@@ -506,11 +504,6 @@ static int ring_poll(struct npu_link *base)
 	return 0;
 }
 
-static long membarrier(int command)
-{
-	return syscall(SYS_membarrier, command, 0, 0);
-}
-
 static int ring_arm(struct npu_link *base)
 {
 	struct ring_link *link = link_of(base);
@@ -522,7 +515,7 @@ static int ring_arm(struct npu_link *base)
 		return -1;
 	/* If a filter installed since forbids the call, let the store buffers
 	 * drain by waiting. */
-	if (membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
+	if (npu_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
 		NPU_SYSCALL_ERROR("membarrier");
 		usleep(1000);
 	}
@@ -535,7 +528,8 @@ static int ring_arm(struct npu_link *base)
 /* Registering is slow once a process has threads. */
 static void ring_prepare(void)
 {
-	takes_barriers = !membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+	takes_barriers =
+		!npu_membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
 	if (!takes_barriers)
 		NPU_WARN_ONCE(FI_LOG_DOMAIN,
 			      "every small message will need a fence, as "

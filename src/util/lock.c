@@ -2,18 +2,10 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-static long membarrier(int command)
-{
-	return syscall(SYS_membarrier, command, 0, 0);
-}
 
 static bool has_membarrier(void)
 {
-	long commands = membarrier(MEMBARRIER_CMD_QUERY);
+	long commands = npu_membarrier(MEMBARRIER_CMD_QUERY);
 
 	if (commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED)
 		return true;
@@ -65,8 +57,8 @@ static void depose_favourite(struct npu_lock *lock)
 
 	lock->favourite = NULL;
 	/* Only the first takes time, and most programs never come here. */
-	membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-	membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+	npu_membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+	npu_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 	while (atomic_load_explicit(&lock->held, memory_order_acquire))
 		npu_backoff(&tries);
 }

@@ -74,6 +74,11 @@ int npu_random(void *buf, size_t len)
 	return got == (ssize_t) len ? 0 : NPU_SYSCALL_ERROR("getrandom");
 }
 
+long npu_membarrier(int command)
+{
+	return syscall(SYS_membarrier, command, 0, 0);
+}
+
 size_t npu_page_size(void)
 {
 	return (size_t) getpagesize();

@@ -4,6 +4,7 @@
 #define NPU_UTIL_SYSTEM_H
 
 #include "util/base.h"
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 
@@ -48,6 +49,8 @@ void npu_backoff(unsigned int *tries);
 
 int npu_random(void *buf, size_t len);
 size_t npu_page_size(void);
+/* membarrier(2), which glibc does not wrap. */
+long npu_membarrier(int command);
 
 struct npu_span {
 	uint64_t offset;

@@ -11,7 +11,7 @@ SUITE(hazard_device);
  * Rank 0's put stays in its stream for a while, and rank 0 makes no call. The
  * owner has a second region on the allocation, so its export goes on.
  */
-static void close_during_put(bool closes_endpoint)
+static void close_during_put(bool closes_endpoint, int hold_ms)
 {
 	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
 	struct fid_mr *other;
@@ -27,7 +27,7 @@ static void close_during_put(bool closes_endpoint)
 	}
 	side_barrier();
 	if (!side.rank) {
-		sleep_ms(300);
+		sleep_ms(hold_ms);
 		SIM(npu_sim_hold_streams)(false);
 		expect_done(side.node->tx_cq, buffer);
 	} else {
@@ -46,16 +46,23 @@ static void close_during_put(bool closes_endpoint)
 
 RIG_TEST(hazard_device, closing_a_region_waits, PROFILE_A2)
 {
-	close_during_put(false);
+	close_during_put(false, 300);
 }
 
 RIG_TEST(hazard_device, closing_an_endpoint_waits, PROFILE_A2)
 {
-	close_during_put(true);
+	close_during_put(true, 300);
 }
 
+/* For longer than an importer on this host gets to unmap. */
 RIG_TEST(hazard_device, closing_a_region_waits_for_another_server, PROFILE_A3,
 	 .apart = true, .env = "NPU_SIM_POD=5")
 {
-	close_during_put(false);
+	close_during_put(false, 2500);
+}
+
+RIG_TEST(hazard_device, closing_an_endpoint_waits_for_another_server,
+	 PROFILE_A3, .apart = true, .env = "NPU_SIM_POD=5")
+{
+	close_during_put(true, 300);
 }
