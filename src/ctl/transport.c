@@ -159,28 +159,6 @@ void npu_tcp_configure(int sock, size_t timeout)
 	npu_silence_probe(sock, timeout);
 }
 
-static int tcp_get(int sock, int option)
-{
-	socklen_t len = sizeof(int);
-	int value = 0;
-
-	getsockopt(sock, IPPROTO_TCP, option, &value, &len);
-	return value;
-}
-
-bool npu_tcp_is_silent(int sock)
-{
-	int seconds =
-		tcp_get(sock, TCP_KEEPIDLE) +
-		2 * tcp_get(sock, TCP_KEEPINTVL) * tcp_get(sock, TCP_KEEPCNT);
-	struct tcp_info info;
-	socklen_t len = sizeof(info);
-
-	return !getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len) &&
-	       info.tcpi_retransmits &&
-	       info.tcpi_last_ack_recv > (uint32_t) seconds * 1000;
-}
-
 static bool stays_on_one_address(int sock)
 {
 	struct sockaddr_storage name = {0};

@@ -64,11 +64,6 @@ void npu_tcp_configure(int sock, size_t timeout);
 void npu_tcp_set(int sock, int option, int value);
 /* Does nothing to a connection between two addresses, and returns false. */
 bool npu_tcp_unpace_loopback(int sock);
-/*
- * For a connection whose window never fills: whether the other host has been
- * silent for twice the timeout, by when the kernel has tried again after it.
- */
-bool npu_tcp_is_silent(int sock);
 bool npu_ip_is_ours(const struct npu_addr *addr);
 
 #endif /* NPU_CTL_TRANSPORT_H */

@@ -394,6 +394,11 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 			dial->err = ret;
 			dial->failed = link->ops->path;
 		}
+		/* The next link would wait as long for the same host. */
+		if (dial->call && !dial->has_answer &&
+		    dial->call->routes == NPU_ROUTE_NETWORK &&
+		    npu_is_outage(ret))
+			dial->next = count_of(link_table);
 		abandon_attempt(dial);
 	}
 	return dial->err ? dial->err : -FI_EHOSTUNREACH;

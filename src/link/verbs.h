@@ -92,6 +92,7 @@ struct verbs_channel {
 	 * the peer does, of which a queue pair hears nothing.
 	 */
 	int lifeline;
+	struct npu_silence silence; /* of the lifeline, during a restart */
 	struct verbs_notice notice;
 	size_t notice_len; /* read so far */
 	enum verbs_state state;

@@ -191,11 +191,15 @@ void npu_verbs_check(struct verbs_channel *conn)
 {
 	if (conn->err)
 		return;
+	if (conn->state == VERBS_RUNNING || conn->state == VERBS_CONNECTING)
+		npu_silence_end(&conn->silence, conn->lifeline);
 	if (conn->state == VERBS_RUNNING && conn->other_is_ready)
 		npu_verbs_probe(conn, 1);
 	else if (conn->state == VERBS_CONNECTING)
 		try_to_connect(conn);
 	else if (conn->state != VERBS_RUNNING &&
-		 npu_tcp_is_silent(conn->lifeline))
+		 npu_silence_is_final(
+			 &conn->silence, conn->lifeline,
+			 conn->channel.link->links->port.ctl->options->timeout))
 		verbs_fail(conn, -FI_ETIMEDOUT);
 }

@@ -25,6 +25,7 @@ static struct npu_ctl *ctl_of(const struct verbs_link *link)
 static void channel_free(struct verbs_channel *conn)
 {
 	npu_verbs_close_receives(conn);
+	npu_silence_end(&conn->silence, conn->lifeline);
 	npu_socket_close(conn->lifeline);
 	free(conn);
 }
