@@ -366,6 +366,7 @@ static int ep_close(struct fid *fid)
 	}
 	ep->closing = true;
 	npu_list_remove(&ep->entry);
+	npu_unmet_tell(ep);
 	npu_peers_close(ep);
 	if (domain->options.stats)
 		print_stats(ep);

@@ -133,9 +133,9 @@ static int ext_reach(struct fid_ep *fid, fi_addr_t peer, uint64_t *engines)
 	if (!fid || !engines)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
 				  "an argument of reach is NULL\n");
-	npu_lock_control(&ep->domain->lock);
+	npu_lock(&ep->domain->lock);
 	ret = find_reach(ep, peer, engines);
-	npu_unlock_control(&ep->domain->lock);
+	npu_unlock(&ep->domain->lock);
 	return ret;
 }
 

@@ -267,11 +267,16 @@ void npu_peer_drop_channels(struct npu_peer *peer)
 
 void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr)
 {
-	struct npu_peer *peer =
-		npu_peer_find(container_of(links, struct npu_ep, links), addr);
+	struct npu_ep *ep = container_of(links, struct npu_ep, links);
+	struct npu_peer *peer = npu_peer_get(ep, addr);
 
-	if (peer)
-		peer->is_closing = true;
+	if (!peer)
+		return;
+	peer->is_closing = true;
+	/* Otherwise its NPU_GOODBYE has the last word. */
+	if (!peer->tx && !peer->error)
+		npu_peer_note_closed(peer);
+	npu_peer_put(peer);
 }
 
 void npu_peer_channel_ended(struct npu_channel *channel, int err)

@@ -166,6 +166,10 @@ struct npu_av_entry;
 
 void npu_peers_note_insert(struct npu_av *av, const struct npu_av_entry *entry);
 void npu_peers_note_remove(struct npu_av *av, const struct npu_av_entry *entry);
+/* The peer has closed in good order. */
+void npu_peer_note_closed(struct npu_peer *peer);
+/* Tells those in the AV of our close that no channel will tell. */
+void npu_unmet_tell(struct npu_ep *ep);
 /* Discards what the endpoint has under way, but for what its peers are owed.
  * It drops the lock while it waits for them. */
 void npu_peers_close(struct npu_ep *ep);

@@ -97,6 +97,17 @@ static int fill_slot(struct npu_ep *ep, fi_addr_t index,
 	return 0;
 }
 
+/* A slot keeps the peer, and so the news, for receives that are yet to come. */
+void npu_peer_note_closed(struct npu_peer *peer)
+{
+	struct npu_ep *ep = peer->ep;
+
+	peer->has_closed = true;
+	if (!ep->closing && npu_av_entry(ep->av, peer->index) &&
+	    !npu_peer_known(ep, peer->index))
+		fill_slot(ep, peer->index, &peer->memory.base.addr);
+}
+
 /* If nobody answers, a peer that was there before stays, with its error. */
 static int fill_well_known_slot(struct npu_ep *ep,
 				const struct npu_av_entry *entry)

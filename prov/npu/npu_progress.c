@@ -70,7 +70,9 @@ static int on_ack(struct npu_peer *peer, const struct npu_frame *frame,
 static int on_goodbye(struct npu_peer *peer, const struct npu_frame *frame,
 		      const void *payload)
 {
-	peer->has_closed = !frame->tag;
+	peer->has_closed = false;
+	if (!frame->tag)
+		npu_peer_note_closed(peer);
 	return on_ack(peer, frame, payload);
 }
 

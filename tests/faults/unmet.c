@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Receives directed at a peer that had gone before we ever addressed it. */
+#include "faults/faults.h"
+#include <signal.h>
+
+SUITE(unmet);
+
+static void expect_to_stay_posted(struct node *node)
+{
+	for (uintptr_t context = 1; context <= 2; context++) {
+		post(fi_recv(node->ep, NULL, 0, NULL, node->peer,
+			     CTX(context)));
+		expect_quiet(node->rx_cq);
+		check_ok(fi_cancel(&node->ep->fid, CTX(context)));
+		expect_error(node->rx_cq, CTX(context), FI_ECANCELED);
+	}
+}
+
+Test(unmet, one_that_closed_without_contact_has_not_failed)
+{
+	struct node *node, *closer;
+
+	node_pair(&node, &closer, OPTS());
+	node_close(closer);
+	expect_to_stay_posted(node);
+}
+
+Test(unmet, one_that_only_sent_and_closed_has_not_failed)
+{
+	struct node *node, *closer;
+	char byte;
+
+	node_pair(&node, &closer, OPTS());
+	post(fi_recv(node->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+	post(fi_inject(closer->ep, "", 1, closer->peer));
+	expect_done(node->rx_cq, NULL);
+	node_close(closer);
+	expect_quiet(node->rx_cq);
+	expect_to_stay_posted(node);
+}
+
+static void die_unmet(struct channel *parent, void *arg)
+{
+	node_connect(node_open(OPTS()), parent);
+	raise(SIGKILL);
+}
+
+Test(unmet, one_that_died_without_contact_has_failed)
+{
+	struct channel *child = child_start(die_unmet, NULL);
+	struct node *node = node_open(OPTS());
+
+	node_connect(node, child);
+	child_await_death(child);
+	post(fi_recv(node->ep, NULL, 0, NULL, node->peer, CTX(1)));
+	expect_error(node->rx_cq, CTX(1), FI_ECONNREFUSED);
+}
