@@ -206,7 +206,7 @@ int npu_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
 		return ret;
 	if (attr->wait_obj != FI_WAIT_NONE &&
 	    (fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-		return npu_errno();
+		return NPU_SYSCALL_ERROR("eventfd");
 	eq = calloc(1, sizeof(*eq));
 	if (!eq) {
 		npu_fd_close(&fd);

@@ -48,7 +48,8 @@ static int open_descriptors(struct npu_wait *wait)
 	    (wait->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
 	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->bell.fd, &event) ||
 	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->timer, &event)) {
-		ret = npu_errno();
+		ret = NPU_SYSCALL_ERROR(
+			"timerfd_create, epoll_create1 or epoll_ctl");
 		close_descriptors(wait);
 	}
 	return ret;

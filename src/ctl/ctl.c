@@ -74,13 +74,16 @@ static int open_descriptors(struct npu_ctl *ctl)
 		return ctl->ringer;
 	ctl->epoll = epoll_create1(EPOLL_CLOEXEC);
 	if (ctl->epoll < 0)
-		return npu_errno();
+		return NPU_SYSCALL_ERROR("epoll_create1");
+	/* The service thread could not report it. */
+	if (epoll_wait(ctl->epoll, &(struct epoll_event){0}, 1, 0) < 0)
+		return NPU_SYSCALL_ERROR("epoll_wait");
 	ctl->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (ctl->kick < 0)
-		return npu_errno();
+		return NPU_SYSCALL_ERROR("eventfd");
 	ctl->spare = eventfd(0, EFD_CLOEXEC);
 	if (ctl->spare < 0)
-		return npu_errno();
+		return NPU_SYSCALL_ERROR("eventfd");
 	return npu_listen_to(ctl, ctl->kick);
 }
 

@@ -15,8 +15,9 @@ int npu_listen_to(struct npu_ctl *ctl, int fd)
 {
 	struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
 
-	return epoll_ctl(ctl->epoll, EPOLL_CTL_ADD, fd, &event) ? npu_errno() :
-								  0;
+	return epoll_ctl(ctl->epoll, EPOLL_CTL_ADD, fd, &event) ?
+		       NPU_SYSCALL_ERROR("epoll_ctl") :
+		       0;
 }
 
 struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/message.h"
 #include "util/log.h"
+#include "util/system.h"
 #include <unistd.h>
 
 union rights {
@@ -8,11 +9,12 @@ union rights {
 	char space[CMSG_SPACE(NPU_MESSAGE_FDS * sizeof(int))];
 };
 
-static int socket_error(void)
+static int socket_error(const char *call)
 {
 	/* ETOOMANYREFS: too many descriptors are in flight just now. */
-	return errno == EINTR || errno == ETOOMANYREFS ? -FI_EAGAIN :
-							 npu_errno();
+	return errno == EINTR || errno == ETOOMANYREFS ?
+		       -FI_EAGAIN :
+		       NPU_SYSCALL_REFUSAL(call);
 }
 
 int npu_message_send(struct npu_message *message, int sock)
@@ -38,7 +40,7 @@ int npu_message_send(struct npu_message *message, int sock)
 	}
 	sent = sendmsg(sock, &header, MSG_NOSIGNAL);
 	if (sent < 0)
-		return socket_error();
+		return socket_error("sendmsg");
 	message->done += (size_t) sent;
 	return message->done == sizeof(message->wire) ? 0 : -FI_EAGAIN;
 }
@@ -90,7 +92,7 @@ int npu_message_recv(struct npu_message *message, int sock)
 	int ret;
 
 	if (got <= 0)
-		return got ? socket_error() : -FI_ECONNRESET;
+		return got ? socket_error("recvmsg") : -FI_ECONNRESET;
 	take_fds(message, &header);
 	message->done += (size_t) got;
 	ret = check_prefix(message);

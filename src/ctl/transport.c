@@ -2,6 +2,7 @@
 #include "ctl/transport.h"
 #include "ctl/silence.h"
 #include "util/fd.h"
+#include "util/system.h"
 #include <dirent.h>
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -35,11 +36,9 @@ void npu_unix_name(struct npu_unix_name *name, const char *dir,
 				 (size_t) len);
 }
 
-static int close_on_error(int sock, int failed)
+static int close_on_error(int sock, int err)
 {
-	int err = npu_errno();
-
-	if (!failed)
+	if (!err)
 		return sock;
 	npu_socket_close(sock);
 	return err;
@@ -53,7 +52,9 @@ int npu_unix_connect(const struct npu_unix_name *name)
 		return sock;
 	return close_on_error(
 		sock,
-		connect(sock, (const struct sockaddr *) &name->sun, name->len));
+		connect(sock, (const struct sockaddr *) &name->sun, name->len) ?
+			NPU_SYSCALL_REFUSAL("connect") :
+			0);
 }
 
 /*
@@ -122,10 +123,12 @@ int npu_unix_bind(const struct npu_unix_name *name, int type)
 	if (sock >= 0)
 		sock = close_on_error(
 			sock, bind(sock, (const struct sockaddr *) &name->sun,
-				   name->len));
+				   name->len) ?
+				      NPU_SYSCALL_REFUSAL("bind") :
+				      0);
 	if (sock < 0 || type != SOCK_STREAM || !listen(sock, BACKLOG))
 		return sock;
-	ret = npu_errno();
+	ret = NPU_SYSCALL_ERROR("listen");
 	npu_unix_unbind(name, sock);
 	return ret;
 }
@@ -196,10 +199,12 @@ static int tcp_bind(struct npu_addr *place, bool listens)
 		return sock;
 	/* Among sockets that do not listen, it would let two have one port. */
 	setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse));
-	sock = close_on_error(sock,
-			      bind(sock, name, len) ||
-				      (listens && listen(sock, BACKLOG)) ||
-				      getsockname(sock, name, &len));
+	sock = close_on_error(
+		sock,
+		bind(sock, name, len) || (listens && listen(sock, BACKLOG)) ||
+				getsockname(sock, name, &len) ?
+			NPU_SYSCALL_REFUSAL("bind, listen or getsockname") :
+			0);
 	if (sock >= 0)
 		npu_addr_from_sockaddr(place, name);
 	return sock;
@@ -223,9 +228,10 @@ int npu_tcp_connect(const struct npu_addr *addr)
 
 	if (sock < 0)
 		return sock;
-	return close_on_error(sock,
-			      connect(sock, (struct sockaddr *) &sa, len) &&
-				      errno != EINPROGRESS);
+	return close_on_error(sock, connect(sock, (struct sockaddr *) &sa,
+					    len) && errno != EINPROGRESS ?
+					    NPU_SYSCALL_REFUSAL("connect") :
+					    0);
 }
 
 int npu_tcp_ping(const struct npu_addr *host)

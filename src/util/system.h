@@ -26,6 +26,12 @@
 		npu_syscall_error(call, &logged_); \
 	})
 
+/* The same for a call whose other failures are routine. */
+#define NPU_SYSCALL_REFUSAL(call)                               \
+	(errno == EPERM || errno == EACCES || errno == ENOSYS ? \
+		 NPU_SYSCALL_ERROR(call) :                      \
+		 npu_errno())
+
 NPU_COLD void npu_log_syscall_error(const char *call, int err);
 
 static inline int npu_syscall_error(const char *call, atomic_int *logged)
