@@ -39,6 +39,14 @@ static size_t sdma_share(const struct rig *rig, const struct transfer *transfer)
 	return moves ? transfer->len : 0;
 }
 
+/* Where the devices do not reach each other, each still reaches the host. */
+static size_t host_share(const struct rig *rig, const struct transfer *transfer)
+{
+	enum memory peers = transfer->memory[!transfer_is_message(transfer)];
+
+	return peers == MEMORY_MAPPED ? sdma_share(rig, transfer) : 0;
+}
+
 #define BY_SDMA .engine = "sdma", .share = sdma_share
 
 MATRIX(matrix, a2, PROFILE_A2, BY_SDMA)
@@ -51,5 +59,5 @@ MATRIX(matrix, no_stop_mode, PROFILE_NO_STOP_MODE, BY_SDMA,
 MATRIX(matrix, a3_superpod, PROFILE_A3, .apart = true, .env = "NPU_SIM_POD=5",
        BY_SDMA)
 MATRIX(matrix, a2_two_servers, PROFILE_A2, .apart = true)
-MATRIX(matrix, a2_two_meshes, PROFILE_A2,
+MATRIX(matrix, a2_two_meshes, PROFILE_A2, .engine = "sdma", .share = host_share,
        .env = "NPU_SIM_PHYSICAL_IDS=0,7,8,1,2,3,4,5 NPU_SIM_PAGEABLE=host")
