@@ -23,6 +23,7 @@ int station_find(const char *domain, struct fi_info **info)
 	if (!hints)
 		return -FI_ENOMEM;
 	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->fabric_attr->prov_name = tool_format("npu");
 	hints->domain_attr->name = domain ? tool_format("%s", domain) : NULL;
 	ret = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, info);

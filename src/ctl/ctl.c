@@ -117,6 +117,13 @@ static void sweep_once(const char *dir)
 		npu_unix_sweep(dir);
 }
 
+/* If a sandbox refused it later, callers would wait in the backlog for ever. */
+static int check_accept(const struct npu_ctl *ctl)
+{
+	accept4(ctl->kick, NULL, NULL, SOCK_CLOEXEC);
+	return errno == ENOTSOCK ? 0 : NPU_SYSCALL_ERROR("accept4");
+}
+
 int npu_ctl_open(const struct npu_options *options,
 		 const struct npu_device_id *device, struct npu_ctl **opened)
 {
@@ -143,6 +150,8 @@ int npu_ctl_open(const struct npu_options *options,
 		goto err;
 	ctl->id = ctl->id >> NPU_SERIAL_BITS | 1;
 	ret = open_descriptors(ctl);
+	if (!ret)
+		ret = check_accept(ctl);
 	if (ret)
 		goto err;
 	ret = npu_thread_start(&ctl->thread, "fi_npu-service", service_thread,

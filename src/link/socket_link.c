@@ -183,8 +183,14 @@ static uint64_t socket_settled(struct npu_channel *channel)
 	struct socket_channel *conn = socket_of(channel);
 	int unacknowledged;
 
-	if (conn->err || ioctl(conn->sock, SIOCOUTQ, &unacknowledged))
+	if (conn->err)
 		return conn->settled;
+	if (ioctl(conn->sock, SIOCOUTQ, &unacknowledged)) {
+		/* No send could ever complete. */
+		conn->err = NPU_SYSCALL_ERROR("ioctl");
+		shutdown(conn->sock, SHUT_RDWR);
+		return conn->settled;
+	}
 	if (only_last_frame_is_out(conn, unacknowledged))
 		unacknowledged = 0;
 	return channel->sent -

@@ -2,6 +2,7 @@
 /* Address formats, and addresses made from a node and a service. */
 #include "support/process.h"
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -224,6 +225,32 @@ static void serve_one_message(struct channel *parent, void *arg)
 	node_connect(node, parent);
 	post(fi_recv(node->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
 	expect_done(node->rx_cq, NULL);
+}
+
+static void *continue_later(void *child)
+{
+	sleep_ms(200);
+	child_continue(child);
+	return NULL;
+}
+
+Test(name, reach_waits_for_a_stopped_server_under_a_biased_lock)
+{
+	struct channel *child = child_start(serve_one_message, NULL);
+	struct fi_info *info;
+	uint64_t engines;
+	pthread_t thread;
+
+	check_ok(ask(FI_SOCKADDR, NULL, NULL, 0, &info));
+	info->domain_attr->threading = FI_THREAD_DOMAIN;
+	a = node_open_info(info, OPTS(0));
+	node_connect(a, child);
+	child_stop(child);
+	check_ok(pthread_create(&thread, NULL, continue_later, child));
+	check_ok(a->npu->reach(a->ep, a->peer, &engines));
+	check_ok(pthread_join(thread, NULL));
+	post(fi_send(a->ep, "", 1, NULL, a->peer, NULL));
+	expect_done(a->tx_cq, NULL);
 }
 
 Test(name, no_data_call_waits_for_a_stopped_server)

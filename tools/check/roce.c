@@ -92,7 +92,6 @@ static void try_fork(const struct block *block)
 	waitpid(child, NULL, 0);
 }
 
-/* Such memory is pinned whatever the domain's mr_mode. */
 static struct block allocate_block(void)
 {
 	void *addr;
