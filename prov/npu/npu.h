@@ -49,6 +49,7 @@ struct npu_domain {
 	struct npu_list waits; /* that drive every endpoint */
 	struct npu_auto *auto_progress;
 
+	struct npu_list entry; /* among the process's, under their own lock */
 	struct npu_fabric *fabric;
 	struct fid *eq;
 	struct npu_options options;
@@ -96,6 +97,9 @@ int npu_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric,
 		    void *context);
 int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		    struct fid_domain **domain, void *context);
+/* Makes progress on every endpoint of the process. The caller holds no domain's
+ * lock. */
+void npu_domains_progress(void);
 int npu_auth_key_set(struct npu_auth_key *key, const uint8_t *bytes,
 		     size_t size);
 int npu_query_atomic(struct fid_domain *domain, enum fi_datatype datatype,

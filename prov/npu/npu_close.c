@@ -14,8 +14,6 @@
 /* A peer that is reading needs less than this. */
 #define TELL_AFTER_MS 100
 #define LOG_AFTER_MS  1000
-/* The thread that closes may be the one that would read for such a peer. */
-#define OWN_PROCESS_PATIENCE_MS 5000
 
 static int drop_frame(struct npu_channel *channel,
 		      const struct npu_frame *frame, const void *payload)
@@ -58,11 +56,9 @@ static void set_aside(struct npu_list *kept, struct npu_op *op)
 static bool discard_ops(struct npu_peer *peer)
 {
 	struct npu_list *queues = peer->queues, kept;
-	bool owes_sends = !peer->close.is_in_this_process;
 	struct npu_op *op;
 
-	if (!npu_list_empty(&queues[NPU_Q_GATE]) ||
-	    (!owes_sends && !npu_list_empty(&queues[NPU_Q_SEND])))
+	if (!npu_list_empty(&queues[NPU_Q_GATE]))
 		peer->close.has_discarded = true;
 	npu_list_init(&kept);
 	npu_list_foreach_safe (op, &peer->ops, by_peer) {
@@ -71,10 +67,8 @@ static bool discard_ops(struct npu_peer *peer)
 	}
 	npu_list_foreach (op, &queues[NPU_Q_REPLY], queued)
 		set_aside(&kept, op);
-	if (owes_sends) {
-		npu_list_foreach (op, &queues[NPU_Q_SEND], queued)
-			set_aside(&kept, op);
-	}
+	npu_list_foreach (op, &queues[NPU_Q_SEND], queued)
+		set_aside(&kept, op);
 	npu_ops_abort(peer, -FI_ECANCELED);
 	npu_list_splice(&peer->ops, &kept);
 	return !npu_list_empty(&peer->ops);
@@ -124,8 +118,6 @@ static void tell(struct npu_peer *peer)
 	if (!peer->close.is_told && npu_call_has_turn(ep->domain->ctl)) {
 		peer->call = npu_links_closing_call(&ep->links, addr);
 		peer->close.is_told = peer->call;
-		peer->close.is_in_this_process =
-			npu_is_in_this_process(ep->domain->ctl, addr);
 	}
 	if (peer->call && npu_call_poll(peer->call, 0) != -FI_EAGAIN) {
 		npu_call_free(peer->call);
@@ -146,14 +138,7 @@ static bool bear_with(struct npu_peer *peer, uint64_t waited_ms)
 			 npu_addr_text(addr).str);
 		peer->close.is_logged = true;
 	}
-	if (!peer->close.is_in_this_process ||
-	    waited_ms < OWN_PROCESS_PATIENCE_MS)
-		return true;
-	NPU_WARN(FI_LOG_EP_CTRL,
-		 "fi_close gives up on %s, which is in this process and whose "
-		 "CQ is not being read: messages to it may be lost\n",
-		 npu_addr_text(addr).str);
-	return false;
+	return true;
 }
 
 /* Returns whether it is over. The peer then sees the end at once, whoever else
@@ -182,8 +167,11 @@ static bool take_leave_of_all(struct npu_ep *ep, uint64_t waited_ms)
 	return is_over;
 }
 
-/* The domain's other endpoints may be among the peers, and other threads may
- * have to post receives on them. */
+/*
+ * This thread may be the only one that could read for the process's other
+ * endpoints. They may be among the peers, or be what a peer's own close waits
+ * for. Other threads may have to post receives on them.
+ */
 static void let_others_run(struct npu_domain *domain, uint64_t waited_ms,
 			   unsigned int *tries)
 {
@@ -192,6 +180,9 @@ static void let_others_run(struct npu_domain *domain, uint64_t waited_ms,
 	npu_list_foreach (other, &domain->endpoints, entry)
 		npu_ep_progress(other);
 	npu_unlock_control(&domain->lock);
+	/* Not at once, as it holds up the threads of other domains. */
+	if (waited_ms >= TELL_AFTER_MS)
+		npu_domains_progress();
 	if (waited_ms < LOG_AFTER_MS)
 		npu_backoff(tries);
 	else

@@ -17,6 +17,55 @@ NPU_NOSYS(int, query_collective, struct fid_domain *domain,
 	  enum fi_collective_op op, struct fi_collective_attr *attr,
 	  uint64_t flags)
 
+/* Taken before any domain's lock. A domain stays open while it is listed. */
+static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct npu_list domains = {&domains, &domains};
+
+/* They are the parent's to run, and the lock's holder may not have come along.
+ */
+static void forget_domains_in_child(void)
+{
+	pthread_mutex_init(&domains_lock, NULL);
+	npu_list_init(&domains);
+}
+
+static void install_fork_handler(void)
+{
+	pthread_atfork(NULL, NULL, forget_domains_in_child);
+}
+
+static void list_domain(struct npu_domain *domain)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, install_fork_handler);
+	pthread_mutex_lock(&domains_lock);
+	npu_list_append(&domains, &domain->entry);
+	pthread_mutex_unlock(&domains_lock);
+}
+
+static void unlist_domain(struct npu_domain *domain)
+{
+	pthread_mutex_lock(&domains_lock);
+	npu_list_remove(&domain->entry);
+	pthread_mutex_unlock(&domains_lock);
+}
+
+void npu_domains_progress(void)
+{
+	struct npu_domain *domain;
+	struct npu_ep *ep;
+
+	pthread_mutex_lock(&domains_lock);
+	npu_list_foreach (domain, &domains, entry) {
+		npu_lock_control(&domain->lock);
+		npu_list_foreach (ep, &domain->endpoints, entry)
+			npu_ep_progress(ep);
+		npu_unlock_control(&domain->lock);
+	}
+	pthread_mutex_unlock(&domains_lock);
+}
+
 static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info,
 			    struct fid_ep **ep, uint64_t flags, void *context)
 {
@@ -78,6 +127,7 @@ static int domain_close(struct fid *fid)
 		return NPU_REFUSE(-FI_EBUSY, FI_LOG_DOMAIN,
 				  "the domain still has %u open objects\n",
 				  domain->users);
+	unlist_domain(domain);
 	domain->fabric->users--;
 	npu_eq_release(domain->eq);
 	domain_free(domain);
@@ -188,6 +238,7 @@ int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		domain_free(domain);
 		return ret;
 	}
+	list_domain(domain);
 	domain->fabric->users++;
 	*opened = &domain->fid;
 	return 0;

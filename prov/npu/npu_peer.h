@@ -90,7 +90,6 @@ struct npu_peer {
 	struct {
 		bool has_discarded; /* messages for it */
 		bool is_told;
-		bool is_in_this_process;
 		bool is_logged;
 	} close;
 

@@ -350,14 +350,3 @@ int npu_call_identity(struct npu_call *call, int timeout_ms,
 		*found = *from;
 	return ret;
 }
-
-bool npu_is_in_this_process(const struct npu_ctl *ctl,
-			    const struct npu_addr *addr)
-{
-	pid_t pid = 0;
-	int sock = connect_by_name(ctl, NPU_UNIX_DOMAIN,
-				   addr->id >> NPU_SERIAL_BITS, &pid);
-
-	npu_socket_close(sock);
-	return pid == getpid();
-}

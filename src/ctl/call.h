@@ -75,8 +75,4 @@ void npu_call_free(struct npu_call *call);
 int npu_call_identity(struct npu_call *call, int timeout_ms,
 		      struct npu_addr *found);
 
-/* Whether an endpoint is this process's own. It needs no answer from it. */
-bool npu_is_in_this_process(const struct npu_ctl *ctl,
-			    const struct npu_addr *addr);
-
 #endif /* NPU_CTL_CALL_H */

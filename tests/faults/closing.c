@@ -3,8 +3,8 @@
 #include "faults/faults.h"
 #include <signal.h>
 
-/* Longer than a close waits even for an endpoint of its own process. */
-#define BUSY_MS 5500
+/* Longer than a close waits for anything that it does not owe. */
+#define BUSY_MS 3500
 #define QUEUED	100
 
 SUITE(closing);
@@ -157,17 +157,40 @@ Test(closing, a_receiver_in_the_same_domain_is_served_meanwhile)
 	expect_messages(receiver, sent);
 }
 
-Test(closing, a_receiver_in_the_same_thread_does_not_hang_it)
+Test(closing, a_receiver_in_another_domain_is_served_meanwhile)
 {
-	struct node *receiver = node_open(OPTS()), *sender = node_open(OPTS());
+	struct node *receiver = node_open(OPTS(.threading = FI_THREAD_DOMAIN));
+	struct node *sender = node_open(OPTS());
+	uint64_t sent;
 
 	close_towards(receiver, sender);
-	overfill_the_link(sender);
+	sent = overfill_the_link(sender);
 	node_close_endpoint(sender);
-	/* It learns that messages are missing. */
-	node_drive(receiver, true);
-	post(fi_recv(receiver->ep, NULL, 0, NULL, receiver->peer, NULL));
-	expect_error(receiver->rx_cq, NULL, FI_ECONNRESET);
+	expect_messages(receiver, sent);
+}
+
+/* Each process closes the sender to a domain that the other is not reading. */
+static void close_crosswise(struct channel *other, void *is_child)
+{
+	struct node *nodes[] = {meet(other), NULL}, *sender, *receiver;
+	uint64_t sent;
+
+	nodes[1] = meet(other);
+	sender = nodes[!is_child];
+	receiver = nodes[!!is_child];
+	node_drive(receiver, false);
+	channel_barrier(other);
+	sent = channel_swap(other, overfill_the_link(sender));
+	node_close_endpoint(sender);
+	expect_messages(receiver, sent);
+}
+
+Test(closing, processes_with_two_domains_do_not_wait_for_each_other)
+{
+	struct channel *child = child_start(close_crosswise, CTX(1));
+
+	close_crosswise(child, NULL);
+	child_finish(child);
 }
 
 static void receive_and_close(struct channel *parent, void *arg)
