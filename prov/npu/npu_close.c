@@ -52,6 +52,28 @@ static void set_aside(struct npu_list *kept, struct npu_op *op)
 	npu_list_append(kept, &op->by_peer);
 }
 
+static bool has_short_send(struct npu_list *queue)
+{
+	for (struct npu_list *at = queue->prev; at != queue; at = at->prev) {
+		if (npu_send_is_short(container_of(at, struct npu_op, queued)))
+			return true;
+	}
+	return false;
+}
+
+/* Only messages come before a short send at the gate, and the link keeps those
+ * in order. */
+static void open_gate(struct npu_peer *peer)
+{
+	struct npu_list *gate = &peer->queues[NPU_Q_GATE];
+	struct npu_op *op;
+
+	while (has_short_send(gate)) {
+		op = npu_list_first(gate, struct npu_op, queued);
+		npu_op_queue(op, NPU_Q_SEND, op->tx.first_step);
+	}
+}
+
 /* Ends every operation but those that are owed. Returns whether any are. */
 static bool discard_ops(struct npu_peer *peer)
 {
@@ -200,6 +222,7 @@ void npu_peers_close(struct npu_ep *ep)
 	npu_recv_discard_all(ep);
 	npu_list_foreach_safe (peer, &ep->all_peers, entry) {
 		npu_peer_hold(peer);
+		open_gate(peer);
 		discard_ops(peer);
 		npu_peer_put(peer);
 	}

@@ -38,6 +38,13 @@ NPU_INLINE unsigned int npu_message_frame_flags(uint64_t flags)
 	       (flags & FI_REMOTE_CQ_DATA ? NPU_FRAME_CQ_DATA : 0);
 }
 
+/* Whether a transmit is a message that goes in one frame, and so outlives a
+ * close. */
+static inline bool npu_send_is_short(const struct npu_op *op)
+{
+	return op->flags & (FI_MSG | FI_TAGGED) && op->len <= NPU_EAGER_SIZE;
+}
+
 /* All need the domain's lock. */
 ssize_t npu_send(struct npu_ep *ep, const struct iovec *iov, void **desc,
 		 size_t count, const struct npu_send_args *args);
@@ -78,6 +85,8 @@ struct npu_op *npu_receipt_op_new(struct npu_peer *peer,
 				  const void *payload);
 /* Once its buffer and receipt are filled in. */
 void npu_rendezvous_start(struct npu_op *op);
+/* The same for a message that came with its announcement. */
+void npu_rendezvous_take_enclosed(struct npu_op *op, const void *payload);
 bool npu_ready_to_send_is_valid(const struct npu_frame *frame,
 				const void *payload);
 extern const struct npu_op_class npu_rendezvous_send_class;

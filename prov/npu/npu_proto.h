@@ -67,7 +67,8 @@ enum npu_frame_type {
 #define NPU_FRAME_TAGGED    0x01
 #define NPU_FRAME_CQ_DATA   0x02
 #define NPU_FRAME_WANTS_ACK 0x04
-/* NPU_ACCESS: an engine has done the work, so this only reports it. */
+/* No data is left to move. NPU_ACCESS: an engine has done the work.
+ * NPU_READY_TO_SEND: the message follows in place of the source. */
 #define NPU_FRAME_MOVED 0x08
 /* NPU_ACCESS_SHARE: the access is a write. */
 #define NPU_FRAME_WRITES 0x10
@@ -92,6 +93,9 @@ struct npu_ready_to_send {
 	uint64_t len;
 	struct npu_source source; /* npu_source_size bytes of it */
 };
+
+/* Where the message is, with NPU_FRAME_MOVED. */
+#define NPU_ENCLOSED_AT offsetof(struct npu_ready_to_send, source)
 
 static inline size_t
 npu_ready_to_send_size(const struct npu_ready_to_send *ready)

@@ -140,6 +140,7 @@ static int take(struct npu_peer *peer, struct npu_recv *recv,
 		const struct arrival *arrival)
 {
 	struct npu_op *op = npu_receipt_op_new(peer, frame, payload);
+	bool is_orphan = arrival && arrival->life != peer->lives;
 	bool has_room;
 
 	if (!op)
@@ -148,16 +149,18 @@ static int take(struct npu_peer *peer, struct npu_recv *recv,
 	allot(recv, frame, payload, &op->buf, &op->rx.receipt);
 	op->len = op->buf.len;
 	has_room = consume(peer->ep, recv, !arrival, &op->rx.receipt);
-	if (frame->type != NPU_READY_TO_SEND) {
+	/* The send ended with the connection that announced it. */
+	if (is_orphan)
+		op->peer_id = 0;
+	if (frame->type != NPU_READY_TO_SEND)
 		npu_op_end(op, npu_buf_write(&op->buf, payload, op->len,
 					     &op->job.fault));
-	} else if (arrival && arrival->life != peer->lives) {
-		/* The send ended with the connection that announced it. */
-		op->peer_id = 0;
+	else if (frame->flags & NPU_FRAME_MOVED)
+		npu_rendezvous_take_enclosed(op, payload);
+	else if (is_orphan)
 		npu_op_end(op, op->len ? -FI_ECONNRESET : 0);
-	} else {
+	else
 		npu_rendezvous_start(op);
-	}
 	return has_room;
 }
 
@@ -254,9 +257,20 @@ int npu_on_message(struct npu_peer *peer, const struct npu_frame *frame,
 	return 0;
 }
 
+static int on_enclosed(struct npu_peer *peer, const struct npu_frame *frame,
+		       const void *payload)
+{
+	if (frame->len < NPU_ENCLOSED_AT ||
+	    frame->len - NPU_ENCLOSED_AT != message_len(frame, payload))
+		return -EPROTO;
+	return npu_on_message(peer, frame, payload);
+}
+
 int npu_on_ready_to_send(struct npu_peer *peer, const struct npu_frame *frame,
 			 const void *payload)
 {
+	if (frame->flags & NPU_FRAME_MOVED)
+		return on_enclosed(peer, frame, payload);
 	if (!npu_ready_to_send_is_valid(frame, payload))
 		return -EPROTO;
 	return npu_bulk_at_once(peer, frame, payload) ?

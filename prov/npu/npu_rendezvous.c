@@ -363,7 +363,11 @@ struct npu_op *npu_receipt_op_new(struct npu_peer *peer,
 		return NULL;
 	op->rx.import = NULL;
 	op->rx.began = 0;
-	if (frame->type == NPU_READY_TO_SEND)
+	if (frame->type != NPU_READY_TO_SEND)
+		return op;
+	if (frame->flags & NPU_FRAME_MOVED)
+		memcpy(&op->peer_id, payload, sizeof(op->peer_id));
+	else
 		take_announcement(op, frame, payload);
 	return op;
 }
@@ -486,6 +490,18 @@ static int step_start(struct npu_op *op)
 void npu_rendezvous_start(struct npu_op *op)
 {
 	npu_op_continue(op, step_start);
+}
+
+void npu_rendezvous_take_enclosed(struct npu_op *op, const void *payload)
+{
+	int ret = npu_buf_write(&op->buf,
+				(const char *) payload + NPU_ENCLOSED_AT,
+				op->len, &op->job.fault);
+
+	if (ret || !op->peer_id)
+		npu_op_end(op, ret);
+	else
+		recv_filled(op);
 }
 
 static void release_taken_part(struct npu_op *op)

@@ -322,11 +322,69 @@ Test(closing, receives_for_a_discarded_message_fail)
 	node_pair(&a, &b, OPTS());
 	check_delivery(a, b, 8);
 	post(fi_tsend(a->ep, scratch(MIB), MIB, NULL, a->peer, 1, NULL));
-	post(send_with(a, "", 1, NULL, FI_FENCE));
+	post(send_with(a, scratch(MIB), MIB, NULL, FI_FENCE));
 	post(fi_recv(b->ep, scratch(1), 1, NULL, b->peer, CTX(1)));
 	node_close(a);
 	expect_error(b->rx_cq, CTX(1), FI_ECONNRESET);
 	await_the_end(b);
+}
+
+Test(closing, short_sends_behind_a_fence_arrive)
+{
+	struct node *a, *b;
+	char in;
+
+	node_pair(&a, &b, OPTS());
+	check_delivery(a, b, 8);
+	post(fi_tsend(a->ep, scratch(MIB), MIB, NULL, a->peer, 1, NULL));
+	post(send_with(a, "f", 1, NULL, FI_FENCE));
+	post(fi_send(a->ep, "g", 1, NULL, a->peer, NULL));
+	node_close(a);
+	for (const char *sent = "fg"; *sent; sent++) {
+		post(fi_recv(b->ep, &in, 1, NULL, b->peer, NULL));
+		expect_done(b->rx_cq, NULL);
+		check_eq(in, *sent);
+	}
+}
+
+/* Had the close discarded the write, the message would vouch for it falsely. */
+Test(closing, a_fenced_send_arrives_only_after_the_write_before_it)
+{
+	struct region *region;
+	struct node *a, *b;
+
+	path_also_disable("cma");
+	node_pair(&a, &b, OPTS());
+	region = region_open(b, MEMORY_HEAP, 8 * MIB, REMOTE_ACCESS);
+	check_delivery(a, b, 8);
+	post(fi_recv(b->ep, scratch(1), 1, NULL, b->peer, NULL));
+	post(write_with(a, patterned(8 * MIB, 1), 8 * MIB, 0, region->key, NULL,
+			0));
+	post(send_with(a, "", 1, NULL, FI_FENCE));
+	node_close(a);
+	expect_done(b->rx_cq, NULL);
+	check_pattern(region->buf, 8 * MIB, 1);
+}
+
+Test(closing, short_sends_that_complete_on_a_match_arrive)
+{
+	static const size_t lengths[] = {0, 8, INJECT_SIZE, EAGER_SIZE};
+	char *in = scratch(EAGER_SIZE);
+	struct node *a, *b;
+
+	node_pair(&a, &b, OPTS());
+	for (size_t i = 0; i < LENGTH(lengths); i++)
+		post(send_with(
+			a, patterned(lengths[i], i), lengths[i], NULL,
+			FI_MATCH_COMPLETE |
+				(lengths[i] <= INJECT_SIZE ? FI_INJECT : 0)));
+	node_close(a);
+	progress_for(20);
+	for (size_t i = 0; i < LENGTH(lengths); i++) {
+		post(fi_recv(b->ep, in, EAGER_SIZE, NULL, b->peer, NULL));
+		check_eq(expect_done(b->rx_cq, NULL).len, lengths[i]);
+		check_pattern(in, lengths[i], i);
+	}
 }
 
 enum contact {
