@@ -149,21 +149,51 @@ int npu_peer_connect(struct npu_peer *peer, int timeout_ms)
 	return ret;
 }
 
+/* Answers are owed. Requests and streams are not, as a close discards their
+ * operations. */
+static bool is_owed(struct npu_frame frame)
+{
+	if (frame.type == NPU_DATA)
+		return !frame.data && frame.len <= NPU_EAGER_SIZE;
+	return frame.type == NPU_FINISH || frame.type == NPU_ACK ||
+	       frame.type == NPU_GROUP || frame.type == NPU_PREVIEWED ||
+	       frame.flags & NPU_FRAME_MOVED;
+}
+
+static NPU_NOINLINE int send_and_note(struct npu_channel *tx, uint64_t word,
+				      uint64_t tag, uint64_t data,
+				      const void *payload)
+{
+	if (!tx || tx->ops->send(tx, word, tag, data, payload))
+		return -FI_EAGAIN;
+	if (is_owed((struct npu_frame){.word = word, .data = data}))
+		tx->owed = tx->sent;
+	return 0;
+}
+
+/* What an express channel has taken is settled already. */
 int npu_peer_send(struct npu_peer *peer, uint64_t word, uint64_t tag,
 		  uint64_t data, const void *payload)
 {
-	return !peer->tx || peer->tx->ops->send(peer->tx, word, tag, data,
-						payload) ?
+	struct npu_channel *express = peer->express;
+
+	if (!express)
+		return send_and_note(peer->tx, word, tag, data, payload);
+	return express->ops->send(express, word, tag, data, payload) ?
 		       -FI_EAGAIN :
 		       0;
 }
 
+/* These frames hold a whole message or access, so they are all owed. */
 int npu_peer_sendv(struct npu_peer *peer, const struct npu_frame *frame,
 		   const struct iovec *iov, size_t count)
 {
-	return !peer->tx || peer->tx->ops->sendv(peer->tx, frame, iov, count) ?
-		       -FI_EAGAIN :
-		       0;
+	struct npu_channel *tx = peer->tx;
+
+	if (!tx || tx->ops->sendv(tx, frame, iov, count))
+		return -FI_EAGAIN;
+	tx->owed = tx->sent;
+	return 0;
 }
 
 bool npu_peer_has_gone(const struct npu_peer *peer)

@@ -47,6 +47,7 @@ struct npu_channel {
 	/* If the link has settled: how far sending has got, in its own units.
 	 */
 	uint64_t sent;
+	uint64_t owed; /* the owner's: how much of that a close must wait for */
 	/* Set by the link: the peer has gone, so only so much more can come. */
 	bool parted;
 	bool has_sent_last;
