@@ -3,8 +3,9 @@
  * How an endpoint takes leave of its peers. It owes each the messages that it
  * has accepted, the answers to what it has received, and NPU_GOODBYE, by which
  * a close differs from a death. It waits for all peers together, while they
- * live. Meanwhile it reads and drops what they send, since they may be closing
- * too, and waiting just so.
+ * live. NPU_GOODBYE alone is not worth that, as a call can stand in for it.
+ * Meanwhile it reads and drops what they send, since they may be closing too,
+ * and waiting just so.
  */
 #include "npu_msg.h"
 #include "util/system.h"
@@ -14,6 +15,8 @@
 /* A peer that is reading needs less than this. */
 #define TELL_AFTER_MS 100
 #define LOG_AFTER_MS  1000
+/* For a peer that is owed nothing, and neither reads nor answers a call. */
+#define GOODBYE_PATIENCE_MS 2000
 
 static int drop_frame(struct npu_channel *channel,
 		      const struct npu_frame *frame, const void *payload)
@@ -74,7 +77,8 @@ static void open_gate(struct npu_peer *peer)
 	}
 }
 
-/* Ends every operation but those that are owed. Returns whether any are. */
+/* Ends every operation but those with a frame still to send. Returns whether
+ * any are left. */
 static bool discard_ops(struct npu_peer *peer)
 {
 	struct npu_list *queues = peer->queues, kept;
@@ -84,6 +88,8 @@ static bool discard_ops(struct npu_peer *peer)
 		peer->close.has_discarded = true;
 	npu_list_init(&kept);
 	npu_list_foreach_safe (op, &peer->ops, by_peer) {
+		if (op->class == &npu_rendezvous_send_class)
+			peer->close.has_long_sends = true;
 		if (is_unsent_inject(op))
 			set_aside(&kept, op);
 	}
@@ -114,8 +120,10 @@ static bool say_goodbye(struct npu_peer *peer)
 
 	if (peer->tx) {
 		is_said = say_goodbye_on(peer->tx, peer->acks_due);
-		if (peer->tx->has_sent_last)
+		if (peer->tx->has_sent_last && peer->acks_due) {
+			peer->tx->owed = peer->tx->sent;
 			peer->acks_due = 0;
+		}
 		if (!is_said)
 			return false;
 	}
@@ -124,40 +132,72 @@ static bool say_goodbye(struct npu_peer *peer)
 	return is_said;
 }
 
-/* Returns whether nothing more is owed. */
+/* Returns whether all has been said. */
 static bool pay(struct npu_peer *peer)
 {
 	return peer->error || (!discard_ops(peer) && say_goodbye(peer));
 }
 
-/* At its limit on unexpected messages the peer would take no more, and might
- * wait for our end in turn. */
-static void tell(struct npu_peer *peer)
+/* Whether a message, an inject or an answer would be lost if we left now. */
+static bool is_owed_more(struct npu_peer *peer)
 {
-	const struct npu_addr *addr = &peer->memory.base.addr;
-	struct npu_ep *ep = peer->ep;
+	struct npu_channel *tx = peer->tx;
+	struct npu_op *op;
 
-	if (!peer->close.is_told && npu_call_has_turn(ep->domain->ctl)) {
-		peer->call = npu_links_closing_call(&ep->links, addr);
+	if (has_short_send(&peer->queues[NPU_Q_SEND]) ||
+	    !npu_list_empty(&peer->queues[NPU_Q_REPLY]))
+		return true;
+	npu_list_foreach (op, &peer->ops, by_peer) {
+		if (is_unsent_inject(op))
+			return true;
+	}
+	return tx && (peer->acks_due ||
+		      (tx->ops->settled && tx->ops->settled(tx) < tx->owed));
+}
+
+/*
+ * At its limit on unexpected messages the peer would take no more, and might
+ * wait for our end in turn. Once it is owed nothing, a last call stands in for
+ * NPU_GOODBYE. Returns whether that has been answered.
+ */
+static bool tell(struct npu_peer *peer, bool is_paid)
+{
+	bool is_due = is_paid ? !peer->close.is_told_all : !peer->close.is_told;
+	bool may_miss = peer->close.has_discarded || peer->close.has_long_sends;
+	struct npu_ep *ep = peer->ep;
+	int ret;
+
+	if (is_due && !peer->call && npu_call_has_turn(ep->domain->ctl)) {
+		peer->call = npu_links_closing_call(&ep->links,
+						    &peer->memory.base.addr,
+						    is_paid && !may_miss);
 		peer->close.is_told = peer->call;
+		peer->close.is_told_all = peer->call && is_paid;
 	}
-	if (peer->call && npu_call_poll(peer->call, 0) != -FI_EAGAIN) {
-		npu_call_free(peer->call);
-		peer->call = NULL;
-	}
+	ret = peer->call ? npu_call_poll(peer->call, 0) : -FI_EAGAIN;
+	if (ret == -FI_EAGAIN)
+		return false;
+	npu_call_free(peer->call);
+	peer->call = NULL;
+	return !ret && peer->close.is_told_all;
 }
 
 /* Returns whether to go on waiting. */
 static bool bear_with(struct npu_peer *peer, uint64_t waited_ms)
 {
-	const struct npu_addr *addr = &peer->memory.base.addr;
-
-	if (waited_ms >= TELL_AFTER_MS)
-		tell(peer);
+	if (waited_ms < TELL_AFTER_MS)
+		return true;
+	if (!is_owed_more(peer)) {
+		if (!peer->close.deadline)
+			peer->close.deadline =
+				npu_deadline(GOODBYE_PATIENCE_MS);
+		return !tell(peer, true) && npu_ms_until(peer->close.deadline);
+	}
+	tell(peer, false);
 	if (waited_ms >= LOG_AFTER_MS && !peer->close.is_logged) {
 		NPU_WARN(FI_LOG_EP_CTRL,
 			 "fi_close waits for %s to take what was sent to it\n",
-			 npu_addr_text(addr).str);
+			 npu_addr_text(&peer->memory.base.addr).str);
 		peer->close.is_logged = true;
 	}
 	return true;

@@ -295,7 +295,8 @@ void npu_peer_drop_channels(struct npu_peer *peer)
 		drop_channel(channel);
 }
 
-void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr)
+void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr,
+			 bool has_closed)
 {
 	struct npu_ep *ep = container_of(links, struct npu_ep, links);
 	struct npu_peer *peer = npu_peer_get(ep, addr);
@@ -303,8 +304,7 @@ void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr)
 	if (!peer)
 		return;
 	peer->is_closing = true;
-	/* Otherwise its NPU_GOODBYE has the last word. */
-	if (!peer->tx && !peer->error)
+	if (has_closed && !peer->error)
 		npu_peer_note_closed(peer);
 	npu_peer_put(peer);
 }

@@ -89,7 +89,11 @@ struct npu_peer {
 	/* While our endpoint closes. */
 	struct {
 		bool has_discarded; /* messages for it */
+		bool has_long_sends; /* whose announcements may not have arrived
+				      */
 		bool is_told;
+		bool is_told_all; /* that nothing more is owed */
+		uint64_t deadline; /* from then on; 0 before */
 		bool is_logged;
 	} close;
 
@@ -159,7 +163,8 @@ void npu_peer_stalled(struct npu_peer *peer);
 int npu_peer_accepted(struct npu_channel *channel);
 void npu_peer_greeted(struct npu_channel *channel);
 void npu_peer_channel_ended(struct npu_channel *channel, int err);
-void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr);
+void npu_peer_is_closing(struct npu_links *links, const struct npu_addr *addr,
+			 bool has_closed);
 
 struct npu_av_entry;
 

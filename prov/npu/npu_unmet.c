@@ -64,7 +64,7 @@ void npu_unmet_tell(struct npu_ep *ep)
 		if (!is_unmet(ep, ep->av->entries[i]))
 			continue;
 		calls[count] = npu_links_closing_call(
-			&ep->links, &ep->av->entries[i]->addr);
+			&ep->links, &ep->av->entries[i]->addr, true);
 		if (calls[count] && ++count == CALLS_MAX) {
 			finish_calls(calls, count);
 			count = 0;

@@ -19,6 +19,11 @@ struct link_body {
 struct notice {
 	struct npu_list entry;
 	struct npu_addr peer;
+	bool has_closed;
+};
+
+struct closing_body {
+	uint64_t has_closed;
 };
 
 struct npu_dial {
@@ -119,19 +124,28 @@ static int serve_link(void *context, struct npu_request *request)
 }
 
 struct npu_call *npu_links_closing_call(struct npu_links *links,
-					const struct npu_addr *peer)
+					const struct npu_addr *peer,
+					bool has_closed)
 {
-	return npu_call_new(&links->port, peer, NPU_SERVICE_CLOSING,
-			    NPU_ROUTE_ANY);
+	struct npu_call *call = npu_call_new(
+		&links->port, peer, NPU_SERVICE_CLOSING, NPU_ROUTE_ANY);
+	struct closing_body body = {has_closed};
+
+	if (call)
+		npu_message_put(&call->request, &body);
+	return call;
 }
 
 static int serve_closing(void *context, struct npu_request *request)
 {
 	struct npu_links *links = request->port->owner;
 	struct notice *notice = malloc(sizeof(*notice));
+	struct closing_body body;
 
 	if (!notice)
 		return -FI_ENOMEM;
+	npu_message_get(request->in, &body);
+	notice->has_closed = body.has_closed;
 	notice->peer = request->in->wire.from;
 	npu_list_append(&links->notices, &notice->entry);
 	atomic_store(&links->inbox_filled, true);
@@ -144,7 +158,7 @@ static void pass_on_notices(struct npu_links *links, struct npu_list *notices)
 	struct notice *notice;
 
 	npu_list_foreach_safe (notice, notices, entry) {
-		links->sink->closing(links, &notice->peer);
+		links->sink->closing(links, &notice->peer, notice->has_closed);
 		free(notice);
 	}
 }

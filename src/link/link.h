@@ -77,8 +77,10 @@ struct npu_link_sink {
 	/* Everything that arrived has been delivered. The sink closes the
 	 * channel. */
 	void (*ended)(struct npu_channel *channel, int err);
-	/* A peer's close waits for its frames to be taken. */
-	void (*closing)(struct npu_links *links, const struct npu_addr *peer);
+	/* A peer's close waits for its frames to be taken. With has_closed it
+	 * waits no longer, and none of its messages is missing. */
+	void (*closing)(struct npu_links *links, const struct npu_addr *peer,
+			bool has_closed);
 };
 
 struct npu_link {
@@ -220,6 +222,7 @@ void npu_channel_close(struct npu_channel *channel);
 
 /* A call that tells a peer of our close without queueing behind our frames. */
 struct npu_call *npu_links_closing_call(struct npu_links *links,
-					const struct npu_addr *peer);
+					const struct npu_addr *peer,
+					bool has_closed);
 
 #endif /* NPU_LINK_LINK_H */

@@ -427,3 +427,38 @@ Test(closing, directed_receives_stay_posted_and_can_be_cancelled)
 		}
 	}
 }
+
+#define HUGE_LEN (64 * MIB)
+
+static void write_and_close(struct channel *parent, void *arg)
+{
+	struct node *node = meet(parent);
+	uint64_t key = channel_swap(parent, 0);
+
+	channel_barrier(parent);
+	post(write_with(node, scratch(HUGE_LEN), HUGE_LEN, 0, key, NULL, 0));
+	progress_for(200);
+	node_close_endpoint(node);
+}
+
+Test(closing, a_discarded_write_neither_holds_it_up_nor_makes_it_a_failure)
+{
+	struct channel *child;
+	struct node *node;
+
+	path_also_disable("cma");
+	child = child_start(write_and_close, NULL);
+	node = meet(child);
+	post(fi_recv(node->ep, NULL, 0, NULL, node->peer, CTX(1)));
+	channel_swap(
+		child,
+		region_open(node, MEMORY_HEAP, HUGE_LEN, REMOTE_ACCESS)->key);
+	node_drive(node, false);
+	channel_barrier(child);
+	child_finish(child);
+	node_drive(node, true);
+	await_the_end(node);
+	expect_quiet(node->rx_cq);
+	check_ok(fi_cancel(&node->ep->fid, CTX(1)));
+	expect_error(node->rx_cq, CTX(1), FI_ECANCELED);
+}
