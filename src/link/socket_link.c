@@ -186,6 +186,8 @@ static uint64_t socket_settled(struct npu_channel *channel)
 	if (conn->err)
 		return conn->settled;
 	if (ioctl(conn->sock, SIOCOUTQ, &unacknowledged)) {
+		if (npu_is_shortage(-errno))
+			return conn->settled;
 		/* No send could ever complete. */
 		conn->err = NPU_SYSCALL_ERROR("ioctl");
 		shutdown(conn->sock, SHUT_RDWR);
