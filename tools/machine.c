@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "machine.h"
 #include "config.h"
+#include "device/rdma.h"
 #include "device/topology.h"
 #include "tool.h"
 #include "util/iface.h"
@@ -23,6 +24,17 @@ void machine_read_options(struct npu_options *options)
 		tool_die("%s", complaint.text);
 }
 
+static bool has_rdma_port(const struct npu_options *options)
+{
+	struct npu_device device = {0};
+	struct npu_rdma *rdma;
+
+	if (npu_rdma_get(options, &device, &rdma))
+		return false;
+	npu_rdma_put(rdma);
+	return true;
+}
+
 void machine_doubt_options(const struct npu_options *options)
 {
 	struct npu_iface iface;
@@ -38,6 +50,11 @@ void machine_doubt_options(const struct npu_options *options)
 		tool_warn("FI_NPU_IFACE=\"%s\" matches no IP address of this "
 			  "host, so ranks that run here will fail",
 			  options->iface);
+	if ((*options->rdma_port || options->rdma_gid_index != SIZE_MAX) &&
+	    !has_rdma_port(options))
+		tool_warn("FI_NPU_RDMA_PORT or FI_NPU_RDMA_GID_INDEX names no "
+			  "active RoCE port of this host, so ranks that run "
+			  "here will fail");
 	if (*options->socket_dir && access(options->socket_dir, W_OK | X_OK))
 		tool_warn("FI_NPU_SOCKET_DIR=\"%s\": %s, so ranks that run "
 			  "here will fail",

@@ -26,6 +26,7 @@ enum scope {
 	SCOPE_LOOPBACK,
 	SCOPE_CONTAINERS,
 	SCOPE_LINK,
+	SCOPE_BRIDGE,
 	SCOPE_GLOBAL,
 };
 
@@ -172,18 +173,18 @@ static bool is_bridge(const char *name)
 	return !strcmp(info.driver, "bridge");
 }
 
-/* Container systems make bridges, and other devices with these names. */
 static bool serves_containers(const char *name)
 {
 	static const char *const prefixes[] = {
-		"docker", "cni",   "flannel",	"cali",	 "vxlan.calico",
-		"tunl",	  "kube-", "nodelocal", "cilium"};
+		"docker", "cni",    "flannel",	 "cali",   "vxlan.calico",
+		"tunl",	  "kube-",  "nodelocal", "cilium", "br-",
+		"virbr",  "podman", "lxcbr",	 "lxdbr"};
 
 	for (size_t i = 0; i < count_of(prefixes); i++) {
 		if (starts_with(name, prefixes[i]))
 			return true;
 	}
-	return is_bridge(name);
+	return false;
 }
 
 static enum scope scope_of(const struct npu_iface *iface, bool has_route)
@@ -197,8 +198,11 @@ static enum scope scope_of(const struct npu_iface *iface, bool has_route)
 		return SCOPE_LOOPBACK;
 	if (!has_route && serves_containers(iface->name))
 		return SCOPE_CONTAINERS;
-	return is_in_subnet(&iface->ip, &link_local, 16) ? SCOPE_LINK :
-							   SCOPE_GLOBAL;
+	if (is_in_subnet(&iface->ip, &link_local, 16))
+		return SCOPE_LINK;
+	/* It may serve containers under any name. */
+	return !has_route && is_bridge(iface->name) ? SCOPE_BRIDGE :
+						      SCOPE_GLOBAL;
 }
 
 /* IPv4's route counts for more, and a route's source address for more than the

@@ -35,11 +35,13 @@ Test(iface, dead_ends_are_taken_only_for_want_of_better)
 {
 	network_enter();
 	expect_address("", "127.0.0.1");
-	network_add_bridge("guests", "172.17.0.1/16");
+	network_add_bridge("virbr0", "172.17.0.1/16");
 	expect_address("", "172.17.0.1");
 	network_add("flannel.1", "10.244.0.1/32");
 	network_add("idrac", "169.254.1.2/24");
 	expect_address("", "169.254.1.2");
+	network_add_bridge("br0", "203.0.113.1/24");
+	expect_address("", "203.0.113.1");
 	network_add("eth0", "192.0.2.1/24");
 	expect_address("", "192.0.2.1");
 }

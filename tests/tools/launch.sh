@@ -63,9 +63,9 @@ run env FI_NPU_UNEXPECTED_LIMIT=1GiB FI_NPU_STATS=y "$fi_npu" exec -m mpich true
 [ ! -s err ] || fail "good values drew a complaint"
 
 # The ranks may run on other hosts, which have what this one lacks.
-run env FI_NPU_IFACE=absent0 FI_NPU_SOCKET_DIR="$PWD/absent" FI_NPU_TIMEOUTS=5 \
+run env FI_NPU_RDMA_PORT=absent0 FI_NPU_IFACE=absent0 FI_NPU_SOCKET_DIR="$PWD/absent" FI_NPU_TIMEOUTS=5 \
 	"$fi_npu" exec hydra/mpiexec app
-for text in 'FI_NPU_IFACE="absent0" matches no' FI_NPU_SOCKET_DIR= 'FI_NPU_TIMEOUTS is not'; do
+for text in FI_NPU_RDMA_PORT 'FI_NPU_IFACE="absent0" matches no' FI_NPU_SOCKET_DIR= 'FI_NPU_TIMEOUTS is not'; do
 	expect_text err "$text"
 done
 

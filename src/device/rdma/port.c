@@ -73,13 +73,15 @@ static bool is_usable(const struct npu_options *options,
 	       port.link_layer == IBV_LINK_LAYER_ETHERNET;
 }
 
-/* As for the endpoint's own address: IPv4, then IPv6 that can be routed. */
+/* As for the endpoint's own address: IPv4, then IPv6, then link-local. */
 static int address_rank(const struct ibv_gid_entry *gid)
 {
 	struct in6_addr ip;
 
 	memcpy(&ip, gid->gid.raw, sizeof(ip));
-	return IN6_IS_ADDR_V4MAPPED(&ip) ? 2 : !IN6_IS_ADDR_LINKLOCAL(&ip);
+	if (!IN6_IS_ADDR_V4MAPPED(&ip))
+		return !IN6_IS_ADDR_LINKLOCAL(&ip);
+	return ip.s6_addr[12] == 169 && ip.s6_addr[13] == 254 ? 0 : 2;
 }
 
 static bool find_pci(const struct ibv_device *nic, struct fi_pci_attr *pci)
