@@ -105,6 +105,7 @@ struct roce_connection {
 
 	enum ibv_wc_status status; /* of the first flight that failed */
 	bool is_broken; /* its flights wait for a new queue pair */
+	uint64_t connected_at;
 	uint64_t outage_deadline; /* 0 while moves succeed */
 
 	unsigned int flight_count;

@@ -101,6 +101,7 @@ static int call_owner(struct roce *roce, struct roce_connection *conn,
 
 static int connect_queue_pair(struct roce *roce, struct roce_connection *conn)
 {
+	conn->connected_at = npu_now_ns();
 	conn->first_psn = conn->next_psn = conn->qp.name.psn;
 	return npu_qp_connect(roce->rdma, &conn->qp, &conn->other);
 }
@@ -110,6 +111,22 @@ static bool may_do_without(const struct roce *roce,
 {
 	return !peer->has_answered &&
 	       npu_path_allowed(roce->options, NPU_PATH_SOCKET);
+}
+
+/* By when the failed try began: the application may have learnt late of it. */
+static bool has_timed_out(const struct roce_connection *conn)
+{
+	return conn->connected_at >= conn->outage_deadline;
+}
+
+/* TCP works. A path that has answered may still drop long packets. */
+static bool should_fall_back(const struct roce *roce,
+			     const struct roce_connection *conn)
+{
+	return (conn->status && has_timed_out(conn) &&
+		npu_path_allowed(roce->options, NPU_PATH_SOCKET)) ||
+	       (may_do_without(roce, conn->peer) &&
+		conn->peer->outages >= FIRST_CONTACT_TRIES);
 }
 
 /* The verbs link will fail likewise, and then logs it. */
@@ -340,8 +357,7 @@ static int take_reply(struct roce *roce, struct roce_connection *conn,
 		return 0;
 	}
 	weed(roce, conn, packets_taken(conn, reply->expected_psn));
-	if (may_do_without(roce, conn->peer) &&
-	    conn->peer->outages >= FIRST_CONTACT_TRIES) {
+	if (should_fall_back(roce, conn)) {
 		npu_rdma_note_unreachable(roce->rdma, conn->other.gid);
 		do_without(roce, conn->peer);
 		end_flights(roce, conn, &stale, &stale);
@@ -387,7 +403,8 @@ static void note_outage(struct roce *roce, struct roce_connection *conn)
 		conn->next_check = 0;
 		conn->outage_deadline =
 			npu_deadline((int) roce->rdma->timeout_ms);
-	} else if (!npu_ms_until(conn->outage_deadline)) {
+	} else if (has_timed_out(conn) &&
+		   !npu_path_allowed(roce->options, NPU_PATH_SOCKET)) {
 		give_up(roce, conn, fault_of(conn));
 		return;
 	}

@@ -98,6 +98,7 @@ struct verbs_channel {
 	enum verbs_state state;
 	bool has_heard_ready;
 	enum ibv_wc_status status; /* that the last queue pair failed with */
+	uint64_t resumed_at; /* after the last restart */
 	uint64_t outage_deadline; /* 0 while the peer's NIC answers */
 
 	/* Of the frames that were sent: */

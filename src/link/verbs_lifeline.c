@@ -30,14 +30,15 @@ void npu_verbs_say_goodbye(struct verbs_channel *conn)
 	tell(conn, VERBS_GOODBYE);
 }
 
-/* Ends the channel if the outage has gone on for too long. */
-static bool has_timed_out(struct verbs_channel *conn)
+/* Ends the channel if a try that began after the time limit has failed. The
+ * application may have learnt late of one that began before. */
+static bool has_timed_out(struct verbs_channel *conn, uint64_t tried_at)
 {
 	unsigned int timeout_ms = verbs_owner(conn)->rdma->timeout_ms;
 
 	if (!conn->outage_deadline)
 		conn->outage_deadline = npu_deadline((int) timeout_ms);
-	if (npu_ms_until(conn->outage_deadline))
+	if (tried_at < conn->outage_deadline)
 		return false;
 	NPU_WARN(FI_LOG_EP_DATA,
 		 "RoCE has not reached %s for %u s (see FI_NPU_TIMEOUT)\n",
@@ -69,7 +70,7 @@ static void replace_qp(struct verbs_channel *conn)
 
 void npu_verbs_restart(struct verbs_channel *conn)
 {
-	if (has_timed_out(conn))
+	if (has_timed_out(conn, conn->resumed_at))
 		return;
 	NPU_INFO(FI_LOG_EP_DATA, "%s, with %s; connecting again\n",
 		 npu_rdma_fault(conn->status).text,
@@ -82,6 +83,7 @@ static void resume_if_ready(struct verbs_channel *conn)
 	if (conn->state != VERBS_AWAITS_READY || !conn->has_heard_ready)
 		return;
 	conn->state = VERBS_RUNNING;
+	conn->resumed_at = npu_now_ns();
 	conn->other_is_ready = true;
 	conn->must_tell = true;
 	verbs_add_chore(conn);
@@ -93,7 +95,7 @@ static void try_to_connect(struct verbs_channel *conn)
 				 &conn->other.qp);
 
 	if (ret == -ENOLINK) {
-		has_timed_out(conn);
+		has_timed_out(conn, npu_now_ns());
 	} else if (ret) {
 		verbs_fail(conn, ret);
 	} else {

@@ -287,3 +287,43 @@ Test(model_outages, sockets_serve_where_roce_has_no_route)
 {
 	fall_back(MODEL_HAS_NO_ROUTE, true);
 }
+
+Test(model_outages, frames_serve_rma_where_only_short_packets_pass)
+{
+	struct region *region;
+
+	check_ok(setenv("FI_NPU_TIMEOUT", "1", 1));
+	check_ok(setenv("FI_NPU_DISABLE", "ring,mte,cma", 1));
+	set_loss(MODEL_LOSES_LONG_PACKETS);
+	node_pair(&a, &b, OPTS(.any_path = true));
+	region = region_open(b, MEMORY_HEAP, LEN, REMOTE_ACCESS);
+	put_and_get(a, region->buf, region->key, scratch(8), 8, 0);
+	put_and_get(a, region->buf, region->key, scratch(LEN), LEN, 1);
+	check(node_close(a).socket >= LEN);
+}
+
+/* The try that fails began within the timeout, but is seen only after it. */
+Test(model_outages, time_without_progress_is_no_outage)
+{
+	struct region *region;
+	uint64_t one = 1, *word, began;
+
+	check_ok(setenv("FI_NPU_TIMEOUT", "3", 1));
+	word = open_word(&region);
+	check_delivery(a, b, 8);
+	set_loss(MODEL_LOSES_ALL);
+	began = now_ms();
+	post(fi_recv(b->ep, NULL, 0, NULL, b->peer, NULL));
+	post(fi_send(a->ep, NULL, 0, NULL, a->peer, NULL));
+	post(write_with(a, &one, 8, 0, region->key, NULL, 0));
+	wait_until(log_count("connecting again"));
+	progress_for(200);
+	if (now_ms() - began >= 3000)
+		skip("the machine is so slow that the outage has timed out");
+	sleep_ms(3500);
+	set_loss(MODEL_LOSES_NOTHING);
+	expect_done(a->tx_cq, NULL);
+	expect_done(a->tx_cq, NULL);
+	expect_done(b->rx_cq, NULL);
+	check_eq(*word, 1);
+}

@@ -241,10 +241,12 @@ int npu_qp_connect(struct npu_rdma *rdma, struct npu_qp *qp,
 	if (other->mtu < IBV_MTU_256 || !other->read_depth)
 		return -FI_EINVAL;
 	qp->mtu = (uint8_t) npu_min(qp->name.mtu, other->mtu);
-	/* The kernel looks up the route and the neighbour in this step. */
+	/* The kernel looks up the route and the neighbour in this step. While
+	 * the port lacks its address, older kernels give EINVAL. */
 	ret = start_receiving(rdma, qp, other);
 	if (ret == -ETIMEDOUT || ret == -ENETUNREACH || ret == -EHOSTUNREACH ||
-	    ret == -ENODATA)
+	    ret == -ENODATA || ret == -EINVAL || ret == -ENODEV ||
+	    ret == -EADDRNOTAVAIL || ret == -ENETDOWN)
 		return -ENOLINK;
 	return ret ? ret : start_sending(rdma, qp, other);
 }
