@@ -130,14 +130,14 @@ static inline void npu_hybm_peer_leave(const struct npu_hybm_peer *peer)
 		npu_hazard_clear(peer->hazard);
 }
 
-/* Where to load or store, if everything is in place and in order. The caller
- * must then clear the hazard word. Otherwise take the long way. */
+/* Where to load or store, if everything is in place and in order. The import is
+ * direct, and the caller must then clear the hazard word. NULL means the long
+ * way. */
 NPU_INLINE char *npu_import_address(const struct npu_hybm_peer *peer,
 				    const struct npu_import *import,
 				    uint64_t addr, size_t len, uint64_t access)
 {
-	if (npu_unlikely(!import->direct ||
-			 (import->info.access & access) != access ||
+	if (npu_unlikely((import->info.access & access) != access ||
 			 !npu_range_fits(addr - import->direct_part.offset, len,
 					 import->direct_part.len)))
 		return NULL;
@@ -162,6 +162,8 @@ NPU_INLINE char *npu_import_shortcut(struct npu_hybm_peer *peer, uint64_t key,
 			return NULL;
 		peer->recent = import;
 	}
+	if (npu_unlikely(!import->direct))
+		return NULL;
 	return npu_import_address(peer, import, addr, len, access);
 }
 

@@ -68,6 +68,7 @@ static const struct npu_link_ops mock_ops = {
 
 static void call_as_the_user(struct victim *victim, uint8_t choice)
 {
+	static char long_message[17 * 1024]; /* goes by rendezvous */
 	struct iovec iov = {victim->buffer, REGION_LEN};
 	struct fi_msg msg = {.msg_iov = &iov, .iov_count = 1};
 	char *buf = victim->buffer;
@@ -80,6 +81,9 @@ static void call_as_the_user(struct victim *victim, uint8_t choice)
 		fi_recvmsg(victim->ep, &msg, FI_MULTI_RECV);
 		break;
 	case 2:
+		if (choice & 16)
+			iov = (struct iovec){long_message,
+					     sizeof(long_message)};
 		fi_sendmsg(victim->ep, &msg,
 			   choice & 8 ? FI_MATCH_COMPLETE :
 					FI_DELIVERY_COMPLETE);
