@@ -160,7 +160,8 @@ static void greet(struct port *port, uint64_t peer)
 	port->ops->memory_close(port, &memory);
 }
 
-/* Sends from one buffer, and takes the other rank's message in another. */
+/* Sends from one buffer, and takes the other rank's message in another. Rank 0
+ * makes the first contact alone, as it does in the rows. */
 static void exchange(struct port *port, uint64_t peer, char *from, char *to)
 {
 	struct batch batch = {
@@ -168,6 +169,8 @@ static void exchange(struct port *port, uint64_t peer, char *from, char *to)
 
 	batch.buf = to;
 	port->ops->recv(port, &batch);
+	if (pair_rank)
+		port->ops->wait(port);
 	batch.buf = from;
 	port->ops->send(port, peer, &batch);
 	port->ops->wait(port);
