@@ -188,10 +188,10 @@ static int complete_directly(struct npu_op *op)
 		npu_op_queue(op, NPU_Q_REPLY, step_notify);
 		return 0;
 	}
-	if (memory->board) {
+	if (memory->ctlseg) {
 		for (size_t i = 0; i < op->tx.request.segment_count; i++)
 			counters[i] = op->tx.imports[i]->info.counter;
-		npu_access_count(memory->hybm->ctl, memory->board, memory->port,
+		npu_access_count(memory->hybm->ctl, memory->ctlseg, memory->ep,
 				 npu_access_rights(&op->tx.request), counters,
 				 op->tx.request.segment_count);
 	}
@@ -364,7 +364,7 @@ static bool is_worth_sharing(const struct npu_op *op)
 
 	return op->len >= SHARED_MIN && !op->done &&
 	       op->tx.request.segment_count == 1 && op->peer->tx &&
-	       op->peer->memory.board && !op->buf.on_device &&
+	       op->peer->memory.ctlseg && !op->buf.on_device &&
 	       import->remote.memory == NPU_MEM_HOST &&
 	       !npu_slice_maps(&import->info,
 			       segment->addr - import->info.origin,
@@ -604,7 +604,7 @@ static bool would_have_to_wait(const struct npu_op *op)
 	struct npu_peer *peer = op->peer;
 
 	return op->flags & FI_INJECT &&
-	       (op->flags & FI_REMOTE_CQ_DATA || !peer->memory.board) &&
+	       (op->flags & FI_REMOTE_CQ_DATA || !peer->memory.ctlseg) &&
 	       peer->tx &&
 	       (!npu_list_empty(&peer->queues[NPU_Q_REPLY]) ||
 		peer->tx->ops->is_full(peer->tx));

@@ -76,31 +76,32 @@ struct npu_atomic npu_access_atomic(const struct npu_access_request *request,
 				    size_t total, size_t offset, size_t len,
 				    const char *input, char *results);
 
-NPU_INLINE uint32_t npu_port_counter(const struct npu_board_port *port,
-				     uint64_t rights)
+NPU_INLINE uint32_t npu_remote_counter(const struct npu_ctlseg_ep *ep,
+				       uint64_t rights)
 {
 	return atomic_load_explicit(rights & FI_REMOTE_READ ?
-					    &port->read_counter :
-					    &port->write_counter,
+					    &ep->read_counter :
+					    &ep->write_counter,
 				    memory_order_relaxed);
 }
 
 /* Raises the counters that an access concerns, each region's once. By initiator
  * and target alike. */
-NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_board *board,
-				 const struct npu_board_port *port,
+NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_ctlseg *ctlseg,
+				 const struct npu_ctlseg_ep *ep,
 				 uint64_t rights,
 				 const uint32_t *region_counters, size_t count)
 {
 	size_t first;
 
-	npu_board_counter_raise(ctl, board, npu_port_counter(port, rights));
+	npu_ctlseg_counter_raise(ctl, ctlseg, npu_remote_counter(ep, rights));
 	for (size_t i = 0; i < count && rights & FI_REMOTE_WRITE; i++) {
 		for (first = 0;
 		     first < i && region_counters[first] != region_counters[i];)
 			first++;
 		if (first == i)
-			npu_board_counter_raise(ctl, board, region_counters[i]);
+			npu_ctlseg_counter_raise(ctl, ctlseg,
+						 region_counters[i]);
 	}
 }
 
@@ -123,7 +124,7 @@ NPU_INLINE char *npu_access_shortcut(struct npu_ep *ep, struct npu_peer *peer,
 /* Lets the owner's close go on. By itself, it calls the access off. */
 NPU_INLINE void npu_access_leave(struct npu_ep *ep)
 {
-	npu_hazard_clear(&ep->links.port.shared->hazard);
+	npu_hazard_clear(&ep->links.ep.shared->hazard);
 }
 
 /*
@@ -151,7 +152,7 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 
 	ep->bytes[NPU_PATH_MTE] += len;
 	npu_access_fence(is_read, flags);
-	npu_access_count(ep->domain->ctl, memory->board, memory->port, rights,
+	npu_access_count(ep->domain->ctl, memory->ctlseg, memory->ep, rights,
 			 &memory->recent->info.counter, 1);
 	npu_access_leave(ep);
 	npu_ep_report(ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
@@ -181,7 +182,7 @@ NPU_INLINE void *npu_word_shortcut(struct npu_ep *ep, fi_addr_t dest,
 	if (npu_unlikely(!import) || npu_unlikely(import->info.key != key) ||
 	    npu_unlikely(!import->direct) ||
 	    npu_unlikely(peer->op_count | import->info.counter |
-			 npu_port_counter(peer->memory.port, rights)) ||
+			 npu_remote_counter(peer->memory.ep, rights)) ||
 	    npu_unlikely(!npu_ep_can_report(ep, flags)))
 		return NULL;
 	return npu_import_address(&peer->memory, import, addr, sizeof(uint64_t),

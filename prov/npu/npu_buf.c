@@ -73,9 +73,9 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 				 struct npu_hybm *hybm, struct npu_piece piece)
 {
 	struct npu_slice *slice =
-		hybm->has_tokens ? npu_slice_hinted(hybm, buf->desc, piece.addr,
-						    piece.len) :
-				   NULL;
+		hybm->has_rkeys ? npu_slice_hinted(hybm, buf->desc, piece.addr,
+						   piece.len) :
+				  NULL;
 
 	return slice ? &slice->local : NULL;
 }

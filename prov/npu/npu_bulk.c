@@ -228,7 +228,7 @@ bool npu_bulk_may_fetch(struct npu_peer *peer)
 	struct npu_pool *ops = &peer->ep->ops;
 	struct npu_op *spare;
 
-	if (peer->error || !peer->tx || !peer->memory.board ||
+	if (peer->error || !peer->tx || !peer->memory.ctlseg ||
 	    !npu_hybm_peer_is_alive(&peer->memory))
 		return false;
 	if (npu_likely(npu_pool_next_id(ops)))
@@ -291,7 +291,7 @@ bool npu_bulk_at_once(struct npu_peer *peer, const struct npu_frame *frame,
 	struct npu_recv *recv;
 
 	memcpy(&ready, payload,
-	       offsetof(struct npu_ready_to_send, source.token));
+	       offsetof(struct npu_ready_to_send, source.rkey));
 	if (ready.source.kind != NPU_SOURCE_ADDRESS ||
 	    ready.len > AT_ONCE_MAX || peer->has_just_pulled ||
 	    !npu_list_empty(&peer->queues[NPU_Q_BULK]) ||

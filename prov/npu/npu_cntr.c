@@ -11,9 +11,9 @@ static struct npu_cntr *cntr_of(struct fid *fid)
 
 static uint64_t remote_part(const struct npu_cntr *cntr)
 {
-	return cntr->board_index ?
-		       atomic_load(&cntr->wait.domain->ctl->board
-					    ->counters[cntr->board_index]
+	return cntr->ctlseg_index ?
+		       atomic_load(&cntr->wait.domain->ctl->ctlseg
+					    ->counters[cntr->ctlseg_index]
 					    .value) :
 		       0;
 }
@@ -26,16 +26,16 @@ static uint64_t total(const struct npu_cntr *cntr)
 int npu_cntr_share(struct npu_cntr *cntr)
 {
 	struct npu_ctl *ctl = cntr->wait.domain->ctl;
-	int index = cntr->board_index ? (int) cntr->board_index :
-					npu_ctl_counter_take(ctl);
+	int index = cntr->ctlseg_index ? (int) cntr->ctlseg_index :
+					 npu_ctl_counter_take(ctl);
 
 	if (index < 0)
 		return NPU_REFUSE(index, FI_LOG_CNTR,
 				  "a domain has room for %d counters of remote "
 				  "accesses\n",
-				  NPU_BOARD_COUNTERS - 1);
-	cntr->board_index = (uint32_t) index;
-	cntr->wait.board_sleepers = &ctl->board->counters[index].sleepers;
+				  NPU_CTLSEG_COUNTERS - 1);
+	cntr->ctlseg_index = (uint32_t) index;
+	cntr->wait.ctlseg_sleepers = &ctl->ctlseg->counters[index].sleepers;
 	npu_wait_signal(&cntr->wait);
 	return 0;
 }
@@ -189,8 +189,8 @@ static int cntr_close(struct fid *fid)
 		return NPU_REFUSE(ret, FI_LOG_CNTR,
 				  "the counter is still bound to an endpoint "
 				  "or a region\n");
-	if (cntr->board_index)
-		npu_ctl_counter_give(domain->ctl, cntr->board_index);
+	if (cntr->ctlseg_index)
+		npu_ctl_counter_give(domain->ctl, cntr->ctlseg_index);
 	free(cntr);
 	domain->users--;
 	return 0;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Counters. The part that peers' accesses raise lives on the board. */
+/* Counters. The part that peers' accesses raise lives on the control segment.
+ */
 #ifndef NPU_CNTR_H
 #define NPU_CNTR_H
 
@@ -10,7 +11,7 @@ struct npu_cntr {
 	uint64_t value;
 	uint64_t errors;
 	struct npu_wait wait;
-	uint32_t board_index; /* 0 until it counts remote accesses */
+	uint32_t ctlseg_index; /* 0 until it counts remote accesses */
 	unsigned int users;
 	/* As the application last saw them. */
 	uint64_t value_seen;

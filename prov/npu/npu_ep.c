@@ -41,8 +41,8 @@ static int ep_getname(fid_t fid, void *addr, size_t *len)
 	struct npu_ep *ep = ep_of(fid);
 	size_t room = addr ? *len : 0;
 
-	*len = npu_name_write(ep->domain->addr_format, &ep->links.port.addr,
-			      addr, room);
+	*len = npu_name_write(ep->domain->addr_format, &ep->links.ep.addr, addr,
+			      room);
 	return room < *len ? -FI_ETOOSMALL : 0;
 }
 
@@ -56,7 +56,7 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 				  "an enabled endpoint keeps its name\n");
 	return npu_name_read(ep->domain->addr_format, addr, len, &place) ?
 		       -FI_EINVAL :
-		       npu_port_move(&ep->links.port, &place);
+		       npu_ctl_ep_move(&ep->links.ep, &place);
 }
 
 static ssize_t ep_cancel(fid_t fid, void *context)
@@ -242,9 +242,9 @@ static void leave_waits(struct npu_ep *ep)
 		npu_wait_remove(waits[i], ep);
 }
 
-static uint32_t board_index(const struct npu_cntr *cntr)
+static uint32_t ctlseg_index(const struct npu_cntr *cntr)
 {
-	return cntr ? cntr->board_index : 0;
+	return cntr ? cntr->ctlseg_index : 0;
 }
 
 static int enable(struct npu_ep *ep)
@@ -267,10 +267,10 @@ static int enable(struct npu_ep *ep)
 			return -FI_ENOMEM;
 		}
 	}
-	ep->links.port.shared->read_counter =
-		board_index(ep->cntrs[NPU_COUNT_REMOTE_READ]);
-	ep->links.port.shared->write_counter =
-		board_index(ep->cntrs[NPU_COUNT_REMOTE_WRITE]);
+	ep->links.ep.shared->read_counter =
+		ctlseg_index(ep->cntrs[NPU_COUNT_REMOTE_READ]);
+	ep->links.ep.shared->write_counter =
+		ctlseg_index(ep->cntrs[NPU_COUNT_REMOTE_WRITE]);
 	ep->enabled = true;
 	ep->receiving = ep->rx.cq;
 	npu_list_append(&ep->domain->endpoints, &ep->entry);
@@ -374,7 +374,7 @@ static int ep_close(struct fid *fid)
 	unbind(ep);
 	npu_unlock_control(&domain->lock);
 	npu_hazards_await_endpoint(&domain->hybm->hazards,
-				   ep->links.port.addr.id);
+				   ep->links.ep.addr.id);
 	npu_backings_recall(domain->hybm);
 
 	npu_matcher_destroy(&ep->matchers[0]);
@@ -455,9 +455,9 @@ static int ep_listen(struct npu_ep *ep, const struct fi_info *info)
 
 	ep->links.sink = &npu_ep_sink;
 	ep->links.device = domain->devices->host;
-	ep->links.port.auth_key = domain->auth_key;
-	ep->links.port.well_known = npu_format_is_sockaddr(domain->addr_format);
-	ep->links.port.is_local_only = npu_caps_are_local(info->caps);
+	ep->links.ep.auth_key = domain->auth_key;
+	ep->links.ep.well_known = npu_format_is_sockaddr(domain->addr_format);
+	ep->links.ep.is_local_only = npu_caps_are_local(info->caps);
 	if (info->src_addr)
 		ret = npu_name_read(domain->addr_format, info->src_addr,
 				    info->src_addrlen, &place);
@@ -467,7 +467,7 @@ static int ep_listen(struct npu_ep *ep, const struct fi_info *info)
 	if (!ret)
 		ret = npu_name_check(domain->addr_format, &place);
 	if (!ret && info->ep_attr)
-		ret = npu_auth_key_set(&ep->links.port.auth_key,
+		ret = npu_auth_key_set(&ep->links.ep.auth_key,
 				       info->ep_attr->auth_key,
 				       info->ep_attr->auth_key_size);
 	return ret ? ret : npu_links_open(&ep->links, domain->ctl, &place);

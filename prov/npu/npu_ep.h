@@ -62,7 +62,7 @@ struct npu_ep {
 	struct npu_av *av;
 	struct fid *eq;
 	uint64_t caps;
-	struct npu_wait *waiters[NPU_PORT_WAITERS];
+	struct npu_wait *waiters[NPU_EP_WAITERS];
 	struct npu_list entry;
 };
 

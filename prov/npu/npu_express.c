@@ -196,8 +196,8 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 	} else if (request->kind == NPU_ACCESS_WRITE) {
 		npu_copy(addr, input, segment->len);
 	}
-	npu_access_count(ep->domain->ctl, ep->domain->ctl->board,
-			 ep->links.port.shared, rights, &slice.counter, 1);
+	npu_access_count(ep->domain->ctl, ep->domain->ctl->ctlseg,
+			 ep->links.ep.shared, rights, &slice.counter, 1);
 	if (npu_access_is_read(request))
 		npu_reply(peer,
 			  npu_frame_word(NPU_DATA, NPU_FRAME_STREAM,

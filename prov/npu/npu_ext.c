@@ -121,7 +121,7 @@ static int find_reach(struct npu_ep *ep, fi_addr_t index, uint64_t *engines)
 	*engines = npu_hybm_reach(
 		ep->domain->hybm, paths, &ep->domain->devices->home,
 		&addr->device,
-		npu_addr_may_share_host(&ep->links.port.addr, addr));
+		npu_addr_may_share_host(&ep->links.ep.addr, addr));
 	return 0;
 }
 

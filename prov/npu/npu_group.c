@@ -410,7 +410,7 @@ static int add_member(struct group *group, fi_addr_t addr)
 	npu_peer_hold(peer);
 	group->members[group->team.count++] = peer;
 	key = peer->memory.base.addr.id;
-	if (key == group->ep->links.port.addr.id)
+	if (key == group->ep->links.ep.addr.id)
 		group->team.rank = rank;
 	group->name = npu_hash_mix(npu_hash_mix(group->name) + key);
 	return 0;

@@ -68,7 +68,7 @@ static int bind_counter(struct npu_mr *mr, struct npu_cntr *cntr)
 	cntr->users++;
 	/* A write can come through any endpoint. */
 	npu_wait_add_domain(&cntr->wait);
-	npu_slice_set_counter(mr->domain->hybm, mr->slice, cntr->board_index);
+	npu_slice_set_counter(mr->domain->hybm, mr->slice, cntr->ctlseg_index);
 	return 0;
 }
 

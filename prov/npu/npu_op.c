@@ -162,7 +162,7 @@ void npu_op_await_job(struct npu_op *op, enum npu_queue queue, npu_step *step)
 	op->step = step;
 	op->awaits_job = true;
 	/* A sleeper has set no timer for the engine. */
-	npu_port_wake(&op->peer->ep->links.port);
+	npu_ctl_ep_wake(&op->peer->ep->links.ep);
 }
 
 /* Inside an engine's progress, so nothing here may call an engine. */
@@ -173,7 +173,7 @@ static void job_done(struct npu_job *job)
 
 	if (op->ended) {
 		npu_list_append(&ep->unreported, &op->queued);
-		npu_port_wake(&ep->links.port);
+		npu_ctl_ep_wake(&ep->links.ep);
 	} else if (op->awaits_job) {
 		enqueue(op, op->queue, op->step);
 		npu_peer_mark_busy(op->peer);

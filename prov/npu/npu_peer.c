@@ -35,8 +35,8 @@ struct npu_peer *npu_peer_get(struct npu_ep *ep, const struct npu_addr *addr)
 	npu_list_init(&peer->unacked);
 	npu_list_init(&peer->incoming);
 	npu_list_init(&peer->busy);
-	npu_hybm_peer_init(&peer->memory, ep->domain->hybm, &ep->links.port,
-			   addr, ep->bytes);
+	npu_hybm_peer_init(&peer->memory, ep->domain->hybm, &ep->links.ep, addr,
+			   ep->bytes);
 	npu_list_append(&ep->all_peers, &peer->entry);
 	npu_hash_insert(&ep->peers_by_addr, &peer->node, npu_addr_key(addr));
 	return peer;
@@ -73,7 +73,7 @@ void npu_peer_mark_busy(struct npu_peer *peer)
 	npu_peer_hold(peer);
 	npu_list_append(&peer->ep->busy_peers, &peer->busy);
 	/* A sleeper has set no timer for this. */
-	npu_port_wake(&peer->ep->links.port);
+	npu_ctl_ep_wake(&peer->ep->links.ep);
 }
 
 static void add_channel(struct npu_peer *peer, struct npu_channel *channel)

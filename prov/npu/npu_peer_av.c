@@ -40,7 +40,7 @@ static int identify(struct npu_ep *ep, const struct npu_addr *addr,
 		place = npu_peer_get(ep, addr);
 		if (!place)
 			return -FI_ENOMEM;
-		place->call = npu_call_new(&ep->links.port, addr,
+		place->call = npu_call_new(&ep->links.ep, addr,
 					   NPU_SERVICE_IDENTIFY, NPU_ROUTE_ANY);
 		timeout_ms = NPU_CALL_PATIENCE_MS;
 	}

@@ -129,7 +129,7 @@ int npu_on_preview(struct npu_peer *peer, const struct npu_frame *frame,
 	if (!npu_ready_to_send_is_valid(frame, payload))
 		return -EPROTO;
 	memcpy(&ready, payload,
-	       offsetof(struct npu_ready_to_send, source.token));
+	       offsetof(struct npu_ready_to_send, source.rkey));
 	peer->preview.pulled = false;
 	peer->preview.owes_ack = false;
 	peer->preview.began = 0;

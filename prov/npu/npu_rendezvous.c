@@ -24,7 +24,7 @@ static struct npu_hybm *hybm_of(const struct npu_op *op)
 bool npu_ready_to_send_is_valid(const struct npu_frame *frame,
 				const void *payload)
 {
-	const size_t least = offsetof(struct npu_ready_to_send, source.token);
+	const size_t least = offsetof(struct npu_ready_to_send, source.rkey);
 	struct npu_ready_to_send ready;
 
 	if (frame->len < least)
@@ -84,7 +84,7 @@ static int announce(struct npu_op *op, enum npu_frame_type type,
 		return -FI_EAGAIN;
 	ready.id = npu_pool_id(op);
 	ready.len = op->len;
-	memset(&ready.source, 0, offsetof(struct npu_source, token));
+	memset(&ready.source, 0, offsetof(struct npu_source, rkey));
 	if (op->buf.count == 1 && op->len)
 		npu_source_describe(&op->peer->memory, op->buf.desc,
 				    op->buf.iov[0].iov_base, op->len,
@@ -393,7 +393,7 @@ ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 	move.offset = op->rx.offset + offset;
 	move.region = npu_buf_region(&op->buf, memory->hybm, piece);
 	ret = npu_import_move(op->rx.import, &move, &op->job);
-	if (ret > 0 && memory->board && !npu_hybm_peer_outlived_copy(memory))
+	if (ret > 0 && memory->ctlseg && !npu_hybm_peer_outlived_copy(memory))
 		return -FI_ECONNRESET;
 	op->peer->ep->activity += ret > 0;
 	return ret == -ESTALE ? -FI_EOPNOTSUPP : ret;
@@ -417,11 +417,11 @@ int npu_rendezvous_ask(struct npu_op *op, unsigned int flags)
 }
 
 /* Only the sender knows whether its device reaches ours. Staging would fare no
- * better than a token has. */
+ * better than an rkey has. */
 static int ask_for_data(struct npu_op *op)
 {
 	bool wants_offers =
-		op->buf.on_device && op->rx.source.kind != NPU_SOURCE_TOKEN;
+		op->buf.on_device && op->rx.source.kind != NPU_SOURCE_RKEY;
 
 	npu_op_park(op);
 	return npu_rendezvous_ask(op,
@@ -480,7 +480,7 @@ static int step_start(struct npu_op *op)
 		return 0;
 	}
 	if (source->kind == NPU_SOURCE_SLICE ||
-	    source->kind == NPU_SOURCE_TOKEN) {
+	    source->kind == NPU_SOURCE_RKEY) {
 		npu_op_queue(op, NPU_Q_DIRECT, step_fetch);
 		return 0;
 	}

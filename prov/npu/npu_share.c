@@ -10,7 +10,7 @@
 /* An endpoint has one, which is enough to keep its core busy. */
 static _Atomic uint64_t *claim_of(const struct npu_op *op)
 {
-	return &op->peer->ep->links.port.shared->claim;
+	return &op->peer->ep->links.ep.shared->claim;
 }
 
 bool npu_share_offer(struct npu_op *op, struct npu_ready_to_send *share)
@@ -18,10 +18,10 @@ bool npu_share_offer(struct npu_op *op, struct npu_ready_to_send *share)
 	struct npu_peer *peer = op->peer;
 	char *start = op->buf.iov[0].iov_base;
 
-	/* Only the peer's board tells npu_share_stop of its death. */
+	/* Only the peer's control segment tells npu_share_stop of its death. */
 	if (peer->ep->sharing || op->buf.count != 1 ||
 	    op->len <= NPU_EAGER_SIZE || npu_hybm_peer_attach(&peer->memory) ||
-	    !peer->memory.board ||
+	    !peer->memory.ctlseg ||
 	    !npu_source_describe_to_cpu(&peer->memory, op->buf.desc, start,
 					op->len, &share->source))
 		return false;
@@ -62,7 +62,7 @@ void npu_share_stop(struct npu_op *op)
 		return;
 	op->peer->ep->sharing = NULL;
 	while (npu_claim_recall(claim_of(op)) &&
-	       npu_copy_wait_step(&wait, peer->board, &peer->base.addr,
+	       npu_copy_wait_step(&wait, peer->ctlseg, &peer->base.addr,
 				  peer->base.pid))
 		;
 }

@@ -40,8 +40,8 @@ static int report_access(struct npu_op *op)
 		npu_cq_write(ep->rx.cq, &entry, op->peer->index);
 	}
 	if (!err && op->flags & NPU_FRAME_UNCOUNTED)
-		npu_access_count(ep->domain->ctl, ep->domain->ctl->board,
-				 ep->links.port.shared,
+		npu_access_count(ep->domain->ctl, ep->domain->ctl->ctlseg,
+				 ep->links.ep.shared,
 				 npu_access_rights(request),
 				 op->target.counters, request->segment_count);
 	op->flags = 0;

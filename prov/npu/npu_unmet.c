@@ -19,10 +19,10 @@ static bool is_unmet(struct npu_ep *ep, const struct npu_av_entry *entry)
 	const struct npu_peer *peer;
 
 	if (!entry || npu_addr_is_well_known(&entry->addr) ||
-	    entry->addr.id == ep->links.port.addr.id)
+	    entry->addr.id == ep->links.ep.addr.id)
 		return false;
 	if (ep->av->count > AV_MAX_ACROSS_HOSTS &&
-	    !npu_addr_may_share_host(&ep->links.port.addr, &entry->addr))
+	    !npu_addr_may_share_host(&ep->links.ep.addr, &entry->addr))
 		return false;
 	peer = npu_peer_find(ep, &entry->addr);
 	return !peer || (npu_list_empty(&peer->channels) && !peer->op_count &&

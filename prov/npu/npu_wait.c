@@ -30,7 +30,7 @@ static void close_descriptors(struct npu_wait *wait)
 {
 	npu_fd_close(&wait->epoll);
 	npu_fd_close(&wait->timer);
-	npu_bell_close(&wait->bell);
+	npu_wakeup_close(&wait->wakeup);
 }
 
 static int open_descriptors(struct npu_wait *wait)
@@ -40,13 +40,13 @@ static int open_descriptors(struct npu_wait *wait)
 
 	if (wait->epoll >= 0)
 		return 0;
-	ret = npu_bell_open(wait->domain->ctl, &wait->bell);
+	ret = npu_wakeup_open(wait->domain->ctl, &wait->wakeup);
 	if (ret)
 		return ret;
 	if ((wait->timer = timerfd_create(CLOCK_MONOTONIC,
 					  TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
 	    (wait->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->bell.fd, &event) ||
+	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->wakeup.fd, &event) ||
 	    epoll_ctl(wait->epoll, EPOLL_CTL_ADD, wait->timer, &event)) {
 		ret = NPU_SYSCALL_ERROR(
 			"timerfd_create, epoll_create1 or epoll_ctl");
@@ -64,7 +64,7 @@ int npu_wait_init(struct npu_wait *wait, struct npu_domain *domain,
 				  .kind = kind,
 				  .epoll = -1,
 				  .timer = -1,
-				  .bell.fd = -1,
+				  .wakeup.fd = -1,
 				  .nap_ns = NAP_MIN_NS};
 	return ret || kind != FI_WAIT_FD ? ret : open_descriptors(wait);
 }
@@ -72,7 +72,7 @@ int npu_wait_init(struct npu_wait *wait, struct npu_domain *domain,
 /* The waiter's place among the endpoint's sleepers; -1 if it has none. */
 static int find_seat(const struct npu_ep *ep, const struct npu_wait *wait)
 {
-	for (int seat = 0; seat < NPU_PORT_WAITERS; seat++) {
+	for (int seat = 0; seat < NPU_EP_WAITERS; seat++) {
 		if (ep->waiters[seat] == wait)
 			return seat;
 	}
@@ -85,12 +85,12 @@ static void disarm(struct npu_wait *wait)
 	int seat;
 
 	atomic_store(&wait->armed, false);
-	if (wait->board_sleepers)
-		npu_sleepers_leave(wait->board_sleepers, 0);
+	if (wait->ctlseg_sleepers)
+		npu_sleepers_leave(wait->ctlseg_sleepers, 0);
 	npu_list_foreach (ep, &wait->domain->endpoints, entry) {
 		seat = find_seat(ep, wait);
 		if (seat >= 0) {
-			npu_sleepers_leave(&ep->links.port.shared->sleepers,
+			npu_sleepers_leave(&ep->links.ep.shared->sleepers,
 					   (unsigned int) seat);
 			ep->waiters[seat] = NULL;
 		}
@@ -219,8 +219,8 @@ static int arm_endpoint(struct npu_wait *wait, struct npu_ep *ep)
 		return 1;
 	ep->waiters[seat] = wait;
 	ep->stalled = false;
-	npu_sleepers_join(&ep->links.port.shared->sleepers, (unsigned int) seat,
-			  &wait->bell);
+	npu_sleepers_join(&ep->links.ep.shared->sleepers, (unsigned int) seat,
+			  &wait->wakeup);
 	return npu_links_arm(&ep->links, wait->epoll) != 0;
 }
 
@@ -253,10 +253,10 @@ int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 	if (ret)
 		return ret;
 	if (!wait->has_sleeper)
-		npu_bell_silence(&wait->bell);
+		npu_wakeup_drain(&wait->wakeup);
 	atomic_store(&wait->armed, true);
-	if (wait->board_sleepers)
-		npu_sleepers_join(wait->board_sleepers, 0, &wait->bell);
+	if (wait->ctlseg_sleepers)
+		npu_sleepers_join(wait->ctlseg_sleepers, 0, &wait->wakeup);
 	deaf = for_each_endpoint(wait, arm_endpoint);
 	npu_fence(memory_order_seq_cst);
 
@@ -270,9 +270,9 @@ int npu_wait_try(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 
 void npu_wait_interrupt(struct npu_wait *wait)
 {
-	/* If the bell cannot be rung, the next event must try again. */
+	/* If the wakeup cannot be rung, the next event must try again. */
 	if (atomic_exchange(&wait->armed, false) &&
-	    npu_bell_ring(wait->domain->ctl, wait->bell.id))
+	    npu_wakeup_send(wait->domain->ctl, wait->wakeup.id))
 		atomic_store(&wait->armed, true);
 }
 

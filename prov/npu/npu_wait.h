@@ -13,18 +13,19 @@ struct npu_ep;
 struct npu_wait {
 	struct npu_ep **endpoints; /* that are bound and enabled */
 	size_t endpoint_count;
-	atomic_bool armed; /* the next event must ring the bell */
+	atomic_bool armed; /* the next event must ring the wakeup */
 	bool whole_domain; /* drives every endpoint, not just those */
 	struct npu_domain *domain;
 	struct npu_list entry; /* in the domain's waits, if so */
 	enum fi_wait_obj kind;
-	struct npu_sleepers *board_sleepers; /* of a counter that peers raise */
+	struct npu_sleepers
+		*ctlseg_sleepers; /* of a counter that peers raise */
 
 	/* Made for the first sleep, unless the application asks for the
 	 * descriptor. */
 	int epoll;
 	int timer;
-	struct npu_bell bell;
+	struct npu_wakeup wakeup;
 	bool timer_set;
 	uint64_t nap_ns;
 

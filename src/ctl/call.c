@@ -27,7 +27,7 @@ static void count_call(struct npu_ctl *ctl, int change)
 	ctl->calls_stall_at = npu_deadline(STALL_MS);
 }
 
-struct npu_call *npu_call_new(const struct npu_port *from,
+struct npu_call *npu_call_new(const struct npu_ctl_ep *from,
 			      const struct npu_addr *to, unsigned int service,
 			      enum npu_route routes)
 {
@@ -42,7 +42,7 @@ struct npu_call *npu_call_new(const struct npu_port *from,
 	call->redials = NPU_CALL_REDIALS;
 	if (!npu_addr_may_share_host(&from->addr, to))
 		call->routes &= ~NPU_ROUTE_LOCAL;
-	if (!to->port || !npu_port_uses_network(from))
+	if (!to->port || !npu_ctl_ep_uses_network(from))
 		call->routes &= ~NPU_ROUTE_NETWORK;
 	call->request.wire.service = (uint16_t) service;
 	call->request.wire.to = *to;

@@ -52,7 +52,7 @@ struct npu_call {
 bool npu_call_has_turn(struct npu_ctl *ctl);
 
 /* NULL if memory is short. Nothing is sent before npu_call_poll. */
-struct npu_call *npu_call_new(const struct npu_port *from,
+struct npu_call *npu_call_new(const struct npu_ctl_ep *from,
 			      const struct npu_addr *to, unsigned int service,
 			      enum npu_route routes);
 /* Returns the reply's status or the failure; -FI_EAGAIN if neither came in

@@ -43,7 +43,7 @@ static void *service_thread(void *arg)
 	bool idle;
 	int count;
 
-	pthread_mutex_lock(&ctl->board->pulse);
+	pthread_mutex_lock(&ctl->ctlseg->pulse);
 	pthread_mutex_lock(&ctl->lock);
 	while (!ctl->stopping) {
 		if (!npu_ms_until(next_tick)) {
@@ -60,15 +60,15 @@ static void *service_thread(void *arg)
 	}
 	npu_callers_drop(ctl);
 	pthread_mutex_unlock(&ctl->lock);
-	pthread_mutex_unlock(&ctl->board->pulse);
+	pthread_mutex_unlock(&ctl->ctlseg->pulse);
 	return NULL;
 }
 
 static int open_descriptors(struct npu_ctl *ctl)
 {
-	ctl->board_fd = npu_board_create(&ctl->board);
-	if (ctl->board_fd < 0)
-		return ctl->board_fd;
+	ctl->ctlseg_fd = npu_ctlseg_create(&ctl->ctlseg);
+	if (ctl->ctlseg_fd < 0)
+		return ctl->ctlseg_fd;
 	ctl->ringer = npu_socket(AF_UNIX, SOCK_DGRAM);
 	if (ctl->ringer < 0)
 		return ctl->ringer;
@@ -93,9 +93,9 @@ static void release(struct npu_ctl *ctl)
 	npu_fd_close(&ctl->kick);
 	npu_fd_close(&ctl->epoll);
 	npu_socket_close(ctl->ringer);
-	npu_fd_close(&ctl->board_fd);
-	npu_board_destroy(ctl->board);
-	npu_boards_destroy(&ctl->peer_boards);
+	npu_fd_close(&ctl->ctlseg_fd);
+	npu_ctlseg_destroy(ctl->ctlseg);
+	npu_ctlsegs_destroy(&ctl->peer_ctlsegs);
 	pthread_mutex_destroy(&ctl->lock);
 	free(ctl);
 }
@@ -135,10 +135,10 @@ int npu_ctl_open(const struct npu_options *options,
 		return -FI_ENOMEM;
 	ctl->options = options;
 	ctl->device = *device;
-	ctl->board_fd = ctl->ringer = ctl->epoll = ctl->kick = ctl->spare = -1;
+	ctl->ctlseg_fd = ctl->ringer = ctl->epoll = ctl->kick = ctl->spare = -1;
 	pthread_mutex_init(&ctl->lock, NULL);
-	npu_boards_init(&ctl->peer_boards);
-	npu_list_init(&ctl->ports);
+	npu_ctlsegs_init(&ctl->peer_ctlsegs);
+	npu_list_init(&ctl->eps);
 	npu_list_init(&ctl->listeners);
 	npu_list_init(&ctl->callers);
 	npu_list_init(&ctl->watches);
@@ -158,7 +158,7 @@ int npu_ctl_open(const struct npu_options *options,
 			       ctl);
 	if (ret)
 		goto err;
-	while (!npu_board_is_alive(ctl->board))
+	while (!npu_ctlseg_is_alive(ctl->ctlseg))
 		npu_backoff(&tries);
 	*opened = ctl;
 	return 0;
@@ -208,14 +208,14 @@ int npu_ctl_counter_take(struct npu_ctl *ctl)
 	int index = 1;
 
 	pthread_mutex_lock(&ctl->lock);
-	while (index < NPU_BOARD_COUNTERS && ctl->counter_taken[index])
+	while (index < NPU_CTLSEG_COUNTERS && ctl->counter_taken[index])
 		index++;
-	if (index < NPU_BOARD_COUNTERS) {
+	if (index < NPU_CTLSEG_COUNTERS) {
 		ctl->counter_taken[index] = true;
-		atomic_store(&ctl->board->counters[index].value, 0);
+		atomic_store(&ctl->ctlseg->counters[index].value, 0);
 	}
 	pthread_mutex_unlock(&ctl->lock);
-	return index < NPU_BOARD_COUNTERS ? index : -FI_ENOSPC;
+	return index < NPU_CTLSEG_COUNTERS ? index : -FI_ENOSPC;
 }
 
 void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index)

@@ -6,7 +6,7 @@
 #ifndef NPU_CTL_CTL_H
 #define NPU_CTL_CTL_H
 
-#include "ctl/bell.h"
+#include "ctl/wakeup.h"
 #include "util/list.h"
 
 /* An endpoint's id is its domain's, followed by a serial number. */
@@ -27,7 +27,7 @@ enum npu_service {
 };
 
 /* An endpoint, as callers see it. */
-struct npu_port {
+struct npu_ctl_ep {
 	struct npu_ctl *ctl;
 	struct npu_addr addr;
 	struct npu_auth_key auth_key;
@@ -37,14 +37,14 @@ struct npu_port {
 	bool is_local_only; /* it has no peers on other hosts */
 	void *owner;
 	uint32_t slot;
-	struct npu_board_port *shared;
+	struct npu_ctlseg_ep *shared;
 	struct npu_listener *listeners[2];
 	struct npu_list entry;
 };
 
 /* An authenticated call. */
 struct npu_request {
-	struct npu_port *port;
+	struct npu_ctl_ep *ep;
 	const struct npu_message *in;
 	struct npu_message out;
 	bool local; /* came over a Unix socket, from our own user */
@@ -66,10 +66,10 @@ struct npu_ctl {
 	const struct npu_options *options;
 	struct npu_device_id device;
 	uint64_t id;
-	struct npu_board *board;
-	int board_fd;
+	struct npu_ctlseg *ctlseg;
+	int ctlseg_fd;
 	int ringer;
-	struct npu_boards peer_boards;
+	struct npu_ctlsegs peer_ctlsegs;
 	size_t calls_at_once;
 	atomic_size_t calls; /* of ours, under way */
 	_Atomic uint64_t calls_stall_at; /* unless one starts or ends before */
@@ -80,13 +80,13 @@ struct npu_ctl {
 		npu_handler *handler;
 		void *context;
 	} services[NPU_SERVICE_COUNT];
-	struct npu_list ports;
+	struct npu_list eps;
 	struct npu_list listeners;
 	struct npu_list callers; /* oldest first */
 	struct npu_list watches;
 	size_t caller_count;
 	uint32_t serial;
-	bool counter_taken[NPU_BOARD_COUNTERS];
+	bool counter_taken[NPU_CTLSEG_COUNTERS];
 	int epoll;
 	int kick;
 	int spare; /* given up when descriptors run out, in order to say so */
@@ -106,29 +106,29 @@ void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
 void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch);
 void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch);
 
-/* Returns the index of a zeroed counter on the board. */
+/* Returns the index of a zeroed counter on the control segment. */
 int npu_ctl_counter_take(struct npu_ctl *ctl);
 void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index);
 
 /* Listens at place's IP address and port. The caller fills in auth_key and
  * owner. */
-int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
-		  const struct npu_addr *place);
+int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
+		    const struct npu_addr *place);
 /* Listens elsewhere, and so has another address. On failure nothing changes. */
-int npu_port_move(struct npu_port *port, const struct npu_addr *place);
+int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place);
 /* No handler sees the port after this. */
-void npu_port_close(struct npu_port *port);
+void npu_ctl_ep_close(struct npu_ctl_ep *ep);
 
 /* Without rings, even peers on this host need TCP. */
-static inline bool npu_port_uses_network(const struct npu_port *port)
+static inline bool npu_ctl_ep_uses_network(const struct npu_ctl_ep *ep)
 {
-	return !port->is_local_only ||
-	       !npu_path_allowed(port->ctl->options, NPU_PATH_RING);
+	return !ep->is_local_only ||
+	       !npu_path_allowed(ep->ctl->options, NPU_PATH_RING);
 }
 
-static inline void npu_port_wake(struct npu_port *port)
+static inline void npu_ctl_ep_wake(struct npu_ctl_ep *ep)
 {
-	npu_sleepers_wake(port->ctl, &port->shared->sleepers);
+	npu_sleepers_wake(ep->ctl, &ep->shared->sleepers);
 }
 
 #endif /* NPU_CTL_CTL_H */

@@ -31,24 +31,23 @@ struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd)
 	return NULL;
 }
 
-static bool port_is_behind(const struct npu_port *port, int sock)
+static bool ep_is_behind(const struct npu_ctl_ep *ep, int sock)
 {
-	const struct npu_listener *tcp = port->listeners[TCP_LISTENER];
+	const struct npu_listener *tcp = ep->listeners[TCP_LISTENER];
 
 	return tcp && tcp->well_known &&
 	       (tcp->sock == sock || tcp->well_known->sock == sock);
 }
 
-struct npu_port *npu_port_find(struct npu_ctl *ctl, int listener,
-			       const struct npu_addr *to)
+struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
+				   const struct npu_addr *to)
 {
-	struct npu_port *port;
+	struct npu_ctl_ep *ep;
 
-	npu_list_foreach (port, &ctl->ports, entry) {
-		if (npu_addr_is_well_known(to) ?
-			    port_is_behind(port, listener) :
-			    port->addr.id == to->id)
-			return port;
+	npu_list_foreach (ep, &ctl->eps, entry) {
+		if (npu_addr_is_well_known(to) ? ep_is_behind(ep, listener) :
+						 ep->addr.id == to->id)
+			return ep;
 	}
 	return NULL;
 }
@@ -109,9 +108,9 @@ static int listen_on_unix(struct npu_ctl *ctl, enum npu_unix_kind kind,
 static int get_unix_listener(struct npu_ctl *ctl,
 			     struct npu_listener **listener)
 {
-	if (npu_list_empty(&ctl->ports))
+	if (npu_list_empty(&ctl->eps))
 		return listen_on_unix(ctl, NPU_UNIX_DOMAIN, ctl->id, listener);
-	*listener = npu_list_first(&ctl->ports, struct npu_port, entry)
+	*listener = npu_list_first(&ctl->eps, struct npu_ctl_ep, entry)
 			    ->listeners[UNIX_LISTENER];
 	(*listener)->users++;
 	return 0;
@@ -139,12 +138,12 @@ static int listen_in_range(const struct npu_ctl *ctl, struct npu_addr *place)
 	return -FI_EADDRINUSE;
 }
 
-static int get_tcp_listener(struct npu_port *port, const struct npu_addr *place,
+static int get_tcp_listener(struct npu_ctl_ep *ep, const struct npu_addr *place,
 			    bool well_known)
 {
-	struct npu_listener **listener = &port->listeners[TCP_LISTENER];
+	struct npu_listener **listener = &ep->listeners[TCP_LISTENER];
 	struct npu_listener model = {.place = *place}, *shared;
-	struct npu_ctl *ctl = port->ctl;
+	struct npu_ctl *ctl = ep->ctl;
 	int ret;
 
 	npu_list_foreach (shared, &ctl->listeners, entry) {
@@ -156,7 +155,7 @@ static int get_tcp_listener(struct npu_port *port, const struct npu_addr *place,
 			return 0;
 		}
 	}
-	model.is_reserved = !npu_port_uses_network(port);
+	model.is_reserved = !npu_ctl_ep_uses_network(ep);
 	model.sock = model.is_reserved ? npu_tcp_reserve(&model.place) :
 					 listen_in_range(ctl, &model.place);
 	ret = listener_add(ctl, &model, listener);
@@ -167,17 +166,17 @@ static int get_tcp_listener(struct npu_port *port, const struct npu_addr *place,
 			      &(*listener)->well_known);
 }
 
-static int port_listen(struct npu_ctl *ctl, struct npu_port *port,
-		       const struct npu_addr *place)
+static int ep_listen(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
+		     const struct npu_addr *place)
 {
-	bool well_known = place->port || port->well_known;
-	int ret = get_unix_listener(ctl, &port->listeners[UNIX_LISTENER]);
+	bool well_known = place->port || ep->well_known;
+	int ret = get_unix_listener(ctl, &ep->listeners[UNIX_LISTENER]);
 
-	if (ret || (!well_known && !npu_port_uses_network(port)))
+	if (ret || (!well_known && !npu_ctl_ep_uses_network(ep)))
 		return ret;
-	ret = get_tcp_listener(port, place, well_known);
+	ret = get_tcp_listener(ep, place, well_known);
 	if (!ret) {
-		port->addr.port = port->listeners[TCP_LISTENER]->place.port;
+		ep->addr.port = ep->listeners[TCP_LISTENER]->place.port;
 		return 0;
 	}
 	if (!well_known && npu_addr_is_loopback(place) &&
@@ -192,102 +191,102 @@ static int port_listen(struct npu_ctl *ctl, struct npu_port *port,
 	return ret;
 }
 
-static void port_unlisten(struct npu_ctl *ctl, struct npu_port *port)
+static void ep_unlisten(struct npu_ctl *ctl, struct npu_ctl_ep *ep)
 {
-	for (size_t i = 0; i < count_of(port->listeners); i++) {
-		listener_put(ctl, port->listeners[i]);
-		port->listeners[i] = NULL;
+	for (size_t i = 0; i < count_of(ep->listeners); i++) {
+		listener_put(ctl, ep->listeners[i]);
+		ep->listeners[i] = NULL;
 	}
 }
 
-static int port_take_slot(struct npu_ctl *ctl, struct npu_port *port)
+static int ep_take_slot(struct npu_ctl *ctl, struct npu_ctl_ep *ep)
 {
-	for (port->slot = 0; port->slot < NPU_BOARD_PORTS; port->slot++) {
-		port->shared = &ctl->board->ports[port->slot];
-		if (!atomic_load(&port->shared->id))
+	for (ep->slot = 0; ep->slot < NPU_CTLSEG_EPS; ep->slot++) {
+		ep->shared = &ctl->ctlseg->eps[ep->slot];
+		if (!atomic_load(&ep->shared->id))
 			return 0;
 	}
 	NPU_WARN(FI_LOG_EP_CTRL, "a domain has room for %d endpoints\n",
-		 NPU_BOARD_PORTS);
+		 NPU_CTLSEG_EPS);
 	return -FI_ENOSPC;
 }
 
-int npu_port_open(struct npu_ctl *ctl, struct npu_port *port,
-		  const struct npu_addr *where)
+int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
+		    const struct npu_addr *where)
 {
 	struct npu_addr place = npu_addr_place(where);
 	int ret = 0;
 
-	port->ctl = ctl;
-	if (port->is_local_only && !place.port)
+	ep->ctl = ctl;
+	if (ep->is_local_only && !place.port)
 		place = (struct npu_addr){.version = NPU_WIRE_VERSION,
 					  .family = 4,
 					  .ip = {127, 0, 0, 1}};
-	port->addr = place;
+	ep->addr = place;
 	if (npu_addr_is_wildcard(&place))
 		ret = npu_addr_resolve(NULL, NULL, ctl->options->iface, true,
-				       &port->addr);
+				       &ep->addr);
 	if (!ret)
-		ret = npu_random(port->addr.cookie, sizeof(port->addr.cookie));
+		ret = npu_random(ep->addr.cookie, sizeof(ep->addr.cookie));
 	if (ret)
 		return ret;
-	port->addr.host = npu_host_id();
-	port->addr.device = ctl->device;
+	ep->addr.host = npu_host_id();
+	ep->addr.device = ctl->device;
 
 	pthread_mutex_lock(&ctl->lock);
-	ret = port_take_slot(ctl, port);
+	ret = ep_take_slot(ctl, ep);
 	if (!ret)
-		ret = port_listen(ctl, port, &place);
+		ret = ep_listen(ctl, ep, &place);
 	if (ret) {
-		port_unlisten(ctl, port);
+		ep_unlisten(ctl, ep);
 	} else {
-		port->addr.id = ctl->id << NPU_SERIAL_BITS |
-				ctl->serial++ % (1U << NPU_SERIAL_BITS);
-		atomic_store(&port->shared->write_counter, 0);
-		atomic_store(&port->shared->read_counter, 0);
-		atomic_store(&port->shared->sleepers.armed, 0);
-		atomic_store(&port->shared->id, port->addr.id);
-		npu_list_append(&ctl->ports, &port->entry);
+		ep->addr.id = ctl->id << NPU_SERIAL_BITS |
+			      ctl->serial++ % (1U << NPU_SERIAL_BITS);
+		atomic_store(&ep->shared->write_counter, 0);
+		atomic_store(&ep->shared->read_counter, 0);
+		atomic_store(&ep->shared->sleepers.armed, 0);
+		atomic_store(&ep->shared->id, ep->addr.id);
+		npu_list_append(&ctl->eps, &ep->entry);
 	}
 	pthread_mutex_unlock(&ctl->lock);
 	return ret;
 }
 
-static void retire(struct npu_port *port)
+static void retire(struct npu_ctl_ep *ep)
 {
-	npu_list_remove(&port->entry);
-	port_unlisten(port->ctl, port);
-	atomic_store(&port->shared->id, 0);
+	npu_list_remove(&ep->entry);
+	ep_unlisten(ep->ctl, ep);
+	atomic_store(&ep->shared->id, 0);
 }
 
-int npu_port_move(struct npu_port *port, const struct npu_addr *place)
+int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place)
 {
-	struct npu_port moved = {.auth_key = port->auth_key,
-				 .well_known = port->well_known,
-				 .is_local_only = port->is_local_only,
-				 .owner = port->owner};
-	struct npu_ctl *ctl = port->ctl;
+	struct npu_ctl_ep moved = {.auth_key = ep->auth_key,
+				   .well_known = ep->well_known,
+				   .is_local_only = ep->is_local_only,
+				   .owner = ep->owner};
+	struct npu_ctl *ctl = ep->ctl;
 	int ret;
 
-	if (!memcmp(place, &port->addr, sizeof(*place)))
+	if (!memcmp(place, &ep->addr, sizeof(*place)))
 		return 0;
-	ret = npu_port_open(ctl, &moved, place);
+	ret = npu_ctl_ep_open(ctl, &moved, place);
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&ctl->lock);
-	retire(port);
+	retire(ep);
 	npu_list_remove(&moved.entry);
-	*port = moved;
-	npu_list_append(&ctl->ports, &port->entry);
+	*ep = moved;
+	npu_list_append(&ctl->eps, &ep->entry);
 	pthread_mutex_unlock(&ctl->lock);
 	return 0;
 }
 
-void npu_port_close(struct npu_port *port)
+void npu_ctl_ep_close(struct npu_ctl_ep *ep)
 {
-	struct npu_ctl *ctl = port->ctl;
+	struct npu_ctl *ctl = ep->ctl;
 
 	pthread_mutex_lock(&ctl->lock);
-	retire(port);
+	retire(ep);
 	pthread_mutex_unlock(&ctl->lock);
 }

@@ -25,7 +25,7 @@ struct npu_listener {
 int npu_listen_to(struct npu_ctl *ctl, int fd);
 struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd);
 /* The port that a call on that listening socket is for, or NULL. */
-struct npu_port *npu_port_find(struct npu_ctl *ctl, int listener,
-			       const struct npu_addr *to);
+struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
+				   const struct npu_addr *to);
 
 #endif /* NPU_CTL_LISTEN_H */

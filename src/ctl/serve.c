@@ -49,17 +49,16 @@ static bool secrets_equal(const void *a, const void *b, size_t len)
 static int authenticate(const struct npu_request *request)
 {
 	const struct npu_message_wire *in = &request->in->wire;
-	const struct npu_port *port = request->port;
+	const struct npu_ctl_ep *ep = request->ep;
 
-	if (!secrets_equal(&in->auth_key, &port->auth_key,
-			   sizeof(in->auth_key)))
+	if (!secrets_equal(&in->auth_key, &ep->auth_key, sizeof(in->auth_key)))
 		return -FI_EACCES;
 	if (npu_addr_is_well_known(&in->to))
 		return in->service == NPU_SERVICE_IDENTIFY &&
-				       (request->local || port->auth_key.size) ?
+				       (request->local || ep->auth_key.size) ?
 			       0 :
 			       -FI_EACCES;
-	if (!secrets_equal(in->to.cookie, port->addr.cookie,
+	if (!secrets_equal(in->to.cookie, ep->addr.cookie,
 			   sizeof(in->to.cookie)))
 		return -FI_EACCES;
 	return npu_addr_is_well_known(&in->from) ? -FI_EINVAL :
@@ -72,11 +71,11 @@ static int answer(struct npu_ctl *ctl, struct caller *caller,
 	unsigned int service = caller->in.wire.service;
 	int ret;
 
-	request->port =
-		npu_port_find(ctl, caller->listener, &caller->in.wire.to);
+	request->ep =
+		npu_ctl_ep_find(ctl, caller->listener, &caller->in.wire.to);
 	/* Another endpoint of the domain may listen on the network. */
-	if (!request->port ||
-	    (!caller->local && !npu_port_uses_network(request->port)))
+	if (!request->ep ||
+	    (!caller->local && !npu_ctl_ep_uses_network(request->ep)))
 		return -FI_ECONNREFUSED;
 	ret = caller->local ? npu_unix_peer(caller->sock, &request->pid) : 0;
 	if (!ret)
@@ -87,7 +86,7 @@ static int answer(struct npu_ctl *ctl, struct caller *caller,
 			      "lacks the cookie or the auth_key\n");
 		return ret;
 	}
-	request->out.wire.from = request->port->addr;
+	request->out.wire.from = request->ep->addr;
 	if (service == NPU_SERVICE_IDENTIFY)
 		return 0;
 	if (service >= NPU_SERVICE_COUNT || !ctl->services[service].handler)

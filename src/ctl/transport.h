@@ -10,7 +10,7 @@
 enum npu_unix_kind {
 	NPU_UNIX_DOMAIN = 'd',
 	NPU_UNIX_WELL_KNOWN = 'w',
-	NPU_UNIX_BELL = 'b',
+	NPU_UNIX_WAKEUP = 'b',
 };
 
 struct npu_unix_name {

@@ -13,16 +13,16 @@
 #define NPU_ENGINE_SLOT(path) ((path) -NPU_PATH_MTE)
 
 /* What an owner hands out so that an engine can address its memory. */
-struct npu_engine_token {
+struct npu_rkey {
 	uint8_t bytes[256];
 };
 
-struct npu_port;
+struct npu_ctl_ep;
 
 /* A peer's process. state belongs to the engines, a slot each. */
 struct npu_engine_peer {
 	struct npu_addr addr;
-	const struct npu_port *via; /* our endpoint, to call it from */
+	const struct npu_ctl_ep *via; /* our endpoint, to call it from */
 	bool same_host;
 	pid_t pid; /* in our namespace; 0 if it has none here */
 	pid_t thread; /* one that lasts as long as its domain; 0 if unknown */
@@ -38,7 +38,7 @@ struct npu_local {
 	enum npu_memory memory;
 	struct npu_device *device; /* that holds it, or NULL */
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
-	/* One message's buffer: the peer drops its token on finishing. */
+	/* One message's buffer: the peer drops its rkey on finishing. */
 	bool is_loan;
 	struct npu_local *lender; /* during expose: a loan's region, or NULL */
 	void *state[NPU_ENGINE_COUNT];
@@ -83,7 +83,7 @@ struct npu_move {
 struct npu_job {
 	unsigned int pending;
 	/*
-	 * The first failure. -ESTALE: a token was out of date, this job's or
+	 * The first failure. -ESTALE: an rkey was out of date, this job's or
 	 * one ahead of it. The key is looked up again and the job repeated, so
 	 * an atomic that ends so must not have happened.
 	 */
@@ -172,19 +172,19 @@ struct npu_engine_ops {
 	/* Returns once no move in flight touches mapped memory. Any thread. */
 	void (*quiesce)(struct npu_engine *engine);
 
-	/* Engines that address memory by token: the owner's side. Any thread.
+	/* Engines that address memory by rkey: the owner's side. Any thread.
 	 */
 	int (*expose)(struct npu_engine *engine, struct npu_local *local,
-		      struct npu_engine_token *token);
+		      struct npu_rkey *rkey);
 	/*
-	 * Makes the tokens fail, and clears the state slot. Called if that is
+	 * Makes the rkeys fail, and clears the state slot. Called if that is
 	 * set. The region may be exposed again, and may be the local buffer of
 	 * moves in flight. Any thread.
 	 */
 	void (*conceal)(struct npu_engine *engine, struct npu_local *local);
 	/* The initiator's side: bind sets the remote's state slot. */
 	int (*bind)(struct npu_engine *engine, struct npu_remote *remote,
-		    const struct npu_engine_token *token);
+		    const struct npu_rkey *rkey);
 	void (*unbind)(struct npu_engine *engine, struct npu_remote *remote);
 	/* Called if the peer's state slot is set, with none of its moves in
 	 * flight. */

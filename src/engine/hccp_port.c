@@ -46,7 +46,8 @@ static int pick_address(struct npu_hccp_port *port,
 		"the device's port has no IPv4 address (see hccn_tool)");
 }
 
-/* The port's name depends on the board, so the service is left to choose. */
+/* The port's name depends on the control segment, so the service is left to
+ * choose. */
 static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 {
 	struct npu_RaGetIfattr attr = {.phyId = port->place.phyId,

@@ -153,10 +153,10 @@ ssize_t npu_onboard_move(struct npu_engine *engine, struct npu_remote *remote,
 			 const struct npu_move *move, struct npu_job *job);
 void npu_onboard_progress(struct npu_engine *engine);
 int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
-		       struct npu_engine_token *token);
+		       struct npu_rkey *token);
 void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local);
 int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
-		     const struct npu_engine_token *token);
+		     const struct npu_rkey *token);
 void npu_onboard_unbind(struct npu_engine *engine, struct npu_remote *remote);
 void npu_onboard_forget(struct npu_engine *engine,
 			struct npu_engine_peer *peer);

@@ -124,7 +124,7 @@ bool npu_onboard_is_exposed(struct npu_onboard *onboard, uint64_t serial)
 }
 
 int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
-		       struct npu_engine_token *token)
+		       struct npu_rkey *token)
 {
 	struct npu_onboard *onboard = npu_onboard_get(engine, local->device);
 	struct npu_onboard_memory *memory;
@@ -161,7 +161,7 @@ void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
 }
 
 int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
-		     const struct npu_engine_token *token)
+		     const struct npu_rkey *token)
 {
 	struct npu_onboard *onboard = npu_onboard_get(engine, remote->device);
 	struct npu_onboard_import *import;

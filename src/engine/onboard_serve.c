@@ -29,7 +29,7 @@ static void dismiss(struct npu_onboard *onboard, struct guest *guest)
 
 static struct guest *admit(struct npu_onboard *onboard,
 			   const struct npu_onboard_question *question,
-			   const struct npu_port *endpoint,
+			   const struct npu_ctl_ep *endpoint,
 			   struct npu_fault *fault)
 {
 	struct guest *guest = calloc(1, sizeof(*guest));
@@ -84,7 +84,7 @@ static int serve_connect(struct npu_onboard *onboard,
 	int ret = 0;
 
 	if (!guest)
-		guest = admit(onboard, question, request->port, &fault);
+		guest = admit(onboard, question, request->ep, &fault);
 	if (!guest)
 		return refuse(onboard, request, &fault);
 	if (guest->lifeline < 0)
@@ -152,10 +152,10 @@ static int serve(void *context, struct npu_request *request)
 
 static bool is_open(struct npu_ctl *ctl, uint64_t endpoint)
 {
-	const struct npu_port *port;
+	const struct npu_ctl_ep *ep;
 
-	npu_list_foreach (port, &ctl->ports, entry) {
-		if (port->addr.id == endpoint)
+	npu_list_foreach (ep, &ctl->eps, entry) {
+		if (ep->addr.id == endpoint)
 			return true;
 	}
 	return false;

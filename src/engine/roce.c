@@ -61,15 +61,15 @@ static int plan_copy(struct roce *roce, struct roce_flight *flight,
 		     const struct npu_remote *remote,
 		     const struct npu_move *move, struct ibv_send_wr *wr)
 {
-	const struct roce_token *token = remote->state[ROCE_SLOT];
+	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
 	bool is_put = move->kind == NPU_MOVE_PUT;
 	size_t len = npu_min(move->len, is_put ? roce->rdma->write_max :
 						 roce->rdma->port.max_msg_sz);
 	int ret;
 
 	wr->opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-	wr->wr.rdma.remote_addr = token->addr + move->offset;
-	wr->wr.rdma.rkey = token->rkey;
+	wr->wr.rdma.remote_addr = rkey->addr + move->offset;
+	wr->wr.rdma.rkey = rkey->rkey;
 	if (is_put && len <= flight->conn->qp.inline_size) {
 		flight->len = len;
 		wr->send_flags |= IBV_SEND_INLINE;
@@ -103,24 +103,24 @@ static int plan_atomic(struct roce *roce, struct roce_flight *flight,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move, struct ibv_send_wr *wr)
 {
-	const struct roce_token *token = remote->state[ROCE_SLOT];
+	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
 	bool swaps = move->op == FI_CSWAP;
 
 	flight->is_atomic = true;
 	flight->destination = move->result;
-	if (token->access & IBV_ACCESS_REMOTE_ATOMIC) {
+	if (rkey->access & IBV_ACCESS_REMOTE_ATOMIC) {
 		wr->opcode = swaps ? IBV_WR_ATOMIC_CMP_AND_SWP :
 				     IBV_WR_ATOMIC_FETCH_AND_ADD;
-		wr->wr.atomic.remote_addr = token->addr + move->offset;
-		wr->wr.atomic.rkey = token->rkey;
+		wr->wr.atomic.remote_addr = rkey->addr + move->offset;
+		wr->wr.atomic.rkey = rkey->rkey;
 		wr->wr.atomic.compare_add =
 			load_word(swaps ? move->compare : move->buf);
 		wr->wr.atomic.swap = load_word(swaps ? move->buf : NULL);
 	} else if (move->op == FI_ATOMIC_READ &&
-		   !(token->access & IBV_ACCESS_REMOTE_WRITE)) {
+		   !(rkey->access & IBV_ACCESS_REMOTE_WRITE)) {
 		wr->opcode = IBV_WR_RDMA_READ;
-		wr->wr.rdma.remote_addr = token->addr + move->offset;
-		wr->wr.rdma.rkey = token->rkey;
+		wr->wr.rdma.remote_addr = rkey->addr + move->offset;
+		wr->wr.rdma.rkey = rkey->rkey;
 	} else {
 		return -FI_EOPNOTSUPP;
 	}
@@ -161,11 +161,11 @@ static void take_off(struct roce *roce, struct roce_flight *flight)
 static ssize_t roce_move(struct npu_engine *engine, struct npu_remote *remote,
 			 const struct npu_move *move, struct npu_job *job)
 {
-	const struct roce_token *token = remote->state[ROCE_SLOT];
+	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
 	struct roce *roce = roce_of(engine);
 	struct roce_connection *conn;
 	struct roce_flight *flight;
-	int ret = npu_roce_connect(roce, remote->peer, token->pd, &conn,
+	int ret = npu_roce_connect(roce, remote->peer, rkey->pd, &conn,
 				   &job->fault);
 
 	if (ret)

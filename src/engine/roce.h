@@ -6,8 +6,8 @@
  *   roce.c          the moves
  *   roce_dial.c     the initiator's connections
  *   roce_serve.c    their other ends, on the service thread
- *   roce_region.c   pinned regions and their tokens
- *   roce_pd.c       protection domains, which keep stale tokens harmless
+ *   roce_region.c   pinned regions and their rkeys
+ *   roce_pd.c       protection domains, which keep stale rkeys harmless
  */
 #ifndef NPU_ENGINE_ROCE_H
 #define NPU_ENGINE_ROCE_H
@@ -54,7 +54,7 @@ static inline struct roce *roce_of(struct npu_engine *engine)
 	return container_of(engine, struct roce, engine);
 }
 
-struct roce_token {
+struct roce_rkey {
 	uint64_t addr;
 	uint64_t pd; /* only a connection to this one may use the key */
 	uint32_t rkey;
@@ -152,15 +152,15 @@ struct roce_pd {
 	unsigned int users; /* pins */
 	bool is_closed; /* to new pins */
 	unsigned int forks; /* npu_pin_forks() when it was made */
-	/* Addresses for which peers may hold stale tokens. */
+	/* Addresses for which peers may hold stale rkeys. */
 	struct npu_ranges retired;
 	size_t retired_count;
 };
 
-/* Pins memory in one where no stale token can reach it. */
+/* Pins memory in one where no stale rkey can reach it. */
 int npu_roce_pd_pin(struct roce *roce, const struct npu_local *local,
 		    int access, struct npu_pin *pin, struct roce_pd **pd);
-/* may_be_held: a peer may still use a token for the memory. */
+/* may_be_held: a peer may still use an rkey for the memory. */
 void npu_roce_pd_unpin(struct roce_pd *pd, const struct npu_local *local,
 		       struct npu_pin *pin, bool may_be_held);
 /* After its queue pairs have been closed. */
@@ -188,10 +188,10 @@ struct roce_pin *npu_roce_pin_region(struct roce *roce,
 void npu_roce_pin_put(struct roce_pin *pin);
 
 int npu_roce_expose(struct npu_engine *engine, struct npu_local *local,
-		    struct npu_engine_token *token);
+		    struct npu_rkey *rkey);
 void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local);
 int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,
-		  const struct npu_engine_token *token);
+		  const struct npu_rkey *rkey);
 void npu_roce_unbind(struct npu_engine *engine, struct npu_remote *remote);
 
 #endif /* NPU_ENGINE_ROCE_H */

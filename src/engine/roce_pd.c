@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * NICs soon give out a key again, and hns does so at once. A peer's token for a
+ * NICs soon give out a key again, and hns does so at once. A peer's rkey for a
  * closed region would then reach whatever is next pinned at its addresses. But
  * a key works only through queue pairs of its own protection domain, and a peer
- * uses a token only with the domain that the token names. So memory is never
- * pinned in a domain in which a peer may hold a stale token for it.
+ * uses an rkey only with the domain that the rkey names. So memory is never
+ * pinned in a domain in which a peer may hold a stale rkey for it.
  */
 #include "engine/roce.h"
 #include <stdlib.h>
@@ -53,7 +53,7 @@ static int add_pd(struct roce *roce, struct roce_pd **added)
 	return 0;
 }
 
-/* A fork that revokes pins makes all their tokens stale. */
+/* A fork that revokes pins makes all their rkeys stale. */
 static int choose_pd(struct roce *roce, const struct npu_local *local,
 		     struct roce_pd **chosen)
 {

@@ -15,7 +15,7 @@ struct region {
 	struct exposure lent; /* for messages, if those rights lack reading */
 	struct roce_pin *own;
 	bool cannot_pin;
-	bool has_given_token; /* other than for a loan */
+	bool has_given_rkey; /* other than for a loan */
 	unsigned int users; /* its memory's state slot, and loans */
 	struct region *lender; /* of a loan that has no pin of its own */
 };
@@ -102,9 +102,9 @@ static void withdraw(struct exposure *exposure, const struct npu_local *local,
 	exposure->pd = NULL;
 }
 
-static int make_token(struct roce *roce, const struct npu_local *local,
-		      uint64_t rights, struct exposure *exposure,
-		      struct roce_token *token)
+static int make_rkey(struct roce *roce, const struct npu_local *local,
+		     uint64_t rights, struct exposure *exposure,
+		     struct roce_rkey *rkey)
 {
 	int access = nic_access(roce, rights), ret;
 
@@ -114,15 +114,15 @@ static int make_token(struct roce *roce, const struct npu_local *local,
 			     npu_roce_pd_pin(roce, local, access,
 					     &exposure->pin, &exposure->pd);
 	if (!ret)
-		*token = (struct roce_token){
-			(uintptr_t) local->addr, exposure->pd->id,
-			exposure->pin.rkey, (uint32_t) access};
+		*rkey = (struct roce_rkey){(uintptr_t) local->addr,
+					   exposure->pd->id, exposure->pin.rkey,
+					   (uint32_t) access};
 	return ret;
 }
 
 /* Serves a loan from a pin that lasts as long as the region that holds it. */
 static bool borrow(struct roce *roce, const struct npu_local *loan,
-		   struct region *borrower, struct roce_token *token)
+		   struct region *borrower, struct roce_rkey *rkey)
 {
 	struct npu_local *local = loan->lender;
 	struct region *lender = local ? region_of(local) : NULL;
@@ -130,13 +130,12 @@ static bool borrow(struct roce *roce, const struct npu_local *loan,
 
 	if (!lender || lender->cannot_pin)
 		return false;
-	if (make_token(roce, local,
-		       is_readable ? local->access : FI_REMOTE_READ,
-		       is_readable ? &lender->exposed : &lender->lent, token)) {
+	if (make_rkey(roce, local, is_readable ? local->access : FI_REMOTE_READ,
+		      is_readable ? &lender->exposed : &lender->lent, rkey)) {
 		lender->cannot_pin = true;
 		return false;
 	}
-	token->addr = (uintptr_t) loan->addr;
+	rkey->addr = (uintptr_t) loan->addr;
 	borrower->lender = lender;
 	lender->users++;
 	return true;
@@ -144,7 +143,7 @@ static bool borrow(struct roce *roce, const struct npu_local *loan,
 
 /* A failure leaves no new state behind. */
 static int expose(struct roce *roce, struct npu_local *local,
-		  struct roce_token *token)
+		  struct roce_rkey *rkey)
 {
 	bool is_new = !local->state[ROCE_SLOT];
 	struct region *region;
@@ -155,11 +154,11 @@ static int expose(struct roce *roce, struct npu_local *local,
 	region = region_of(local);
 	if (!region)
 		return -FI_ENOMEM;
-	if (borrow(roce, local, region, token))
+	if (borrow(roce, local, region, rkey))
 		return 0;
-	ret = make_token(roce, local, local->access, &region->exposed, token);
+	ret = make_rkey(roce, local, local->access, &region->exposed, rkey);
 	if (!ret) {
-		region->has_given_token = !local->is_loan;
+		region->has_given_rkey = !local->is_loan;
 	} else if (is_new) {
 		local->state[ROCE_SLOT] = NULL;
 		free(region);
@@ -168,17 +167,17 @@ static int expose(struct roce *roce, struct npu_local *local,
 }
 
 int npu_roce_expose(struct npu_engine *engine, struct npu_local *local,
-		    struct npu_engine_token *token)
+		    struct npu_rkey *rkey)
 {
 	struct roce *roce = roce_of(engine);
-	struct roce_token ours;
+	struct roce_rkey ours;
 	int ret;
 
 	pthread_mutex_lock(&roce->regions_lock);
 	ret = expose(roce, local, &ours);
 	pthread_mutex_unlock(&roce->regions_lock);
 	if (!ret)
-		memcpy(token, &ours, sizeof(ours));
+		memcpy(rkey, &ours, sizeof(ours));
 	return ret;
 }
 
@@ -192,7 +191,7 @@ void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local)
 	region = local->state[ROCE_SLOT];
 	local->state[ROCE_SLOT] = NULL;
 	is_lent = region->users > 1;
-	withdraw(&region->exposed, local, is_lent || region->has_given_token);
+	withdraw(&region->exposed, local, is_lent || region->has_given_rkey);
 	withdraw(&region->lent, local, is_lent);
 	npu_roce_pin_put(region->own);
 	region_put(region->lender);
@@ -201,13 +200,13 @@ void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local)
 }
 
 int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,
-		  const struct npu_engine_token *token)
+		  const struct npu_rkey *rkey)
 {
-	struct roce_token *copy = malloc(sizeof(*copy));
+	struct roce_rkey *copy = malloc(sizeof(*copy));
 
 	if (!copy)
 		return -FI_ENOMEM;
-	memcpy(copy, token, sizeof(*copy));
+	memcpy(copy, rkey, sizeof(*copy));
 	remote->state[ROCE_SLOT] = copy;
 	return 0;
 }

@@ -14,8 +14,8 @@ struct responder {
 	struct roce_pd *pd; /* freed only under the service thread's lock */
 	int lifeline;
 	/* The endpoint that was called, which is open while these two agree. */
-	const struct npu_board_port *port;
-	uint64_t port_id;
+	const struct npu_ctlseg_ep *ep;
+	uint64_t ep_id;
 };
 
 static void drop(struct roce *roce, struct responder *responder)
@@ -55,7 +55,7 @@ static void drop_the_departed(struct npu_watch *watch)
 			drop(roce, events[count].data.ptr);
 	}
 	npu_list_foreach_safe (responder, &roce->responders, entry) {
-		if (responder->port->id != responder->port_id)
+		if (responder->ep->id != responder->ep_id)
 			drop(roce, responder);
 	}
 	/* Whoever has the lock may be pinning a great deal, or forking. */
@@ -135,8 +135,8 @@ static int answer(void *context, struct npu_request *request)
 		return -FI_ENOMEM;
 	*responder = (struct responder){.pd = find_pd(roce, body.pd),
 					.lifeline = request->sock,
-					.port = request->port->shared,
-					.port_id = request->port->addr.id};
+					.ep = request->ep->shared,
+					.ep_id = request->ep->addr.id};
 	ret = responder->pd ? start(roce, responder, &body.qp) : -ESTALE;
 	if (ret) {
 		free(responder);

@@ -12,7 +12,7 @@
 struct importer {
 	struct npu_list entry;
 	struct npu_addr addr;
-	struct npu_port
+	struct npu_ctl_ep
 		via; /* a copy: our endpoint may close before the region does */
 	bool has_table;
 	struct npu_call *call;
@@ -235,7 +235,7 @@ static int note_importer(struct npu_backing *backing,
 	if (!importer)
 		return -FI_ENOMEM;
 	*importer = (struct importer){
-		.addr = *addr, .via = *request->port, .has_table = has_table};
+		.addr = *addr, .via = *request->ep, .has_table = has_table};
 	npu_list_append(&backing->importers, &importer->entry);
 	return 0;
 }
@@ -263,7 +263,7 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 			const struct npu_request *request)
 {
 	const struct npu_device_id *ours = &backing->device->desc.id;
-	bool same_host = npu_addr_may_share_host(&request->port->addr,
+	bool same_host = npu_addr_may_share_host(&request->ep->addr,
 						 &request->in->wire.from);
 	int ret;
 

@@ -18,11 +18,11 @@ struct initiator {
 	struct npu_hash_node node;
 	unsigned int waiters; /* they keep it in the list */
 	bool was_gone; /* at the last check */
-	struct npu_board *board;
-	const struct npu_board_port *port;
+	struct npu_ctlseg *ctlseg;
+	const struct npu_ctlseg_ep *ep;
 	struct npu_addr addr;
 	pid_t pid;
-	struct npu_port via; /* a copy, as our endpoint may close first */
+	struct npu_ctl_ep via; /* a copy, as our endpoint may close first */
 };
 
 /* The names that equal this one in the bits of the mask. */
@@ -32,8 +32,8 @@ struct closed {
 	unsigned int kinds;
 };
 
-/* The board shows the death of the service thread. Another thread of that
- * process can still be finishing a copy in the kernel. */
+/* The control segment shows the death of the service thread. Another thread of
+ * that process can still be finishing a copy in the kernel. */
 static void await_exit(pid_t pid)
 {
 	int fd = (int) syscall(SYS_pidfd_open, pid, 0);
@@ -46,10 +46,10 @@ static void await_exit(pid_t pid)
 }
 
 bool npu_copy_wait_step(struct npu_copy_wait *wait,
-			const struct npu_board *board,
+			const struct npu_ctlseg *ctlseg,
 			const struct npu_addr *peer, pid_t pid)
 {
-	if (!npu_board_is_alive(board)) {
+	if (!npu_ctlseg_is_alive(ctlseg)) {
 		await_exit(pid);
 		return false;
 	}
@@ -68,14 +68,14 @@ bool npu_copy_wait_step(struct npu_copy_wait *wait,
 
 static bool has_closed(const struct initiator *initiator)
 {
-	return atomic_load(&initiator->port->id) != initiator->addr.id;
+	return atomic_load(&initiator->ep->id) != initiator->addr.id;
 }
 
 static void forget(struct npu_hazards *hazards, struct initiator *initiator)
 {
 	npu_list_remove(&initiator->entry);
 	npu_hash_remove(&hazards->by_id, &initiator->node);
-	npu_board_put(&hazards->ctl->peer_boards, initiator->board);
+	npu_ctlseg_put(&hazards->ctl->peer_ctlsegs, initiator->ctlseg);
 	free(initiator);
 }
 
@@ -93,7 +93,7 @@ static void forget_the_gone(struct npu_watch *watch)
 			forget(hazards, initiator);
 		else
 			initiator->was_gone =
-				!npu_board_is_alive(initiator->board);
+				!npu_ctlseg_is_alive(initiator->ctlseg);
 	}
 	pthread_mutex_unlock(&hazards->lock);
 }
@@ -128,7 +128,7 @@ void npu_hazards_close(struct npu_hazards *hazards)
 }
 
 static int add(struct npu_hazards *hazards, const struct npu_request *request,
-	       uint64_t port_slot)
+	       uint64_t ep_slot)
 {
 	struct initiator *initiator = malloc(sizeof(*initiator));
 	int ret;
@@ -137,33 +137,33 @@ static int add(struct npu_hazards *hazards, const struct npu_request *request,
 		return -FI_ENOMEM;
 	*initiator = (struct initiator){.addr = request->in->wire.from,
 					.pid = request->pid,
-					.via = *request->port};
-	ret = npu_board_get(&hazards->ctl->peer_boards,
-			    initiator->addr.id >> NPU_SERIAL_BITS,
-			    request->in->fds[0], port_slot, &initiator->board);
+					.via = *request->ep};
+	ret = npu_ctlseg_get(&hazards->ctl->peer_ctlsegs,
+			     initiator->addr.id >> NPU_SERIAL_BITS,
+			     request->in->fds[0], ep_slot, &initiator->ctlseg);
 	if (ret) {
 		free(initiator);
 		return ret;
 	}
-	initiator->port = &initiator->board->ports[port_slot];
+	initiator->ep = &initiator->ctlseg->eps[ep_slot];
 	npu_list_append(&hazards->initiators, &initiator->entry);
 	npu_hash_insert(&hazards->by_id, &initiator->node, initiator->addr.id);
 	return 0;
 }
 
 int npu_hazards_add(struct npu_hazards *hazards,
-		    const struct npu_request *request, uint64_t port_slot)
+		    const struct npu_request *request, uint64_t ep_slot)
 {
 	int ret = 0;
 
-	if (request->in->fd_count != 1 || port_slot >= NPU_BOARD_PORTS)
+	if (request->in->fd_count != 1 || ep_slot >= NPU_CTLSEG_EPS)
 		return -EPROTO;
 	/* npu_ctl_watch would take the lock that a handler holds. */
 	if (npu_list_empty(&hazards->watch.entry))
 		npu_list_append(&hazards->ctl->watches, &hazards->watch.entry);
 	pthread_mutex_lock(&hazards->lock);
 	if (!npu_hash_find(&hazards->by_id, request->in->wire.from.id))
-		ret = add(hazards, request, port_slot);
+		ret = add(hazards, request, ep_slot);
 	pthread_mutex_unlock(&hazards->lock);
 	return ret;
 }
@@ -171,7 +171,7 @@ int npu_hazards_add(struct npu_hazards *hazards,
 static bool is_copying(const struct initiator *initiator,
 		       const struct closed *closed)
 {
-	return !((atomic_load(&initiator->port->hazard) ^ closed->name) &
+	return !((atomic_load(&initiator->ep->hazard) ^ closed->name) &
 		 closed->mask);
 }
 
@@ -179,14 +179,14 @@ static bool may_be_moving(const struct initiator *initiator,
 			  const struct closed *closed)
 {
 	return closed->kinds & NPU_HAZARD_ASYNC && !has_closed(initiator) &&
-	       atomic_load(&initiator->board->async_hazards) &
+	       atomic_load(&initiator->ctlseg->async_hazards) &
 		       npu_hazard_bit(initiator->via.ctl->id);
 }
 
 static bool keep_waiting(struct npu_copy_wait *wait,
 			 const struct initiator *initiator)
 {
-	return npu_copy_wait_step(wait, initiator->board, &initiator->addr,
+	return npu_copy_wait_step(wait, initiator->ctlseg, &initiator->addr,
 				  initiator->pid);
 }
 

@@ -73,9 +73,9 @@ struct npu_hazards {
 
 void npu_hazards_open(struct npu_hazards *hazards, struct npu_ctl *ctl);
 void npu_hazards_close(struct npu_hazards *hazards);
-/* For a handler. The request carries the caller's board. */
+/* For a handler. The request carries the caller's control segment. */
 int npu_hazards_add(struct npu_hazards *hazards,
-		    const struct npu_request *request, uint64_t port_slot);
+		    const struct npu_request *request, uint64_t ep_slot);
 
 /* How initiators may be at the memory, besides by copies that they fence. */
 #define NPU_HAZARD_UNFENCED 0x1
@@ -98,7 +98,7 @@ struct npu_copy_wait {
 
 /* Pauses, and returns whether the peer's process can still be copying. */
 bool npu_copy_wait_step(struct npu_copy_wait *wait,
-			const struct npu_board *board,
+			const struct npu_ctlseg *ctlseg,
 			const struct npu_addr *peer, pid_t pid);
 
 #endif /* NPU_HYBM_HAZARD_H */

@@ -35,7 +35,7 @@ static int open_engines(struct npu_hybm *hybm)
 			return ret;
 		engine->ops = *ops;
 		engine->devices = hybm->devices;
-		hybm->has_tokens |= (*ops)->expose != NULL;
+		hybm->has_rkeys |= (*ops)->expose != NULL;
 		if ((*ops)->gather && !hybm->by_address)
 			hybm->by_address = engine;
 		*slot++ = engine;
@@ -165,7 +165,7 @@ void npu_hybm_progress(struct npu_hybm *hybm)
 		hybm->busy |= (*engine)->busy > 0;
 	}
 	if (!hybm->busy)
-		atomic_store_explicit(&hybm->ctl->board->async_hazards, 0,
+		atomic_store_explicit(&hybm->ctl->ctlseg->async_hazards, 0,
 				      memory_order_release);
 }
 

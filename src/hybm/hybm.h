@@ -40,7 +40,7 @@ struct npu_hybm {
 	struct npu_ipc *host_ipc;
 	struct npu_engine *engines[NPU_ENGINE_COUNT + 1]; /* NULL ends it */
 	struct npu_engine *by_address; /* the first that can gather, or NULL */
-	bool has_tokens; /* one of them addresses memory by token */
+	bool has_rkeys; /* one of them addresses memory by rkey */
 	struct npu_table *table;
 	struct npu_vmas vmas;
 	struct npu_hazards hazards;

@@ -18,8 +18,8 @@
 const _Atomic uint32_t npu_unchanging;
 
 /* Such engines gain nothing from sharing a host: they learn that a key has gone
- * when its token fails. */
-static bool all_use_tokens(struct npu_hybm *hybm, unsigned int paths)
+ * when its rkey fails. */
+static bool all_use_rkeys(struct npu_hybm *hybm, unsigned int paths)
 {
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
 		if (paths & 1U << (*engine)->ops->path && !(*engine)->ops->bind)
@@ -29,14 +29,14 @@ static bool all_use_tokens(struct npu_hybm *hybm, unsigned int paths)
 }
 
 void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
-			const struct npu_port *via, const struct npu_addr *addr,
-			uint64_t *bytes)
+			const struct npu_ctl_ep *via,
+			const struct npu_addr *addr, uint64_t *bytes)
 {
 	const struct npu_device *latest = hybm->devices->latest;
 	bool same_host = npu_addr_may_share_host(&via->addr, addr);
 	unsigned int paths = npu_hybm_paths(hybm, addr, same_host);
 
-	if (addr->port && all_use_tokens(hybm, paths))
+	if (addr->port && all_use_rkeys(hybm, paths))
 		same_host = false;
 	*peer = (struct npu_hybm_peer){
 		.base = {.addr = *addr, .same_host = same_host, .via = via},
@@ -71,9 +71,9 @@ void npu_hybm_peer_refresh(struct npu_hybm_peer *peer)
 static void unmap_table(struct npu_hybm_peer *peer)
 {
 	npu_table_close(peer->table);
-	npu_board_put(&peer->hybm->ctl->peer_boards, peer->board);
+	npu_ctlseg_put(&peer->hybm->ctl->peer_ctlsegs, peer->ctlseg);
 	peer->table = NULL;
-	peer->board = NULL;
+	peer->ctlseg = NULL;
 }
 
 void npu_hybm_peer_reset(struct npu_hybm_peer *peer)
@@ -110,14 +110,14 @@ int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
 	npu_copy((*call)->request.wire.body, body, len);
 	if (service == NPU_SERVICE_ATTACH)
 		npu_message_add_fd(&(*call)->request,
-				   peer->hybm->ctl->board_fd);
+				   peer->hybm->ctl->ctlseg_fd);
 	return npu_call_poll(*call, NPU_CALL_PATIENCE_MS);
 }
 
-/* Its id on the board means nothing in another pid namespace. */
+/* Its id on the control segment means nothing in another pid namespace. */
 static pid_t service_thread_of(const struct npu_hybm_peer *peer)
 {
-	pid_t thread = npu_board_thread(peer->board);
+	pid_t thread = npu_ctlseg_thread(peer->ctlseg);
 
 	return syscall(SYS_tgkill, peer->base.pid, thread, 0) ? 0 : thread;
 }
@@ -128,18 +128,18 @@ static int map_table(struct npu_hybm_peer *peer, const struct npu_call *call)
 	int ret;
 
 	npu_message_get(&call->reply, &reply);
-	if (call->reply.fd_count != 2 || reply.port_slot >= NPU_BOARD_PORTS)
+	if (call->reply.fd_count != 2 || reply.ep_slot >= NPU_CTLSEG_EPS)
 		return -EPROTO;
-	ret = npu_board_get(&peer->hybm->ctl->peer_boards,
-			    peer->base.addr.id >> NPU_SERIAL_BITS,
-			    call->reply.fds[0], reply.port_slot, &peer->board);
+	ret = npu_ctlseg_get(&peer->hybm->ctl->peer_ctlsegs,
+			     peer->base.addr.id >> NPU_SERIAL_BITS,
+			     call->reply.fds[0], reply.ep_slot, &peer->ctlseg);
 	if (!ret)
 		ret = npu_table_open(call->reply.fds[1], &peer->table);
 	if (ret) {
 		unmap_table(peer);
 		return ret;
 	}
-	peer->port = &peer->board->ports[reply.port_slot];
+	peer->ep = &peer->ctlseg->eps[reply.ep_slot];
 	peer->hazard = &peer->base.via->shared->hazard;
 	peer->base.pid = call->pid;
 	peer->base.thread = service_thread_of(peer);
@@ -178,7 +178,7 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 		}
 	}
 	peer->attached = true;
-	if (peer->board && !npu_hybm_peer_is_alive(peer))
+	if (peer->ctlseg && !npu_hybm_peer_is_alive(peer))
 		return -FI_ECONNRESET;
 	return peer->paths ? 0 : -FI_EOPNOTSUPP;
 }
@@ -240,7 +240,7 @@ static void mark_used(struct npu_hybm *hybm, struct npu_import *import)
 static bool is_stale(const struct npu_import *import)
 {
 	return !npu_import_is_current(import) ||
-	       (!import->pinned && import->peer->board &&
+	       (!import->pinned && import->peer->ctlseg &&
 		!npu_hybm_peer_is_alive(import->peer));
 }
 
@@ -436,10 +436,10 @@ int npu_import_access(struct npu_hybm_peer *peer, uint64_t key, uint64_t addr,
 	return -FI_EACCES;
 }
 
-static int bind_token(struct npu_import *import, struct npu_engine *engine)
+static int bind_rkey(struct npu_import *import, struct npu_engine *engine)
 {
 	struct npu_expose_request body = {import->info.id, engine->ops->path};
-	struct npu_engine_token token;
+	struct npu_rkey rkey;
 	int ret;
 
 	if (import->remote.state[NPU_ENGINE_SLOT(body.path)])
@@ -450,8 +450,8 @@ static int bind_token(struct npu_import *import, struct npu_engine *engine)
 	if (ret == -FI_EAGAIN)
 		return ret;
 	if (!ret) {
-		npu_message_get(&import->call->reply, &token);
-		ret = engine->ops->bind(engine, &import->remote, &token);
+		npu_message_get(&import->call->reply, &rkey);
+		ret = engine->ops->bind(engine, &import->remote, &rkey);
 	}
 	npu_call_end(&import->call);
 	if (!ret || ret == -ESTALE)
@@ -471,7 +471,7 @@ int npu_hybm_peer_enter(const struct npu_hybm_peer *peer,
 {
 	int ret = 0;
 
-	if (!peer->board)
+	if (!peer->ctlseg)
 		return 0;
 	npu_hazard_set(peer->hazard,
 		       npu_hazard_name(peer->base.addr.id,
@@ -500,7 +500,7 @@ static ssize_t move_piece(struct npu_engine *engine, struct npu_import *import,
 	ret = engine->ops->move(engine, remote, &move, job);
 	if (engine->ops->quiesce && engine->busy)
 		atomic_fetch_or(
-			&peer->hybm->ctl->board->async_hazards,
+			&peer->hybm->ctl->ctlseg->async_hazards,
 			npu_hazard_bit(peer->base.addr.id >> NPU_SERIAL_BITS));
 	npu_hybm_peer_leave(peer);
 	if (ret > 0 && engine->busy && move.kind == NPU_MOVE_GET &&
@@ -543,7 +543,7 @@ static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
 
 	if (engine->ops->needs_mapping)
 		return move_mapped(engine, import, move, job);
-	ret = engine->ops->bind ? bind_token(import, engine) : 0;
+	ret = engine->ops->bind ? bind_rkey(import, engine) : 0;
 	return ret ? ret :
 		     move_piece(engine, import, &import->remote, *move, job);
 }
@@ -562,7 +562,7 @@ static struct npu_import *for_device(struct npu_import *first,
 		if (import->remote.device == device)
 			return import;
 	}
-	/* A token that came in a message is bound once. */
+	/* An rkey that came in a message is bound once. */
 	import = first->resolved ? npu_import_new(first->peer) : NULL;
 	if (!import)
 		return NULL;
@@ -677,7 +677,7 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 	if (!npu_import_is_current(import))
 		return -ESTALE;
 	/* A dead peer's pid may be somebody else's by now. */
-	if (import->peer->board && !npu_hybm_peer_is_alive(import->peer))
+	if (import->peer->ctlseg && !npu_hybm_peer_is_alive(import->peer))
 		return -FI_ECONNRESET;
 	if (import->remote.memory == NPU_MEM_HOST)
 		return offer_to_engines(import, move, job);

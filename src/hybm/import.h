@@ -13,8 +13,8 @@
 struct npu_hybm_peer {
 	struct npu_import *recent; /* one that is resolved, or NULL */
 	/* Of a same-host peer, once attached. */
-	struct npu_board *board;
-	struct npu_board_port *port;
+	struct npu_ctlseg *ctlseg;
+	struct npu_ctlseg_ep *ep;
 	_Atomic uint64_t *hazard; /* our endpoint's word */
 	struct npu_engine_peer base;
 	struct npu_table *table;
@@ -74,8 +74,8 @@ struct npu_import {
 
 /* Makes no contact. */
 void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
-			const struct npu_port *via, const struct npu_addr *addr,
-			uint64_t *bytes);
+			const struct npu_ctl_ep *via,
+			const struct npu_addr *addr, uint64_t *bytes);
 /* Removes the imports and unmaps. None may be in use. The peer can be used
  * again. */
 void npu_hybm_peer_reset(struct npu_hybm_peer *peer);
@@ -83,11 +83,11 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer);
 /* Brings peer->paths up to date with the devices that have opened since. */
 void npu_hybm_peer_refresh(struct npu_hybm_peer *peer);
 
-/* Only for a peer that has a board. */
+/* Only for a peer that has a control segment. */
 static inline bool npu_hybm_peer_is_alive(const struct npu_hybm_peer *peer)
 {
-	return npu_board_is_alive(peer->board) &&
-	       atomic_load_explicit(&peer->port->id, memory_order_acquire) ==
+	return npu_ctlseg_is_alive(peer->ctlseg) &&
+	       atomic_load_explicit(&peer->ep->id, memory_order_acquire) ==
 		       peer->base.addr.id;
 }
 
@@ -126,7 +126,7 @@ int npu_hybm_peer_enter(const struct npu_hybm_peer *peer,
 
 static inline void npu_hybm_peer_leave(const struct npu_hybm_peer *peer)
 {
-	if (peer->board)
+	if (peer->ctlseg)
 		npu_hazard_clear(peer->hazard);
 }
 
@@ -190,12 +190,12 @@ int npu_import_pin(struct npu_import *import, char **mapped);
 ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 			struct npu_job *job);
 
-static inline void npu_board_counter_raise(struct npu_ctl *ctl,
-					   struct npu_board *board,
-					   uint32_t index)
+static inline void npu_ctlseg_counter_raise(struct npu_ctl *ctl,
+					    struct npu_ctlseg *ctlseg,
+					    uint32_t index)
 {
-	struct npu_board_counter *counter =
-		&board->counters[index % NPU_BOARD_COUNTERS];
+	struct npu_ctlseg_counter *counter =
+		&ctlseg->counters[index % NPU_CTLSEG_COUNTERS];
 
 	if (npu_unlikely(index)) {
 		atomic_fetch_add(&counter->value, 1);

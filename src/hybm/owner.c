@@ -4,27 +4,27 @@
 
 int npu_serve_attach(void *context, struct npu_request *request)
 {
-	struct npu_attach_body body, reply = {request->port->slot};
+	struct npu_attach_body body, reply = {request->ep->slot};
 	struct npu_hybm *hybm = context;
 	int ret;
 
 	if (!request->local)
 		return -FI_EOPNOTSUPP;
 	npu_message_get(request->in, &body);
-	ret = npu_hazards_add(&hybm->hazards, request, body.port_slot);
+	ret = npu_hazards_add(&hybm->hazards, request, body.ep_slot);
 	if (ret)
 		return ret;
 	npu_message_put(&request->out, &reply);
-	npu_message_add_fd(&request->out, hybm->ctl->board_fd);
+	npu_message_add_fd(&request->out, hybm->ctl->ctlseg_fd);
 	npu_message_add_fd(&request->out, hybm->table->fd);
 	return 0;
 }
 
 int npu_serve_resolve(void *context, struct npu_request *request)
 {
-	const struct npu_board_port *port = request->port->shared;
-	struct npu_resolve_reply reply = {.counted = port->write_counter ||
-						     port->read_counter};
+	const struct npu_ctlseg_ep *ep = request->ep->shared;
+	struct npu_resolve_reply reply = {.counted = ep->write_counter ||
+						     ep->read_counter};
 	struct npu_hybm *hybm = context;
 	struct npu_slice_ref ref;
 	uint32_t generation;
@@ -62,11 +62,11 @@ int npu_serve_import(void *context, struct npu_request *request)
 
 /* A NIC would go on using the pages that it has pinned. */
 static int expose(struct npu_hybm *hybm, struct npu_engine *engine,
-		  struct npu_slice *slice, struct npu_engine_token *token)
+		  struct npu_slice *slice, struct npu_rkey *rkey)
 {
 	if (!npu_table_record(hybm->table, npu_slice_id(slice))
 		     ->info.by_address)
-		return engine->ops->expose(engine, &slice->local, token);
+		return engine->ops->expose(engine, &slice->local, rkey);
 	NPU_WARN_ONCE(FI_LOG_MR,
 		      "accesses to the region at %p go as frames, as the "
 		      "domain's mr_mode lacks FI_MR_ALLOCATED\n",
@@ -76,7 +76,7 @@ static int expose(struct npu_hybm *hybm, struct npu_engine *engine,
 
 int npu_serve_expose(void *context, struct npu_request *request)
 {
-	struct npu_engine_token token = {0};
+	struct npu_rkey rkey = {0};
 	struct npu_hybm *hybm = context;
 	struct npu_expose_request body;
 	struct npu_engine *engine;
@@ -90,8 +90,8 @@ int npu_serve_expose(void *context, struct npu_request *request)
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);
 	if (slice)
-		ret = expose(hybm, engine, slice, &token);
+		ret = expose(hybm, engine, slice, &rkey);
 	pthread_mutex_unlock(&hybm->lock);
-	npu_message_put(&request->out, &token);
+	npu_message_put(&request->out, &rkey);
 	return ret;
 }

@@ -5,10 +5,10 @@
 
 #include "hybm/slice.h"
 
-/* NPU_SERVICE_ATTACH, both ways. The request also carries the caller's board,
- * and the reply the owner's board and table. */
+/* NPU_SERVICE_ATTACH, both ways. The request also carries the caller's control
+ * segment, and the reply the owner's control segment and table. */
 struct npu_attach_body {
-	uint64_t port_slot;
+	uint64_t ep_slot;
 };
 
 /* NPU_SERVICE_RESOLVE, for peers without the table: a struct npu_slice_ref. */
@@ -33,7 +33,7 @@ struct npu_import_reply {
 	uint64_t backing;
 };
 
-/* NPU_SERVICE_EXPOSE. The reply is a struct npu_engine_token. */
+/* NPU_SERVICE_EXPOSE. The reply is a struct npu_rkey. */
 struct npu_expose_request {
 	uint64_t slice;
 	uint64_t path;

@@ -241,7 +241,7 @@ void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
 {
 	pthread_mutex_lock(&hybm->lock);
 	npu_table_set_counter(hybm->table, npu_slice_id(slice), counter);
-	/* Peers without the table look the slice up again when its token
+	/* Peers without the table look the slice up again when its rkey
 	 * fails. */
 	npu_local_conceal(hybm, &slice->local);
 	pthread_mutex_unlock(&hybm->lock);

@@ -45,8 +45,7 @@ static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 
 static struct npu_local *lend(struct npu_hybm *hybm, struct npu_engine *engine,
 			      uint64_t hint, void *addr, size_t len,
-			      struct npu_device *device,
-			      struct npu_engine_token *token)
+			      struct npu_device *device, struct npu_rkey *rkey)
 {
 	bool pays = device || len >= LOAN_MIN;
 	struct npu_local *loan = pays ? malloc(sizeof(*loan)) : NULL;
@@ -62,8 +61,8 @@ static struct npu_local *lend(struct npu_hybm *hybm, struct npu_engine *engine,
 				   .access = FI_REMOTE_READ,
 				   .is_loan = true,
 				   .lender = slice ? &slice->local : NULL};
-	*token = (struct npu_engine_token){0};
-	if (!engine->ops->expose(engine, loan, token))
+	*rkey = (struct npu_rkey){0};
+	if (!engine->ops->expose(engine, loan, rkey))
 		return loan;
 	free(loan);
 	return NULL;
@@ -76,7 +75,7 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 	const struct npu_engine_ops *ops;
 	struct npu_slice_info slice;
 
-	memset(source, 0, offsetof(struct npu_source, token));
+	memset(source, 0, offsetof(struct npu_source, rkey));
 	source->memory = (uint8_t) npu_memory_on(device);
 	npu_hybm_peer_refresh(peer);
 	if (loan)
@@ -93,9 +92,9 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			source->kind = NPU_SOURCE_ADDRESS;
 		} else if (ops->expose) {
 			*loan = lend(peer->hybm, *engine, hint, addr, len,
-				     device, &source->token);
+				     device, &source->rkey);
 			source->kind =
-				*loan ? NPU_SOURCE_TOKEN : NPU_SOURCE_NONE;
+				*loan ? NPU_SOURCE_RKEY : NPU_SOURCE_NONE;
 		} else if ((device || peer->base.same_host) &&
 			   npu_slice_locate(peer->hybm, hint, addr, len,
 					    &slice) &&
@@ -124,7 +123,7 @@ bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
 	if (!engine || !(peer->paths & 1U << engine->ops->path) ||
 	    npu_is_known_unpinnable(addr))
 		return false;
-	memset(source, 0, offsetof(struct npu_source, token));
+	memset(source, 0, offsetof(struct npu_source, rkey));
 	source->addr = (uintptr_t) addr;
 	source->kind = NPU_SOURCE_ADDRESS;
 	source->memory = NPU_MEM_HOST;
@@ -193,7 +192,7 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	if (!engine ||
 	    !(source->kind == NPU_SOURCE_ADDRESS ?
 		      engine->ops->gather != NULL :
-		      source->kind == NPU_SOURCE_TOKEN && engine->ops->bind))
+		      source->kind == NPU_SOURCE_RKEY && engine->ops->bind))
 		return -FI_EOPNOTSUPP;
 	ret = npu_hybm_peer_attach(peer);
 	if (ret)
@@ -206,8 +205,8 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	import->remote.memory = source->memory ? NPU_MEM_DEVICE : NPU_MEM_HOST;
 	import->remote.device = source->memory ? device : NULL;
 	import->refused = ~(1U << source->path);
-	if (source->kind == NPU_SOURCE_TOKEN &&
-	    engine->ops->bind(engine, &import->remote, &source->token)) {
+	if (source->kind == NPU_SOURCE_RKEY &&
+	    engine->ops->bind(engine, &import->remote, &source->rkey)) {
 		npu_import_put(import);
 		return -FI_EOPNOTSUPP;
 	}
@@ -238,7 +237,7 @@ bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer)
 	struct npu_engine *engine = peer->hybm->by_address;
 	ssize_t moved;
 
-	if (!(peer->paths & 1U << engine->ops->path) || !peer->board ||
+	if (!(peer->paths & 1U << engine->ops->path) || !peer->ctlseg ||
 	    npu_hybm_peer_enter(peer, NULL))
 		return false;
 	moved = engine->ops->gather(engine, &peer->base, pulls->ours,
@@ -257,7 +256,7 @@ static bool move_all(struct npu_import *import, uint64_t offset,
 	ssize_t moved;
 
 	for (move.offset += offset; move.len; move.len -= (size_t) moved) {
-		if (!npu_claim_is_held(&import->peer->port->claim, ticket))
+		if (!npu_claim_is_held(&import->peer->ep->claim, ticket))
 			return false;
 		moved = npu_import_move(import, &move, &job);
 		if (moved < 0)
@@ -280,11 +279,11 @@ void npu_source_copy_share(struct npu_hybm_peer *peer,
 			      &offset))
 		return;
 	/* Only the CPU's engines have finished when they return. */
-	if (peer->board &&
+	if (peer->ctlseg &&
 	    (source->kind == NPU_SOURCE_ADDRESS ||
 	     (!npu_import_map(import) && import->direct)) &&
-	    npu_claim_take(&peer->port->claim, ticket))
-		npu_claim_end(&peer->port->claim, ticket,
+	    npu_claim_take(&peer->ep->claim, ticket))
+		npu_claim_end(&peer->ep->claim, ticket,
 			      move_all(import, offset, *move, ticket));
 	npu_import_put(import);
 }

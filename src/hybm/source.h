@@ -10,7 +10,7 @@ enum npu_source_kind {
 	NPU_SOURCE_NONE,
 	NPU_SOURCE_SLICE, /* which the receiver can map */
 	NPU_SOURCE_ADDRESS, /* for an engine that needs no more */
-	NPU_SOURCE_TOKEN,
+	NPU_SOURCE_RKEY,
 };
 
 /* Goes into frames. */
@@ -19,16 +19,16 @@ struct npu_source {
 	uint64_t slice;
 	uint8_t kind;
 	uint8_t memory;
-	uint8_t path; /* the engine that an address or a token is for */
+	uint8_t path; /* the engine that an address or an rkey is for */
 	uint8_t reserved[5];
-	struct npu_engine_token token; /* left out unless that is its kind */
+	struct npu_rkey rkey; /* left out unless that is its kind */
 };
 
 static inline size_t npu_source_size(const struct npu_source *source)
 {
-	return source->kind == NPU_SOURCE_TOKEN ?
+	return source->kind == NPU_SOURCE_RKEY ?
 		       sizeof(*source) :
-		       offsetof(struct npu_source, token);
+		       offsetof(struct npu_source, rkey);
 }
 
 /* Whether the receiver's CPU can copy it, by itself or through the kernel. */

@@ -25,7 +25,7 @@ struct npu_slice_info {
 	uint64_t len;
 	uint64_t backing; /* the export that holds it; 0 if it cannot be mapped
 			   */
-	uint32_t counter; /* on the board, for writes; 0 for none */
+	uint32_t counter; /* on the control segment, for writes; 0 for none */
 	uint16_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	uint8_t memory : 1; /* enum npu_memory */
 	uint8_t device : 7; /* its index in the owner */

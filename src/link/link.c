@@ -69,7 +69,7 @@ int npu_channel_start(struct npu_channel *channel)
 	if (!link->channel_count++) {
 		list_active(link->links);
 		/* Whoever sleeps has not armed this link. */
-		npu_port_wake(&link->links->port);
+		npu_ctl_ep_wake(&link->links->ep);
 	}
 	return 0;
 }
@@ -100,7 +100,7 @@ void npu_channel_close(struct npu_channel *channel)
 
 static int serve_link(void *context, struct npu_request *request)
 {
-	struct npu_links *links = request->port->owner;
+	struct npu_links *links = request->ep->owner;
 	struct link_body offer, answer = {0};
 	struct npu_channel *channel;
 	struct npu_link *link;
@@ -119,7 +119,7 @@ static int serve_link(void *context, struct npu_request *request)
 	channel_init(channel, link, &request->in->wire.from);
 	npu_list_append(&links->inbox, &channel->entry);
 	atomic_store(&links->inbox_filled, true);
-	npu_port_wake(&links->port);
+	npu_ctl_ep_wake(&links->ep);
 	return 0;
 }
 
@@ -128,7 +128,7 @@ struct npu_call *npu_links_closing_call(struct npu_links *links,
 					bool has_closed)
 {
 	struct npu_call *call = npu_call_new(
-		&links->port, peer, NPU_SERVICE_CLOSING, NPU_ROUTE_ANY);
+		&links->ep, peer, NPU_SERVICE_CLOSING, NPU_ROUTE_ANY);
 	struct closing_body body = {has_closed};
 
 	if (call)
@@ -138,7 +138,7 @@ struct npu_call *npu_links_closing_call(struct npu_links *links,
 
 static int serve_closing(void *context, struct npu_request *request)
 {
-	struct npu_links *links = request->port->owner;
+	struct npu_links *links = request->ep->owner;
 	struct notice *notice = malloc(sizeof(*notice));
 	struct closing_body body;
 
@@ -149,7 +149,7 @@ static int serve_closing(void *context, struct npu_request *request)
 	notice->peer = request->in->wire.from;
 	npu_list_append(&links->notices, &notice->entry);
 	atomic_store(&links->inbox_filled, true);
-	npu_port_wake(&links->port);
+	npu_ctl_ep_wake(&links->ep);
 	return 0;
 }
 
@@ -167,7 +167,7 @@ static void pass_on_notices(struct npu_links *links, struct npu_list *notices)
 static void postpone(struct npu_links *links, struct npu_list *channels,
 		     int err)
 {
-	struct npu_ctl *ctl = links->port.ctl;
+	struct npu_ctl *ctl = links->ep.ctl;
 
 	NPU_WARN_ONCE(FI_LOG_EP_CTRL, "new peers must wait: %s\n",
 		      fi_strerror(-err));
@@ -180,7 +180,7 @@ static void postpone(struct npu_links *links, struct npu_list *channels,
 /* The lock is held until the reply is out, so no frame can overtake that. */
 int npu_links_adopt(struct npu_links *links)
 {
-	struct npu_ctl *ctl = links->port.ctl;
+	struct npu_ctl *ctl = links->ep.ctl;
 	struct npu_channel *channel;
 	struct npu_list arrived, notices;
 	int count = 0, ret;
@@ -241,8 +241,8 @@ int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
 
 	npu_list_init(&links->inbox);
 	npu_list_init(&links->notices);
-	links->port.ctl = ctl;
-	links->port.owner = links;
+	links->ep.ctl = ctl;
+	links->ep.owner = links;
 	for (size_t i = 0; i < count_of(link_table); i++) {
 		ops = link_table[i];
 		ret = npu_path_allowed(ctl->options, ops->path) ?
@@ -256,7 +256,7 @@ int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
 		link->links = links;
 		links->all[ops->path] = link;
 	}
-	ret = npu_port_open(ctl, &links->port, place);
+	ret = npu_ctl_ep_open(ctl, &links->ep, place);
 	if (!ret)
 		return 0;
 err:
@@ -281,8 +281,8 @@ void npu_links_close(struct npu_links *links)
 	struct npu_channel *channel;
 	struct notice *notice;
 
-	npu_port_close(&links->port);
-	check_watches_now(links->port.ctl);
+	npu_ctl_ep_close(&links->ep);
+	check_watches_now(links->ep.ctl);
 	npu_list_foreach_safe (notice, &links->notices, entry)
 		free(notice);
 	while ((channel =
@@ -334,9 +334,9 @@ static int make_offer(struct npu_dial *dial, struct npu_link *link)
 	struct link_body offer = {.path = link->ops->path};
 	int ret;
 
-	if (!npu_call_has_turn(dial->links->port.ctl))
+	if (!npu_call_has_turn(dial->links->ep.ctl))
 		return -FI_EAGAIN;
-	dial->call = npu_call_new(&dial->links->port, &dial->peer,
+	dial->call = npu_call_new(&dial->links->ep, &dial->peer,
 				  NPU_SERVICE_LINK, link->ops->route);
 	if (!dial->call)
 		return -FI_ENOMEM;

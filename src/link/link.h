@@ -96,7 +96,7 @@ struct npu_links {
 				1]; /* those with channels; NULL ends it */
 	atomic_bool inbox_filled; /* set by the service thread */
 	const struct npu_link_sink *sink;
-	struct npu_port port;
+	struct npu_ctl_ep ep;
 	struct npu_device *device;
 	struct npu_link *all[NPU_LINK_COUNT]; /* by path; NULL if unavailable */
 	/* Guarded by the service thread's lock. */

@@ -35,7 +35,7 @@
 #define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
 
 struct terms {
-	uint32_t port_slot;
+	uint32_t ep_slot;
 	uint32_t doorbell_bit;
 	uint32_t takes_barriers;
 };
@@ -43,7 +43,7 @@ struct terms {
 struct ring_channel {
 	struct npu_ring out;
 	_Atomic uint32_t *out_state;
-	struct npu_board *board; /* the peer's */
+	struct npu_ctlseg *ctlseg; /* the peer's */
 	struct npu_ring in;
 	uint32_t warmth; /* frames since it was cold, or since the last look if
 			    hot */
@@ -53,7 +53,7 @@ struct ring_channel {
 	struct npu_channel channel;
 
 	_Atomic uint32_t *in_state;
-	struct npu_board_port *peer_port;
+	struct npu_ctlseg_ep *peer_ep;
 	uint32_t peer_bit;
 	uint32_t bit;
 	unsigned int side;
@@ -93,9 +93,9 @@ static struct ring_link *link_of(struct npu_link *link)
 	return container_of(link, struct ring_link, link);
 }
 
-static struct npu_port *port_of(const struct ring_channel *ring)
+static struct npu_ctl_ep *ep_of(const struct ring_channel *ring)
 {
-	return &ring->channel.link->links->port;
+	return &ring->channel.link->links->ep;
 }
 
 static void enter_tier(struct ring_channel *ring, struct npu_ring *end,
@@ -115,19 +115,19 @@ NPU_INLINE bool peer_is_gone(const struct ring_channel *ring)
 {
 	return atomic_load_explicit(ring->out_state, memory_order_acquire) ==
 		       CLOSED ||
-	       !npu_board_is_alive(ring->board);
+	       !npu_ctlseg_is_alive(ring->ctlseg);
 }
 
 /* Has our own next poll visit the ring. */
 static void revisit(struct ring_channel *ring)
 {
-	npu_doorbell_set(port_of(ring)->shared, ring->bit);
+	npu_doorbell_set(ep_of(ring)->shared, ring->bit);
 }
 
 static NPU_NOINLINE int ring_doorbell(struct ring_channel *ring)
 {
-	npu_doorbell_set(ring->peer_port, ring->peer_bit);
-	npu_sleepers_wake(port_of(ring)->ctl, &ring->peer_port->sleepers);
+	npu_doorbell_set(ring->peer_ep, ring->peer_bit);
+	npu_sleepers_wake(ep_of(ring)->ctl, &ring->peer_ep->sleepers);
 	return 0;
 }
 
@@ -290,7 +290,7 @@ static NPU_NOINLINE void after_credit(struct ring_channel *ring)
 	    npu_ring_peer_has_wide(&ring->memory, ring->side))
 		map_wide(ring);
 	/* Unfenced: a sender that waits for room also has a timer. */
-	npu_sleepers_wake(port_of(ring)->ctl, &ring->peer_port->sleepers);
+	npu_sleepers_wake(ep_of(ring)->ctl, &ring->peer_ep->sleepers);
 }
 
 static bool can_follow(const struct ring_channel *ring)
@@ -408,14 +408,14 @@ static int visit_bit(struct ring_link *link, uint64_t bit)
 }
 
 static NPU_NOINLINE int answer_doorbell(struct ring_link *link,
-					struct npu_board_port *port)
+					struct npu_ctlseg_ep *ep)
 {
 	int count = 0, word;
 
-	for (uint64_t words = npu_doorbell_take(&port->summary); words;
+	for (uint64_t words = npu_doorbell_take(&ep->summary); words;
 	     words &= words - 1) {
 		word = __builtin_ctzll(words);
-		for (uint64_t bits = npu_doorbell_take(&port->doorbell[word]);
+		for (uint64_t bits = npu_doorbell_take(&ep->doorbell[word]);
 		     bits; bits &= bits - 1)
 			count += visit_bit(
 				link, (uint64_t) word * 64 +
@@ -446,7 +446,7 @@ static NPU_NOINLINE void do_chores(struct ring_link *link)
 
 static NPU_NOINLINE int serve_rings(struct ring_link *link)
 {
-	struct npu_board_port *port = link->link.links->port.shared;
+	struct npu_ctlseg_ep *ep = link->link.links->ep.shared;
 	int count = 0, ret;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
@@ -455,8 +455,8 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 			count += ret < 0 ? 1 : ret;
 		}
 	}
-	if (npu_unlikely(npu_doorbell_is_set(port)))
-		count += answer_doorbell(link, port);
+	if (npu_unlikely(npu_doorbell_is_set(ep)))
+		count += answer_doorbell(link, ep);
 	if (npu_unlikely(!(++link->polls % POLLS_PER_CHORE)))
 		do_chores(link);
 	return count;
@@ -497,7 +497,7 @@ static int ring_poll(struct npu_link *base)
 			       serve_rings(link);
 	}
 	link->found_nothing = true;
-	if (npu_unlikely(npu_doorbell_is_set(base->links->port.shared) ||
+	if (npu_unlikely(npu_doorbell_is_set(base->links->ep.shared) ||
 			 !((link->polls + 1) % POLLS_PER_CHORE)))
 		return serve_rings(link);
 	link->polls++;
@@ -563,7 +563,7 @@ static void check_peer(struct npu_watch *watch)
 
 	if (peer_is_gone(ring)) {
 		revisit(ring);
-		npu_port_wake(port_of(ring));
+		npu_ctl_ep_wake(ep_of(ring));
 	}
 }
 
@@ -575,7 +575,7 @@ static int ring_start(struct npu_channel *channel)
 			ring->bit);
 	ring->started = true;
 	ring->watch.check = check_peer;
-	npu_ctl_watch(port_of(ring)->ctl, &ring->watch);
+	npu_ctl_watch(ep_of(ring)->ctl, &ring->watch);
 	revisit(ring);
 	return 0;
 }
@@ -594,7 +594,7 @@ static void ring_close_channel(struct npu_channel *channel)
 	struct ring_channel *ring = ring_of(channel);
 
 	if (ring->started) {
-		npu_ctl_unwatch(port_of(ring)->ctl, &ring->watch);
+		npu_ctl_unwatch(ep_of(ring)->ctl, &ring->watch);
 		if (ring->hot)
 			cool(link_of(channel->link), ring);
 		npu_list_remove(&ring->cooling);
@@ -603,11 +603,11 @@ static void ring_close_channel(struct npu_channel *channel)
 	}
 	if (ring->memory.narrow) {
 		atomic_store(ring->in_state, CLOSED);
-		if (ring->board)
+		if (ring->ctlseg)
 			ring_doorbell(ring);
 		npu_ring_memory_unmap(&ring->memory);
 	}
-	npu_board_put(&port_of(ring)->ctl->peer_boards, ring->board);
+	npu_ctlseg_put(&ep_of(ring)->ctl->peer_ctlsegs, ring->ctlseg);
 	npu_fd_close(&ring->fd);
 	free(ring);
 }
@@ -616,12 +616,12 @@ static void ring_close_channel(struct npu_channel *channel)
 static int ring_new(struct npu_link *link, int fd, unsigned int side,
 		    struct npu_link_terms *ours, struct ring_channel **made)
 {
-	const struct npu_port *port = &link->links->port;
+	const struct npu_ctl_ep *ep = &link->links->ep;
 	struct ring_channel *ring;
 	struct terms terms;
 	int ret;
 
-	if (port->slot >= port->ctl->board->shared_ports)
+	if (ep->slot >= ep->ctl->ctlseg->shared_eps)
 		return -EFBIG;
 	ring = calloc(1, sizeof(*ring));
 	if (!ring)
@@ -645,13 +645,13 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 	ring->bit = atomic_fetch_add(&link_of(link)->next_bit, 1) %
 		    NPU_DOORBELL_BITS;
 
-	terms = (struct terms){port->slot, ring->bit, takes_barriers};
+	terms = (struct terms){ep->slot, ring->bit, takes_barriers};
 	memcpy(ours, &terms, sizeof(terms));
 	*made = ring;
 	return 0;
 }
 
-/* The peer's board is the first descriptor of its message. */
+/* The peer's control segment is the first descriptor of its message. */
 static int meet_peer(struct ring_channel *ring,
 		     const struct npu_message *message,
 		     const struct npu_link_terms *theirs)
@@ -660,15 +660,15 @@ static int meet_peer(struct ring_channel *ring,
 	int ret;
 
 	memcpy(&terms, theirs, sizeof(terms));
-	if (!message->fd_count || terms.port_slot >= NPU_BOARD_PORTS ||
+	if (!message->fd_count || terms.ep_slot >= NPU_CTLSEG_EPS ||
 	    terms.doorbell_bit >= NPU_DOORBELL_BITS)
 		return -FI_EINVAL;
-	ret = npu_board_get(&port_of(ring)->ctl->peer_boards,
-			    message->wire.from.id >> NPU_SERIAL_BITS,
-			    message->fds[0], terms.port_slot, &ring->board);
+	ret = npu_ctlseg_get(&ep_of(ring)->ctl->peer_ctlsegs,
+			     message->wire.from.id >> NPU_SERIAL_BITS,
+			     message->fds[0], terms.ep_slot, &ring->ctlseg);
 	if (ret)
 		return ret;
-	ring->peer_port = &ring->board->ports[terms.port_slot];
+	ring->peer_ep = &ring->ctlseg->eps[terms.ep_slot];
 	ring->peer_bit = terms.doorbell_bit;
 	ring->may_be_hot = takes_barriers && terms.takes_barriers;
 	return 0;
@@ -687,7 +687,7 @@ static int ring_offer(struct npu_link *link, struct npu_call *call,
 		return ret;
 	}
 	ring->fd = fd;
-	npu_message_add_fd(&call->request, link->links->port.ctl->board_fd);
+	npu_message_add_fd(&call->request, link->links->ep.ctl->ctlseg_fd);
 	npu_message_add_fd(&call->request, fd);
 	*channel = &ring->channel;
 	return 0;
@@ -711,7 +711,7 @@ static int ring_accept(struct npu_link *link, struct npu_request *request,
 		ring_close_channel(&ring->channel);
 		return ret;
 	}
-	npu_message_add_fd(&request->out, request->port->ctl->board_fd);
+	npu_message_add_fd(&request->out, request->ep->ctl->ctlseg_fd);
 	*channel = &ring->channel;
 	return 0;
 }

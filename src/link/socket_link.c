@@ -636,7 +636,7 @@ static void check_peer(struct npu_watch *watch)
 {
 	struct socket_channel *conn =
 		container_of(watch, struct socket_channel, watch);
-	size_t timeout = conn->channel.link->links->port.ctl->options->timeout;
+	size_t timeout = conn->channel.link->links->ep.ctl->options->timeout;
 
 	if (conn->is_lost ||
 	    !npu_silence_is_final(&conn->silence, conn->sock, timeout))
@@ -663,7 +663,7 @@ static int socket_start(struct npu_channel *channel)
 	npu_list_append(&link->channels, &conn->entry);
 	conn->is_loopback = npu_tcp_unpace_loopback(conn->sock);
 	conn->watch.check = check_peer;
-	npu_ctl_watch(link->link.links->port.ctl, &conn->watch);
+	npu_ctl_watch(link->link.links->ep.ctl, &conn->watch);
 	return 0;
 }
 
@@ -678,7 +678,7 @@ static void socket_close_channel(struct npu_channel *channel)
 {
 	struct socket_channel *conn = socket_of(channel);
 
-	npu_ctl_unwatch(channel->link->links->port.ctl, &conn->watch);
+	npu_ctl_unwatch(channel->link->links->ep.ctl, &conn->watch);
 	npu_silence_end(&conn->silence, conn->sock);
 	end_burst(conn);
 	/* A reset would hide from the peer what has arrived. */

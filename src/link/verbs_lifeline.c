@@ -202,6 +202,6 @@ void npu_verbs_check(struct verbs_channel *conn)
 	else if (conn->state != VERBS_RUNNING &&
 		 npu_silence_is_final(
 			 &conn->silence, conn->lifeline,
-			 conn->channel.link->links->port.ctl->options->timeout))
+			 conn->channel.link->links->ep.ctl->options->timeout))
 		verbs_fail(conn, -FI_ETIMEDOUT);
 }

@@ -19,7 +19,7 @@ enum {
 
 static struct npu_ctl *ctl_of(const struct verbs_link *link)
 {
-	return link->link.links->port.ctl;
+	return link->link.links->ep.ctl;
 }
 
 static void channel_free(struct verbs_channel *conn)
@@ -129,7 +129,7 @@ static int try_path(struct verbs_link *link, struct verbs_channel *conn)
 		npu_verbs_probe(conn, npu_mtu_bytes(conn->qp.mtu));
 	/* Other channels' frames may be among the completions. */
 	if (npu_verbs_harvest(link))
-		npu_port_wake(&link->link.links->port);
+		npu_ctl_ep_wake(&link->link.links->ep);
 	if (conn->completed || conn->err)
 		return conn->err;
 	/* A peer that has gone says nothing about its host's other ones. */
@@ -183,7 +183,7 @@ static void tick(struct npu_watch *watch)
 
 	if (due) {
 		atomic_fetch_or(&link->due, due);
-		npu_port_wake(&link->link.links->port);
+		npu_ctl_ep_wake(&link->link.links->ep);
 	}
 }
 
@@ -285,7 +285,7 @@ static void verbs_close_channel(struct npu_channel *channel)
 static int verbs_open(struct npu_links *links, struct npu_link **opened)
 {
 	struct verbs_link *link = calloc(1, sizeof(*link));
-	int ret = link ? npu_rdma_get(links->port.ctl->options, links->device,
+	int ret = link ? npu_rdma_get(links->ep.ctl->options, links->device,
 				      &link->rdma) :
 			 -FI_ENOMEM;
 

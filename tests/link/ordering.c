@@ -201,30 +201,29 @@ static bool both_miss(unsigned int saw)
 
 Test(ordering, a_sleeper_sees_the_frame_or_its_sender_sees_the_sleeper)
 {
-	struct npu_board_port *port =
-		aligned_alloc(NPU_WRITER_GAP, sizeof(*port));
+	struct npu_ctlseg_ep *ep = aligned_alloc(NPU_WRITER_GAP, sizeof(*ep));
 	unsigned int barriers;
 
-	check(port);
-	memset(port, 0, sizeof(*port));
+	check(ep);
+	memset(ep, 0, sizeof(*ep));
 	npu_ring_publish(&writer, 0, 0, 0);
-	npu_doorbell_set(port, 0);
+	npu_doorbell_set(ep, 0);
 	barriers = last_step();
-	npu_sleepers_wake(NULL, &port->sleepers);
+	npu_sleepers_wake(NULL, &ep->sleepers);
 	signal_step = last_step();
 
 	thread = 1;
-	npu_sleepers_join(&port->sleepers, 0, &(struct npu_bell){0});
+	npu_sleepers_join(&ep->sleepers, 0, &(struct npu_wakeup){0});
 	barriers |= signal_step | last_step();
-	npu_doorbell_is_set(port);
+	npu_doorbell_is_set(ep);
 	data_step = last_step();
 	barriers |= data_step;
-	npu_doorbell_take(&port->summary);
+	npu_doorbell_take(&ep->summary);
 	data_step |= last_step();
-	npu_doorbell_take(&port->doorbell[0]);
+	npu_doorbell_take(&ep->doorbell[0]);
 	data_step |= last_step();
 	npu_ring_peek(&reader);
 	data_step |= last_step();
 	verify(both_miss, barriers);
-	free(port);
+	free(ep);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What a peer's token can reach once its region or endpoint has closed. */
+/* What a peer's rkey can reach once its region or endpoint has closed. */
 #include "roce/roce.h"
 
 #define LEN (128 * KIB)

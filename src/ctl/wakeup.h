@@ -1,27 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A bell wakes a sleeper from any thread or process of the host. It is a named
- * datagram socket, so ringing it needs no descriptor of the sleeper's.
+ * A wakeup wakes a sleeper from any thread or process of the host. It is a
+ * named datagram socket, so ringing it needs no descriptor of the sleeper's.
  */
-#ifndef NPU_CTL_BELL_H
-#define NPU_CTL_BELL_H
+#ifndef NPU_CTL_WAKEUP_H
+#define NPU_CTL_WAKEUP_H
 
-#include "ctl/board.h"
+#include "ctl/ctlseg.h"
 #include "ctl/transport.h"
 
 struct npu_ctl;
 
-struct npu_bell {
+struct npu_wakeup {
 	uint64_t id;
 	int fd; /* readable once rung */
 	struct npu_unix_name name;
 };
 
-int npu_bell_open(struct npu_ctl *ctl, struct npu_bell *bell);
-void npu_bell_close(struct npu_bell *bell);
+int npu_wakeup_open(struct npu_ctl *ctl, struct npu_wakeup *wakeup);
+void npu_wakeup_close(struct npu_wakeup *wakeup);
 /* Fails only for lack of memory or descriptors. */
-int npu_bell_ring(struct npu_ctl *ctl, uint64_t id);
-void npu_bell_silence(struct npu_bell *bell);
+int npu_wakeup_send(struct npu_ctl *ctl, uint64_t id);
+void npu_wakeup_drain(struct npu_wakeup *wakeup);
 
 NPU_COLD void npu_sleepers_ring(struct npu_ctl *ctl,
 				struct npu_sleepers *sleepers);
@@ -35,9 +35,9 @@ static inline void npu_sleepers_wake(struct npu_ctl *ctl,
 
 static inline void npu_sleepers_join(struct npu_sleepers *sleepers,
 				     unsigned int seat,
-				     const struct npu_bell *bell)
+				     const struct npu_wakeup *wakeup)
 {
-	atomic_store_explicit(&sleepers->bells[seat], bell->id,
+	atomic_store_explicit(&sleepers->wakeups[seat], wakeup->id,
 			      memory_order_relaxed);
 	atomic_fetch_add(&sleepers->armed, 1ULL << 32);
 	atomic_fetch_or(&sleepers->armed, 1ULL << seat);
@@ -49,4 +49,4 @@ static inline void npu_sleepers_leave(struct npu_sleepers *sleepers,
 	atomic_fetch_and(&sleepers->armed, ~(1ULL << seat));
 }
 
-#endif /* NPU_CTL_BELL_H */
+#endif /* NPU_CTL_WAKEUP_H */

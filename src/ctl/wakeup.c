@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "ctl/bell.h"
+#include "ctl/wakeup.h"
 #include "ctl/ctl.h"
 #include "util/fd.h"
 #include "util/log.h"
@@ -9,23 +9,23 @@
 /* A millisecond apart. After that it is left to the next waker. */
 #define RING_TRIES 20
 
-int npu_bell_open(struct npu_ctl *ctl, struct npu_bell *bell)
+int npu_wakeup_open(struct npu_ctl *ctl, struct npu_wakeup *wakeup)
 {
-	int ret = npu_random(&bell->id, sizeof(bell->id));
+	int ret = npu_random(&wakeup->id, sizeof(wakeup->id));
 
-	bell->fd = -1;
+	wakeup->fd = -1;
 	if (ret)
 		return ret;
-	npu_unix_name(&bell->name, ctl->options->socket_dir, NPU_UNIX_BELL,
-		      bell->id);
-	bell->fd = npu_unix_bind(&bell->name, SOCK_DGRAM);
-	return bell->fd < 0 ? bell->fd : 0;
+	npu_unix_name(&wakeup->name, ctl->options->socket_dir, NPU_UNIX_WAKEUP,
+		      wakeup->id);
+	wakeup->fd = npu_unix_bind(&wakeup->name, SOCK_DGRAM);
+	return wakeup->fd < 0 ? wakeup->fd : 0;
 }
 
-void npu_bell_close(struct npu_bell *bell)
+void npu_wakeup_close(struct npu_wakeup *wakeup)
 {
-	npu_unix_unbind(&bell->name, bell->fd);
-	bell->fd = -1;
+	npu_unix_unbind(&wakeup->name, wakeup->fd);
+	wakeup->fd = -1;
 }
 
 static int send_byte(int sock, const struct npu_unix_name *name)
@@ -42,7 +42,8 @@ static int ring_once(struct npu_ctl *ctl, const struct npu_unix_name *name)
 
 	if (ret != -FI_EAGAIN)
 		return ret;
-	/* Either this bell is ringing already, or unheard ones fill our buffer.
+	/* Either this wakeup is ringing already, or unheard ones fill our
+	 * buffer.
 	 */
 	sock = npu_socket(AF_UNIX, SOCK_DGRAM);
 	ret = sock < 0 ? sock : send_byte(sock, name);
@@ -50,12 +51,12 @@ static int ring_once(struct npu_ctl *ctl, const struct npu_unix_name *name)
 	return ret;
 }
 
-int npu_bell_ring(struct npu_ctl *ctl, uint64_t id)
+int npu_wakeup_send(struct npu_ctl *ctl, uint64_t id)
 {
 	struct npu_unix_name name;
 	int ret;
 
-	npu_unix_name(&name, ctl->options->socket_dir, NPU_UNIX_BELL, id);
+	npu_unix_name(&name, ctl->options->socket_dir, NPU_UNIX_WAKEUP, id);
 	for (int tries = 1; npu_is_shortage(ret = ring_once(ctl, &name));
 	     tries++) {
 		if (tries == RING_TRIES) {
@@ -69,11 +70,11 @@ int npu_bell_ring(struct npu_ctl *ctl, uint64_t id)
 	return 0;
 }
 
-void npu_bell_silence(struct npu_bell *bell)
+void npu_wakeup_drain(struct npu_wakeup *wakeup)
 {
 	char byte;
 
-	while (recv(bell->fd, &byte, 1, 0) >= 0)
+	while (recv(wakeup->fd, &byte, 1, 0) >= 0)
 		;
 }
 
@@ -81,11 +82,11 @@ void npu_sleepers_ring(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
 {
 	uint64_t armed = atomic_load(&sleepers->armed), left = armed;
 
-	for (unsigned int seat = 0; seat < NPU_PORT_WAITERS; seat++) {
+	for (unsigned int seat = 0; seat < NPU_EP_WAITERS; seat++) {
 		if (armed & 1ULL << seat &&
-		    !npu_bell_ring(ctl,
-				   atomic_load_explicit(&sleepers->bells[seat],
-							memory_order_relaxed)))
+		    !npu_wakeup_send(
+			    ctl, atomic_load_explicit(&sleepers->wakeups[seat],
+						      memory_order_relaxed)))
 			left &= ~(1ULL << seat);
 	}
 	atomic_compare_exchange_strong(&sleepers->armed, &armed, left);

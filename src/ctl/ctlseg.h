@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The board: one piece of shared memory a domain, which its same-host peers
- * map. It shows that the domain lives, and has the words by which they call for
- * an endpoint's attention or raise a counter.
+ * The control segment: one piece of shared memory a domain, which its same-host
+ * peers map. It shows that the domain lives, and has the words by which they
+ * call for an endpoint's attention or raise a counter.
  */
-#ifndef NPU_CTL_BOARD_H
-#define NPU_CTL_BOARD_H
+#ifndef NPU_CTL_CTLSEG_H
+#define NPU_CTL_CTLSEG_H
 
 #include "ctl/message.h"
 #include "util/hash.h"
 #include <linux/futex.h>
 #include <pthread.h>
 
-#define NPU_BOARD_PORTS	   4096
-#define NPU_BOARD_COUNTERS 4096
+#define NPU_CTLSEG_EPS	    4096
+#define NPU_CTLSEG_COUNTERS 4096
 /* Room for an endpoint's two CQs and six counters, the progress thread, and
  * more. */
-#define NPU_PORT_WAITERS  12
+#define NPU_EP_WAITERS	  12
 #define NPU_DOORBELL_BITS (64 * 64)
 
 /*
@@ -32,10 +32,10 @@ struct npu_sleepers {
 	 */
 	_Atomic uint64_t armed;
 	_Atomic uint64_t
-		bells[NPU_PORT_WAITERS]; /* the owner, before it sets the bit */
+		wakeups[NPU_EP_WAITERS]; /* the owner, before it sets the bit */
 };
 
-struct npu_board_port {
+struct npu_ctlseg_ep {
 	/* The owner: its address's id, or 0 once it has closed. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t id;
 	_Atomic uint32_t write_counter; /* the owner; 0 for none */
@@ -54,18 +54,18 @@ struct npu_board_port {
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t hazard;
 };
 
-struct npu_board_counter {
+struct npu_ctlseg_counter {
 	/* Raised by peers after their stores; pairs with the owner's acquire.
 	 */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t value;
 	struct npu_sleepers sleepers;
 };
 
-struct npu_board {
+struct npu_ctlseg {
 	uint32_t version;
 	/* How many ports ulimit -f has let into the file. No peer can map the
 	 * others. Set at creation. */
-	uint32_t shared_ports;
+	uint32_t shared_eps;
 	/*
 	 * Robust, and held by the service thread, so the kernel marks it at
 	 * death. Peers only read its word: thread ids collide across pid
@@ -75,54 +75,56 @@ struct npu_board {
 	/* The owner: a bit for the peers whose memory its devices may be
 	 * moving. Set while the hazard word is, and read after it. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t async_hazards;
-	struct npu_board_counter counters[NPU_BOARD_COUNTERS]; /* 0 is unused */
+	struct npu_ctlseg_counter
+		counters[NPU_CTLSEG_COUNTERS]; /* 0 is unused */
 	/* Last, since a peer maps only as far as the port that it knows. */
-	struct npu_board_port ports[NPU_BOARD_PORTS];
+	struct npu_ctlseg_ep eps[NPU_CTLSEG_EPS];
 };
 
 /* Returns the descriptor. */
-int npu_board_create(struct npu_board **board);
-void npu_board_destroy(struct npu_board *board);
+int npu_ctlseg_create(struct npu_ctlseg **ctlseg);
+void npu_ctlseg_destroy(struct npu_ctlseg *ctlseg);
 
-/* Peers' boards. The known endpoints of a domain share a mapping, and a longer
- * one is added for a port beyond its end. */
-struct npu_boards {
+/* Peers' control segments. The known endpoints of a domain share a mapping, and
+ * a longer one is added for a port beyond its end. */
+struct npu_ctlsegs {
 	pthread_mutex_t lock;
 	struct npu_hash by_domain;
 	struct npu_hash by_address;
 };
 
-void npu_boards_init(struct npu_boards *boards);
-void npu_boards_destroy(struct npu_boards *boards);
+void npu_ctlsegs_init(struct npu_ctlsegs *ctlsegs);
+void npu_ctlsegs_destroy(struct npu_ctlsegs *ctlsegs);
 /*
- * These two suit any thread. fd stays the caller's, and board may be NULL.
- * Ports after the given one may be unmapped. -EFBIG if that one is not shared.
+ * These two suit any thread. fd stays the caller's, and control segment may be
+ * NULL. Ports after the given one may be unmapped. -EFBIG if that one is not
+ * shared.
  */
-int npu_board_get(struct npu_boards *boards, uint64_t domain, int fd,
-		  size_t port, struct npu_board **board);
-void npu_board_put(struct npu_boards *boards, struct npu_board *board);
+int npu_ctlseg_get(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd,
+		   size_t ep, struct npu_ctlseg **ctlseg);
+void npu_ctlseg_put(struct npu_ctlsegs *ctlsegs, struct npu_ctlseg *ctlseg);
 
 /* The id of the service thread in its own pid namespace; 0 once it is dead. */
-static inline pid_t npu_board_thread(const struct npu_board *board)
+static inline pid_t npu_ctlseg_thread(const struct npu_ctlseg *ctlseg)
 {
-	return __atomic_load_n(&board->pulse.__data.__lock, __ATOMIC_ACQUIRE) &
+	return __atomic_load_n(&ctlseg->pulse.__data.__lock, __ATOMIC_ACQUIRE) &
 	       FUTEX_TID_MASK;
 }
 
-static inline bool npu_board_is_alive(const struct npu_board *board)
+static inline bool npu_ctlseg_is_alive(const struct npu_ctlseg *ctlseg)
 {
-	return npu_board_thread(board);
+	return npu_ctlseg_thread(ctlseg);
 }
 
-static inline void npu_doorbell_set(struct npu_board_port *port, uint32_t bit)
+static inline void npu_doorbell_set(struct npu_ctlseg_ep *ep, uint32_t bit)
 {
-	atomic_fetch_or(&port->doorbell[bit / 64], 1ULL << bit % 64);
-	atomic_fetch_or(&port->summary, 1ULL << bit / 64);
+	atomic_fetch_or(&ep->doorbell[bit / 64], 1ULL << bit % 64);
+	atomic_fetch_or(&ep->summary, 1ULL << bit / 64);
 }
 
-static inline bool npu_doorbell_is_set(struct npu_board_port *port)
+static inline bool npu_doorbell_is_set(struct npu_ctlseg_ep *ep)
 {
-	return atomic_load(&port->summary);
+	return atomic_load(&ep->summary);
 }
 
 /* Clears the summary, or a word that it named, and returns the bits. */
@@ -131,4 +133,4 @@ static inline uint64_t npu_doorbell_take(_Atomic uint64_t *word)
 	return atomic_exchange(word, 0);
 }
 
-#endif /* NPU_CTL_BOARD_H */
+#endif /* NPU_CTL_CTLSEG_H */
