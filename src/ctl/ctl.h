@@ -43,7 +43,7 @@ struct npu_ctl_ep {
 };
 
 /* An authenticated call. */
-struct npu_request {
+struct npu_ctl_request {
 	struct npu_ctl_ep *ep;
 	const struct npu_message *in;
 	struct npu_message out;
@@ -54,7 +54,7 @@ struct npu_request {
 };
 
 /* Runs on the service thread with the lock held. Returns the reply's status. */
-typedef int npu_handler(void *context, struct npu_request *request);
+typedef int npu_handler(void *context, struct npu_ctl_request *request);
 
 /* Checked a few times a second, on the service thread with the lock held. */
 struct npu_watch {

@@ -46,7 +46,7 @@ static bool secrets_equal(const void *a, const void *b, size_t len)
 	return !difference;
 }
 
-static int authenticate(const struct npu_request *request)
+static int authenticate(const struct npu_ctl_request *request)
 {
 	const struct npu_message_wire *in = &request->in->wire;
 	const struct npu_ctl_ep *ep = request->ep;
@@ -66,7 +66,7 @@ static int authenticate(const struct npu_request *request)
 }
 
 static int answer(struct npu_ctl *ctl, struct caller *caller,
-		  struct npu_request *request)
+		  struct npu_ctl_request *request)
 {
 	unsigned int service = caller->in.wire.service;
 	int ret;
@@ -126,9 +126,9 @@ static void refuse(int sock, int status)
 
 static void read_request(struct npu_ctl *ctl, struct caller *caller)
 {
-	struct npu_request request = {.in = &caller->in,
-				      .local = caller->local,
-				      .sock = caller->sock};
+	struct npu_ctl_request request = {.in = &caller->in,
+					  .local = caller->local,
+					  .sock = caller->sock};
 	int ret = npu_message_recv(&caller->in, caller->sock);
 
 	if (ret == -FI_EAGAIN)

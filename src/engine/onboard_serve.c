@@ -56,7 +56,7 @@ static struct guest *find(struct npu_onboard *onboard, uint64_t id)
 	return npu_hash_get(&onboard->guests, id, struct guest, node);
 }
 
-static int refuse(struct npu_onboard *onboard, struct npu_request *request,
+static int refuse(struct npu_onboard *onboard, struct npu_ctl_request *request,
 		  const struct npu_fault *fault)
 {
 	struct npu_onboard_answer answer = {0};
@@ -73,7 +73,7 @@ static int refuse(struct npu_onboard *onboard, struct npu_request *request,
 /* Each call takes this end a step further. The last one's socket is kept. */
 static int serve_connect(struct npu_onboard *onboard,
 			 const struct npu_onboard_question *question,
-			 struct npu_request *request)
+			 struct npu_ctl_request *request)
 {
 	struct guest *guest = find(onboard, question->id);
 	struct npu_onboard_answer answer = {
@@ -131,7 +131,7 @@ static struct npu_onboard *find_port(struct npu_onboard_engine *ports,
 	return onboard;
 }
 
-static int serve(void *context, struct npu_request *request)
+static int serve(void *context, struct npu_ctl_request *request)
 {
 	struct npu_onboard_question question;
 	struct npu_onboard *onboard;

@@ -121,7 +121,7 @@ static void replace(struct roce *roce, const struct npu_qp_name *name,
 	}
 }
 
-static int answer(void *context, struct npu_request *request)
+static int answer(void *context, struct npu_ctl_request *request)
 {
 	struct roce_reply reply = {.expected_psn = -1};
 	struct roce *roce = context;

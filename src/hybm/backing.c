@@ -222,7 +222,7 @@ static struct importer *find_importer(struct npu_list *importers,
 }
 
 static int note_importer(struct npu_backing *backing,
-			 const struct npu_request *request, bool has_table)
+			 const struct npu_ctl_request *request, bool has_table)
 {
 	const struct npu_addr *addr = &request->in->wire.from;
 	struct importer *importer = find_importer(&backing->importers, addr);
@@ -260,7 +260,7 @@ static int export_late(struct npu_hybm *hybm, struct npu_backing *backing)
 /* Only now is it known which two devices are concerned. */
 static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 			struct npu_import_request *body,
-			const struct npu_request *request)
+			const struct npu_ctl_request *request)
 {
 	const struct npu_device_id *ours = &backing->device->desc.id;
 	bool same_host = npu_addr_may_share_host(&request->ep->addr,
@@ -282,7 +282,7 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 /* A mapping of the caller's may be freed once it closes, but not while a peer
  * has it mapped too. The heap gives its pages back by itself. */
 static int admit_host(struct npu_backing *backing,
-		      const struct npu_request *request)
+		      const struct npu_ctl_request *request)
 {
 	if (!request->local)
 		return -FI_EOPNOTSUPP;
@@ -291,7 +291,7 @@ static int admit_host(struct npu_backing *backing,
 
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
-		      struct npu_request *request)
+		      struct npu_ctl_request *request)
 {
 	struct npu_ipc *ipc = npu_hybm_ipc(hybm, backing->device);
 	struct npu_import_reply reply = {.backing = backing->id};

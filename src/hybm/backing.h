@@ -66,7 +66,7 @@ struct npu_backing *npu_backings_at(const struct npu_backings *many,
  */
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
-		      struct npu_request *request);
+		      struct npu_ctl_request *request);
 
 /*
  * Without the lock. These wait for importers within a time limit, but for one

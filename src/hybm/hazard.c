@@ -127,8 +127,8 @@ void npu_hazards_close(struct npu_hazards *hazards)
 	pthread_mutex_destroy(&hazards->lock);
 }
 
-static int add(struct npu_hazards *hazards, const struct npu_request *request,
-	       uint64_t ep_slot)
+static int add(struct npu_hazards *hazards,
+	       const struct npu_ctl_request *request, uint64_t ep_slot)
 {
 	struct initiator *initiator = malloc(sizeof(*initiator));
 	int ret;
@@ -152,7 +152,7 @@ static int add(struct npu_hazards *hazards, const struct npu_request *request,
 }
 
 int npu_hazards_add(struct npu_hazards *hazards,
-		    const struct npu_request *request, uint64_t ep_slot)
+		    const struct npu_ctl_request *request, uint64_t ep_slot)
 {
 	int ret = 0;
 

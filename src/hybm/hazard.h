@@ -75,7 +75,7 @@ void npu_hazards_open(struct npu_hazards *hazards, struct npu_ctl *ctl);
 void npu_hazards_close(struct npu_hazards *hazards);
 /* For a handler. The request carries the caller's control segment. */
 int npu_hazards_add(struct npu_hazards *hazards,
-		    const struct npu_request *request, uint64_t ep_slot);
+		    const struct npu_ctl_request *request, uint64_t ep_slot);
 
 /* How initiators may be at the memory, besides by copies that they fence. */
 #define NPU_HAZARD_UNFENCED 0x1

@@ -210,7 +210,7 @@ static uint64_t matches(const struct npu_revoke_body *body,
 }
 
 /* Moves on device memory start under the same lock, so none can slip in. */
-int npu_serve_revoke(void *context, struct npu_request *request)
+int npu_serve_revoke(void *context, struct npu_ctl_request *request)
 {
 	uint64_t owner = request->in->wire.from.id >> NPU_SERIAL_BITS, bits;
 	struct npu_hybm *hybm = context;

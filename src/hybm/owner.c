@@ -2,7 +2,7 @@
 #include "hybm/owner.h"
 #include "util/log.h"
 
-int npu_serve_attach(void *context, struct npu_request *request)
+int npu_serve_attach(void *context, struct npu_ctl_request *request)
 {
 	struct npu_attach_body body, reply = {request->ep->slot};
 	struct npu_hybm *hybm = context;
@@ -20,7 +20,7 @@ int npu_serve_attach(void *context, struct npu_request *request)
 	return 0;
 }
 
-int npu_serve_resolve(void *context, struct npu_request *request)
+int npu_serve_resolve(void *context, struct npu_ctl_request *request)
 {
 	const struct npu_ctlseg_ep *ep = request->ep->shared;
 	struct npu_resolve_reply reply = {.counted = ep->write_counter ||
@@ -39,7 +39,7 @@ int npu_serve_resolve(void *context, struct npu_request *request)
 	return ret;
 }
 
-int npu_serve_import(void *context, struct npu_request *request)
+int npu_serve_import(void *context, struct npu_ctl_request *request)
 {
 	struct npu_hybm *hybm = context;
 	struct npu_import_request body;
@@ -74,7 +74,7 @@ static int expose(struct npu_hybm *hybm, struct npu_engine *engine,
 	return -FI_EOPNOTSUPP;
 }
 
-int npu_serve_expose(void *context, struct npu_request *request)
+int npu_serve_expose(void *context, struct npu_ctl_request *request)
 {
 	struct npu_rkey rkey = {0};
 	struct npu_hybm *hybm = context;

@@ -98,7 +98,7 @@ void npu_channel_close(struct npu_channel *channel)
 		list_active(link->links);
 }
 
-static int serve_link(void *context, struct npu_request *request)
+static int serve_link(void *context, struct npu_ctl_request *request)
 {
 	struct npu_links *links = request->ep->owner;
 	struct link_body offer, answer = {0};
@@ -136,7 +136,7 @@ struct npu_call *npu_links_closing_call(struct npu_links *links,
 	return call;
 }
 
-static int serve_closing(void *context, struct npu_request *request)
+static int serve_closing(void *context, struct npu_ctl_request *request)
 {
 	struct npu_links *links = request->ep->owner;
 	struct notice *notice = malloc(sizeof(*notice));

@@ -150,7 +150,7 @@ struct npu_link_ops {
 	int (*offer)(struct npu_link *link, struct npu_call *call,
 		     struct npu_link_terms *offer,
 		     struct npu_channel **channel);
-	int (*accept)(struct npu_link *link, struct npu_request *request,
+	int (*accept)(struct npu_link *link, struct npu_ctl_request *request,
 		      const struct npu_link_terms *offer,
 		      struct npu_link_terms *answer,
 		      struct npu_channel **channel);

@@ -693,7 +693,7 @@ static int ring_offer(struct npu_link *link, struct npu_call *call,
 	return 0;
 }
 
-static int ring_accept(struct npu_link *link, struct npu_request *request,
+static int ring_accept(struct npu_link *link, struct npu_ctl_request *request,
 		       const struct npu_link_terms *offer,
 		       struct npu_link_terms *answer,
 		       struct npu_channel **channel)

@@ -614,7 +614,7 @@ static int socket_offer(struct npu_link *link, struct npu_call *call,
 	return socket_new(link, -1, channel);
 }
 
-static int socket_accept(struct npu_link *link, struct npu_request *request,
+static int socket_accept(struct npu_link *link, struct npu_ctl_request *request,
 			 const struct npu_link_terms *offer,
 			 struct npu_link_terms *answer,
 			 struct npu_channel **channel)

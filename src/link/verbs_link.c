@@ -97,7 +97,7 @@ static int verbs_offer(struct npu_link *base, struct npu_call *call,
 	return -FI_ENODEV;
 }
 
-static int verbs_accept(struct npu_link *base, struct npu_request *request,
+static int verbs_accept(struct npu_link *base, struct npu_ctl_request *request,
 			const struct npu_link_terms *offer,
 			struct npu_link_terms *answer,
 			struct npu_channel **channel)
