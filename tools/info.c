@@ -3,11 +3,11 @@
 #include "ctl/addr.h"
 #include "device/rdma.h"
 #include "device/rdma/library.h"
+#include "endpoint.h"
 #include "engine/onboard.h"
 #include "hybm/hybm.h"
 #include "link/link.h"
 #include "machine.h"
-#include "station.h"
 #include <dlfcn.h>
 #include <getopt.h>
 #include <ifaddrs.h>
@@ -98,8 +98,8 @@ static void find_unaided(const void *arg)
 	if (tool_set_provider_path)
 		unsetenv("FI_PROVIDER_PATH");
 	setenv("FI_NPU_BACKEND", "host", 1);
-	if (station_find(NULL, &info))
-		crew_fail("libfabric does not find the provider");
+	if (endpoint_find(NULL, &info))
+		job_fail("libfabric does not find the provider");
 }
 
 /* libfabric gives no reason when a provider does not load. */
@@ -122,16 +122,16 @@ static void read_the_parent(const void *word)
 	if (process_vm_readv(getppid(), &(struct iovec){&copy, sizeof(copy)}, 1,
 			     &(struct iovec){(void *) word, sizeof(copy)}, 1,
 			     0) < 0)
-		crew_fail("process_vm_readv: %s", strerror(errno));
+		job_fail("process_vm_readv: %s", strerror(errno));
 }
 
 static struct obstacle try_in_a_child(void (*body)(const void *arg),
 				      const char *cure)
 {
 	static const int word;
-	struct crew_verdict verdict = crew_run(1, TIMEOUT_S, body, &word);
+	struct job_verdict verdict = job_run(1, TIMEOUT_S, body, &word);
 
-	if (verdict.outcome == CREW_DONE)
+	if (verdict.outcome == JOB_DONE)
 		return (struct obstacle){0};
 	return (struct obstacle){tool_format("%s", verdict.text), cure};
 }
@@ -158,7 +158,7 @@ static void find_interface(void)
 	struct ifaddrs *list;
 
 	found.interface.numa_node = -1;
-	if (fi_getname(&station.ep->fid, &own, &len) || getifaddrs(&list))
+	if (fi_getname(&endpoint.ep->fid, &own, &len) || getifaddrs(&list))
 		return;
 	for (struct ifaddrs *at = list; at; at = at->ifa_next) {
 		if (!at->ifa_addr ||
@@ -291,12 +291,12 @@ static void survey(void)
 				 "the container CAP_SYS_PTRACE");
 	listen_to_the_log();
 	machine_survey(&found.machine);
-	ret = station_find(NULL, &info);
+	ret = endpoint_find(NULL, &info);
 	if (ret)
 		explain_absence(ret);
 	fi_freeinfo(info);
-	station_open(NULL);
-	found.file = dladdr(station.npu, &where) ? where.dli_fname : "unknown";
+	endpoint_open(NULL);
+	found.file = dladdr(endpoint.npu, &where) ? where.dli_fname : "unknown";
 	find_interface();
 	try_device_engines();
 	find_cures(find_rdma_port());
@@ -398,6 +398,6 @@ int info_main(int argc, char **argv)
 	}
 	survey();
 	print();
-	station_close();
+	endpoint_close();
 	return EXIT_SUCCESS;
 }

@@ -2,7 +2,7 @@
 /* fi_npu bench: the command line, and the course of a run. */
 #include "bench/bench.h"
 #include "bench/pair.h"
-#include "crew.h"
+#include "job.h"
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -203,7 +203,7 @@ int bench_main(int argc, char **argv)
 			return fputs(help, stdout) < 0;
 		if (option == 'l')
 			list = true;
-		else if (option == 'W' ? !parse_count("--windows", CREW_MAX,
+		else if (option == 'W' ? !parse_count("--windows", JOB_SIZE_MAX,
 						      &window_ranks) :
 					 !parse_option(&plan, option))
 			return TOOL_EXIT_USAGE;

@@ -65,7 +65,7 @@ static bool parse_setting(struct contestant *contestant, char *word)
 
 static bool settings_agree(const struct contestant *contestant)
 {
-	const struct port_settings *settings = &contestant->settings;
+	const struct ep_settings *settings = &contestant->settings;
 
 	if (settings->uses_device && strcmp(settings->provider, "npu") != 0)
 		tool_warn("%s: only npu takes +device", contestant->name);
@@ -106,13 +106,13 @@ bool contestant_parse(struct contestant *contestant, const char *name)
 	return settings_agree(contestant);
 }
 
-/* The contestant's variables are set only while its port opens. */
-static struct port *open_port(const struct contestant *contestant,
-			      enum port_role role, const char **why)
+/* The contestant's variables are set only while its endpoint opens. */
+static struct bench_ep *open_ep(const struct contestant *contestant,
+				enum ep_role role, const char **why)
 {
 	unsigned int count = contestant->env_count;
 	char *saved[CONTESTANT_ENV_MAX];
-	struct port *port;
+	struct bench_ep *ep;
 	const char *old;
 
 	for (unsigned int i = 0; i < count; i++) {
@@ -120,7 +120,7 @@ static struct port *open_port(const struct contestant *contestant,
 		saved[i] = old ? tool_format("%s", old) : NULL;
 		setenv(contestant->env[i].name, contestant->env[i].value, 1);
 	}
-	port = contestant->transport->open(&contestant->settings, role, why);
+	ep = contestant->transport->open(&contestant->settings, role, why);
 	while (count--) {
 		if (saved[count])
 			setenv(contestant->env[count].name, saved[count], 1);
@@ -128,79 +128,79 @@ static struct port *open_port(const struct contestant *contestant,
 			unsetenv(contestant->env[count].name);
 		free(saved[count]);
 	}
-	return port;
+	return ep;
 }
 
-/* Connects port to the one that the other rank offers, and offers one. */
-static uint64_t introduce(struct port *port, struct port *offered)
+/* Connects ep to the one that the other rank offers, and offers one. */
+static uint64_t introduce(struct bench_ep *ep, struct bench_ep *offered)
 {
 	struct blob mine = {0}, theirs;
 
 	offered->ops->address(offered, &mine);
 	pair_swap(&mine, &theirs, sizeof(mine));
-	return port->ops->connect(port, &theirs);
+	return ep->ops->connect(ep, &theirs);
 }
 
 /* One message each way. */
-static void greet(struct port *port, uint64_t peer)
+static void greet(struct bench_ep *ep, uint64_t peer)
 {
 	static uint64_t words[2];
 	struct memory memory = {.buf = (char *) words, .len = sizeof(words)};
 	struct batch batch = {.len = 8, .count = 1, .tag = TAG_GREETING};
 	struct blob unused;
 
-	port->ops->memory_open(port, &memory, false, &unused);
+	ep->ops->memory_open(ep, &memory, false, &unused);
 	batch.desc = memory.desc;
 	batch.buf = (char *) &words[0];
-	port->ops->recv(port, &batch);
+	ep->ops->recv(ep, &batch);
 	batch.buf = (char *) &words[1];
-	port->ops->send(port, peer, &batch);
-	port->ops->wait(port);
-	pair_sync(port);
-	port->ops->memory_close(port, &memory);
+	ep->ops->send(ep, peer, &batch);
+	ep->ops->wait(ep);
+	pair_sync(ep);
+	ep->ops->memory_close(ep, &memory);
 }
 
 /* Sends from one buffer, and takes the other rank's message in another. Rank 0
  * makes the first contact alone, as it does in the rows. */
-static void exchange(struct port *port, uint64_t peer, char *from, char *to)
+static void exchange(struct bench_ep *ep, uint64_t peer, char *from, char *to)
 {
 	struct batch batch = {
 		.len = DEVICE_LEN, .count = 1, .tag = TAG_GREETING};
 
 	batch.buf = to;
-	port->ops->recv(port, &batch);
+	ep->ops->recv(ep, &batch);
 	if (pair_rank)
-		port->ops->wait(port);
+		ep->ops->wait(ep);
 	batch.buf = from;
-	port->ops->send(port, peer, &batch);
-	port->ops->wait(port);
+	ep->ops->send(ep, peer, &batch);
+	ep->ops->wait(ep);
 }
 
 /* Bytes go to the other rank's device memory, and come back. */
-static void use_device(struct contestant *contestant, enum port_role role)
+static void use_device(struct contestant *contestant, enum ep_role role)
 {
 	struct memory *memory = &contestant->device_memory[role];
-	struct port *port = contestant->ports[role];
+	struct bench_ep *ep = contestant->eps[role];
 	uint64_t peer = contestant->peers[role];
 	char out[DEVICE_LEN], in[DEVICE_LEN] = {0};
 	struct blob mine = {0}, theirs;
 	struct memory remote = {0};
 
 	*memory = (struct memory){.len = DEVICE_LEN, .on_device = true};
-	port->ops->memory_open(port, memory, true, &mine);
+	ep->ops->memory_open(ep, memory, true, &mine);
 	pair_swap(&mine, &theirs, sizeof(mine));
 	memset(out, 'a' + pair_rank, sizeof(out));
 	if (role == ROLE_MESSAGES) {
-		exchange(port, peer, out, memory->buf);
-		exchange(port, peer, memory->buf, in);
+		exchange(ep, peer, out, memory->buf);
+		exchange(ep, peer, memory->buf, in);
 	} else {
-		port->ops->memory_import(port, &remote, peer, &theirs);
-		port->ops->put(port, &(struct access){out, DEVICE_LEN, 0, peer,
-						      &remote});
-		port->ops->get(port, &(struct access){in, DEVICE_LEN, 0, peer,
-						      &remote});
+		ep->ops->memory_import(ep, &remote, peer, &theirs);
+		ep->ops->put(ep, &(struct access){out, DEVICE_LEN, 0, peer,
+						  &remote});
+		ep->ops->get(
+			ep, &(struct access){in, DEVICE_LEN, 0, peer, &remote});
 	}
-	pair_sync(port);
+	pair_sync(ep);
 	if (memcmp(in, out, sizeof(in)) != 0)
 		tool_die("%s delivered wrong data through device memory",
 			 contestant->name);
@@ -209,22 +209,22 @@ static void use_device(struct contestant *contestant, enum port_role role)
 static void leave_device(struct contestant *contestant)
 {
 	for (int role = 0; role < ROLE_COUNT; role++) {
-		struct port *port = contestant->ports[role];
+		struct bench_ep *ep = contestant->eps[role];
 
-		if (port)
-			port->ops->memory_close(
-				port, &contestant->device_memory[role]);
+		if (ep)
+			ep->ops->memory_close(ep,
+					      &contestant->device_memory[role]);
 	}
 }
 
 /* An idle peer has a domain to itself, as another process would. */
-static struct port *add_idle_peer(struct contestant *contestant)
+static struct bench_ep *add_idle_peer(struct contestant *contestant)
 {
-	struct port *measured = contestant->ports[ROLE_MESSAGES], *idle;
+	struct bench_ep *measured = contestant->eps[ROLE_MESSAGES], *idle;
 	uint64_t their_idle, their_measured;
 	const char *why;
 
-	idle = open_port(contestant, ROLE_MESSAGES, &why);
+	idle = open_ep(contestant, ROLE_MESSAGES, &why);
 	if (!idle)
 		tool_die("%s: %s", contestant->name, why);
 	their_idle = introduce(measured, idle);
@@ -240,7 +240,7 @@ static struct port *add_idle_peer(struct contestant *contestant)
 
 static void add_load(struct contestant *contestant)
 {
-	struct port *port = contestant->ports[ROLE_MESSAGES];
+	struct bench_ep *ep = contestant->eps[ROLE_MESSAGES];
 
 	contestant->idle =
 		tool_calloc(contestant->idle_count, sizeof(*contestant->idle));
@@ -249,32 +249,32 @@ static void add_load(struct contestant *contestant)
 			      contestant->name);
 		contestant->idle[i] = add_idle_peer(contestant);
 	}
-	port->ops->park(port, TAG_FIRST_PARKED, contestant->parked_count);
+	ep->ops->park(ep, TAG_FIRST_PARKED, contestant->parked_count);
 }
 
 bool contestant_open(struct contestant *contestant, unsigned int roles)
 {
 	const char *why = NULL;
-	struct port *port;
+	struct bench_ep *ep;
 
 	pair_announce("the set-up of %s", contestant->name);
 	for (int role = 0; role < ROLE_COUNT; role++) {
 		if (!(roles & 1U << role))
 			continue;
-		port = open_port(contestant, role, &why);
-		if (pair_agree(port) != !!port)
+		ep = open_ep(contestant, role, &why);
+		if (pair_agree(ep) != !!ep)
 			tool_die("%s opened in one process only",
 				 contestant->name);
-		if (!port)
+		if (!ep)
 			continue;
-		contestant->ports[role] = port;
-		contestant->peers[role] = introduce(port, port);
+		contestant->eps[role] = ep;
+		contestant->peers[role] = introduce(ep, ep);
 		if (contestant->settings.uses_device)
 			use_device(contestant, role);
 		if (!contestant->library)
-			contestant->library = port->library;
+			contestant->library = ep->library;
 	}
-	if (contestant->ports[ROLE_MESSAGES])
+	if (contestant->eps[ROLE_MESSAGES])
 		add_load(contestant);
 	if (contestant->library)
 		return true;
@@ -287,26 +287,26 @@ bool contestant_open(struct contestant *contestant, unsigned int roles)
 	return false;
 }
 
-static void disconnect(struct port *port)
+static void disconnect(struct bench_ep *ep)
 {
-	if (port->ops->disconnect)
-		port->ops->disconnect(port);
-	pair_sync(port);
+	if (ep->ops->disconnect)
+		ep->ops->disconnect(ep);
+	pair_sync(ep);
 }
 
-static void close_port(struct port *port)
+static void close_ep(struct bench_ep *ep)
 {
-	port->ops->close(port);
+	ep->ops->close(ep);
 }
 
-static void each_port(struct contestant *contestant,
-		      void (*visit)(struct port *port))
+static void each_ep(struct contestant *contestant,
+		    void (*visit)(struct bench_ep *ep))
 {
 	unsigned int idle_count = contestant->idle ? contestant->idle_count : 0;
 
 	for (int role = 0; role < ROLE_COUNT; role++) {
-		if (contestant->ports[role])
-			visit(contestant->ports[role]);
+		if (contestant->eps[role])
+			visit(contestant->eps[role]);
 	}
 	for (unsigned int i = 0; i < idle_count; i++) {
 		pair_announce("the closing of %s", contestant->name);
@@ -317,10 +317,10 @@ static void each_port(struct contestant *contestant,
 void contestant_close(struct contestant *contestant)
 {
 	pair_announce("the closing of %s", contestant->name);
-	each_port(contestant, disconnect);
+	each_ep(contestant, disconnect);
 	if (contestant->settings.uses_device)
 		leave_device(contestant);
 	pair_sync(NULL);
-	each_port(contestant, close_port);
+	each_ep(contestant, close_ep);
 	free(contestant->idle);
 }

@@ -17,7 +17,7 @@ struct contestant {
 	/* Left out with a notice, rather than an error, if it is unavailable.
 	 */
 	bool optional;
-	struct port_settings settings;
+	struct ep_settings settings;
 	unsigned int idle_count;
 	unsigned int parked_count;
 	struct {
@@ -28,12 +28,12 @@ struct contestant {
 	char words[256];
 
 	/* NULL for a role that is not needed or that the library lacks. */
-	struct port *ports[ROLE_COUNT];
+	struct bench_ep *eps[ROLE_COUNT];
 	uint64_t peers[ROLE_COUNT];
-	/* What each port of a +device contestant holds until it closes. */
+	/* What each endpoint of a +device contestant holds until it closes. */
 	struct memory device_memory[ROLE_COUNT];
-	/* Idle peers of the other rank's message port. */
-	struct port **idle;
+	/* Idle peers of the other rank's message endpoint. */
+	struct bench_ep **idle;
 	const char *library;
 };
 

@@ -15,23 +15,23 @@
 #define CHECK(call, ...) check(#call, call(__VA_ARGS__))
 
 /* Starts an operation that will write a completion, once there is room. */
-#define START(port, call, ...)                                               \
-	do {                                                                 \
-		void *context_ = &(port)->contexts[(port)->started++];       \
-		while (must_retry(port, #call, call(__VA_ARGS__, context_))) \
-			;                                                    \
+#define START(ep, call, ...)                                               \
+	do {                                                               \
+		void *context_ = &(ep)->contexts[(ep)->started++];         \
+		while (must_retry(ep, #call, call(__VA_ARGS__, context_))) \
+			;                                                  \
 	} while (0)
 
-struct fabric_port {
-	struct port port;
-	struct fid_ep *ep;
+struct fabric_ep {
+	struct bench_ep base;
+	struct fid_ep *handle;
 	struct fid_cq *cq;
 	unsigned int started, completed;
 	size_t inject_size;
 	/* Elements that one atomic call takes: floats, then doubles. */
 	size_t sum_max[2];
 
-	enum port_role role;
+	enum ep_role role;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
@@ -43,12 +43,12 @@ struct fabric_port {
 	bool unregistered;
 
 	struct fi_context2 *parked;
-	struct fi_context2 contexts[PORT_DEPTH];
+	struct fi_context2 contexts[EP_DEPTH];
 };
 
-static struct fabric_port *to_fabric(struct port *port)
+static struct fabric_ep *to_fabric(struct bench_ep *ep)
 {
-	return container_of(port, struct fabric_port, port);
+	return container_of(ep, struct fabric_ep, base);
 }
 
 static void check(const char *call, ssize_t ret)
@@ -57,198 +57,199 @@ static void check(const char *call, ssize_t ret)
 		tool_die("%s: %s", call, fi_strerror((int) -ret));
 }
 
-static _Noreturn void fail_completion(struct fabric_port *port, ssize_t ret)
+static _Noreturn void fail_completion(struct fabric_ep *ep, ssize_t ret)
 {
 	struct fi_cq_err_entry entry = {0};
 
-	if (ret == -FI_EAVAIL && fi_cq_readerr(port->cq, &entry, 0) == 1)
+	if (ret == -FI_EAVAIL && fi_cq_readerr(ep->cq, &entry, 0) == 1)
 		tool_die("an operation failed: %s", fi_strerror(entry.err));
 	tool_die("fi_cq_read: %s", fi_strerror((int) -ret));
 }
 
-static inline bool poll_cq(struct fabric_port *port)
+static inline bool poll_cq(struct fabric_ep *ep)
 {
-	struct fi_cq_tagged_entry entries[PORT_DEPTH];
-	unsigned int due = port->started - port->completed;
+	struct fi_cq_tagged_entry entries[EP_DEPTH];
+	unsigned int due = ep->started - ep->completed;
 	ssize_t ret;
 
 	/* Asking for more than is due would make a provider look further. */
-	ret = fi_cq_read(port->cq, entries, due ? due : 1);
+	ret = fi_cq_read(ep->cq, entries, due ? due : 1);
 	if (ret > 0) {
-		port->completed += ret;
+		ep->completed += ret;
 		return true;
 	}
 	if (ret && ret != -FI_EAGAIN)
-		fail_completion(port, ret);
+		fail_completion(ep, ret);
 	return false;
 }
 
-static void make_room(struct fabric_port *port, const char *call, ssize_t ret)
+static void make_room(struct fabric_ep *ep, const char *call, ssize_t ret)
 {
 	static unsigned int polls;
 
 	if (ret != -FI_EAGAIN)
 		check(call, ret);
-	if (!poll_cq(port))
+	if (!poll_cq(ep))
 		pair_idle(&polls);
 }
 
-static inline bool must_retry(struct fabric_port *port, const char *call,
+static inline bool must_retry(struct fabric_ep *ep, const char *call,
 			      ssize_t ret)
 {
 	if (__builtin_expect(!ret, 1))
 		return false;
-	make_room(port, call, ret);
+	make_room(ep, call, ret);
 	return true;
 }
 
-static inline void drain(struct fabric_port *port)
+static inline void drain(struct fabric_ep *ep)
 {
 	unsigned int polls = 0;
 
-	while (port->completed != port->started) {
-		if (!poll_cq(port))
+	while (ep->completed != ep->started) {
+		if (!poll_cq(ep))
 			pair_idle(&polls);
 	}
-	port->started = port->completed = 0;
+	ep->started = ep->completed = 0;
 }
 
-static void fabric_progress(struct port *port)
+static void fabric_progress(struct bench_ep *ep)
 {
-	poll_cq(to_fabric(port));
+	poll_cq(to_fabric(ep));
 }
 
-static void fabric_wait(struct port *port)
+static void fabric_wait(struct bench_ep *ep)
 {
-	drain(to_fabric(port));
+	drain(to_fabric(ep));
 }
 
-static void fabric_send(struct port *base, uint64_t peer,
+static void fabric_send(struct bench_ep *base, uint64_t peer,
 			const struct batch *batch)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	const char *buf = batch->buf;
 
 	for (unsigned int n = batch->count; n; n--, buf += batch->stride) {
-		if (batch->len > port->inject_size) {
-			START(port, fi_tsend, port->ep, buf, batch->len,
+		if (batch->len > ep->inject_size) {
+			START(ep, fi_tsend, ep->handle, buf, batch->len,
 			      batch->desc, peer, batch->tag);
 			continue;
 		}
-		while (must_retry(port, "fi_tinject",
-				  fi_tinject(port->ep, buf, batch->len, peer,
+		while (must_retry(ep, "fi_tinject",
+				  fi_tinject(ep->handle, buf, batch->len, peer,
 					     batch->tag)))
 			;
 	}
 }
 
-static void fabric_recv(struct port *base, const struct batch *batch)
+static void fabric_recv(struct bench_ep *base, const struct batch *batch)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	char *buf = batch->buf;
 
 	for (unsigned int n = batch->count; n; n--, buf += batch->stride)
-		START(port, fi_trecv, port->ep, buf, batch->len, batch->desc,
+		START(ep, fi_trecv, ep->handle, buf, batch->len, batch->desc,
 		      FI_ADDR_UNSPEC, batch->tag, 0);
 }
 
-static void fabric_park(struct port *base, uint64_t first_tag,
+static void fabric_park(struct bench_ep *base, uint64_t first_tag,
 			unsigned int count)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	ssize_t ret;
 
-	port->parked = tool_calloc(count, sizeof(*port->parked));
+	ep->parked = tool_calloc(count, sizeof(*ep->parked));
 	for (unsigned int i = 0; i < count; i++) {
-		ret = fi_trecv(port->ep, NULL, 0, NULL, FI_ADDR_UNSPEC,
-			       first_tag + i, 0, &port->parked[i]);
+		ret = fi_trecv(ep->handle, NULL, 0, NULL, FI_ADDR_UNSPEC,
+			       first_tag + i, 0, &ep->parked[i]);
 		if (ret)
 			tool_die("the provider took only %u receives: %s", i,
 				 fi_strerror((int) -ret));
 	}
 }
 
-static void fabric_put(struct port *base, const struct access *op)
+static void fabric_put(struct bench_ep *base, const struct access *op)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	const struct memory *memory = op->memory;
 
-	START(port, fi_write, port->ep, op->buf, op->len, memory->desc,
+	START(ep, fi_write, ep->handle, op->buf, op->len, memory->desc,
 	      op->peer, memory->peer_addr + op->offset, memory->peer_key);
-	drain(port);
+	drain(ep);
 }
 
-static void fabric_get(struct port *base, const struct access *op)
+static void fabric_get(struct bench_ep *base, const struct access *op)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	const struct memory *memory = op->memory;
 
-	START(port, fi_read, port->ep, op->buf, op->len, memory->desc, op->peer,
+	START(ep, fi_read, ep->handle, op->buf, op->len, memory->desc, op->peer,
 	      memory->peer_addr + op->offset, memory->peer_key);
-	drain(port);
+	drain(ep);
 }
 
-static void fabric_fetch_add(struct port *base, const struct access *op)
+static void fabric_fetch_add(struct bench_ep *base, const struct access *op)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	const struct memory *memory = op->memory;
 
-	START(port, fi_fetch_atomic, port->ep, op->buf, 1, memory->desc,
+	START(ep, fi_fetch_atomic, ep->handle, op->buf, 1, memory->desc,
 	      op->buf + sizeof(uint64_t), memory->desc, op->peer,
 	      memory->peer_addr + op->offset, memory->peer_key, FI_UINT64,
 	      FI_SUM);
-	drain(port);
+	drain(ep);
 }
 
 /* A vector too long for one call goes in pieces that are in flight together. */
-static void fabric_sum(struct port *base, const struct access *op, size_t width)
+static void fabric_sum(struct bench_ep *base, const struct access *op,
+		       size_t width)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 	const struct memory *memory = op->memory;
 	bool wide = width == sizeof(double);
 	size_t count;
 
 	for (size_t done = 0; done < op->len; done += count * width) {
 		count = (op->len - done) / width;
-		if (count > port->sum_max[wide])
-			count = port->sum_max[wide];
-		START(port, fi_atomic, port->ep, op->buf + done, count,
+		if (count > ep->sum_max[wide])
+			count = ep->sum_max[wide];
+		START(ep, fi_atomic, ep->handle, op->buf + done, count,
 		      memory->desc, op->peer,
 		      memory->peer_addr + op->offset + done, memory->peer_key,
 		      wide ? FI_DOUBLE : FI_FLOAT, FI_SUM);
-		if (port->started == BENCH_WINDOW)
-			drain(port);
+		if (ep->started == BENCH_WINDOW)
+			drain(ep);
 	}
-	drain(port);
+	drain(ep);
 }
 
-static struct fi_npu_ops_domain *allocator(struct fabric_port *port)
+static struct fi_npu_ops_domain *allocator(struct fabric_ep *ep)
 {
 	void *ops;
 
-	if (fi_open_ops(&port->domain->fid, FI_NPU_DOMAIN_OPS, 0, &ops, NULL))
+	if (fi_open_ops(&ep->domain->fid, FI_NPU_DOMAIN_OPS, 0, &ops, NULL))
 		return NULL;
 	return ops;
 }
 
-static void register_memory(struct fabric_port *port, struct memory *memory,
+static void register_memory(struct fabric_ep *ep, struct memory *memory,
 			    struct blob *key)
 {
 	uint64_t access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	bool by_address = port->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	bool by_address = ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	struct fid_mr *mr;
 
-	if (port->role == ROLE_MESSAGES)
+	if (ep->role == ROLE_MESSAGES)
 		access = FI_SEND | FI_RECV;
-	CHECK(fi_mr_reg, port->domain, memory->buf, memory->len, access, 0,
-	      ++port->next_key, 0, &mr, NULL);
+	CHECK(fi_mr_reg, ep->domain, memory->buf, memory->len, access, 0,
+	      ++ep->next_key, 0, &mr, NULL);
 	memory->handle = mr;
 	memory->desc = fi_mr_desc(mr);
 	key->data[0] = by_address ? (uintptr_t) memory->buf : 0;
 	key->data[1] = fi_mr_key(mr);
 }
 
-static void open_window(struct fabric_port *port, struct fi_npu_ops_domain *npu,
+static void open_window(struct fabric_ep *ep, struct fi_npu_ops_domain *npu,
 			struct memory *memory, struct blob *key)
 {
 	fi_addr_t group[2];
@@ -259,10 +260,10 @@ static void open_window(struct fabric_port *port, struct fi_npu_ops_domain *npu,
 	struct fi_npu_window *window;
 	struct blob own;
 
-	port->port.ops->address(&port->port, &own);
-	group[pair_rank] = port->port.ops->connect(&port->port, &own);
+	ep->base.ops->address(&ep->base, &own);
+	group[pair_rank] = ep->base.ops->connect(&ep->base, &own);
 	group[!pair_rank] = 0; /* it was inserted first */
-	CHECK(npu->window_open, port->ep, &attr, -1, &window);
+	CHECK(npu->window_open, ep->handle, &attr, -1, &window);
 	memory->window = window;
 	memory->buf = window->bases[window->rank];
 	memory->desc = window->desc;
@@ -270,12 +271,12 @@ static void open_window(struct fabric_port *port, struct fi_npu_ops_domain *npu,
 	key->data[1] = window->key;
 }
 
-static void allocate_on_device(struct fabric_port *port,
+static void allocate_on_device(struct fabric_ep *ep,
 			       struct fi_npu_ops_domain *npu,
 			       struct memory *memory)
 {
 	void *buf;
-	int ret = npu->mem_alloc(port->domain, memory->len, FI_NPU_MEM_DEVICE,
+	int ret = npu->mem_alloc(ep->domain, memory->len, FI_NPU_MEM_DEVICE,
 				 &buf);
 
 	if (ret)
@@ -286,44 +287,44 @@ static void allocate_on_device(struct fabric_port *port,
 	memory->allocated = true;
 }
 
-static void fabric_memory_open(struct port *base, struct memory *memory,
+static void fabric_memory_open(struct bench_ep *base, struct memory *memory,
 			       bool heap, struct blob *key)
 {
-	struct fabric_port *port = to_fabric(base);
-	struct fi_npu_ops_domain *npu = heap ? allocator(port) : NULL;
+	struct fabric_ep *ep = to_fabric(base);
+	struct fi_npu_ops_domain *npu = heap ? allocator(ep) : NULL;
 	void *buf;
 
 	if (npu && memory->on_device) {
-		allocate_on_device(port, npu, memory);
-		register_memory(port, memory, key);
+		allocate_on_device(ep, npu, memory);
+		register_memory(ep, memory, key);
 		return;
 	}
-	if (port->unregistered)
+	if (ep->unregistered)
 		return;
-	if (npu && port->wants_windows) {
-		open_window(port, npu, memory, key);
+	if (npu && ep->wants_windows) {
+		open_window(ep, npu, memory, key);
 		return;
 	}
 	if (npu) {
-		CHECK(npu->mem_alloc, port->domain, memory->len, 0, &buf);
+		CHECK(npu->mem_alloc, ep->domain, memory->len, 0, &buf);
 		memory->buf = buf;
 		memory->allocated = true;
 	}
-	if (port->registers)
-		register_memory(port, memory, key);
+	if (ep->registers)
+		register_memory(ep, memory, key);
 }
 
-static void fabric_memory_import(struct port *port, struct memory *memory,
+static void fabric_memory_import(struct bench_ep *ep, struct memory *memory,
 				 uint64_t peer, const struct blob *key)
 {
 	memory->peer_addr = key->data[0];
 	memory->peer_key = key->data[1];
 }
 
-static void fabric_memory_close(struct port *base, struct memory *memory)
+static void fabric_memory_close(struct bench_ep *base, struct memory *memory)
 {
-	struct fabric_port *port = to_fabric(base);
-	struct fi_npu_ops_domain *npu = allocator(port);
+	struct fabric_ep *ep = to_fabric(base);
+	struct fi_npu_ops_domain *npu = allocator(ep);
 	struct fid_mr *mr = memory->handle;
 
 	if (mr)
@@ -331,22 +332,22 @@ static void fabric_memory_close(struct port *base, struct memory *memory)
 	if (npu && memory->window)
 		CHECK(npu->window_close, memory->window, -1);
 	if (npu && memory->allocated)
-		CHECK(npu->mem_free, port->domain, memory->buf);
+		CHECK(npu->mem_free, ep->domain, memory->buf);
 }
 
-static void fabric_address(struct port *port, struct blob *address)
+static void fabric_address(struct bench_ep *ep, struct blob *address)
 {
 	address->len = sizeof(address->data);
-	CHECK(fi_getname, &to_fabric(port)->ep->fid, address->data,
+	CHECK(fi_getname, &to_fabric(ep)->handle->fid, address->data,
 	      &address->len);
 }
 
-static uint64_t fabric_connect(struct port *port, const struct blob *address)
+static uint64_t fabric_connect(struct bench_ep *ep, const struct blob *address)
 {
 	fi_addr_t peer;
 
-	if (fi_av_insert(to_fabric(port)->av, address->data, 1, &peer, 0,
-			 NULL) != 1)
+	if (fi_av_insert(to_fabric(ep)->av, address->data, 1, &peer, 0, NULL) !=
+	    1)
 		tool_die("fi_av_insert refused the peer's address");
 	return peer;
 }
@@ -372,7 +373,7 @@ static struct fi_info *choose_info(struct fi_info *list, const char *provider)
 	return best;
 }
 
-static struct fi_info *find_info(const struct port_settings *settings,
+static struct fi_info *find_info(const struct ep_settings *settings,
 				 uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo(), *list, *info = NULL;
@@ -406,8 +407,8 @@ static struct fi_info *find_info(const struct port_settings *settings,
 	return info;
 }
 
-static struct fi_info *find_role(const struct port_settings *settings,
-				 enum port_role role)
+static struct fi_info *find_role(const struct ep_settings *settings,
+				 enum ep_role role)
 {
 	struct fi_info *info;
 
@@ -417,81 +418,81 @@ static struct fi_info *find_role(const struct port_settings *settings,
 	return info ? info : find_info(settings, FI_RMA);
 }
 
-static void open_endpoint(struct fabric_port *port)
+static void open_endpoint(struct fabric_ep *ep)
 {
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
-	CHECK(fi_fabric, port->info->fabric_attr, &port->fabric, NULL);
-	CHECK(fi_domain, port->fabric, port->info, &port->domain, NULL);
-	CHECK(fi_cq_open, port->domain, &cq_attr, &port->cq, NULL);
-	CHECK(fi_av_open, port->domain, &av_attr, &port->av, NULL);
-	CHECK(fi_endpoint, port->domain, port->info, &port->ep, NULL);
-	CHECK(fi_ep_bind, port->ep, &port->av->fid, 0);
-	CHECK(fi_ep_bind, port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV);
-	CHECK(fi_enable, port->ep);
+	CHECK(fi_fabric, ep->info->fabric_attr, &ep->fabric, NULL);
+	CHECK(fi_domain, ep->fabric, ep->info, &ep->domain, NULL);
+	CHECK(fi_cq_open, ep->domain, &cq_attr, &ep->cq, NULL);
+	CHECK(fi_av_open, ep->domain, &av_attr, &ep->av, NULL);
+	CHECK(fi_endpoint, ep->domain, ep->info, &ep->handle, NULL);
+	CHECK(fi_ep_bind, ep->handle, &ep->av->fid, 0);
+	CHECK(fi_ep_bind, ep->handle, &ep->cq->fid, FI_TRANSMIT | FI_RECV);
+	CHECK(fi_enable, ep->handle);
 }
 
-static unsigned int find_features(struct fabric_port *port)
+static unsigned int find_features(struct fabric_ep *ep)
 {
-	unsigned int features = PORT_RMA;
+	unsigned int features = EP_RMA;
 	size_t count;
 
-	if (port->role == ROLE_MESSAGES)
-		return PORT_TAGGED;
-	if (!(port->info->caps & FI_ATOMIC))
+	if (ep->role == ROLE_MESSAGES)
+		return EP_TAGGED;
+	if (!(ep->info->caps & FI_ATOMIC))
 		return features;
-	if (!fi_fetch_atomicvalid(port->ep, FI_UINT64, FI_SUM, &count))
-		features |= PORT_FETCH_ADD;
-	if (!fi_atomicvalid(port->ep, FI_FLOAT, FI_SUM, &port->sum_max[0]) &&
-	    !fi_atomicvalid(port->ep, FI_DOUBLE, FI_SUM, &port->sum_max[1]))
-		features |= PORT_VECTOR_SUM;
+	if (!fi_fetch_atomicvalid(ep->handle, FI_UINT64, FI_SUM, &count))
+		features |= EP_FETCH_ADD;
+	if (!fi_atomicvalid(ep->handle, FI_FLOAT, FI_SUM, &ep->sum_max[0]) &&
+	    !fi_atomicvalid(ep->handle, FI_DOUBLE, FI_SUM, &ep->sum_max[1]))
+		features |= EP_VECTOR_SUM;
 	return features;
 }
 
-static struct port *fabric_open(const struct port_settings *settings,
-				enum port_role role, const char **why)
+static struct bench_ep *fabric_open(const struct ep_settings *settings,
+				    enum ep_role role, const char **why)
 {
 	struct fi_info *info = find_role(settings, role);
-	struct fabric_port *port;
+	struct fabric_ep *ep;
 
 	if (!info) {
 		*why = "libfabric has no such provider with RDM endpoints and "
 		       "these settings (FI_LOG_LEVEL=info tells more)";
 		return NULL;
 	}
-	port = tool_calloc(1, sizeof(*port));
-	port->info = info;
-	port->role = role;
-	port->wants_windows = settings->window;
-	port->registers = settings->registers || role == ROLE_ONE_SIDED ||
-			  info->domain_attr->mr_mode & FI_MR_LOCAL;
+	ep = tool_calloc(1, sizeof(*ep));
+	ep->info = info;
+	ep->role = role;
+	ep->wants_windows = settings->window;
+	ep->registers = settings->registers || role == ROLE_ONE_SIDED ||
+			info->domain_attr->mr_mode & FI_MR_LOCAL;
 	/* Rank 1 is the target of every one-sided operation. */
-	port->unregistered = settings->unregistered &&
-			     (role == ROLE_MESSAGES || pair_rank == 0);
+	ep->unregistered = settings->unregistered &&
+			   (role == ROLE_MESSAGES || pair_rank == 0);
 	/* An injected send has no completion to tell of its delivery. */
-	port->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
-	open_endpoint(port);
-	port->port.ops = &fabric_transport;
-	port->port.features = find_features(port);
-	snprintf(port->port.library, sizeof(port->port.library),
+	ep->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
+	open_endpoint(ep);
+	ep->base.ops = &fabric_transport;
+	ep->base.features = find_features(ep);
+	snprintf(ep->base.library, sizeof(ep->base.library),
 		 "%s on libfabric %u.%u", info->fabric_attr->prov_name,
 		 FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
-	return &port->port;
+	return &ep->base;
 }
 
-static void fabric_close(struct port *base)
+static void fabric_close(struct bench_ep *base)
 {
-	struct fabric_port *port = to_fabric(base);
+	struct fabric_ep *ep = to_fabric(base);
 
-	CHECK(fi_close, &port->ep->fid);
-	CHECK(fi_close, &port->av->fid);
-	CHECK(fi_close, &port->cq->fid);
-	CHECK(fi_close, &port->domain->fid);
-	CHECK(fi_close, &port->fabric->fid);
-	fi_freeinfo(port->info);
-	free(port->parked);
-	free(port);
+	CHECK(fi_close, &ep->handle->fid);
+	CHECK(fi_close, &ep->av->fid);
+	CHECK(fi_close, &ep->cq->fid);
+	CHECK(fi_close, &ep->domain->fid);
+	CHECK(fi_close, &ep->fabric->fid);
+	fi_freeinfo(ep->info);
+	free(ep->parked);
+	free(ep);
 }
 
 const struct transport fabric_transport = {

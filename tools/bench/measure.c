@@ -29,7 +29,7 @@ struct course {
 	/* The layout, over ordinary memory. All use the same pages, so that
 	 * none is luckier with the caches. */
 	struct lane model;
-	/* No port where a contestant lacks the operation. */
+	/* No endpoint where a contestant lacks the operation. */
 	struct lane lanes[CONTESTANTS_MAX];
 	char *sweep;
 	size_t sweep_len;
@@ -70,30 +70,29 @@ static void lay_out(struct lane *lane, const struct row *row)
 static void open_lane(struct lane *lane, const struct contestant *contestant)
 {
 	const struct workload *workload = lane->row->workload;
-	struct port *port = contestant->ports[workload->role];
+	struct bench_ep *ep = contestant->eps[workload->role];
 	struct blob mine = {0}, theirs;
 
-	if (!port || !(port->features & workload->needs))
+	if (!ep || !(ep->features & workload->needs))
 		return;
-	lane->port = port;
+	lane->ep = ep;
 	lane->peer = contestant->peers[workload->role];
-	port->ops->memory_open(port, &lane->memory, lane->row->flags & ROW_HEAP,
-			       &mine);
+	ep->ops->memory_open(ep, &lane->memory, lane->row->flags & ROW_HEAP,
+			     &mine);
 	place_buffers(lane);
 	memset(lane->memory.buf, 0, lane->memory.len);
 	pair_swap(&mine, &theirs, sizeof(mine));
 	if (workload->role == ROLE_ONE_SIDED)
-		port->ops->memory_import(port, &lane->memory, lane->peer,
-					 &theirs);
+		ep->ops->memory_import(ep, &lane->memory, lane->peer, &theirs);
 }
 
 static double run_together(struct lane *lane, unsigned int repeats)
 {
 	double time;
 
-	pair_sync(lane->port);
+	pair_sync(lane->ep);
 	time = lane->row->workload->run(lane, repeats);
-	pair_sync(lane->port);
+	pair_sync(lane->ep);
 	return time;
 }
 
@@ -158,7 +157,7 @@ static double take_turn(struct course *course, size_t who)
 	const struct row *row = lane->row;
 	double time;
 
-	if (!lane->port)
+	if (!lane->ep)
 		return NAN;
 	pair_announce("%s of %s", row->name, name);
 	lane->seed = ++turns;
@@ -171,7 +170,7 @@ static double take_turn(struct course *course, size_t who)
 	time = run_together(lane, lane->repeats);
 	if (!row->workload->check(lane, lane->repeats))
 		tool_die("%s delivered wrong data in %s", name, row->name);
-	pair_sync(lane->port);
+	pair_sync(lane->ep);
 	return time;
 }
 
@@ -249,18 +248,17 @@ void measure_row(const struct plan *plan, const struct row *row,
 		lane = &course.lanes[i];
 		*lane = course.model;
 		open_lane(lane, plan->contestants[i]);
-		if (lane->port)
+		if (lane->ep)
 			calibrate(lane, plan->turn_us * 1000ULL);
-		pair_sync(lane->port);
+		pair_sync(lane->ep);
 	}
 	for (size_t i = 0; i < plan->rounds; i++)
 		run_round(&course, i, &rounds[i]);
 
 	for (size_t i = 0; i < plan->contestant_count; i++) {
 		lane = &course.lanes[i];
-		if (lane->port)
-			lane->port->ops->memory_close(lane->port,
-						      &lane->memory);
+		if (lane->ep)
+			lane->ep->ops->memory_close(lane->ep, &lane->memory);
 	}
 	free(course.model.memory.buf);
 	free(course.sweep);

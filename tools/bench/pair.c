@@ -63,14 +63,14 @@ static bool reached(struct signal_word *word, uint64_t value)
 	       value;
 }
 
-void pair_sync(struct port *port)
+void pair_sync(struct bench_ep *ep)
 {
 	unsigned int polls = 0;
 
 	publish(&shared->barriers[pair_rank], ++barriers);
 	while (!reached(&shared->barriers[!pair_rank], barriers)) {
-		if (port)
-			port->ops->progress(port);
+		if (ep)
+			ep->ops->progress(ep);
 		pair_idle(&polls);
 	}
 }

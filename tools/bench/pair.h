@@ -9,7 +9,7 @@
 
 #define PAIR_SWAP_MAX 8192
 
-struct port;
+struct bench_ep;
 
 /* 0 starts every operation and holds the clock; 1 answers. */
 extern int pair_rank;
@@ -31,8 +31,8 @@ void pair_announce(const char *format, ...) TOOL_PRINTF;
 /* Moves rank 1 to rank 0's CPU, or back to its own. */
 void pair_share_cpu(bool share);
 
-/* A barrier. It drives the progress of port, unless that is NULL. */
-void pair_sync(struct port *port);
+/* A barrier. It drives the progress of ep, unless that is NULL. */
+void pair_sync(struct bench_ep *ep);
 /* Whether the other rank has reached the next barrier. */
 bool pair_peer_waits(void);
 /* Gives mine to the other rank and takes its in return. */

@@ -9,24 +9,24 @@
 
 #define BENCH_WINDOW 64
 /* Operations that may be started between two waits. */
-#define PORT_DEPTH (BENCH_WINDOW + 2)
+#define EP_DEPTH (BENCH_WINDOW + 2)
 
 /* As in Open MPI, each kind of traffic has an endpoint that asks for no more
  * than it uses. */
-enum port_role {
+enum ep_role {
 	ROLE_MESSAGES,
 	ROLE_ONE_SIDED,
 	ROLE_COUNT,
 };
 
-enum port_feature {
-	PORT_TAGGED = 1 << 0,
-	PORT_RMA = 1 << 1,
-	PORT_FETCH_ADD = 1 << 2,
-	PORT_VECTOR_SUM = 1 << 3,
+enum ep_feature {
+	EP_TAGGED = 1 << 0,
+	EP_RMA = 1 << 1,
+	EP_FETCH_ADD = 1 << 2,
+	EP_VECTOR_SUM = 1 << 3,
 };
 
-struct port_settings {
+struct ep_settings {
 	const char *provider;
 	bool thread_safe;
 	/* Sends complete on delivery. One-sided operations always do. */
@@ -43,7 +43,7 @@ struct port_settings {
 };
 
 /* One endpoint with all that it stands on. A transport's own state follows. */
-struct port {
+struct bench_ep {
 	const struct transport *ops;
 	unsigned int features;
 	/* The library and its version, for the report. */
@@ -93,39 +93,40 @@ struct access {
 struct transport {
 	/* NULL, with the reason in *why, if the library cannot fill the role.
 	 */
-	struct port *(*open)(const struct port_settings *settings,
-			     enum port_role role, const char **why);
+	struct bench_ep *(*open)(const struct ep_settings *settings,
+				 enum ep_role role, const char **why);
 	/* Both ranks call disconnect, if there is one, before either closes. */
-	void (*disconnect)(struct port *port);
-	void (*close)(struct port *port);
-	void (*address)(struct port *port, struct blob *address);
-	uint64_t (*connect)(struct port *port, const struct blob *address);
+	void (*disconnect)(struct bench_ep *ep);
+	void (*close)(struct bench_ep *ep);
+	void (*address)(struct bench_ep *ep, struct blob *address);
+	uint64_t (*connect)(struct bench_ep *ep, const struct blob *address);
 
 	/* memory->buf comes as ordinary memory. With heap, a library that has
-	 * an allocator replaces it. A one-sided port fills key, which the peer
-	 * gives to memory_import. */
-	void (*memory_open)(struct port *port, struct memory *memory, bool heap,
-			    struct blob *key);
-	void (*memory_import)(struct port *port, struct memory *memory,
+	 * an allocator replaces it. A one-sided endpoint fills key, which the
+	 * peer gives to memory_import. */
+	void (*memory_open)(struct bench_ep *ep, struct memory *memory,
+			    bool heap, struct blob *key);
+	void (*memory_import)(struct bench_ep *ep, struct memory *memory,
 			      uint64_t peer, const struct blob *key);
-	void (*memory_close)(struct port *port, struct memory *memory);
+	void (*memory_close)(struct bench_ep *ep, struct memory *memory);
 
-	void (*progress)(struct port *port);
-	void (*send)(struct port *port, uint64_t peer,
+	void (*progress)(struct bench_ep *ep);
+	void (*send)(struct bench_ep *ep, uint64_t peer,
 		     const struct batch *batch);
-	void (*recv)(struct port *port, const struct batch *batch);
+	void (*recv)(struct bench_ep *ep, const struct batch *batch);
 	/* Until every send and receive has completed. */
-	void (*wait)(struct port *port);
+	void (*wait)(struct bench_ep *ep);
 	/* Posts empty receives, on tags from first_tag up, that stay posted. */
-	void (*park)(struct port *port, uint64_t first_tag, unsigned int count);
+	void (*park)(struct bench_ep *ep, uint64_t first_tag,
+		     unsigned int count);
 
 	/* These return once the target's memory has changed, or the data is
 	 * here. fetch_add adds the first word of buf, and fetches into the
 	 * second. sum adds floats or doubles, by their width. */
-	void (*put)(struct port *port, const struct access *access);
-	void (*get)(struct port *port, const struct access *access);
-	void (*fetch_add)(struct port *port, const struct access *access);
-	void (*sum)(struct port *port, const struct access *access,
+	void (*put)(struct bench_ep *ep, const struct access *access);
+	void (*get)(struct bench_ep *ep, const struct access *access);
+	void (*fetch_add)(struct bench_ep *ep, const struct access *access);
+	void (*sum)(struct bench_ep *ep, const struct access *access,
 		    size_t width);
 };
 

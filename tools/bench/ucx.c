@@ -34,8 +34,8 @@ static struct {
 
 #define CHECK(call, ...) check(#call, ucx.call(__VA_ARGS__))
 
-struct ucx_port {
-	struct port port;
+struct ucx_ep {
+	struct bench_ep base;
 	ucp_worker_h worker;
 	unsigned int started, completed;
 	/* Requests live in our memory, which spares UCX its pool. */
@@ -43,18 +43,18 @@ struct ucx_port {
 	size_t request_size;
 	ucp_request_param_t send_param, recv_param, atomic_param;
 
-	enum port_role role;
+	enum ep_role role;
 	ucp_context_h context;
 	/* A peer is an index into these. */
-	ucp_ep_h *eps;
-	unsigned int ep_count;
+	ucp_ep_h *peers;
+	unsigned int peer_count;
 	void **parked;
 	unsigned int parked_count;
 };
 
-static struct ucx_port *to_ucx(struct port *port)
+static struct ucx_ep *to_ucx(struct bench_ep *ep)
 {
-	return container_of(port, struct ucx_port, port);
+	return container_of(ep, struct ucx_ep, base);
 }
 
 static void check(const char *call, ucs_status_t status)
@@ -63,53 +63,52 @@ static void check(const char *call, ucs_status_t status)
 		tool_die("%s: %s", call, ucx.ucs_status_string(status));
 }
 
-static void on_done(void *request, ucs_status_t status, void *port)
+static void on_done(void *request, ucs_status_t status, void *ep)
 {
 	check("an operation failed", status);
-	((struct ucx_port *) port)->completed++;
+	((struct ucx_ep *) ep)->completed++;
 }
 
 static void on_received(void *request, ucs_status_t status,
-			const ucp_tag_recv_info_t *info, void *port)
+			const ucp_tag_recv_info_t *info, void *ep)
 {
-	on_done(request, status, port);
+	on_done(request, status, ep);
 }
 
 /* UCX keeps its part of a request below the address that it is given. */
 static inline const ucp_request_param_t *
-with_request(struct ucx_port *port, ucp_request_param_t *param)
+with_request(struct ucx_ep *ep, ucp_request_param_t *param)
 {
-	param->request =
-		port->requests + (port->started + 1) * port->request_size;
+	param->request = ep->requests + (ep->started + 1) * ep->request_size;
 	return param;
 }
 
-static inline void track(struct ucx_port *port, ucs_status_ptr_t request)
+static inline void track(struct ucx_ep *ep, ucs_status_ptr_t request)
 {
 	if (UCS_PTR_IS_ERR(request))
 		check("cannot start an operation", UCS_PTR_STATUS(request));
-	port->started += request != NULL;
+	ep->started += request != NULL;
 }
 
-static inline void drain(struct ucx_port *port)
+static inline void drain(struct ucx_ep *ep)
 {
 	unsigned int polls = 0;
 
-	while (port->completed != port->started) {
-		if (!ucx.ucp_worker_progress(port->worker))
+	while (ep->completed != ep->started) {
+		if (!ucx.ucp_worker_progress(ep->worker))
 			pair_idle(&polls);
 	}
-	port->started = port->completed = 0;
+	ep->started = ep->completed = 0;
 }
 
-static void ucx_progress(struct port *port)
+static void ucx_progress(struct bench_ep *ep)
 {
-	ucx.ucp_worker_progress(to_ucx(port)->worker);
+	ucx.ucp_worker_progress(to_ucx(ep)->worker);
 }
 
-static void ucx_wait(struct port *port)
+static void ucx_wait(struct bench_ep *ep)
 {
-	drain(to_ucx(port));
+	drain(to_ucx(ep));
 }
 
 static void set_flag(ucp_request_param_t *param, uint32_t flag, bool on)
@@ -124,48 +123,48 @@ static void set_handle(ucp_request_param_t *param, ucp_mem_h handle)
 	set_flag(param, UCP_OP_ATTR_FIELD_MEMH, handle);
 }
 
-static void ucx_send(struct port *base, uint64_t peer,
+static void ucx_send(struct bench_ep *base, uint64_t peer,
 		     const struct batch *batch)
 {
-	struct ucx_port *port = to_ucx(base);
-	ucp_request_param_t *param = &port->send_param;
-	ucp_ep_h ep = port->eps[peer];
+	struct ucx_ep *ep = to_ucx(base);
+	ucp_request_param_t *param = &ep->send_param;
+	ucp_ep_h peer_ep = ep->peers[peer];
 	const char *buf = batch->buf;
 
 	/* Selects the protocols for bandwidth, as ucx_perftest does. */
 	set_flag(param, UCP_OP_ATTR_FLAG_MULTI_SEND, batch->count > 1);
 	set_handle(param, batch->desc);
 	for (unsigned int n = batch->count; n; n--, buf += batch->stride)
-		track(port,
-		      ucx.ucp_tag_send_nbx(ep, buf, batch->len, batch->tag,
-					   with_request(port, param)));
+		track(ep,
+		      ucx.ucp_tag_send_nbx(peer_ep, buf, batch->len, batch->tag,
+					   with_request(ep, param)));
 }
 
-static void ucx_recv(struct port *base, const struct batch *batch)
+static void ucx_recv(struct bench_ep *base, const struct batch *batch)
 {
-	struct ucx_port *port = to_ucx(base);
-	ucp_request_param_t *param = &port->recv_param;
+	struct ucx_ep *ep = to_ucx(base);
+	ucp_request_param_t *param = &ep->recv_param;
 	char *buf = batch->buf;
 
 	set_handle(param, batch->desc);
 	for (unsigned int n = batch->count; n; n--, buf += batch->stride)
-		track(port, ucx.ucp_tag_recv_nbx(port->worker, buf, batch->len,
-						 batch->tag, UINT64_MAX,
-						 with_request(port, param)));
+		track(ep, ucx.ucp_tag_recv_nbx(ep->worker, buf, batch->len,
+					       batch->tag, UINT64_MAX,
+					       with_request(ep, param)));
 }
 
-static void ucx_park(struct port *base, uint64_t first_tag, unsigned int count)
+static void ucx_park(struct bench_ep *base, uint64_t first_tag,
+		     unsigned int count)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 	ucp_request_param_t param = {0};
 
-	port->parked = tool_calloc(count, sizeof(*port->parked));
-	port->parked_count = count;
+	ep->parked = tool_calloc(count, sizeof(*ep->parked));
+	ep->parked_count = count;
 	for (unsigned int i = 0; i < count; i++) {
-		port->parked[i] =
-			ucx.ucp_tag_recv_nbx(port->worker, NULL, 0,
-					     first_tag + i, UINT64_MAX, &param);
-		if (!UCS_PTR_IS_PTR(port->parked[i]))
+		ep->parked[i] = ucx.ucp_tag_recv_nbx(
+			ep->worker, NULL, 0, first_tag + i, UINT64_MAX, &param);
+		if (!UCS_PTR_IS_PTR(ep->parked[i]))
 			tool_die("UCX took only %u receives", i);
 	}
 }
@@ -175,43 +174,43 @@ static ucp_rkey_h rkey_of(const struct memory *memory)
 	return (ucp_rkey_h) (uintptr_t) memory->peer_key;
 }
 
-static void ucx_put(struct port *base, const struct access *op)
+static void ucx_put(struct bench_ep *base, const struct access *op)
 {
-	struct ucx_port *port = to_ucx(base);
-	ucp_request_param_t *param = &port->send_param;
-	ucp_ep_h ep = port->eps[op->peer];
+	struct ucx_ep *ep = to_ucx(base);
+	ucp_request_param_t *param = &ep->send_param;
+	ucp_ep_h peer_ep = ep->peers[op->peer];
 
-	track(port,
-	      ucx.ucp_put_nbx(ep, op->buf, op->len,
+	track(ep,
+	      ucx.ucp_put_nbx(peer_ep, op->buf, op->len,
 			      op->memory->peer_addr + op->offset,
-			      rkey_of(op->memory), with_request(port, param)));
-	track(port, ucx.ucp_worker_flush_nbx(port->worker,
-					     with_request(port, param)));
-	drain(port);
+			      rkey_of(op->memory), with_request(ep, param)));
+	track(ep,
+	      ucx.ucp_worker_flush_nbx(ep->worker, with_request(ep, param)));
+	drain(ep);
 }
 
-static void ucx_get(struct port *base, const struct access *op)
+static void ucx_get(struct bench_ep *base, const struct access *op)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 
-	track(port, ucx.ucp_get_nbx(port->eps[op->peer], op->buf, op->len,
-				    op->memory->peer_addr + op->offset,
-				    rkey_of(op->memory),
-				    with_request(port, &port->send_param)));
-	drain(port);
+	track(ep, ucx.ucp_get_nbx(ep->peers[op->peer], op->buf, op->len,
+				  op->memory->peer_addr + op->offset,
+				  rkey_of(op->memory),
+				  with_request(ep, &ep->send_param)));
+	drain(ep);
 }
 
-static void ucx_fetch_add(struct port *base, const struct access *op)
+static void ucx_fetch_add(struct bench_ep *base, const struct access *op)
 {
-	struct ucx_port *port = to_ucx(base);
-	ucp_request_param_t *param = &port->atomic_param;
+	struct ucx_ep *ep = to_ucx(base);
+	ucp_request_param_t *param = &ep->atomic_param;
 
 	param->reply_buffer = op->buf + sizeof(uint64_t);
-	track(port, ucx.ucp_atomic_op_nbx(
-			    port->eps[op->peer], UCP_ATOMIC_OP_ADD, op->buf, 1,
-			    op->memory->peer_addr + op->offset,
-			    rkey_of(op->memory), with_request(port, param)));
-	drain(port);
+	track(ep, ucx.ucp_atomic_op_nbx(
+			  ep->peers[op->peer], UCP_ATOMIC_OP_ADD, op->buf, 1,
+			  op->memory->peer_addr + op->offset,
+			  rkey_of(op->memory), with_request(ep, param)));
+	drain(ep);
 }
 
 static void fill_blob(struct blob *blob, size_t at, const void *data,
@@ -223,22 +222,21 @@ static void fill_blob(struct blob *blob, size_t at, const void *data,
 	blob->len = at + len;
 }
 
-static void pack_key(struct ucx_port *port, struct memory *memory,
-		     struct blob *key)
+static void pack_key(struct ucx_ep *ep, struct memory *memory, struct blob *key)
 {
 	void *packed;
 	size_t len;
 
-	CHECK(ucp_rkey_pack, port->context, memory->handle, &packed, &len);
+	CHECK(ucp_rkey_pack, ep->context, memory->handle, &packed, &len);
 	key->data[0] = (uintptr_t) memory->buf;
 	fill_blob(key, sizeof(key->data[0]), packed, len);
 	ucx.ucp_rkey_buffer_release(packed);
 }
 
-static void ucx_memory_open(struct port *base, struct memory *memory, bool heap,
-			    struct blob *key)
+static void ucx_memory_open(struct bench_ep *base, struct memory *memory,
+			    bool heap, struct blob *key)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 	ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
 	ucp_mem_map_params_t params = {
 		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
@@ -250,62 +248,62 @@ static void ucx_memory_open(struct port *base, struct memory *memory, bool heap,
 	};
 	ucp_mem_h handle;
 
-	if (!heap && port->role == ROLE_MESSAGES)
+	if (!heap && ep->role == ROLE_MESSAGES)
 		return;
-	CHECK(ucp_mem_map, port->context, &params, &handle);
+	CHECK(ucp_mem_map, ep->context, &params, &handle);
 	memory->handle = memory->desc = handle;
 	if (heap) {
 		CHECK(ucp_mem_query, handle, &attr);
 		memory->buf = attr.address;
 	}
-	if (port->role == ROLE_ONE_SIDED)
-		pack_key(port, memory, key);
+	if (ep->role == ROLE_ONE_SIDED)
+		pack_key(ep, memory, key);
 }
 
-static void ucx_memory_import(struct port *port, struct memory *memory,
+static void ucx_memory_import(struct bench_ep *ep, struct memory *memory,
 			      uint64_t peer, const struct blob *key)
 {
 	ucp_rkey_h rkey;
 
-	CHECK(ucp_ep_rkey_unpack, to_ucx(port)->eps[peer], &key->data[1],
+	CHECK(ucp_ep_rkey_unpack, to_ucx(ep)->peers[peer], &key->data[1],
 	      &rkey);
 	memory->peer_addr = key->data[0];
 	memory->peer_key = (uintptr_t) rkey;
 }
 
-static void ucx_memory_close(struct port *port, struct memory *memory)
+static void ucx_memory_close(struct bench_ep *ep, struct memory *memory)
 {
 	if (rkey_of(memory))
 		ucx.ucp_rkey_destroy(rkey_of(memory));
 	if (memory->handle)
-		CHECK(ucp_mem_unmap, to_ucx(port)->context, memory->handle);
+		CHECK(ucp_mem_unmap, to_ucx(ep)->context, memory->handle);
 }
 
-static void ucx_address(struct port *base, struct blob *blob)
+static void ucx_address(struct bench_ep *base, struct blob *blob)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 	ucp_address_t *address;
 	size_t len;
 
-	CHECK(ucp_worker_get_address, port->worker, &address, &len);
+	CHECK(ucp_worker_get_address, ep->worker, &address, &len);
 	fill_blob(blob, 0, address, len);
-	ucx.ucp_worker_release_address(port->worker, address);
+	ucx.ucp_worker_release_address(ep->worker, address);
 }
 
-static uint64_t ucx_connect(struct port *base, const struct blob *address)
+static uint64_t ucx_connect(struct bench_ep *base, const struct blob *address)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 	ucp_ep_params_t params = {
 		.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
 		.address = (const ucp_address_t *) address->data,
 	};
 
-	port->eps =
-		reallocarray(port->eps, port->ep_count + 1, sizeof(*port->eps));
-	if (!port->eps)
+	ep->peers =
+		reallocarray(ep->peers, ep->peer_count + 1, sizeof(*ep->peers));
+	if (!ep->peers)
 		tool_die("out of memory");
-	CHECK(ucp_ep_create, port->worker, &params, &port->eps[port->ep_count]);
-	return port->ep_count++;
+	CHECK(ucp_ep_create, ep->worker, &params, &ep->peers[ep->peer_count]);
+	return ep->peer_count++;
 }
 
 /* Returns why UCX cannot be loaded, or NULL. */
@@ -330,11 +328,11 @@ static const char *load(void)
 	return NULL;
 }
 
-static void open_worker(struct ucx_port *port, bool thread_safe)
+static void open_worker(struct ucx_ep *ep, bool thread_safe)
 {
 	ucp_params_t params = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES,
-		.features = port->role == ROLE_MESSAGES ?
+		.features = ep->role == ROLE_MESSAGES ?
 				    UCP_FEATURE_TAG :
 				    UCP_FEATURE_RMA | UCP_FEATURE_AMO64,
 	};
@@ -348,82 +346,82 @@ static void open_worker(struct ucx_port *port, bool thread_safe)
 	CHECK(ucp_config_read, NULL, NULL, &config);
 	CHECK(ucp_config_modify, config, "TLS", "sm");
 	CHECK(ucp_init_version, UCP_API_MAJOR, UCP_API_MINOR, &params, config,
-	      &port->context);
+	      &ep->context);
 	ucx.ucp_config_release(config);
-	CHECK(ucp_worker_create, port->context, &worker_params, &port->worker);
+	CHECK(ucp_worker_create, ep->context, &worker_params, &ep->worker);
 }
 
-static void prepare_requests(struct ucx_port *port)
+static void prepare_requests(struct ucx_ep *ep)
 {
 	ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE};
 
-	CHECK(ucp_context_query, port->context, &attr);
-	port->request_size = (attr.request_size + 63) & ~(size_t) 63;
-	port->requests = aligned_alloc(64, PORT_DEPTH * port->request_size);
-	if (!port->requests)
+	CHECK(ucp_context_query, ep->context, &attr);
+	ep->request_size = (attr.request_size + 63) & ~(size_t) 63;
+	ep->requests = aligned_alloc(64, EP_DEPTH * ep->request_size);
+	if (!ep->requests)
 		tool_die("out of memory");
 
-	port->send_param = (ucp_request_param_t){
+	ep->send_param = (ucp_request_param_t){
 		.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST |
 				UCP_OP_ATTR_FIELD_CALLBACK |
 				UCP_OP_ATTR_FIELD_USER_DATA,
 		.cb.send = on_done,
-		.user_data = port,
+		.user_data = ep,
 	};
-	port->recv_param = port->atomic_param = port->send_param;
-	port->recv_param.cb.recv = on_received;
-	port->atomic_param.op_attr_mask |=
+	ep->recv_param = ep->atomic_param = ep->send_param;
+	ep->recv_param.cb.recv = on_received;
+	ep->atomic_param.op_attr_mask |=
 		UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
-	port->atomic_param.datatype = ucp_dt_make_contig(sizeof(uint64_t));
+	ep->atomic_param.datatype = ucp_dt_make_contig(sizeof(uint64_t));
 }
 
-static struct port *ucx_open(const struct port_settings *settings,
-			     enum port_role role, const char **why)
+static struct bench_ep *ucx_open(const struct ep_settings *settings,
+				 enum ep_role role, const char **why)
 {
-	struct ucx_port *port;
+	struct ucx_ep *ep;
 
 	*why = settings->delivery ? "UCX has no delivery-complete send" :
 				    load();
 	if (*why)
 		return NULL;
-	port = tool_calloc(1, sizeof(*port));
-	port->role = role;
-	open_worker(port, settings->thread_safe);
-	prepare_requests(port);
-	port->port.ops = &ucx_transport;
-	port->port.features =
-		role == ROLE_MESSAGES ? PORT_TAGGED : PORT_RMA | PORT_FETCH_ADD;
-	snprintf(port->port.library, sizeof(port->port.library), "UCX %s",
+	ep = tool_calloc(1, sizeof(*ep));
+	ep->role = role;
+	open_worker(ep, settings->thread_safe);
+	prepare_requests(ep);
+	ep->base.ops = &ucx_transport;
+	ep->base.features =
+		role == ROLE_MESSAGES ? EP_TAGGED : EP_RMA | EP_FETCH_ADD;
+	snprintf(ep->base.library, sizeof(ep->base.library), "UCX %s",
 		 ucx.ucp_get_version_string());
-	return &port->port;
+	return &ep->base;
 }
 
-static void ucx_disconnect(struct port *base)
+static void ucx_disconnect(struct bench_ep *base)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 
-	for (unsigned int i = 0; i < port->ep_count; i++) {
-		track(port, ucx.ucp_ep_close_nbx(
-				    port->eps[i],
-				    with_request(port, &port->send_param)));
-		drain(port);
+	for (unsigned int i = 0; i < ep->peer_count; i++) {
+		track(ep,
+		      ucx.ucp_ep_close_nbx(ep->peers[i],
+					   with_request(ep, &ep->send_param)));
+		drain(ep);
 	}
 }
 
-static void ucx_close(struct port *base)
+static void ucx_close(struct bench_ep *base)
 {
-	struct ucx_port *port = to_ucx(base);
+	struct ucx_ep *ep = to_ucx(base);
 
-	for (unsigned int i = 0; i < port->parked_count; i++) {
-		ucx.ucp_request_cancel(port->worker, port->parked[i]);
-		ucx.ucp_request_free(port->parked[i]);
+	for (unsigned int i = 0; i < ep->parked_count; i++) {
+		ucx.ucp_request_cancel(ep->worker, ep->parked[i]);
+		ucx.ucp_request_free(ep->parked[i]);
 	}
-	ucx.ucp_worker_destroy(port->worker);
-	ucx.ucp_cleanup(port->context);
-	free(port->requests);
-	free(port->parked);
-	free(port->eps);
-	free(port);
+	ucx.ucp_worker_destroy(ep->worker);
+	ucx.ucp_cleanup(ep->context);
+	free(ep->requests);
+	free(ep->parked);
+	free(ep->peers);
+	free(ep);
 }
 
 const struct transport ucx_transport = {

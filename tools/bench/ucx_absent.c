@@ -2,8 +2,8 @@
 /* Stands in for ucx.c where configure found no UCX headers. */
 #include "bench/transport.h"
 
-static struct port *ucx_open(const struct port_settings *settings,
-			     enum port_role role, const char **why)
+static struct bench_ep *ucx_open(const struct ep_settings *settings,
+				 enum ep_role role, const char **why)
 {
 	*why = "fi_npu was built without UCX (configure --with-ucx=DIR)";
 	return NULL;

@@ -2,8 +2,8 @@
 /* fi_npu bench --windows: how long opening takes, and what closing leaves. */
 #include "bench/bench.h"
 #include "device/ascend/ascend.h"
+#include "endpoint.h"
 #include "machine.h"
-#include "station.h"
 #include "util/system.h"
 #include <dirent.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ static struct npu_device *device; /* NULL without an NPU */
 
 static struct fi_npu_window *open_window(unsigned int ranks, uint64_t flags)
 {
-	fi_addr_t group[CREW_MAX];
+	fi_addr_t group[JOB_SIZE_MAX];
 	struct fi_npu_window_attr attr = {.size = sizeof(attr),
 					  .group = group,
 					  .count = ranks,
@@ -35,43 +35,43 @@ static struct fi_npu_window *open_window(unsigned int ranks, uint64_t flags)
 
 	for (unsigned int rank = 0; rank < ranks; rank++)
 		group[rank] = rank;
-	if (station.npu->window_open(station.ep, &attr, -1, &window))
-		crew_fail("window_open: %s", station.npu->window_error());
+	if (endpoint.npu->window_open(endpoint.ep, &attr, -1, &window))
+		job_fail("window_open: %s", endpoint.npu->window_error());
 	return window;
 }
 
 /* Returns the seconds from the first rank's start to the last one's end. */
 static double time_opening(void)
 {
-	uint64_t mine[2], all[CREW_MAX][2], *part;
+	uint64_t mine[2], all[JOB_SIZE_MAX][2], *part;
 	struct fi_npu_window *window;
 
-	crew_sync();
+	job_barrier();
 	mine[0] = npu_now_ns();
-	window = open_window(crew_count, 0);
+	window = open_window(job_size, 0);
 	mine[1] = npu_now_ns();
-	*(uint64_t *) window->bases[crew_rank] = crew_rank;
-	MUST(station.npu->window_barrier, window, -1);
-	crew_gather(mine, sizeof(mine), all);
-	for (unsigned int rank = 0; rank < crew_count; rank++) {
+	*(uint64_t *) window->bases[job_rank] = job_rank;
+	MUST(endpoint.npu->window_barrier, window, -1);
+	job_allgather(mine, sizeof(mine), all);
+	for (unsigned int rank = 0; rank < job_size; rank++) {
 		part = window->bases[rank];
 		if (!part || *part != rank)
-			crew_fail("rank %u cannot read rank %u's part",
-				  crew_rank, rank);
+			job_fail("rank %u cannot read rank %u's part", job_rank,
+				 rank);
 		mine[0] = npu_min(mine[0], all[rank][0]);
 		mine[1] = npu_max(mine[1], all[rank][1]);
 	}
-	MUST(station.npu->window_close, window, -1);
+	MUST(endpoint.npu->window_close, window, -1);
 	return (double) (mine[1] - mine[0]) / 1e9;
 }
 
 static void join(void)
 {
 	machine_survey(&machine);
-	station_open(machine.npu_count ?
-			     machine.npus[crew_rank % machine.npu_count].name :
-			     NULL);
-	station_join();
+	endpoint_open(machine.npu_count ?
+			      machine.npus[job_rank % machine.npu_count].name :
+			      NULL);
+	endpoint_join();
 }
 
 static void open_twice(const void *json)
@@ -81,11 +81,11 @@ static void open_twice(const void *json)
 	join();
 	first = time_opening();
 	second = time_opening();
-	crew_say(json ? "\"ranks\": %u, \"first_open_s\": %.4f, \"open_s\": "
-			"%.4f" :
-			"A host window of %u ranks opens in %.3f s at first "
-			"contact, and in %.3f s after.",
-		 crew_count, first, second);
+	job_say(json ? "\"ranks\": %u, \"first_open_s\": %.4f, \"open_s\": "
+		       "%.4f" :
+		       "A host window of %u ranks opens in %.3f s at first "
+		       "contact, and in %.3f s after.",
+		job_size, first, second);
 }
 
 static struct holdings count_holdings(void)
@@ -96,7 +96,7 @@ static struct holdings count_holdings(void)
 	size_t unused = 0, total = 0;
 
 	if (!maps || !fds)
-		crew_fail("cannot read /proc/self");
+		job_fail("cannot read /proc/self");
 	while (readdir(fds))
 		held.descriptors++;
 	for (int byte; (byte = getc(maps)) != EOF;)
@@ -105,7 +105,7 @@ static struct holdings count_holdings(void)
 	fclose(maps);
 	if (device && CANN_IN(npu_context_of(device), NULL, aclrtGetMemInfo,
 			      NPU_ACL_HBM_MEM, &unused, &total))
-		crew_fail("the runtime does not say how much memory is in use");
+		job_fail("the runtime does not say how much memory is in use");
 	held.device_bytes = (long) (total - unused);
 	return held;
 }
@@ -114,11 +114,11 @@ static struct holdings count_holdings(void)
 static struct holdings cycle(unsigned int count)
 {
 	while (count--) {
-		MUST(station.npu->window_close,
-		     open_window(crew_count,
+		MUST(endpoint.npu->window_close,
+		     open_window(job_size,
 				 device && count % 2 ? FI_NPU_MEM_DEVICE : 0),
 		     -1);
-		crew_sync();
+		job_barrier();
 	}
 	/* The service thread hangs up a moment after it has answered. */
 	nanosleep(&(struct timespec){.tv_nsec = 100 * NPU_MS}, NULL);
@@ -132,38 +132,38 @@ static void open_many(const void *json)
 	join();
 	if (machine.npu_count)
 		MUST(npu_device_open, &machine.options,
-		     station.info->domain_attr->name, &device);
+		     endpoint.info->domain_attr->name, &device);
 	before = cycle(20);
 	after = cycle(CYCLES);
-	crew_say(json ? "\"cycles\": %d, \"descriptors_left\": %ld, "
-			"\"mappings_left\": %ld, \"device_bytes_left\": %ld" :
-			"%d windows leave %ld descriptors, %ld mappings and "
-			"%ld bytes of device memory",
-		 CYCLES, after.descriptors - before.descriptors,
-		 after.mappings - before.mappings,
-		 after.device_bytes - before.device_bytes);
+	job_say(json ? "\"cycles\": %d, \"descriptors_left\": %ld, "
+		       "\"mappings_left\": %ld, \"device_bytes_left\": %ld" :
+		       "%d windows leave %ld descriptors, %ld mappings and "
+		       "%ld bytes of device memory",
+		CYCLES, after.descriptors - before.descriptors,
+		after.mappings - before.mappings,
+		after.device_bytes - before.device_bytes);
 	if (!json)
-		crew_say("%s.", !device		    ? " (there is no NPU)" :
-				machine.is_emulator ? " on the emulator" :
-						      "");
+		job_say("%s.", !device		   ? " (there is no NPU)" :
+			       machine.is_emulator ? " on the emulator" :
+						     "");
 }
 
-static struct crew_verdict run(unsigned int ranks, unsigned int timeout_s,
-			       void (*body)(const void *json), bool json)
+static struct job_verdict run(unsigned int ranks, unsigned int timeout_s,
+			      void (*body)(const void *json), bool json)
 {
-	struct crew_verdict verdict =
-		crew_run(ranks, timeout_s, body, json ? "" : NULL);
+	struct job_verdict verdict =
+		job_run(ranks, timeout_s, body, json ? "" : NULL);
 
-	if (verdict.outcome != CREW_DONE)
+	if (verdict.outcome != JOB_DONE)
 		tool_die("%s", verdict.text);
 	return verdict;
 }
 
 int bench_windows(unsigned int ranks, unsigned int timeout_s, bool json)
 {
-	struct crew_verdict opening = run(ranks, timeout_s, open_twice, json),
-			    closing = run(npu_min(ranks, CYCLE_RANKS),
-					  timeout_s, open_many, json);
+	struct job_verdict opening = run(ranks, timeout_s, open_twice, json),
+			   closing = run(npu_min(ranks, CYCLE_RANKS), timeout_s,
+					 open_many, json);
 
 	printf(json ? "{\"format\": 1, %s, %s}\n" : "%s\n%s\n", opening.text,
 	       closing.text);

@@ -82,22 +82,22 @@ static double run_latency(struct lane *lane, unsigned int repeats)
 	struct batch out = data_batch(lane, lane->out);
 	struct batch in = data_batch(lane, lane->in);
 	const bool fresh = lane->row->flags & ROW_FRESH, leads = !pair_rank;
-	struct port *port = lane->port;
-	const struct transport *ops = port->ops;
+	struct bench_ep *ep = lane->ep;
+	const struct transport *ops = ep->ops;
 	uint64_t start = pair_now_ns();
 
 	for (unsigned int n = repeats; n; n--) {
 		out.tag = in.tag = TAG_DATA + n % DATA_TAGS;
 		if (leads)
-			ops->send(port, lane->peer, &out);
-		ops->recv(port, &in);
-		ops->wait(port);
+			ops->send(ep, lane->peer, &out);
+		ops->recv(ep, &in);
+		ops->wait(ep);
 		if (fresh)
 			use_buffers(lane);
 		if (!leads)
-			ops->send(port, lane->peer, &out);
+			ops->send(ep, lane->peer, &out);
 	}
-	ops->wait(port);
+	ops->wait(ep);
 	return per_operation(start, 2.0 * repeats);
 }
 
@@ -114,37 +114,37 @@ static double run_stream(struct lane *lane, unsigned int repeats)
 		.tag = TAG_ACK,
 		.desc = lane->memory.desc,
 	};
-	struct port *port = lane->port;
-	const struct transport *ops = port->ops;
+	struct bench_ep *ep = lane->ep;
+	const struct transport *ops = ep->ops;
 	uint64_t start = pair_now_ns();
 
 	for (unsigned int n = repeats; n; n--) {
 		if (leads)
-			ops->send(port, lane->peer, &data);
-		ops->recv(port, leads ? &ack : &data);
-		ops->wait(port);
+			ops->send(ep, lane->peer, &data);
+		ops->recv(ep, leads ? &ack : &data);
+		ops->wait(ep);
 		if (!leads)
-			ops->send(port, lane->peer, &ack);
+			ops->send(ep, lane->peer, &ack);
 	}
-	ops->wait(port);
+	ops->wait(ep);
 	return per_operation(start, (double) repeats * lane->window);
 }
 
 /* The time from the call to send until the receiver has the message. */
 static uint64_t send_and_leave(struct lane *lane, const struct batch *data)
 {
-	struct port *port = lane->port;
+	struct bench_ep *ep = lane->ep;
 	unsigned int polls = 0;
 	uint64_t start, taken;
 
-	pair_sync(port);
+	pair_sync(ep);
 	start = pair_now_ns();
-	port->ops->send(port, lane->peer, data);
+	ep->ops->send(ep, lane->peer, data);
 	while (!pair_peer_waits() && pair_now_ns() - start < BUSY_NS)
 		pair_idle(&polls);
-	pair_sync(port);
+	pair_sync(ep);
 	taken = pair_now_ns() - start;
-	port->ops->wait(port);
+	ep->ops->wait(ep);
 	return taken;
 }
 
@@ -152,7 +152,7 @@ static double run_busy(struct lane *lane, unsigned int repeats)
 {
 	const struct batch out = data_batch(lane, lane->out);
 	const struct batch in = data_batch(lane, lane->in);
-	struct port *port = lane->port;
+	struct bench_ep *ep = lane->ep;
 	uint64_t total = 0;
 
 	for (unsigned int n = repeats; n; n--) {
@@ -160,17 +160,18 @@ static double run_busy(struct lane *lane, unsigned int repeats)
 			total += send_and_leave(lane, &out);
 			continue;
 		}
-		port->ops->recv(port, &in);
-		pair_sync(port);
-		port->ops->wait(port);
-		pair_sync(port);
+		ep->ops->recv(ep, &in);
+		pair_sync(ep);
+		ep->ops->wait(ep);
+		pair_sync(ep);
 	}
 	return (double) total / repeats;
 }
 
 /* The target of these drives progress in the barrier that follows them. */
 static double repeat_access(struct lane *lane, unsigned int repeats,
-			    void (*call)(struct port *, const struct access *),
+			    void (*call)(struct bench_ep *,
+					 const struct access *),
 			    char *local, const char *remote)
 {
 	const struct access access = {
@@ -180,23 +181,23 @@ static double repeat_access(struct lane *lane, unsigned int repeats,
 		.peer = lane->peer,
 		.memory = &lane->memory,
 	};
-	struct port *port = lane->port;
+	struct bench_ep *ep = lane->ep;
 	uint64_t start = pair_now_ns();
 
 	for (unsigned int n = pair_rank ? 0 : repeats; n; n--)
-		call(port, &access);
+		call(ep, &access);
 	return per_operation(start, repeats);
 }
 
 static double run_put(struct lane *lane, unsigned int repeats)
 {
-	return repeat_access(lane, repeats, lane->port->ops->put, lane->out,
+	return repeat_access(lane, repeats, lane->ep->ops->put, lane->out,
 			     lane->in);
 }
 
 static double run_get(struct lane *lane, unsigned int repeats)
 {
-	return repeat_access(lane, repeats, lane->port->ops->get, lane->in,
+	return repeat_access(lane, repeats, lane->ep->ops->get, lane->in,
 			     lane->out);
 }
 
@@ -219,8 +220,8 @@ static void reset_to_zero(struct lane *lane)
 
 static double run_fetch_add(struct lane *lane, unsigned int repeats)
 {
-	return repeat_access(lane, repeats, lane->port->ops->fetch_add,
-			     lane->out, lane->in);
+	return repeat_access(lane, repeats, lane->ep->ops->fetch_add, lane->out,
+			     lane->in);
 }
 
 static bool check_fetch_add(const struct lane *lane, unsigned int repeats)
@@ -264,14 +265,14 @@ static bool check_vector(const struct lane *lane, unsigned int repeats)
 	return true;
 }
 
-static void sum_floats(struct port *port, const struct access *access)
+static void sum_floats(struct bench_ep *ep, const struct access *access)
 {
-	port->ops->sum(port, access, sizeof(float));
+	ep->ops->sum(ep, access, sizeof(float));
 }
 
-static void sum_doubles(struct port *port, const struct access *access)
+static void sum_doubles(struct bench_ep *ep, const struct access *access)
 {
-	port->ops->sum(port, access, sizeof(double));
+	ep->ops->sum(ep, access, sizeof(double));
 }
 
 static double run_sum(struct lane *lane, unsigned int repeats)
@@ -285,12 +286,12 @@ static double run_sum(struct lane *lane, unsigned int repeats)
 #define BYTES                                                \
 	.unit = 1, .fill = fill_bytes, .reset = reset_bytes, \
 	.check = check_bytes
-#define TAGGED BYTES, .role = ROLE_MESSAGES, .needs = PORT_TAGGED
-#define RMA    BYTES, .role = ROLE_ONE_SIDED, .needs = PORT_RMA
+#define TAGGED BYTES, .role = ROLE_MESSAGES, .needs = EP_TAGGED
+#define RMA    BYTES, .role = ROLE_ONE_SIDED, .needs = EP_RMA
 #define ATOMIC \
 	.role = ROLE_ONE_SIDED, .receivers = RANK_1, .reset = reset_to_zero
-#define VECTOR                                                 \
-	ATOMIC, .needs = PORT_VECTOR_SUM, .limit = LIMIT_NONE, \
+#define VECTOR                                               \
+	ATOMIC, .needs = EP_VECTOR_SUM, .limit = LIMIT_NONE, \
 		.fill = fill_vector, .run = run_sum, .check = check_vector
 
 const struct workload workloads[] = {
@@ -301,7 +302,7 @@ const struct workload workloads[] = {
 	{"tag-busy", TAGGED, .receivers = RANK_1, .run = run_busy},
 	{"put", RMA, .receivers = RANK_1, .run = run_put},
 	{"get", RMA, .receivers = RANK_0, .run = run_get},
-	{"fetch-add", ATOMIC, .needs = PORT_FETCH_ADD, .unit = sizeof(uint64_t),
+	{"fetch-add", ATOMIC, .needs = EP_FETCH_ADD, .unit = sizeof(uint64_t),
 	 .one_unit = true, .limit = LIMIT_LOCKED_ADD, .fill = fill_addend,
 	 .run = run_fetch_add, .check = check_fetch_add},
 	{"sum-float", VECTOR, .unit = sizeof(float)},

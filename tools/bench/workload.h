@@ -24,7 +24,7 @@ struct row {
  * out and in, of span bytes each, then a page for acknowledgements. */
 struct lane {
 	const struct row *row;
-	struct port *port;
+	struct bench_ep *ep;
 	uint64_t peer;
 	struct memory memory;
 	char *out, *in, *ack;
@@ -49,8 +49,8 @@ enum limit {
 /* Both ranks call each function. None but run is timed. */
 struct workload {
 	const char *name;
-	enum port_role role;
-	enum port_feature needs;
+	enum ep_role role;
+	enum ep_feature needs;
 	/* The row flags that it takes beside heap and one-core. */
 	unsigned int flags;
 	/* Sizes are multiples of unit; with one_unit, just that. */

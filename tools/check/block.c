@@ -17,7 +17,7 @@ struct block block_new(enum npu_memory memory)
 
 void block_register(struct block *block, uint64_t key)
 {
-	MUST(fi_mr_reg, station.domain, block->addr, BLOCK_LEN,
+	MUST(fi_mr_reg, endpoint.domain, block->addr, BLOCK_LEN,
 	     FI_REMOTE_READ | FI_REMOTE_WRITE, 0, key, 0, &block->mr, NULL);
 }
 
@@ -76,5 +76,5 @@ bool block_holds(const struct block *block, size_t offset, size_t len,
 void block_expect(const struct block *block, size_t offset, unsigned int seed)
 {
 	if (!block_holds(block, offset, COPY_LEN, seed))
-		crew_fail("the calls succeed, but the data is wrong");
+		job_fail("the calls succeed, but the data is wrong");
 }

@@ -34,43 +34,43 @@ static struct {
 	unsigned int cases_run;
 } plan = {.only = "*", .timeout_s = 60};
 
-struct job {
+struct assignment {
 	unsigned int devices[2];
 	void (*run)(void);
 };
 
 static void run_rank(const void *arg)
 {
-	const struct job *job = arg;
+	const struct assignment *assignment = arg;
 
 	MUST(npu_device_open, &machine.options,
-	     tool_format("ascend%u", job->devices[crew_rank]), &card);
+	     tool_format("ascend%u", assignment->devices[job_rank]), &card);
 	machine_survey(&machine);
-	job->run();
+	assignment->run();
 }
 
-static struct crew_verdict run_case(size_t first, size_t second,
-				    void (*run)(void))
+static struct job_verdict run_case(size_t first, size_t second,
+				   void (*run)(void))
 {
-	struct job job = {
+	struct assignment assignment = {
 		{plan.devices[first], plan.devices[second % plan.device_count]},
 		run};
 
 	plan.cases_run++;
-	return crew_run(2, plan.timeout_s, run_rank, &job);
+	return job_run(2, plan.timeout_s, run_rank, &assignment);
 }
 
 static void run_matrix(void)
 {
 	uint64_t reach;
 
-	station_open(card->desc.name);
-	station_join();
+	endpoint_open(card->desc.name);
+	endpoint_join();
 	matrix_run();
-	MUST(station.npu->reach, station.ep, 1, &reach);
-	if (!crew_rank && reach & FI_NPU_REACH_SDMA && !station_bytes("sdma"))
-		crew_fail("the data is right, but SDMA carried none of it; "
-			  "FI_LOG_LEVEL=warn says why");
+	MUST(endpoint.npu->reach, endpoint.ep, 1, &reach);
+	if (!job_rank && reach & FI_NPU_REACH_SDMA && !endpoint_bytes("sdma"))
+		job_fail("the data is right, but SDMA carried none of it; "
+			 "FI_LOG_LEVEL=warn says why");
 }
 
 /* Returns the number of failures. */
@@ -78,13 +78,13 @@ static unsigned int run_matrices(void)
 {
 	unsigned int count = plan.device_count, failed = 0;
 	unsigned int steps = plan.all_pairs && count > 1 ? count - 1 : 1;
-	struct crew_verdict verdict;
+	struct job_verdict verdict;
 
 	puts("\nMatrix");
 	for (unsigned int i = 0; i < count; i++) {
 		for (unsigned int k = i + 1; k <= i + steps; k++) {
 			verdict = run_case(i, k, run_matrix);
-			failed += verdict.outcome != CREW_DONE;
+			failed += verdict.outcome != JOB_DONE;
 			printf("ascend%u to ascend%u: %s: %s\n",
 			       plan.devices[i], plan.devices[k % count],
 			       verdict.outcome ? "FAILED" : "passed",
@@ -94,27 +94,26 @@ static unsigned int run_matrices(void)
 	return failed;
 }
 
-static enum crew_outcome run_roce(void)
+static enum job_outcome run_roce(void)
 {
-	static const char *const answers[] = {[CREW_DONE] = "passed",
-					      [CREW_FAILED] = "FAILED",
-					      [CREW_SKIPPED] = "skipped"};
-	struct crew_verdict verdict;
+	static const char *const answers[] = {[JOB_DONE] = "passed",
+					      [JOB_FAILED] = "FAILED",
+					      [JOB_SKIPPED] = "skipped"};
+	struct job_verdict verdict;
 
 	if (fnmatch(plan.only, "roce", 0))
-		return CREW_SKIPPED;
+		return JOB_SKIPPED;
 	plan.cases_run++;
-	verdict = crew_run(2, plan.timeout_s, roce_run, NULL);
+	verdict = job_run(2, plan.timeout_s, roce_run, NULL);
 	printf("\nRoCE\n%s: %s\n", answers[verdict.outcome], verdict.text);
 	return verdict.outcome;
 }
 
 static void run_probes(const struct probe *probe, size_t second)
 {
-	static const char *const answers[] = {[CREW_DONE] = "yes",
-					      [CREW_FAILED] = "no",
-					      [CREW_SKIPPED] = "-"};
-	struct crew_verdict verdict;
+	static const char *const answers[] = {
+		[JOB_DONE] = "yes", [JOB_FAILED] = "no", [JOB_SKIPPED] = "-"};
+	struct job_verdict verdict;
 
 	for (; probe->name; probe++) {
 		if (fnmatch(plan.only, probe->name, 0))
@@ -134,13 +133,13 @@ static void describe_runtime(const void *arg)
 	machine_survey(&machine);
 	machine_print(&machine);
 	if (!machine.npu_count)
-		crew_fail("there is no NPU to check");
+		job_fail("there is no NPU to check");
 	if (!uname(&system))
 		printf("system:    %s %s\n", system.release, system.machine);
 	if (!CANN(NULL, aclsysGetVersionNum, "runtime", &version))
 		printf("CANN:      %d\n", version);
 	for (int i = 0; i < machine.npu_count; i++)
-		crew_say("%s%d", i ? "," : "", machine.npus[i].index);
+		job_say("%s%d", i ? "," : "", machine.npus[i].index);
 }
 
 static bool parse_devices(char *list)
@@ -180,20 +179,20 @@ static bool parse_option(int option)
 /* The runtime does not survive a fork, so only children load it. */
 static int run_plan(void)
 {
-	struct crew_verdict devices;
-	enum crew_outcome roce;
+	struct job_verdict devices;
+	enum job_outcome roce;
 	unsigned int failed;
 
 	unsetenv("FI_PROVIDER");
 	setenv("FI_NPU_IFACE", "lo", 0);
-	devices = crew_run(1, plan.timeout_s, describe_runtime, NULL);
+	devices = job_run(1, plan.timeout_s, describe_runtime, NULL);
 	roce = run_roce();
-	failed = roce == CREW_FAILED;
-	if (devices.outcome != CREW_DONE && roce != CREW_SKIPPED) {
+	failed = roce == JOB_FAILED;
+	if (devices.outcome != JOB_DONE && roce != JOB_SKIPPED) {
 		printf("\n%s\n", devices.text);
 		return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 	}
-	if (devices.outcome != CREW_DONE)
+	if (devices.outcome != JOB_DONE)
 		tool_die("%s; see \"fi_npu info\"", devices.text);
 	if (!plan.device_count)
 		parse_devices(devices.text);

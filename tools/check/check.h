@@ -4,8 +4,8 @@
 #define NPU_CHECK_H
 
 #include "device/ascend/ascend.h"
+#include "endpoint.h"
 #include "machine.h"
-#include "station.h"
 
 #define BLOCK_LEN (4 * NPU_MIB)
 
@@ -18,7 +18,7 @@ extern struct machine machine;
 	do {                                                                   \
 		struct npu_fault fault_;                                       \
 		if (CANN_IN(npu_context_of(card), &fault_, call, __VA_ARGS__)) \
-			crew_fail("%s", fault_.text);                          \
+			job_fail("%s", fault_.text);                           \
 	} while (0)
 
 /* BLOCK_LEN bytes of host or device memory. */
@@ -51,7 +51,7 @@ void stream_copy(void *to, const void *from, unsigned int kind);
 /* The answer is "no" unless COPY_LEN bytes hold that pattern. */
 void block_expect(const struct block *block, size_t offset, unsigned int seed);
 
-/* Every operation, kind of memory and size, through an open station. */
+/* Every operation, kind of memory and size, through an open endpoint. */
 void matrix_run(void);
 /* The same on one block of host memory, which needs no card. */
 void matrix_run_on(struct block *block);

@@ -38,17 +38,17 @@ static void initiate(const struct cell *cell)
 	size_t len = cell->len, at = cell->offsets[1];
 
 	if (cell->verb == SEND)
-		START(fi_send, station.ep, buf, len, NULL, 1, NULL);
+		START(fi_send, endpoint.ep, buf, len, NULL, 1, NULL);
 	else if (cell->verb == TAGGED)
-		START(fi_tsend, station.ep, buf, len, NULL, 1, len, NULL);
+		START(fi_tsend, endpoint.ep, buf, len, NULL, 1, len, NULL);
 	else if (cell->verb == PUT)
-		START(fi_write, station.ep, buf, len, NULL, 1, at, cell->key,
+		START(fi_write, endpoint.ep, buf, len, NULL, 1, at, cell->key,
 		      NULL);
 	else if (cell->verb == GET)
-		START(fi_read, station.ep, buf, len, NULL, 1, at, cell->key,
+		START(fi_read, endpoint.ep, buf, len, NULL, 1, at, cell->key,
 		      NULL);
 	else
-		START(fi_atomic, station.ep, buf, len, NULL, 1, at, cell->key,
+		START(fi_atomic, endpoint.ep, buf, len, NULL, 1, at, cell->key,
 		      FI_UINT8, FI_BXOR, NULL);
 }
 
@@ -57,10 +57,10 @@ static void receive(const struct cell *cell)
 	char *buf = cell->block->addr + cell->offsets[1];
 
 	if (cell->verb == SEND)
-		START(fi_recv, station.ep, buf, cell->len, NULL, FI_ADDR_UNSPEC,
-		      NULL);
+		START(fi_recv, endpoint.ep, buf, cell->len, NULL,
+		      FI_ADDR_UNSPEC, NULL);
 	else
-		START(fi_trecv, station.ep, buf, cell->len, NULL,
+		START(fi_trecv, endpoint.ep, buf, cell->len, NULL,
 		      FI_ADDR_UNSPEC, cell->len, 0, NULL);
 }
 
@@ -69,7 +69,7 @@ static void run_cell(const struct cell *cell, const char *kinds,
 {
 	static const char *const verbs[] = {"send", "tagged send", "put", "get",
 					    "atomic"};
-	size_t at = cell->offsets[crew_rank];
+	size_t at = cell->offsets[job_rank];
 	const struct block *block = cell->block;
 	char what[96];
 
@@ -78,19 +78,19 @@ static void run_cell(const struct cell *cell, const char *kinds,
 		 verbs[cell->verb], cell->len, kinds, cell->offsets[0],
 		 cell->offsets[1]);
 	block_fill(block, at - GUARD, cell->len + 2 * GUARD, 0);
-	if (crew_rank == (cell->verb == GET))
+	if (job_rank == (cell->verb == GET))
 		block_fill(block, at, cell->len, seed);
-	crew_sync();
-	if (!crew_rank || cell->verb <= TAGGED) {
-		(crew_rank ? receive : initiate)(cell);
-		station_finish(what);
+	job_barrier();
+	if (!job_rank || cell->verb <= TAGGED) {
+		(job_rank ? receive : initiate)(cell);
+		endpoint_finish(what);
 	}
-	crew_sync();
+	job_barrier();
 	if (!block_holds(block, at, cell->len, seed) ||
 	    !block_holds(block, at - GUARD, GUARD, 0) ||
 	    !block_holds(block, at + cell->len, GUARD, 0))
-		crew_fail("%s: wrong data on %s", what,
-			  card ? card->desc.name : "the host");
+		job_fail("%s: wrong data on %s", what,
+			 card ? card->desc.name : "the host");
 }
 
 static void run_cells(struct cell cell, const char *kinds, unsigned int *count)
@@ -112,11 +112,11 @@ static void report_paths(void)
 	uint64_t mine, both[2];
 
 	for (size_t path = 0; path < NPU_PATH_COUNT; path++) {
-		mine = station_bytes(npu_path_names[path]);
-		crew_gather(&mine, sizeof(mine), both);
+		mine = endpoint_bytes(npu_path_names[path]);
+		job_allgather(&mine, sizeof(mine), both);
 		if (both[0] || both[1])
-			crew_say(" %s=%" PRIu64, npu_path_names[path],
-				 both[0] + both[1]);
+			job_say(" %s=%" PRIu64, npu_path_names[path],
+				both[0] + both[1]);
 	}
 }
 
@@ -133,13 +133,13 @@ void matrix_run(void)
 	for (size_t key = 0; key < count_of(blocks); key++)
 		block_register(&blocks[key], key);
 	for (size_t i = 0; i < 2 * count_of(kinds); i++) {
-		if (!crew_rank && i >= count_of(kinds) && i % 4 < 2)
+		if (!job_rank && i >= count_of(kinds) && i % 4 < 2)
 			MUST(fi_close, &blocks[i % 2].mr->fid);
-		run_cells((struct cell){.block = &blocks[i >> crew_rank & 1],
+		run_cells((struct cell){.block = &blocks[i >> job_rank & 1],
 					.key = i >> 1 & 1},
 			  kinds[i % 4], &count);
 	}
-	crew_say("%u transfers;", count);
+	job_say("%u transfers;", count);
 	report_paths();
 }
 
@@ -149,6 +149,6 @@ void matrix_run_on(struct block *block)
 
 	block_register(block, 0);
 	run_cells((struct cell){.block = block}, "host to host", &count);
-	crew_say("%u transfers;", count);
+	job_say("%u transfers;", count);
 	report_paths();
 }

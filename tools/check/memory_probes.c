@@ -41,10 +41,10 @@ static void pointer_query(void)
 
 	if (!is_on_device(block_new(NPU_MEM_DEVICE).addr) ||
 	    is_on_device(host.addr))
-		crew_fail("it confuses host and device memory");
-	if (!crew_rank && !machine.is_emulator)
-		crew_say("%llu ns on host memory",
-			 (unsigned long long) time_query_ns(host.addr));
+		job_fail("it confuses host and device memory");
+	if (!job_rank && !machine.is_emulator)
+		job_say("%llu ns on host memory",
+			(unsigned long long) time_query_ns(host.addr));
 }
 
 /* Reserved addresses are left out if the driver has no such call. */
@@ -71,7 +71,7 @@ static void try_drivers_memory(void (*try)(const char *kind, char *addr))
 static void expect_whole_granule(const char *kind, char *addr)
 {
 	if (msync(addr - (uintptr_t) addr % GRANULE, GRANULE, MS_ASYNC))
-		crew_fail("the GiB around %s at %p has a hole", kind, addr);
+		job_fail("the GiB around %s at %p has a hole", kind, addr);
 }
 
 static void whole_granules(void)
@@ -86,9 +86,9 @@ static void expect_no_pin(const char *kind, char *addr)
 
 	if (!madvise(addr - (uintptr_t) addr % npu_page_size(), 1,
 		     POPULATE_READ))
-		crew_fail("MADV_POPULATE_READ works on %s", kind);
+		job_fail("MADV_POPULATE_READ works on %s", kind);
 	if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) > 0)
-		crew_fail("process_vm_readv works on %s", kind);
+		job_fail("process_vm_readv works on %s", kind);
 }
 
 static void kernel_refuses(void)

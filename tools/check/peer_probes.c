@@ -14,8 +14,8 @@ static struct npu_device_id other_card(void)
 {
 	struct npu_device_id both[2];
 
-	crew_gather(&card->desc.id, sizeof(*both), both);
-	return both[!crew_rank];
+	job_allgather(&card->desc.id, sizeof(*both), both);
+	return both[!job_rank];
 }
 
 static struct npu_device_id need_two_cards(void)
@@ -23,7 +23,7 @@ static struct npu_device_id need_two_cards(void)
 	struct npu_device_id other = other_card();
 
 	if (other.physical == card->desc.id.physical)
-		crew_skip("it takes two devices");
+		job_skip("it takes two devices");
 	return other;
 }
 
@@ -37,7 +37,7 @@ static bool is_other_die(const struct npu_device_id *id)
 static int enable_access(unsigned int physical, struct npu_fault *fault)
 {
 	if (!npu_cann.rtEnableP2P)
-		crew_skip("the runtime lacks rtEnableP2P");
+		job_skip("the runtime lacks rtEnableP2P");
 	return CANN_IN(npu_context_of(card), fault, rtEnableP2P,
 		       (uint32_t) card->desc.index, physical, 0);
 }
@@ -67,9 +67,9 @@ static void die_access(void)
 	struct npu_fault fault;
 
 	if (!is_other_die(&other))
-		crew_skip("it takes the two dies of an A3 chip, such as 0,1");
+		job_skip("it takes the two dies of an A3 chip, such as 0,1");
 	if (enable_access(other.physical, &fault))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 }
 
 static void all_peers(void)
@@ -77,15 +77,15 @@ static void all_peers(void)
 	struct npu_fault fault;
 	unsigned int tried, refused;
 
-	if (crew_rank)
+	if (job_rank)
 		return;
 	refused = enable_all_but(card->desc.id.physical, &tried, &fault);
 	if (!tried)
-		crew_skip("no other chip is in reach");
+		job_skip("no other chip is in reach");
 	if (refused)
-		crew_fail("%u of %u are refused: %s", refused, tried,
-			  fault.text);
-	crew_say("%u of them", tried);
+		job_fail("%u of %u are refused: %s", refused, tried,
+			 fault.text);
+	job_say("%u of them", tried);
 }
 
 /* Returns where the other rank's range is. It asks for no peer access. */
@@ -96,12 +96,12 @@ static char *swap_keys(void *addr, size_t len)
 	int32_t pids[2];
 	void *other;
 
-	crew_gather(&card->pid, sizeof(*pids), pids);
+	job_allgather(&card->pid, sizeof(*pids), pids);
 	MUST(share->export, card, addr, len, true, key);
-	MUST(share->trust, card, key, &pids[!crew_rank], 1);
-	crew_gather(key, sizeof(key), keys);
-	MUST(share->import, card, keys[!crew_rank], &other);
-	crew_sync();
+	MUST(share->trust, card, key, &pids[!job_rank], 1);
+	job_allgather(key, sizeof(key), keys);
+	MUST(share->import, card, keys[!job_rank], &other);
+	job_barrier();
 	return other;
 }
 
@@ -110,10 +110,10 @@ static void allow_other_card(void)
 	struct npu_device_id other = other_card();
 
 	if (!npu_device_can_map(&card->desc.id, &other, true))
-		crew_skip("the two devices cannot map each other's memory");
+		job_skip("the two devices cannot map each other's memory");
 	/* If a refusal matters, the import or the copy says so. */
 	card->ops->share->allow_peer(card, other.physical);
-	crew_sync();
+	job_barrier();
 }
 
 /* Reads the other rank's pattern, at that offset of the same range. */
@@ -121,10 +121,10 @@ static void read_other(const struct block *own, size_t len, size_t offset)
 {
 	struct block copy = block_new(NPU_MEM_DEVICE);
 
-	block_fill(own, offset, COPY_LEN, crew_rank + 1);
+	block_fill(own, offset, COPY_LEN, job_rank + 1);
 	stream_copy(copy.addr, swap_keys(own->addr, len) + offset,
 		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
-	block_expect(&copy, 0, !crew_rank + 1);
+	block_expect(&copy, 0, !job_rank + 1);
 }
 
 /* The other devices go first, so that a limit on peers befalls this one. */
@@ -137,12 +137,12 @@ static void refused_import(void)
 	int ret, rets[2];
 
 	if (!npu_device_can_map(&card->desc.id, &other, true))
-		crew_skip("the two devices cannot map each other's memory");
+		job_skip("the two devices cannot map each other's memory");
 	enable_all_but(other.physical, &tried, &fault);
 	ret = enable_access(other.physical, &fault);
-	crew_gather(&ret, sizeof(ret), rets);
+	job_allgather(&ret, sizeof(ret), rets);
 	if (!rets[0] && !rets[1])
-		crew_skip("peer access was not refused");
+		job_skip("peer access was not refused");
 	read_other(&own, BLOCK_LEN, 0);
 }
 
@@ -181,14 +181,14 @@ static void handle_numbers(void)
 
 	need_two_cards();
 	if (card->desc.id.soc == NPU_SOC_950)
-		crew_skip("it concerns A2 and A3");
+		job_skip("it concerns A2 and A3");
 	MUST(vmm->granularity, card, &page);
 	MUST(vmm->create, card, page, &handle);
 	VENDOR(aclrtMemExportToShareableHandle, handle,
 	       NPU_ACL_MEM_HANDLE_TYPE_NONE, 0, &shareable);
-	crew_gather(&shareable, sizeof(shareable), both);
+	job_allgather(&shareable, sizeof(shareable), both);
 	if ((uint32_t) both[0] == (uint32_t) both[1])
-		crew_fail("both have the number %u", (uint32_t) shareable);
+		job_fail("both have the number %u", (uint32_t) shareable);
 }
 
 /* Whether the event's query reports a failure, rather than completion. */
@@ -238,7 +238,7 @@ static bool copy_fails(const void *from)
 	    event_fails(event))
 		return true;
 	if (stream_fails_soon(stream))
-		crew_fail("the event was complete, and the failure came later");
+		job_fail("the event was complete, and the failure came later");
 	return false;
 }
 
@@ -248,8 +248,8 @@ static void outlive_other_rank(void)
 	pid_t own = getpid(), both[2];
 	unsigned int tries = 0;
 
-	crew_gather(&own, sizeof(own), both);
-	if (crew_rank)
+	job_allgather(&own, sizeof(own), both);
+	if (job_rank)
 		_exit(EXIT_SUCCESS);
 	while (!kill(both[1], 0))
 		npu_backoff(&tries);
@@ -267,7 +267,7 @@ static void failed_copy_event(void)
 	if (!copy_fails(other)) {
 		mapped = map_pages(1, &page);
 		if (!copy_fails(mapped + page - COPY_LEN / 2))
-			crew_skip("no queued copy could be made to fail");
+			job_skip("no queued copy could be made to fail");
 	}
 	_exit(EXIT_SUCCESS);
 }

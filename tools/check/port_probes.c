@@ -12,7 +12,7 @@
 static void need_port(const char *engine)
 {
 	if ((card->desc.id.soc == NPU_SOC_950) != !strcmp(engine, "udma"))
-		crew_skip("this chip has no such port");
+		job_skip("this chip has no such port");
 }
 
 /* Without SDMA, neighbours too must use their ports. */
@@ -23,15 +23,15 @@ static struct block connect_by(const char *engine)
 	need_port(engine);
 	setenv("FI_NPU_ENABLE", engine, 1);
 	setenv("FI_NPU_DISABLE", "sdma", 1);
-	station_open(card->desc.name);
-	station_join();
+	endpoint_open(card->desc.name);
+	endpoint_join();
 	block_register(&block, KEY);
 	return block;
 }
 
 static void put(const struct block *block, size_t offset, size_t len)
 {
-	START(fi_write, station.ep, block->addr + offset, len,
+	START(fi_write, endpoint.ep, block->addr + offset, len,
 	      fi_mr_desc(block->mr), 1, offset, KEY, NULL);
 }
 
@@ -40,24 +40,24 @@ static void put_pieces(const char *engine, const struct block *block,
 		       size_t count, size_t at_once)
 {
 	static unsigned int seed;
-	uint64_t before = station_bytes(engine);
+	uint64_t before = endpoint_bytes(engine);
 	size_t piece = BLOCK_LEN / count;
 
 	seed++;
-	block_fill(block, 0, BLOCK_LEN, crew_rank ? 0 : seed);
-	crew_sync();
-	for (size_t i = 0; !crew_rank && i < count; i += at_once) {
+	block_fill(block, 0, BLOCK_LEN, job_rank ? 0 : seed);
+	job_barrier();
+	for (size_t i = 0; !job_rank && i < count; i += at_once) {
 		for (size_t k = 0; k < at_once; k++)
 			put(block, (i + k) * piece, piece);
 		for (size_t k = 0; k < at_once; k++)
-			station_finish("put");
+			endpoint_finish("put");
 	}
-	if (!crew_rank && station_bytes(engine) - before < BLOCK_LEN)
-		crew_fail("the data went through the host; FI_LOG_LEVEL=warn "
-			  "says why");
-	crew_sync();
+	if (!job_rank && endpoint_bytes(engine) - before < BLOCK_LEN)
+		job_fail("the data went through the host; FI_LOG_LEVEL=warn "
+			 "says why");
+	job_barrier();
 	if (!block_holds(block, 0, BLOCK_LEN, seed))
-		crew_fail("a put completed before its data had arrived");
+		job_fail("a put completed before its data had arrived");
 }
 
 static void put_by(const char *engine, size_t count, size_t at_once,
@@ -90,8 +90,8 @@ static void hccp_service_id(void)
 	put_by("hccp", 1, 1, 1);
 	CANN(NULL, aclrtGetLogicDevIdByUserDevId, card->desc.index, &logical);
 	if (logical == card->desc.index)
-		crew_say("but here it equals the logical id; try with "
-			 "ASCEND_RT_VISIBLE_DEVICES");
+		job_say("but here it equals the logical id; try with "
+			"ASCEND_RT_VISIBLE_DEVICES");
 }
 
 static void hccp_fresh_key(void)
@@ -99,20 +99,20 @@ static void hccp_fresh_key(void)
 	struct block block = connect_by("hccp");
 
 	put_pieces("hccp", &block, 1, 1);
-	if (crew_rank) {
+	if (job_rank) {
 		MUST(fi_close, &block.mr->fid);
 		block_register(&block, KEY + 1);
 	}
-	crew_sync();
-	if (!crew_rank) {
-		START(fi_write, station.ep, block.addr, BLOCK_LEN,
+	job_barrier();
+	if (!job_rank) {
+		START(fi_write, endpoint.ep, block.addr, BLOCK_LEN,
 		      fi_mr_desc(block.mr), 1, 0, KEY + 1, NULL);
-		station_finish("put");
+		endpoint_finish("put");
 		put(&block, 0, BLOCK_LEN);
-		if (!station_wait())
-			crew_fail("a put to a closed key succeeded");
+		if (!endpoint_wait())
+			job_fail("a put to a closed key succeeded");
 	}
-	crew_sync();
+	job_barrier();
 }
 
 /* Opens the port before the provider does. */
@@ -126,7 +126,7 @@ static struct npu_hccp_port *open_port(void)
 		    &(struct npu_engine_env){.options = &machine.options,
 					     .device = card},
 		    &port, &fault))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 	return container_of(port, struct npu_hccp_port, base);
 }
 
@@ -159,16 +159,16 @@ static void hccp_typical_qp(void)
 	void *qp;
 
 	if (npu_library_load(&library, 0))
-		crew_fail("%s", library.status);
+		job_fail("%s", library.status);
 	if (NPU_RA_CALL(calls, &fault, RaTypicalQpCreate, port->rdev, 0,
 			NPU_HCCP_RDMA_OP_MODE_EXT, &mine, &qp))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 	mine.retryCnt = 7;
 	mine.retryTime = 14;
-	crew_gather(&mine, sizeof(mine), both);
+	job_allgather(&mine, sizeof(mine), both);
 	if (NPU_RA_CALL(calls, &fault, RaTypicalQpModify, qp, &mine,
-			&both[!crew_rank]))
-		crew_fail("%s", fault.text);
+			&both[!job_rank]))
+		job_fail("%s", fault.text);
 }
 
 static void udma_matrix(void)
@@ -201,16 +201,16 @@ static void udma_error(void)
 	struct block block = connect_by("udma");
 
 	put_pieces("udma", &block, 1, 1);
-	if (crew_rank)
+	if (job_rank)
 		MUST(fi_close, &block.mr->fid);
-	crew_sync();
-	if (!crew_rank) {
+	job_barrier();
+	if (!job_rank) {
 		put(&block, 0, BLOCK_LEN);
-		if (!station_wait())
-			crew_fail("a put to a closed region succeeded");
+		if (!endpoint_wait())
+			job_fail("a put to a closed region succeeded");
 	}
-	crew_sync();
-	if (crew_rank)
+	job_barrier();
+	if (job_rank)
 		block_register(&block, KEY);
 	put_pieces("udma", &block, 1, 1);
 }

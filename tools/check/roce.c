@@ -23,11 +23,11 @@ static void describe_port(void)
 	MUST(npu_device_open, &options, "host", &host);
 	ret = npu_rdma_get(&options, host, &rdma);
 	if (ret == -FI_ENODEV)
-		crew_skip("there is no active RoCE v2 port to use");
-	station_check("choosing an RDMA port", ret);
-	crew_say("%s:%u, vendor %#x, MTU %u; ", rdma->context->device->name,
-		 rdma->gid.port_num, rdma->limits.vendor_id,
-		 npu_mtu_bytes(rdma->port.active_mtu));
+		job_skip("there is no active RoCE v2 port to use");
+	endpoint_check("choosing an RDMA port", ret);
+	job_say("%s:%u, vendor %#x, MTU %u; ", rdma->context->device->name,
+		rdma->gid.port_num, rdma->limits.vendor_id,
+		npu_mtu_bytes(rdma->port.active_mtu));
 	npu_rdma_put(rdma);
 }
 
@@ -36,14 +36,14 @@ static int put(const struct block *block, uint64_t key, unsigned int seed)
 {
 	int err = 0;
 
-	crew_sync();
-	if (!crew_rank) {
+	job_barrier();
+	if (!job_rank) {
 		block_fill(block, 0, COPY_LEN, seed);
-		START(fi_write, station.ep, block->addr, COPY_LEN,
+		START(fi_write, endpoint.ep, block->addr, COPY_LEN,
 		      fi_mr_desc(block->mr), 1, 0, key, NULL);
-		err = station_wait();
+		err = endpoint_wait();
 	}
-	crew_sync();
+	job_barrier();
 	return err;
 }
 
@@ -53,9 +53,9 @@ static void expect_put(const struct block *block, uint64_t key,
 	int err = put(block, key, seed);
 
 	if (err)
-		crew_fail("a put %s: %s", when, fi_strerror(err));
+		job_fail("a put %s: %s", when, fi_strerror(err));
 	if (!block_holds(block, 0, COPY_LEN, seed))
-		crew_fail("a put %s left wrong data", when);
+		job_fail("a put %s left wrong data", when);
 }
 
 static void try_closed_key(struct block *block)
@@ -65,9 +65,9 @@ static void try_closed_key(struct block *block)
 	MUST(fi_close, &block->mr->fid);
 	block_register(block, NEW_KEY);
 	expect_put(block, NEW_KEY, 2, "to memory that was registered again");
-	if (crew_rank == !!put(block, OLD_KEY, 3) ||
-	    (crew_rank && !block_holds(block, 0, COPY_LEN, 2)))
-		crew_fail("a put to a closed key was not refused");
+	if (job_rank == !!put(block, OLD_KEY, 3) ||
+	    (job_rank && !block_holds(block, 0, COPY_LEN, 2)))
+		job_fail("a put to a closed key was not refused");
 	expect_put(block, NEW_KEY, 4, "after a refused one");
 }
 
@@ -80,7 +80,7 @@ static void try_fork(const struct block *block)
 	char byte;
 
 	if (child < 0)
-		crew_fail("cannot fork: %m");
+		job_fail("cannot fork: %m");
 	if (!child) {
 		close(ends[1]);
 		_exit(read(ends[0], &byte, 1) != 0);
@@ -96,7 +96,7 @@ static struct block allocate_block(void)
 {
 	void *addr;
 
-	MUST(station.npu->mem_alloc, station.domain, BLOCK_LEN, 0, &addr);
+	MUST(endpoint.npu->mem_alloc, endpoint.domain, BLOCK_LEN, 0, &addr);
 	return (struct block){.memory = NPU_MEM_HOST, .addr = addr};
 }
 
@@ -106,15 +106,14 @@ void roce_run(const void *arg)
 
 	setenv("FI_NPU_DISABLE", "ring,socket,mte,cma", 1);
 	describe_port();
-	station_open("host");
-	station_join();
+	endpoint_open("host");
+	endpoint_join();
 	block = allocate_block();
 	matrix_run_on(&block);
 	block = allocate_block();
 	try_closed_key(&block);
 	try_fork(&block);
-	if (!crew_rank && !station_bytes("roce"))
-		crew_fail(
-			"the data is right, but RDMA reads and writes carried "
-			"none of it; FI_LOG_LEVEL=warn says why");
+	if (!job_rank && !endpoint_bytes("roce"))
+		job_fail("the data is right, but RDMA reads and writes carried "
+			 "none of it; FI_LOG_LEVEL=warn says why");
 }

@@ -13,7 +13,7 @@ static void expect_word(const struct block *block, int32_t expected)
 
 	block_read(block, 0, &word, sizeof(word));
 	if (word != expected)
-		crew_fail("the word is %d, not %d", word, expected);
+		job_fail("the word is %d, not %d", word, expected);
 }
 
 static void unaligned_copy(void)
@@ -52,17 +52,17 @@ static char *share(struct block *own)
 	block_write(own, COPY_LEN, &(int32_t){1}, sizeof(int32_t));
 	MUST(npu_ipc_init, card, &ipc);
 	npu_ipc_self(ipc, &self);
-	crew_gather(&self, sizeof(self), peers);
+	job_allgather(&self, sizeof(self), peers);
 	MUST(npu_ipc_export, ipc,
 	     &(struct npu_ipc_range){.addr = own->addr,
 				     .len = BLOCK_LEN,
 				     .memory = NPU_MEM_DEVICE},
 	     0, &name);
-	MUST(npu_ipc_trust, ipc, &name, &peers[!crew_rank], 1);
-	crew_gather(&name, sizeof(name), names);
-	MUST(npu_ipc_open, ipc, &names[!crew_rank], -1, NPU_IPC_PEER_ACCESS,
+	MUST(npu_ipc_trust, ipc, &name, &peers[!job_rank], 1);
+	job_allgather(&name, sizeof(name), names);
+	MUST(npu_ipc_open, ipc, &names[!job_rank], -1, NPU_IPC_PEER_ACCESS,
 	     &other);
-	crew_sync();
+	job_barrier();
 	return other;
 }
 
@@ -74,7 +74,7 @@ static void peer_value_write(void)
 
 	VENDOR(aclrtValueWrite, other, 7, 0, queue);
 	stream_finish();
-	crew_sync();
+	job_barrier();
 	expect_word(&own, 7);
 }
 
@@ -87,7 +87,7 @@ static void add_ones(char *word, const struct block *own, unsigned int count)
 		       sizeof(int32_t), NPU_ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM,
 		       NPU_ACL_INT32, queue, NULL);
 	stream_finish();
-	crew_sync();
+	job_barrier();
 }
 
 static void peer_reduce(void)
@@ -103,8 +103,8 @@ static void reduce_atomic(void)
 	struct block own;
 	char *other = share(&own);
 
-	add_ones(crew_rank ? other : own.addr, &own, REDUCES);
-	expect_word(&own, crew_rank ? 0 : 2 * REDUCES);
+	add_ones(job_rank ? other : own.addr, &own, REDUCES);
+	expect_word(&own, job_rank ? 0 : 2 * REDUCES);
 }
 
 static void reduce_wraps(void)
@@ -134,22 +134,22 @@ static void share_handles(enum npu_vmm_scope scope, bool one_reservation)
 	MUST(vmm->create, card, page, &handle);
 	MUST(vmm->map, card, base, page, handle);
 	own.addr = base;
-	block_fill(&own, 0, COPY_LEN, crew_rank + 1);
+	block_fill(&own, 0, COPY_LEN, job_rank + 1);
 	MUST(vmm->export, card, handle, scope, false, mine.key);
-	crew_gather(&mine, sizeof(mine), both);
-	if (both[!crew_rank].physical != mine.physical)
+	job_allgather(&mine, sizeof(mine), both);
+	if (both[!job_rank].physical != mine.physical)
 		MUST(card->ops->share->allow_peer, card,
-		     both[!crew_rank].physical);
-	crew_sync();
+		     both[!job_rank].physical);
+	job_barrier();
 
 	other = own.addr + page;
 	if (!one_reservation)
 		MUST(vmm->reserve, card, page, &other);
-	MUST(vmm->import, card, scope, both[!crew_rank].key, &handle);
+	MUST(vmm->import, card, scope, both[!job_rank].key, &handle);
 	MUST(vmm->map, card, other, page, handle);
 	stream_copy(own.addr + COPY_LEN, other,
 		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
-	block_expect(&own, COPY_LEN, !crew_rank + 1);
+	block_expect(&own, COPY_LEN, !job_rank + 1);
 }
 
 static void one_reservation(void)
@@ -170,7 +170,7 @@ static void late_teardown(void)
 	void *queue;
 
 	if (CANN(&fault, aclrtSetDevice, card->desc.index))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 	block = block_new(NPU_MEM_DEVICE);
 	queue = stream_get();
 	block_fill(&block, 0, COPY_LEN, 1);
@@ -178,13 +178,13 @@ static void late_teardown(void)
 		    NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
 	if (CANN(&fault, aclrtResetDevice, card->desc.index) ||
 	    CANN(&fault, aclFinalize))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 
 	stream_finish();
 	VENDOR(aclrtDestroyStream, queue);
 	VENDOR(aclrtFree, block.addr);
 	if (CANN(&fault, aclrtDestroyContext, npu_context_of(card)->handle))
-		crew_fail("%s", fault.text);
+		job_fail("%s", fault.text);
 }
 
 const struct probe runtime_probes[] = {

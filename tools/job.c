@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "crew.h"
+#include "job.h"
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
@@ -15,47 +15,47 @@
 #include <time.h>
 #include <unistd.h>
 
-unsigned int crew_rank, crew_count;
-void (*crew_idle)(void);
+unsigned int job_rank, job_size;
+void (*job_idle)(void);
 
 static struct {
-	/* Each rank raises it after writing its share. */
+	/* Each rank raises it after writing its slot. */
 	atomic_uint arrivals;
-	char shares[CREW_MAX][CREW_SHARE_MAX];
+	char slots[JOB_SIZE_MAX][JOB_GATHER_MAX];
 	/* Rank 0 writes the one, and whoever sets the flag first the other. The
 	 * parent reads them once that rank has ended. */
-	struct crew_verdict said;
+	struct job_verdict said;
 	atomic_flag has_ended;
-	struct crew_verdict ending;
+	struct job_verdict ending;
 } * shared;
 
-void crew_sync(void)
+void job_barrier(void)
 {
-	unsigned int round = shared->arrivals++ / crew_count;
+	unsigned int round = shared->arrivals++ / job_size;
 
-	while (shared->arrivals / crew_count == round) {
-		if (crew_idle)
-			crew_idle();
+	while (shared->arrivals / job_size == round) {
+		if (job_idle)
+			job_idle();
 		sched_yield();
 	}
 }
 
-void crew_gather(const void *mine, size_t len, void *all)
+void job_allgather(const void *mine, size_t len, void *all)
 {
-	memcpy(shared->shares[crew_rank], mine, len);
-	crew_sync();
-	for (unsigned int rank = 0; rank < crew_count; rank++)
-		memcpy((char *) all + rank * len, shared->shares[rank], len);
-	crew_sync();
+	memcpy(shared->slots[job_rank], mine, len);
+	job_barrier();
+	for (unsigned int rank = 0; rank < job_size; rank++)
+		memcpy((char *) all + rank * len, shared->slots[rank], len);
+	job_barrier();
 }
 
-void crew_say(const char *format, ...)
+void job_say(const char *format, ...)
 {
 	char *text = shared->said.text;
 	va_list args;
 	size_t len;
 
-	if (crew_rank)
+	if (job_rank)
 		return;
 	len = strlen(text);
 	va_start(args, format);
@@ -63,9 +63,9 @@ void crew_say(const char *format, ...)
 	va_end(args);
 }
 
-void crew_end(enum crew_outcome outcome, const char *format, ...)
+void job_end(enum job_outcome outcome, const char *format, ...)
 {
-	struct crew_verdict verdict = {.outcome = outcome};
+	struct job_verdict verdict = {.outcome = outcome};
 	va_list args;
 
 	va_start(args, format);
@@ -90,7 +90,7 @@ static pid_t start_rank(void (*body)(const void *arg), const void *arg)
 		return pid;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	body(arg);
-	crew_sync();
+	job_barrier();
 	fflush(stdout);
 	_exit(EXIT_SUCCESS);
 }
@@ -98,11 +98,11 @@ static pid_t start_rank(void (*body)(const void *arg), const void *arg)
 /* Returns the first wait status that is not 0; or -1 at the time limit. */
 static int await_ranks(pid_t *pids, unsigned int timeout_s)
 {
-	unsigned int arrivals = 0, rank = 0, left = crew_count;
+	unsigned int arrivals = 0, rank = 0, left = job_size;
 	time_t since = time(NULL);
 	int status = 0;
 
-	for (; left && !status; rank = (rank + 1) % crew_count) {
+	for (; left && !status; rank = (rank + 1) % job_size) {
 		if (pids[rank] && waitpid(pids[rank], &status, WNOHANG) > 0) {
 			pids[rank] = 0;
 			left--;
@@ -119,9 +119,9 @@ static int await_ranks(pid_t *pids, unsigned int timeout_s)
 	return status;
 }
 
-static struct crew_verdict verdict_for(int status, unsigned int timeout_s)
+static struct job_verdict verdict_for(int status, unsigned int timeout_s)
 {
-	struct crew_verdict verdict = {.outcome = CREW_FAILED};
+	struct job_verdict verdict = {.outcome = JOB_FAILED};
 
 	if (!status)
 		return shared->said;
@@ -140,11 +140,11 @@ static struct crew_verdict verdict_for(int status, unsigned int timeout_s)
 	return verdict;
 }
 
-struct crew_verdict crew_run(unsigned int count, unsigned int timeout_s,
-			     void (*body)(const void *arg), const void *arg)
+struct job_verdict job_run(unsigned int count, unsigned int timeout_s,
+			   void (*body)(const void *arg), const void *arg)
 {
-	struct crew_verdict verdict;
-	pid_t pids[CREW_MAX] = {0};
+	struct job_verdict verdict;
+	pid_t pids[JOB_SIZE_MAX] = {0};
 	int status;
 
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
@@ -152,9 +152,9 @@ struct crew_verdict crew_run(unsigned int count, unsigned int timeout_s,
 	if (shared == MAP_FAILED)
 		tool_die("out of memory");
 	fflush(stdout);
-	crew_count = count;
-	for (crew_rank = 0; crew_rank < count; crew_rank++)
-		pids[crew_rank] = start_rank(body, arg);
+	job_size = count;
+	for (job_rank = 0; job_rank < count; job_rank++)
+		pids[job_rank] = start_rank(body, arg);
 	status = await_ranks(pids, timeout_s);
 	for (unsigned int rank = 0; rank < count; rank++) {
 		if (pids[rank] && !kill(pids[rank], SIGKILL))
