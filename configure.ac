@@ -55,6 +55,12 @@ AC_ARG_ENABLE([werror],
 AS_IF([test "$enable_werror" = yes], [NPU_CFLAGS="$NPU_CFLAGS -Werror"])
 AC_SUBST([NPU_CFLAGS])
 
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug],
+		[check lock rules and other invariants at run time])])
+AS_IF([test "$enable_debug" = yes],
+	[AC_DEFINE([ENABLE_DEBUG], [1], [Whether npu_assert checks.])])
+
 AC_ARG_ENABLE([fuzzers],
 	[AS_HELP_STRING([--enable-fuzzers],
 		[build tests/fuzz; needs CC="clang -fsanitize=fuzzer-no-link"])])

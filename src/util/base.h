@@ -3,6 +3,8 @@
 #ifndef NPU_UTIL_BASE_H
 #define NPU_UTIL_BASE_H
 
+#include "config.h"
+#include <assert.h>
 #include <errno.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
@@ -18,6 +20,13 @@
 #define NPU_NOINLINE	__attribute__((noinline))
 /* Seldom called, so callers need not keep registers free for the call. */
 #define NPU_COLD __attribute__((cold))
+
+/* Checked only with --enable-debug. Otherwise cond is compiled, not run. */
+#ifdef ENABLE_DEBUG
+#define npu_assert(cond) assert(cond)
+#else
+#define npu_assert(cond) ((void) (0 && (cond)))
+#endif
 
 /* clang's analyzer cannot count references, so it must not see the last go. */
 #ifdef __clang_analyzer__
