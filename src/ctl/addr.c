@@ -181,16 +181,32 @@ struct npu_addr npu_addr_place(const struct npu_addr *addr)
 	return place;
 }
 
+struct npu_addr npu_addr_context(const struct npu_addr *addr,
+				 unsigned int context)
+{
+	struct npu_addr other = *addr;
+
+	npu_assert(context < NPU_CONTEXTS_MAX);
+	if (!npu_addr_is_well_known(addr)) {
+		other.id = addr->id - addr->context + context;
+		other.context = (uint8_t) context;
+	}
+	return other;
+}
+
 int npu_addr_print(const struct npu_addr *addr, char *buf, size_t len)
 {
 	bool v6 = addr->family == 6;
-	char ip[INET6_ADDRSTRLEN], id[24] = "";
+	char ip[INET6_ADDRSTRLEN], id[24] = "", context[16] = "";
 
 	inet_ntop(v6 ? AF_INET6 : AF_INET, addr->ip, ip, sizeof(ip));
 	if (addr->id)
 		snprintf(id, sizeof(id), "/%016" PRIx64, addr->id);
-	return snprintf(buf, len, "fi_addr_npu://%s%s%s:%u%s", v6 ? "[" : "",
-			ip, v6 ? "]" : "", addr->port, id);
+	if (addr->context)
+		snprintf(context, sizeof(context), "?context=%u",
+			 addr->context);
+	return snprintf(buf, len, "fi_addr_npu://%s%s%s:%u%s%s", v6 ? "[" : "",
+			ip, v6 ? "]" : "", addr->port, id, context);
 }
 
 struct npu_addr_text npu_addr_text(const struct npu_addr *addr)

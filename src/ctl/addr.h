@@ -10,8 +10,9 @@
 /* Of addresses, calls, frames and shared layouts together. */
 #define NPU_WIRE_VERSION 3
 
-#define NPU_COOKIE_SIZE 12
-#define NPU_ADDR_STRLEN 160
+#define NPU_COOKIE_SIZE	 11
+#define NPU_CONTEXTS_MAX 256
+#define NPU_ADDR_STRLEN	 160
 
 /* Numbers are little-endian, as on every host that has an NPU. */
 struct npu_addr {
@@ -19,6 +20,7 @@ struct npu_addr {
 	uint8_t family; /* 4 or 6 */
 	uint16_t port;
 	uint8_t cookie[NPU_COOKIE_SIZE];
+	uint8_t context; /* of a scalable endpoint; 0 for any other */
 	uint8_t ip[16];
 	uint64_t host; /* the same for all who share a kernel */
 	uint64_t id; /* random; 0 in an address made from node:service */
@@ -34,6 +36,13 @@ static inline bool npu_addr_is_well_known(const struct npu_addr *addr)
 {
 	return !addr->id;
 }
+
+/*
+ * From the address of any context of a scalable endpoint to that of the given
+ * one, which need not exist. A well-known address is returned as it is.
+ */
+struct npu_addr npu_addr_context(const struct npu_addr *addr,
+				 unsigned int context);
 
 /* 0 if the kernel will not say. */
 uint64_t npu_host_id(void);

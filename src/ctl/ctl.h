@@ -9,7 +9,8 @@
 #include "ctl/wakeup.h"
 #include "util/list.h"
 
-/* An endpoint's id is its domain's, followed by a serial number. */
+/* An endpoint's id is its domain's, followed by a serial number. The contexts
+ * of a scalable endpoint have consecutive ones. */
 #define NPU_SERIAL_BITS 20
 
 enum npu_service {
@@ -26,7 +27,7 @@ enum npu_service {
 	NPU_SERVICE_COUNT = NPU_SERVICE_ENGINE + NPU_PATH_COUNT
 };
 
-/* An endpoint, as callers see it. */
+/* An endpoint, or one context of a scalable endpoint, as callers see it. */
 struct npu_ctl_ep {
 	struct npu_ctl *ctl;
 	struct npu_addr addr;
@@ -35,6 +36,7 @@ struct npu_ctl_ep {
 	 * picks the port. */
 	bool well_known;
 	bool is_local_only; /* it has no peers on other hosts */
+	unsigned int context_count; /* 0 means 1 */
 	void *owner;
 	uint32_t slot;
 	struct npu_ctlseg_ep *shared;
@@ -110,13 +112,20 @@ void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch);
 int npu_ctl_counter_take(struct npu_ctl *ctl);
 void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index);
 
-/* Listens at place's IP address and port. The caller fills in auth_key and
- * owner. */
+/* Listens at place's IP address and port, as context 0. The caller fills in
+ * auth_key, well_known, is_local_only, context_count and owner. */
 int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
 		    const struct npu_addr *place);
-/* Listens elsewhere, and so has another address. On failure nothing changes. */
+/* Opens another of first's contexts. The caller fills in owner. */
+int npu_ctl_ep_open_context(struct npu_ctl_ep *ep,
+			    const struct npu_ctl_ep *first,
+			    unsigned int context);
+/* Has context 0 listen elsewhere, so that it has another address. On failure
+ * nothing changes. */
 int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place);
-/* No handler sees the port after this. */
+/* Moves another context to where first has moved. */
+void npu_ctl_ep_follow(struct npu_ctl_ep *ep, const struct npu_ctl_ep *first);
+/* No handler sees the endpoint after this. Contexts may close in any order. */
 void npu_ctl_ep_close(struct npu_ctl_ep *ep);
 
 /* Without rings, even peers on this host need TCP. */

@@ -35,8 +35,15 @@ static bool ep_is_behind(const struct npu_ctl_ep *ep, int sock)
 {
 	const struct npu_listener *tcp = ep->listeners[TCP_LISTENER];
 
-	return tcp && tcp->well_known &&
+	return !ep->addr.context && tcp && tcp->well_known &&
 	       (tcp->sock == sock || tcp->well_known->sock == sock);
+}
+
+/* The id that a missing context would have may be the next endpoint's. But that
+ * one then has a lower context number. */
+static bool ep_is_at(const struct npu_ctl_ep *ep, const struct npu_addr *addr)
+{
+	return ep->addr.id == addr->id && ep->addr.context == addr->context;
 }
 
 struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
@@ -46,7 +53,7 @@ struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
 
 	npu_list_foreach (ep, &ctl->eps, entry) {
 		if (npu_addr_is_well_known(to) ? ep_is_behind(ep, listener) :
-						 ep->addr.id == to->id)
+						 ep_is_at(ep, to))
 			return ep;
 	}
 	return NULL;
@@ -211,12 +218,69 @@ static int ep_take_slot(struct npu_ctl *ctl, struct npu_ctl_ep *ep)
 	return -FI_ENOSPC;
 }
 
+static unsigned int contexts_of(const struct npu_ctl_ep *ep)
+{
+	return ep->context_count ? ep->context_count : 1;
+}
+
+/* How far id must rise to be clear of an open endpoint's ids; 0 if it is. */
+static uint64_t ids_overlap(struct npu_ctl *ctl, uint64_t id,
+			    unsigned int count)
+{
+	struct npu_ctl_ep *other;
+	uint64_t first;
+
+	npu_list_foreach (other, &ctl->eps, entry) {
+		first = other->addr.id - other->addr.context;
+		if (first < id + count && id < first + contexts_of(other))
+			return first + contexts_of(other) - id;
+	}
+	return 0;
+}
+
+/* Reserves an id for each context. Serial numbers wrap, but never within one
+ * endpoint, and then pass over those that are still in use. */
+static int ep_take_ids(struct npu_ctl *ctl, struct npu_ctl_ep *ep)
+{
+	unsigned int count = contexts_of(ep);
+	uint64_t overlap;
+
+	for (int tries = 0; tries <= NPU_CTLSEG_EPS; tries++) {
+		if (ctl->serial + count > 1U << NPU_SERIAL_BITS)
+			ctl->serial = 0;
+		ep->addr.id = ctl->id << NPU_SERIAL_BITS | ctl->serial;
+		overlap = ids_overlap(ctl, ep->addr.id, count);
+		ctl->serial += overlap ? (uint32_t) overlap : count;
+		if (!overlap)
+			return 0;
+	}
+	NPU_WARN(FI_LOG_EP_CTRL, "the domain has no ids left for %u contexts\n",
+		 count);
+	return -FI_ENOSPC;
+}
+
+/* From now on, callers find the endpoint and peers see that it is open. */
+static void ep_publish(struct npu_ctl_ep *ep)
+{
+	atomic_store(&ep->shared->write_counter, 0);
+	atomic_store(&ep->shared->read_counter, 0);
+	atomic_store(&ep->shared->sleepers.armed, 0);
+	atomic_store(&ep->shared->id, ep->addr.id);
+	npu_list_append(&ep->ctl->eps, &ep->entry);
+}
+
 int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
 		    const struct npu_addr *where)
 {
 	struct npu_addr place = npu_addr_place(where);
 	int ret = 0;
 
+	if (ep->context_count > NPU_CONTEXTS_MAX) {
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "an endpoint has at most %d contexts\n",
+			 NPU_CONTEXTS_MAX);
+		return -FI_EINVAL;
+	}
 	ep->ctl = ctl;
 	if (ep->is_local_only && !place.port)
 		place = (struct npu_addr){.version = NPU_WIRE_VERSION,
@@ -237,16 +301,55 @@ int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
 	ret = ep_take_slot(ctl, ep);
 	if (!ret)
 		ret = ep_listen(ctl, ep, &place);
-	if (ret) {
+	if (!ret)
+		ret = ep_take_ids(ctl, ep);
+	if (ret)
 		ep_unlisten(ctl, ep);
-	} else {
-		ep->addr.id = ctl->id << NPU_SERIAL_BITS |
-			      ctl->serial++ % (1U << NPU_SERIAL_BITS);
-		atomic_store(&ep->shared->write_counter, 0);
-		atomic_store(&ep->shared->read_counter, 0);
-		atomic_store(&ep->shared->sleepers.armed, 0);
-		atomic_store(&ep->shared->id, ep->addr.id);
-		npu_list_append(&ctl->eps, &ep->entry);
+	else
+		ep_publish(ep);
+	pthread_mutex_unlock(&ctl->lock);
+	return ret;
+}
+
+/* Gives ep its address as one of first's contexts, and first's listeners. */
+static void ep_join(struct npu_ctl_ep *ep, const struct npu_ctl_ep *first,
+		    unsigned int context)
+{
+	ep->addr = npu_addr_context(&first->addr, context);
+	for (size_t i = 0; i < count_of(ep->listeners); i++) {
+		ep->listeners[i] = first->listeners[i];
+		if (ep->listeners[i])
+			ep->listeners[i]->users++;
+	}
+}
+
+int npu_ctl_ep_open_context(struct npu_ctl_ep *ep,
+			    const struct npu_ctl_ep *first,
+			    unsigned int context)
+{
+	struct npu_ctl *ctl = first->ctl;
+	struct npu_addr addr;
+	int ret;
+
+	if (context >= contexts_of(first)) {
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "an endpoint with %u contexts has no context %u\n",
+			 contexts_of(first), context);
+		return -FI_EINVAL;
+	}
+	addr = npu_addr_context(&first->addr, context);
+	ep->ctl = ctl;
+	ep->auth_key = first->auth_key;
+	ep->well_known = first->well_known;
+	ep->is_local_only = first->is_local_only;
+	ep->context_count = first->context_count;
+
+	pthread_mutex_lock(&ctl->lock);
+	ret = npu_ctl_ep_find(ctl, -1, &addr) ? -FI_EBUSY :
+						ep_take_slot(ctl, ep);
+	if (!ret) {
+		ep_join(ep, first, context);
+		ep_publish(ep);
 	}
 	pthread_mutex_unlock(&ctl->lock);
 	return ret;
@@ -264,10 +367,12 @@ int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place)
 	struct npu_ctl_ep moved = {.auth_key = ep->auth_key,
 				   .well_known = ep->well_known,
 				   .is_local_only = ep->is_local_only,
+				   .context_count = ep->context_count,
 				   .owner = ep->owner};
 	struct npu_ctl *ctl = ep->ctl;
 	int ret;
 
+	npu_assert(!ep->addr.context);
 	if (!memcmp(place, &ep->addr, sizeof(*place)))
 		return 0;
 	ret = npu_ctl_ep_open(ctl, &moved, place);
@@ -280,6 +385,18 @@ int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place)
 	npu_list_append(&ctl->eps, &ep->entry);
 	pthread_mutex_unlock(&ctl->lock);
 	return 0;
+}
+
+void npu_ctl_ep_follow(struct npu_ctl_ep *ep, const struct npu_ctl_ep *first)
+{
+	struct npu_ctl *ctl = ep->ctl;
+
+	npu_assert(ep != first);
+	pthread_mutex_lock(&ctl->lock);
+	ep_unlisten(ctl, ep);
+	ep_join(ep, first, ep->addr.context);
+	atomic_store(&ep->shared->id, ep->addr.id);
+	pthread_mutex_unlock(&ctl->lock);
 }
 
 void npu_ctl_ep_close(struct npu_ctl_ep *ep)

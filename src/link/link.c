@@ -232,8 +232,7 @@ static void close_links(struct npu_links *links)
 	}
 }
 
-int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
-		   const struct npu_addr *place)
+static int open_links(struct npu_links *links, struct npu_ctl *ctl)
 {
 	const struct npu_link_ops *ops;
 	struct npu_link *link;
@@ -251,16 +250,35 @@ int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
 		if (ret == -FI_ENODEV)
 			continue;
 		if (ret)
-			goto err;
+			return ret;
 		link->ops = ops;
 		link->links = links;
 		links->all[ops->path] = link;
 	}
-	ret = npu_ctl_ep_open(ctl, &links->ep, place);
+	return 0;
+}
+
+int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
+		   const struct npu_addr *place)
+{
+	int ret = open_links(links, ctl);
+
 	if (!ret)
-		return 0;
-err:
-	close_links(links);
+		ret = npu_ctl_ep_open(ctl, &links->ep, place);
+	if (ret)
+		close_links(links);
+	return ret;
+}
+
+int npu_links_open_context(struct npu_links *links,
+			   const struct npu_links *first, unsigned int context)
+{
+	int ret = open_links(links, first->ep.ctl);
+
+	if (!ret)
+		ret = npu_ctl_ep_open_context(&links->ep, &first->ep, context);
+	if (ret)
+		close_links(links);
 	return ret;
 }
 

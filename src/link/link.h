@@ -183,9 +183,13 @@ struct npu_dial;
 void npu_links_prepare(const struct npu_options *options);
 void npu_links_serve(struct npu_ctl *ctl);
 
-/* The caller sets sink, device and port.auth_key first. */
+/* The caller first sets sink, device, and what npu_ctl_ep_open asks of ep. */
 int npu_links_open(struct npu_links *links, struct npu_ctl *ctl,
 		   const struct npu_addr *place);
+/* Another context of a scalable endpoint. The caller first sets sink and
+ * device; the rest comes from context 0. */
+int npu_links_open_context(struct npu_links *links,
+			   const struct npu_links *first, unsigned int context);
 /* After the owner has closed its channels. */
 void npu_links_close(struct npu_links *links);
 int npu_links_adopt(struct npu_links *links);
