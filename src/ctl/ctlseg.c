@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/ctlseg.h"
-#include "ipc/memfd.h"
 #include "util/log.h"
+#include "util/memfd.h"
 #include <stdlib.h>
 #include <sys/mman.h>
 

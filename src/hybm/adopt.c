@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/adopt.h"
 #include "hybm/pages.h"
-#include "ipc/memfd.h"
 #include "util/list.h"
 #include "util/log.h"
+#include "util/memfd.h"
 #include "util/ranges.h"
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/heap.h"
-#include "ipc/memfd.h"
 #include "util/extents.h"
 #include "util/fd.h"
 #include "util/log.h"
+#include "util/memfd.h"
 #include "util/system.h"
 #include <stdlib.h>
 #include <sys/mman.h>

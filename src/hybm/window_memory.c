@@ -2,9 +2,9 @@
 /* A window's address space, and this rank's part of it. */
 #include "device/vmm.h"
 #include "hybm/window_parts.h"
-#include "ipc/memfd.h"
 #include "util/fd.h"
 #include "util/log.h"
+#include "util/memfd.h"
 #include "util/system.h"
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Host memory: part of a file, whose descriptor travels with the name. */
-#include "ipc/memfd.h"
 #include "ipc/method.h"
+#include "util/memfd.h"
 #include "util/system.h"
 #include <sys/mman.h>
 

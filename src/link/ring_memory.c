@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "link/ring_memory.h"
-#include "ipc/memfd.h"
 #include "util/log.h"
+#include "util/memfd.h"
 #include <sys/mman.h>
 
 int npu_ring_memory_create(void)

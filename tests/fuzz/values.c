@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Addresses, options and exported descriptors. */
 #include "fuzz.h"
-#include "ipc/memfd.h"
 #include "npu_name.h"
+#include "util/memfd.h"
 #include <stdio.h>
 
 #define FILE_LEN (16 * NPU_KIB)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The generic layer, on host memory. */
 #include "ipc/ipc.h"
-#include "ipc/memfd.h"
 #include "support/harness.h"
+#include "util/memfd.h"
 #include <sys/mman.h>
 #include <unistd.h>
 

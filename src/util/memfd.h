@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Anonymous shared memory that leaves no file behind and cannot be cut short.
  */
-#ifndef NPU_IPC_MEMFD_H
-#define NPU_IPC_MEMFD_H
+#ifndef NPU_UTIL_MEMFD_H
+#define NPU_UTIL_MEMFD_H
 
 #include "util/base.h"
 
@@ -33,4 +33,4 @@ int npu_memfd_map_first(int fd, size_t size, bool writable, char **piece,
 			char **stub);
 int npu_memfd_map_next(size_t size, char **piece, char **stub);
 
-#endif /* NPU_IPC_MEMFD_H */
+#endif /* NPU_UTIL_MEMFD_H */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "ipc/memfd.h"
+#include "util/memfd.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <fcntl.h>
