@@ -4,7 +4,7 @@
 #include "device/rdma.h"
 #include "device/rdma/library.h"
 #include "endpoint.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "hybm/hybm.h"
 #include "link/link.h"
 #include "machine.h"

@@ -265,7 +265,7 @@ static void describe_copy(struct npu_op *op, struct npu_move *move)
 	move->buf = piece.addr;
 	move->memory = piece.memory;
 	move->device = piece.device;
-	move->region = npu_buf_region(&op->buf, op->peer->memory.hybm, piece);
+	move->region = npu_buf_region(&op->buf, op->peer->memory.worker, piece);
 }
 
 /* Returns 0 once the engines have all that they will take, up to end. */
@@ -446,7 +446,7 @@ static int apply_directly(struct npu_op *op)
 		npu_atomic_apply(&atomic, import->direct + move.offset);
 		npu_hybm_peer_leave(import->peer);
 	}
-	op->peer->ep->bytes[NPU_PATH_MTE] += op->len;
+	npu_hybm_count_direct(&op->peer->ep->memory, op->len);
 	return complete_atomic(op);
 }
 
@@ -502,7 +502,7 @@ static int choose_agent(struct npu_op *op, size_t index)
 				   import->remote.memory))
 		return BY_ENGINE;
 	if (import->remote.memory != NPU_MEM_HOST ||
-	    !(op->peer->memory.paths & 1U << NPU_PATH_MTE) ||
+	    !npu_hybm_peer_may_map(&op->peer->memory) ||
 	    !npu_slice_maps(&import->info, target - import->info.addr,
 			    request->segments[index].len) ||
 	    !npu_atomic_is_lock_free(npu_datatype_size(request->datatype),

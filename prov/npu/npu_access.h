@@ -150,7 +150,7 @@ NPU_INLINE void npu_access_shortcut_done(struct npu_ep *ep,
 	struct npu_hybm_peer *memory = &peer->memory;
 	bool is_read = rights & FI_REMOTE_READ;
 
-	ep->bytes[NPU_PATH_MTE] += len;
+	npu_hybm_count_direct(&ep->memory, len);
 	npu_access_fence(is_read, flags);
 	npu_access_count(ep->domain->ctl, memory->ctlseg, memory->ep, rights,
 			 &memory->recent->info.counter, 1);
@@ -196,7 +196,7 @@ NPU_INLINE ssize_t npu_word_shortcut_done(struct npu_ep *ep, uint64_t rights,
 	bool is_read = rights & FI_REMOTE_READ;
 
 	npu_access_leave(ep);
-	ep->bytes[NPU_PATH_MTE] += sizeof(uint64_t);
+	npu_hybm_count_direct(&ep->memory, sizeof(uint64_t));
 	npu_access_fence(is_read, flags);
 	return npu_ep_report_last(
 		ep, flags, kind | (is_read ? FI_READ : FI_WRITE),
@@ -220,8 +220,6 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 		       const char *input);
 
 /* The target. */
-void npu_target_apply(const struct npu_atomic *atomic, void *addr,
-		      bool is_private);
 npu_frame_handler npu_on_access, npu_on_access_data, npu_on_access_share;
 /* The operation that takes an initiator's NPU_ACCESS_DATA, or NULL. */
 struct npu_op *npu_target_find(struct npu_peer *peer, uint64_t id);

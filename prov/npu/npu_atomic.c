@@ -24,7 +24,7 @@ static size_t max_count(struct npu_domain *domain, enum npu_atomic_form form,
 					     form != NPU_ATOMIC_BASE));
 }
 
-static int to_buf(struct npu_buf *buf, struct npu_domain *domain,
+static int to_buf(struct npu_buf *buf, struct npu_ep *ep,
 		  struct operands operands, size_t size, size_t len)
 {
 	struct iovec iov[NPU_IOV_LIMIT];
@@ -36,7 +36,7 @@ static int to_buf(struct npu_buf *buf, struct npu_domain *domain,
 			operands.iov[i].addr,
 			npu_min(operands.iov[i].count, NPU_ATOMIC_SIZE + 1) *
 				size};
-	ret = npu_buf_from_iov(buf, domain, operands.iov ? iov : NULL,
+	ret = npu_buf_from_iov(buf, &ep->memory, operands.iov ? iov : NULL,
 			       operands.desc, operands.count);
 	if (!ret && buf->len != len)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
@@ -73,12 +73,12 @@ static int to_segments(struct npu_access_request *request,
 	return 0;
 }
 
-static int describe(struct npu_domain *domain, struct npu_access *access,
+static int describe(struct npu_ep *ep, struct npu_access *access,
 		    const struct fi_msg_atomic *msg, struct operands compare,
 		    struct operands result)
 {
 	enum npu_atomic_form form = access->request.form;
-	size_t limit = max_count(domain, form, msg->op, msg->datatype),
+	size_t limit = max_count(ep->domain, form, msg->op, msg->datatype),
 	       size = npu_datatype_size(msg->datatype), len;
 	bool has_operands = msg->op != FI_ATOMIC_READ;
 	int ret;
@@ -94,17 +94,17 @@ static int describe(struct npu_domain *domain, struct npu_access *access,
 	len = npu_access_len(&access->request);
 	ret = npu_transmit_check(access->flags, has_operands ? len : 0);
 	if (!ret)
-		ret = to_buf(&access->buf, domain,
+		ret = to_buf(&access->buf, ep,
 			     has_operands ?
 				     (struct operands){msg->msg_iov, msg->desc,
 						       msg->iov_count} :
 				     NONE,
 			     size, has_operands ? len : 0);
 	if (!ret)
-		ret = to_buf(&access->compare, domain, compare, size,
+		ret = to_buf(&access->compare, ep, compare, size,
 			     form == NPU_ATOMIC_COMPARE ? len : 0);
 	return ret ? ret :
-		     to_buf(&access->result, domain, result, size,
+		     to_buf(&access->result, ep, result, size,
 			    form == NPU_ATOMIC_BASE ? 0 : len);
 }
 
@@ -128,7 +128,7 @@ static NPU_NOINLINE ssize_t atomic_any(struct fid_ep *fid,
 		.op = (uint8_t) msg->op,
 		.datatype = (uint8_t) msg->datatype};
 	npu_lock(&ep->domain->lock);
-	ret = describe(ep->domain, &access, msg, compare, result);
+	ret = describe(ep, &access, msg, compare, result);
 	if (!ret)
 		ret = npu_access_start(ep, &access);
 	npu_unlock(&ep->domain->lock);
@@ -149,18 +149,19 @@ struct plain_call {
 	uint64_t flags;
 };
 
-NPU_INLINE bool has_device_buffer(struct npu_domain *domain,
+NPU_INLINE bool has_device_buffer(struct npu_ep *ep,
 				  const struct plain_call *call, size_t len)
 {
 	const struct npu_atomic *atomic = &call->atomic;
 
 	return (atomic->op != FI_ATOMIC_READ &&
-		npu_device_of(domain, atomic->operand, len, call->desc)) ||
+		npu_device_of(&ep->memory, atomic->operand, len, call->desc)) ||
 	       (call->form == NPU_ATOMIC_COMPARE &&
-		npu_device_of(domain, atomic->compare, len,
+		npu_device_of(&ep->memory, atomic->compare, len,
 			      call->compare_desc)) ||
 	       (call->form != NPU_ATOMIC_BASE &&
-		npu_device_of(domain, atomic->result, len, call->result_desc));
+		npu_device_of(&ep->memory, atomic->result, len,
+			      call->result_desc));
 }
 
 NPU_INLINE bool send_short(struct npu_peer *peer, const struct plain_call *call,
@@ -205,7 +206,7 @@ NPU_INLINE bool atomic_at_once(struct npu_ep *ep, const struct plain_call *call,
 		return false;
 	if (npu_unlikely(!peer ||
 			 ep->domain->options.atomics != NPU_ATOMICS_SAFE ||
-			 has_device_buffer(ep->domain, call, len)))
+			 has_device_buffer(ep, call, len)))
 		return false;
 	target = npu_access_shortcut(ep, peer, call->key, call->addr, len,
 				     rights, call->flags);

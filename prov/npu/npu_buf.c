@@ -11,7 +11,7 @@ void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
 	buf->len += len;
 }
 
-int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
+int npu_buf_from_iov(struct npu_buf *buf, struct npu_hybm_worker *worker,
 		     const struct iovec *iov, void **desc, size_t count)
 {
 	void *piece_desc;
@@ -33,7 +33,7 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
 		if (!buf->count)
 			buf->desc = (uintptr_t) piece_desc;
 		npu_buf_append(buf, iov[i].iov_base, iov[i].iov_len,
-			       npu_device_of(domain, iov[i].iov_base,
+			       npu_device_of(worker, iov[i].iov_base,
 					     iov[i].iov_len, piece_desc));
 	}
 	return 0;
@@ -70,12 +70,14 @@ void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
 }
 
 struct npu_local *npu_buf_region(const struct npu_buf *buf,
-				 struct npu_hybm *hybm, struct npu_piece piece)
+				 struct npu_hybm_worker *worker,
+				 struct npu_piece piece)
 {
 	struct npu_slice *slice =
-		hybm->has_rkeys ? npu_slice_hinted(hybm, buf->desc, piece.addr,
-						   piece.len) :
-				  NULL;
+		worker->hybm->has_rkeys ?
+			npu_slice_hinted(worker, buf->desc, piece.addr,
+					 piece.len) :
+			NULL;
 
 	return slice ? &slice->local : NULL;
 }

@@ -23,14 +23,13 @@ struct npu_piece {
 };
 
 /* NULL for host memory. */
-NPU_INLINE struct npu_device *npu_device_of(struct npu_domain *domain,
+NPU_INLINE struct npu_device *npu_device_of(struct npu_hybm_worker *worker,
 					    const void *addr, size_t len,
 					    void *desc)
 {
 	return npu_is_known_host(addr) ?
 		       NULL :
-		       npu_slice_device_of(domain->hybm, (uintptr_t) desc, addr,
-					   len);
+		       npu_slice_device_of(worker, (uintptr_t) desc, addr, len);
 }
 
 NPU_INLINE void npu_buf_set(struct npu_buf *buf, const void *addr, size_t len,
@@ -61,7 +60,7 @@ static inline struct npu_device *npu_buf_device(const struct npu_buf *buf)
 }
 
 /* -FI_EINVAL for too many pieces. desc may be NULL. */
-int npu_buf_from_iov(struct npu_buf *buf, struct npu_domain *domain,
+int npu_buf_from_iov(struct npu_buf *buf, struct npu_hybm_worker *worker,
 		     const struct iovec *iov, void **desc, size_t count);
 void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
 		    struct npu_device *device);
@@ -76,7 +75,8 @@ struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 /* The region that the buffer's descriptor names, if it holds the piece and an
  * engine cares. */
 struct npu_local *npu_buf_region(const struct npu_buf *buf,
-				 struct npu_hybm *hybm, struct npu_piece piece);
+				 struct npu_hybm_worker *worker,
+				 struct npu_piece piece);
 
 /* Synchronous copies of the buffer's first len bytes. Only device memory can
  * fail. */

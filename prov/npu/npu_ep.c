@@ -319,7 +319,7 @@ uint64_t npu_ep_bytes(const struct npu_ep *ep, enum npu_path path)
 {
 	return path < NPU_LINK_COUNT && ep->links.all[path] ?
 		       ep->links.all[path]->bytes :
-		       ep->bytes[path];
+		       ep->memory.bytes[path];
 }
 
 /* In one write, so that the lines of several processes do not mix. */
@@ -376,6 +376,7 @@ static int ep_close(struct fid *fid)
 	npu_hazards_await_endpoint(&domain->hybm->hazards,
 				   ep->links.ep.addr.id);
 	npu_backings_recall(domain->hybm);
+	npu_hybm_worker_fini(&ep->memory);
 
 	npu_matcher_destroy(&ep->matchers[0]);
 	npu_matcher_destroy(&ep->matchers[1]);
@@ -493,6 +494,7 @@ int npu_ep_open(struct fid_domain *fid, struct fi_info *info,
 		free(ep);
 		return ret;
 	}
+	npu_hybm_worker_init(&ep->memory, domain->hybm, &ep->links.ep);
 	domain->users++;
 	*opened = &ep->fid;
 	return 0;

@@ -46,7 +46,7 @@ struct npu_ep {
 	struct npu_list
 		unreported; /* ended operations that the CQ had no memory for */
 	struct npu_links links;
-	uint64_t bytes[NPU_PATH_COUNT]; /* moved by engines */
+	struct npu_hybm_worker memory;
 	unsigned int activity; /* rises whenever queued work gets anywhere */
 
 	struct npu_matcher matchers[2]; /* untagged, tagged */
@@ -86,7 +86,7 @@ extern struct fi_ops_atomic npu_atomic_ops;
 static inline bool npu_ep_has_work(const struct npu_ep *ep)
 {
 	return !npu_list_empty(&ep->busy_peers) ||
-	       !npu_list_empty(&ep->unreported) || ep->domain->hybm->busy;
+	       !npu_list_empty(&ep->unreported) || ep->memory.busy;
 }
 
 int npu_ep_work(struct npu_ep *ep);

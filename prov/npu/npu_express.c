@@ -89,7 +89,7 @@ struct npu_op *npu_send_announced(struct npu_peer *peer,
 	op->tag = args->tag;
 	op->data = args->data;
 	op->len = ready->len;
-	op->tx.loan = NULL;
+	op->tx.temp_reg = NULL;
 	return op;
 }
 
@@ -182,7 +182,7 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 	    segment->len - 1 >= SHORT_MAX || !next_id(ep) ||
 	    frame->len - npu_access_request_size(1) !=
 		    npu_access_input_len(request, segment->len) ||
-	    npu_slice_check(ep->domain->hybm, segment->key, segment->addr,
+	    npu_slice_check(&ep->memory, segment->key, segment->addr,
 			    segment->len, rights, &slice, &addr) ||
 	    slice.memory != NPU_MEM_HOST)
 		return false;
@@ -191,7 +191,7 @@ bool npu_express_serve(struct npu_peer *peer, const struct npu_frame *frame,
 			return false;
 		atomic = npu_access_atomic(request, segment->len, 0,
 					   segment->len, input, results);
-		npu_target_apply(&atomic, addr, slice.is_private);
+		npu_atomic_apply_as_owner(&atomic, addr, slice.is_private);
 		addr = results;
 	} else if (request->kind == NPU_ACCESS_WRITE) {
 		npu_copy(addr, input, segment->len);

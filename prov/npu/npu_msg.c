@@ -15,7 +15,7 @@ NPU_INLINE bool may_skip_queues(struct npu_ep *ep, const struct npu_peer *peer,
 	       npu_list_empty(&peer->queues[NPU_Q_GATE]) &&
 	       npu_list_empty(&peer->queues[NPU_Q_SEND]) &&
 	       npu_ep_can_report(ep, flags) &&
-	       !npu_device_of(ep->domain, buf, len, desc);
+	       !npu_device_of(&ep->memory, buf, len, desc);
 }
 
 static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
@@ -151,7 +151,7 @@ static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
 		recv->match.context = msg->context;
 		recv->flags = flags;
 		ret = npu_buf_from_iov(
-			&recv->buf, ep->domain, msg->msg_iov, msg->desc,
+			&recv->buf, &ep->memory, msg->msg_iov, msg->desc,
 			flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count);
 		if (ret)
 			npu_pool_put(&ep->recvs, recv);
@@ -187,7 +187,7 @@ NPU_INLINE bool post_at_once(struct npu_ep *ep, void *buf, size_t len,
 	recv->flags = flags;
 	npu_posted_add(matcher, &recv->match);
 	npu_buf_set(&recv->buf, buf, len,
-		    npu_device_of(ep->domain, buf, len, desc), desc);
+		    npu_device_of(&ep->memory, buf, len, desc), desc);
 	return true;
 }
 

@@ -75,7 +75,7 @@ struct npu_op {
 			uint64_t kind; /* the CQ flags */
 			enum npu_count count;
 			uint64_t mark; /* to be settled */
-			struct npu_local *loan;
+			struct npu_local *temp_reg;
 			struct npu_access_request request;
 			struct npu_import *imports[NPU_IOV_LIMIT];
 			struct npu_buf result;
@@ -102,7 +102,7 @@ struct npu_op {
 		struct {
 			struct npu_op *whole;
 			uint64_t offset;
-			struct npu_local *loan;
+			struct npu_local *temp_reg;
 		} offer;
 		struct {
 			struct npu_access_request request;

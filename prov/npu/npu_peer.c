@@ -35,8 +35,7 @@ struct npu_peer *npu_peer_get(struct npu_ep *ep, const struct npu_addr *addr)
 	npu_list_init(&peer->unacked);
 	npu_list_init(&peer->incoming);
 	npu_list_init(&peer->busy);
-	npu_hybm_peer_init(&peer->memory, ep->domain->hybm, &ep->links.ep, addr,
-			   ep->bytes);
+	npu_hybm_peer_init(&peer->memory, &ep->memory, addr);
 	npu_list_append(&ep->all_peers, &peer->entry);
 	npu_hash_insert(&ep->peers_by_addr, &peer->node, npu_addr_key(addr));
 	return peer;

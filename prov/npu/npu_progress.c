@@ -150,8 +150,8 @@ int npu_ep_work(struct npu_ep *ep)
 	unsigned int before = ep->activity;
 	struct npu_peer *peer;
 
-	if (ep->domain->hybm->busy)
-		npu_hybm_progress(ep->domain->hybm);
+	if (ep->memory.busy)
+		npu_hybm_progress(&ep->memory);
 	npu_list_foreach_safe (peer, &ep->busy_peers, busy)
 		npu_peer_work(peer);
 	npu_ops_report(ep);

@@ -62,8 +62,8 @@ static int report_send(struct npu_op *op)
 
 static void release_send(struct npu_op *op)
 {
-	if (op->tx.loan)
-		npu_source_withdraw(hybm_of(op), op->tx.loan);
+	if (op->tx.temp_reg)
+		npu_source_withdraw(hybm_of(op), op->tx.temp_reg);
 }
 
 const struct npu_op_class npu_rendezvous_send_class = {
@@ -72,11 +72,11 @@ const struct npu_op_class npu_rendezvous_send_class = {
 	.finished_by_peer = end_send,
 };
 
-/* Describes op->buf to the peer. A loan is made afresh at each try, as the link
- * is seldom full. */
+/* Describes op->buf to the peer. A temporary registration is made afresh at
+ * each try, as the link is seldom full. */
 static int announce(struct npu_op *op, enum npu_frame_type type,
 		    unsigned int flags, uint64_t tag, uint64_t data,
-		    struct npu_local **loan)
+		    struct npu_local **temp_reg)
 {
 	struct npu_ready_to_send ready;
 
@@ -89,7 +89,7 @@ static int announce(struct npu_op *op, enum npu_frame_type type,
 		npu_source_describe(&op->peer->memory, op->buf.desc,
 				    op->buf.iov[0].iov_base, op->len,
 				    npu_buf_device(&op->buf), &ready.source,
-				    loan);
+				    temp_reg);
 	if (!npu_peer_send(
 		    op->peer,
 		    npu_frame_word(type, flags, npu_ready_to_send_size(&ready)),
@@ -97,9 +97,9 @@ static int announce(struct npu_op *op, enum npu_frame_type type,
 		npu_op_park(op);
 		return 0;
 	}
-	if (*loan)
-		npu_source_withdraw(hybm_of(op), *loan);
-	*loan = NULL;
+	if (*temp_reg)
+		npu_source_withdraw(hybm_of(op), *temp_reg);
+	*temp_reg = NULL;
 	return -FI_EAGAIN;
 }
 
@@ -107,7 +107,7 @@ int npu_rendezvous_send(struct npu_op *op)
 {
 	int ret = announce(op, NPU_READY_TO_SEND,
 			   npu_message_frame_flags(op->flags), op->tag,
-			   op->data, &op->tx.loan);
+			   op->data, &op->tx.temp_reg);
 
 	if (!ret) {
 		op->started = true;
@@ -153,8 +153,8 @@ static void release_part(struct npu_op *part, struct npu_op *whole)
 
 static void release_offer(struct npu_op *op)
 {
-	if (op->offer.loan)
-		npu_source_withdraw(hybm_of(op), op->offer.loan);
+	if (op->offer.temp_reg)
+		npu_source_withdraw(hybm_of(op), op->offer.temp_reg);
 	npu_staging_give(&op->peer->memory, op->buf.iov[0].iov_base);
 	release_part(op, op->offer.whole);
 }
@@ -169,7 +169,7 @@ static int step_offer(struct npu_op *op)
 	if (op->job.fault.err)
 		return op->job.fault.err;
 	return announce(op, NPU_OFFER, 0, op->peer_id, op->offer.offset,
-			&op->offer.loan);
+			&op->offer.temp_reg);
 }
 
 /* Copies the next part of a send into staging. Returns its length. */
@@ -192,8 +192,9 @@ static ssize_t stage_part(struct npu_op *op, struct npu_piece piece,
 	part->peer_id = op->peer_id;
 	part->offer.whole = op;
 	part->offer.offset = op->done;
-	part->offer.loan = NULL;
-	len = npu_hybm_move_within(hybm_of(op), staging, &move, &part->job);
+	part->offer.temp_reg = NULL;
+	len = npu_hybm_move_within(op->peer->memory.worker, staging, &move,
+				   &part->job);
 	npu_buf_set(&part->buf, staging, len > 0 ? (size_t) len : 0, device,
 		    NULL);
 	part->len = part->buf.len;
@@ -391,7 +392,7 @@ ssize_t npu_rendezvous_fetch(struct npu_op *op, size_t offset, size_t len)
 	if (ret)
 		return ret;
 	move.offset = op->rx.offset + offset;
-	move.region = npu_buf_region(&op->buf, memory->hybm, piece);
+	move.region = npu_buf_region(&op->buf, memory->worker, piece);
 	ret = npu_import_move(op->rx.import, &move, &op->job);
 	if (ret > 0 && memory->ctlseg && !npu_hybm_peer_outlived_copy(memory))
 		return -FI_ECONNRESET;

@@ -44,8 +44,8 @@ static NPU_NOINLINE ssize_t rma_any(struct fid_ep *fid,
 			       flags;
 	access.request = (struct npu_access_request){.kind = (uint8_t) kind};
 	npu_lock(&ep->domain->lock);
-	ret = npu_buf_from_iov(&access.buf, ep->domain, msg->msg_iov, msg->desc,
-			       msg->iov_count);
+	ret = npu_buf_from_iov(&access.buf, &ep->memory, msg->msg_iov,
+			       msg->desc, msg->iov_count);
 	if (!ret)
 		ret = check(msg, &access);
 	if (!ret)
@@ -64,7 +64,7 @@ NPU_INLINE bool rma_at_once(struct npu_ep *ep, enum npu_access_kind kind,
 	struct npu_peer *peer = npu_peer_known(ep, dest);
 	char *target;
 
-	if (npu_unlikely(!peer || npu_device_of(ep->domain, buf, len, desc)))
+	if (npu_unlikely(!peer || npu_device_of(&ep->memory, buf, len, desc)))
 		return false;
 	target = npu_access_shortcut(ep, peer, key, addr, len, rights, flags);
 	if (npu_unlikely(!target))

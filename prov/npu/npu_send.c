@@ -105,7 +105,7 @@ static int start_send(struct npu_ep *ep, const struct npu_buf *buf,
 	op->len = buf->len;
 	op->tx.kind = FI_SEND | (args->flags & (FI_MSG | FI_TAGGED));
 	op->tx.count = NPU_COUNT_SEND;
-	op->tx.loan = NULL;
+	op->tx.temp_reg = NULL;
 	op->tx.source_is_free = true;
 	return is_short ?
 		       submit_short(op) :
@@ -116,7 +116,7 @@ ssize_t npu_send(struct npu_ep *ep, const struct iovec *iov, void **desc,
 		 size_t count, const struct npu_send_args *args)
 {
 	struct npu_buf buf;
-	int ret = npu_buf_from_iov(&buf, ep->domain, iov, desc, count);
+	int ret = npu_buf_from_iov(&buf, &ep->memory, iov, desc, count);
 
 	if (!ret)
 		ret = npu_transmit_check(args->flags & ~(FI_MSG | FI_TAGGED),

@@ -10,9 +10,6 @@
 /* Entries for CQ data answer to no call of the application's, so something must
  * bound them. */
 #define UNREAD_ENTRIES_MAX 65536
-/* From this many elements on, ordinary code under a lock beats atomic
- * instructions. */
-#define VECTOR_MIN 16
 
 static struct npu_domain *domain_of(const struct npu_op *op)
 {
@@ -98,7 +95,7 @@ static int answer(struct npu_op *op)
 static int apply_by_engine(struct npu_op *op, const struct npu_atomic *atomic,
 			   struct npu_piece piece)
 {
-	struct npu_hybm *hybm = domain_of(op)->hybm;
+	struct npu_hybm_worker *worker = &op->peer->ep->memory;
 	struct npu_move move = {.kind = NPU_MOVE_ATOMIC,
 				.total = piece.len,
 				.device = piece.device,
@@ -108,7 +105,8 @@ static int apply_by_engine(struct npu_op *op, const struct npu_atomic *atomic,
 	ssize_t ret = 0;
 
 	if (piece.memory != NPU_MEM_DEVICE || atomic->result ||
-	    !npu_hybm_atomic_count(hybm, atomic->op, atomic->datatype, false))
+	    !npu_hybm_atomic_count(worker->hybm, atomic->op, atomic->datatype,
+				   false))
 		return NPU_REFUSE(-FI_EOPNOTSUPP, FI_LOG_EP_DATA,
 				  "with FI_NPU_ATOMICS=engine, a peer's atomic "
 				  "must come by the engine\n");
@@ -117,11 +115,11 @@ static int apply_by_engine(struct npu_op *op, const struct npu_atomic *atomic,
 		if (!op->job.pending) {
 			move.buf = (char *) atomic->operand + move.offset;
 			move.len = piece.len - move.offset;
-			ret = npu_hybm_move_within(hybm, piece.addr, &move,
+			ret = npu_hybm_move_within(worker, piece.addr, &move,
 						   &op->job);
 			move.offset += ret > 0 ? (size_t) ret : 0;
 		}
-		npu_hybm_progress(hybm);
+		npu_hybm_progress(worker);
 		npu_backoff(&tries);
 	}
 	return ret < 0 ? (int) ret : op->job.fault.err;
@@ -147,22 +145,6 @@ static int apply_on_device(struct npu_op *op, const struct npu_atomic *atomic,
 	npu_atomic_unlock();
 	free(copy);
 	return ret;
-}
-
-/* No peer can map private memory, so there this process's lock shuts out all
- * other atomics. It is always taken, as not every region on such memory is
- * known to be private. */
-void npu_target_apply(const struct npu_atomic *atomic, void *addr,
-		      bool is_private)
-{
-	npu_atomic_lock();
-	if ((is_private && atomic->count >= VECTOR_MIN) ||
-	    !npu_atomic_is_lock_free(npu_datatype_size(atomic->datatype),
-				     (uintptr_t) addr))
-		npu_atomic_apply_plain(atomic, addr);
-	else
-		npu_atomic_apply(atomic, addr);
-	npu_atomic_unlock();
 }
 
 /* No engine is given such a region, so its atomics are all this process's. */
@@ -206,8 +188,8 @@ static int apply(struct npu_op *op, const char *input, char *results)
 		else if (piece.memory == NPU_MEM_DEVICE)
 			ret = apply_on_device(op, &atomic, piece);
 		else
-			npu_target_apply(&atomic, piece.addr,
-					 op->target.is_private);
+			npu_atomic_apply_as_owner(&atomic, piece.addr,
+						  op->target.is_private);
 	}
 	if (ret || !npu_access_is_read(&op->target.request))
 		return ret ? ret : npu_op_done(op);
@@ -239,7 +221,7 @@ static int find_memory(struct npu_op *op)
 	int ret;
 
 	for (size_t i = 0; i < request->segment_count; i++) {
-		ret = npu_slice_check(domain_of(op)->hybm, segment[i].key,
+		ret = npu_slice_check(&op->peer->ep->memory, segment[i].key,
 				      segment[i].addr, segment[i].len,
 				      npu_access_rights(request), &slice,
 				      &addr);
@@ -254,7 +236,7 @@ static int find_memory(struct npu_op *op)
 				slice.memory == NPU_MEM_HOST ?
 					NULL :
 					npu_device_of(
-						domain_of(op), addr,
+						&op->peer->ep->memory, addr,
 						segment[i].len,
 						(void *) (uintptr_t) slice.id));
 	}
@@ -448,7 +430,7 @@ int npu_on_access_share(struct npu_peer *peer, const struct npu_frame *frame,
 		return -EPROTO;
 	memcpy(&share, payload, frame->len);
 	if (npu_slice_check(
-		    peer->ep->domain->hybm, frame->tag, frame->data, share.len,
+		    &peer->ep->memory, frame->tag, frame->data, share.len,
 		    writes ? FI_REMOTE_WRITE : FI_REMOTE_READ, &slice, &addr) ||
 	    slice.memory != NPU_MEM_HOST)
 		return 0;

@@ -52,6 +52,9 @@ struct npu_ctlseg_ep {
 	/* The owner: the memory of a peer that it is copying to or from, or 0.
 	 * Read by that peer when it closes; see hybm/hazard.h. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t hazard;
+	/* The owner: a bit for the peers whose memory its devices may be
+	 * moving. Set while the hazard word is, and read after it. */
+	_Atomic uint64_t async_hazards;
 };
 
 struct npu_ctlseg_counter {
@@ -72,9 +75,6 @@ struct npu_ctlseg {
 	 * namespaces, and a peer that tried to lock it could fake a death.
 	 */
 	pthread_mutex_t pulse;
-	/* The owner: a bit for the peers whose memory its devices may be
-	 * moving. Set while the hazard word is, and read after it. */
-	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t async_hazards;
 	struct npu_ctlseg_counter
 		counters[NPU_CTLSEG_COUNTERS]; /* 0 is unused */
 	/* Last, since a peer maps only as far as the port that it knows. */

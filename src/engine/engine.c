@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "engine/engine.h"
-#include "engine/hccp.h"
-#include "engine/roce.h"
-#include "engine/sdma.h"
-#include "engine/udma.h"
+#include "engine/rdma/hccp.h"
+#include "engine/rdma/roce.h"
+#include "engine/rdma/udma.h"
+#include "engine/sdma/sdma.h"
+#include "util/log.h"
 #include <stdlib.h>
 
 const struct npu_engine_ops *const npu_engines[] = {
@@ -26,4 +27,32 @@ int npu_stateless_engine_open(const struct npu_engine_env *env,
 void npu_stateless_engine_close(struct npu_engine *engine)
 {
 	free(engine);
+}
+
+struct npu_engine_queue *npu_engine_queue_open(struct npu_engine *engine)
+{
+	const struct npu_engine_ops *ops = engine->ops;
+	struct npu_engine_queue *queue =
+		npu_alloc_apart(ops->queue_size ?: sizeof(*queue));
+	int ret = -FI_ENOMEM;
+
+	if (queue) {
+		queue->engine = engine;
+		ret = ops->queue_open ? ops->queue_open(queue) : 0;
+	}
+	if (!ret)
+		return queue;
+	NPU_WARN_ONCE(FI_LOG_EP_DATA,
+		      "an endpoint does without the %s engine: %s\n",
+		      npu_path_names[ops->path], fi_strerror(-ret));
+	free(queue);
+	return NULL;
+}
+
+void npu_engine_queue_close(struct npu_engine_queue *queue)
+{
+	npu_assert(!queue->busy);
+	if (queue->engine->ops->queue_close)
+		queue->engine->ops->queue_close(queue);
+	free(queue);
 }

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* One-sided movers behind one table of operations. */
+/*
+ * Engines copy to and from a peer's memory without the peer's help. A domain
+ * has one struct npu_engine of each, which any thread may use. A worker starts
+ * its moves on a struct npu_engine_queue of its own.
+ */
 #ifndef NPU_ENGINE_ENGINE_H
 #define NPU_ENGINE_ENGINE_H
 
@@ -12,6 +16,9 @@
 #define NPU_ENGINE_COUNT      (NPU_PATH_COUNT - NPU_PATH_MTE)
 #define NPU_ENGINE_SLOT(path) ((path) -NPU_PATH_MTE)
 
+/* The path under which a CPU's own loads and stores on mapped memory count. */
+#define NPU_PATH_DIRECT NPU_PATH_MTE
+
 /* What an owner hands out so that an engine can address its memory. */
 struct npu_rkey {
 	uint8_t bytes[256];
@@ -19,7 +26,7 @@ struct npu_rkey {
 
 struct npu_ctl_ep;
 
-/* A peer's process. state belongs to the engines, a slot each. */
+/* A peer, as one worker knows it. Each engine has a slot in state. */
 struct npu_engine_peer {
 	struct npu_addr addr;
 	const struct npu_ctl_ep *via; /* our endpoint, to call it from */
@@ -38,13 +45,14 @@ struct npu_local {
 	enum npu_memory memory;
 	struct npu_device *device; /* that holds it, or NULL */
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
-	/* One message's buffer: the peer drops its rkey on finishing. */
-	bool is_loan;
-	struct npu_local *lender; /* during expose: a loan's region, or NULL */
+	/* Registered for one message. The peer drops the rkey afterwards. */
+	bool is_temporary;
+	/* During expose: the region that a temporary one lies in, or NULL. */
+	struct npu_local *parent;
 	void *state[NPU_ENGINE_COUNT];
 };
 
-/* Memory of a peer. */
+/* Memory of a peer, as one worker has imported it. */
 struct npu_remote {
 	struct npu_engine_peer *peer;
 	uint64_t addr; /* in the peer */
@@ -106,6 +114,11 @@ struct npu_ctl;
 struct npu_engine {
 	const struct npu_engine_ops *ops;
 	struct npu_devices *devices;
+};
+
+/* The start of an engine's state for one worker. */
+struct npu_engine_queue {
+	struct npu_engine *engine;
 	/* Moves in flight. While there are any, progress is called. */
 	unsigned int busy;
 };
@@ -118,35 +131,47 @@ struct npu_engine_env {
 	struct npu_devices *devices;
 };
 
+/* How an engine names a peer's memory. */
+enum npu_engine_kind {
+	NPU_ENGINE_MAPPED, /* by npu_remote.mapped */
+	NPU_ENGINE_BY_ADDRESS, /* by the peer's own address */
+	NPU_ENGINE_BY_RKEY, /* by an rkey that the owner has handed out */
+	NPU_ENGINE_KINDS
+};
+
 /*
- * The data path makes one call at a time. Those marked "any thread" may come
- * beside it. All but open, close, reaches, takes and move are optional.
+ * Operations on the engine may come from any thread, at the same time. Those on
+ * a queue, a peer or a remote come one at a time, from the worker that owns it.
  */
 struct npu_engine_ops {
 	enum npu_path path;
+	enum npu_engine_kind kind;
+	bool is_async; /* a move may still be in flight when move returns */
+	enum npu_memory memory; /* that it is made for, and has atomics on */
 	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
-	bool needs_mapping; /* works on npu_remote.mapped */
-	enum npu_memory
-		atomic_memory; /* where its atomics work, if it has any */
+	size_t queue_size; /* of the struct that starts with the queue, or 0 */
 
-	/* -FI_ENODEV, with the reason logged, if this machine lacks the engine.
-	 */
+	/* -FI_ENODEV, with the reason logged, if this machine lacks it. */
 	int (*open)(const struct npu_engine_env *env,
 		    struct npu_engine **engine);
+	/* After its queues have closed. */
 	void (*close)(struct npu_engine *engine);
+	/* Optional: sets up a zeroed queue, when its worker first needs it. */
+	int (*queue_open)(struct npu_engine_queue *queue);
+	/* Optional. Its peers are forgotten, and none of its moves is left. */
+	void (*queue_close)(struct npu_engine_queue *queue);
 
 	/*
 	 * Whether it may reach some memory of the peer, judged from the address
-	 * alone. The answer can change when a device opens. Any thread.
+	 * alone. The answer can change when a device opens.
 	 */
 	bool (*reaches)(struct npu_engine *engine, const struct npu_addr *peer,
 			bool same_host);
-	/* Engines for device memory: whether it joins these two devices. */
+	/* Optional: whether it can move between these two devices. */
 	bool (*joins)(struct npu_engine *engine,
 		      const struct npu_device_desc *ours,
 		      const struct npu_device_id *theirs, bool same_host);
-	/* Whether the move suits it, judged before anything is mapped or bound.
-	 */
+	/* Whether the move suits it. Nothing is mapped or bound yet. */
 	bool (*takes)(struct npu_engine *engine,
 		      const struct npu_remote *remote,
 		      const struct npu_move *move);
@@ -156,42 +181,45 @@ struct npu_engine_ops {
 	 * has moved: -FI_EAGAIN for "later", -FI_EOPNOTSUPP for "try the next
 	 * engine", or the error, with job->fault filled in.
 	 */
-	ssize_t (*move)(struct npu_engine *engine, struct npu_remote *remote,
-			const struct npu_move *move, struct npu_job *job);
+	ssize_t (*move)(struct npu_engine_queue *queue,
+			struct npu_remote *remote, const struct npu_move *move,
+			struct npu_job *job);
+
 	/*
-	 * Engines that need nothing from the owner but an address, and make no
-	 * use of the job: fetches pieces of host memory, however short, each
-	 * into a buffer of its length. Returns the bytes that have arrived.
+	 * NPU_ENGINE_BY_ADDRESS: fetches pieces of host memory, however short,
+	 * each into a buffer of its length. Returns the bytes that arrived.
 	 */
-	ssize_t (*gather)(struct npu_engine *engine,
-			  struct npu_engine_peer *peer,
+	ssize_t (*gather)(struct npu_engine_peer *peer,
 			  const struct iovec *ours, const struct iovec *theirs,
 			  size_t count);
-	/* Every move ends within bounded time, even if the peer has died. */
-	void (*progress)(struct npu_engine *engine);
-	/* Returns once no move in flight touches mapped memory. Any thread. */
+
+	/* Asynchronous engines: ends this queue's finished moves. Every move
+	 * ends within bounded time, even if the peer has died. */
+	void (*progress)(struct npu_engine_queue *queue);
+	/* Asynchronous and NPU_ENGINE_MAPPED: returns once the moves that any
+	 * queue had started have stopped touching memory. */
 	void (*quiesce)(struct npu_engine *engine);
 
-	/* Engines that address memory by rkey: the owner's side. Any thread.
-	 */
+	/* NPU_ENGINE_BY_RKEY, on the owner's side. */
 	int (*expose)(struct npu_engine *engine, struct npu_local *local,
 		      struct npu_rkey *rkey);
 	/*
 	 * Makes the rkeys fail, and clears the state slot. Called if that is
 	 * set. The region may be exposed again, and may be the local buffer of
-	 * moves in flight. Any thread.
+	 * moves in flight.
 	 */
 	void (*conceal)(struct npu_engine *engine, struct npu_local *local);
-	/* The initiator's side: bind sets the remote's state slot. */
-	int (*bind)(struct npu_engine *engine, struct npu_remote *remote,
+	/* On the initiator's side. bind sets the remote's state slot, and
+	 * unbind is called if that is set. */
+	int (*bind)(struct npu_engine_queue *queue, struct npu_remote *remote,
 		    const struct npu_rkey *rkey);
-	void (*unbind)(struct npu_engine *engine, struct npu_remote *remote);
-	/* Called if the peer's state slot is set, with none of its moves in
-	 * flight. */
-	void (*forget)(struct npu_engine *engine, struct npu_engine_peer *peer);
+	void (*unbind)(struct npu_engine_queue *queue,
+		       struct npu_remote *remote);
+	/* Called if the peer's state slot is set. It has no move in flight. */
+	void (*forget)(struct npu_engine_queue *queue,
+		       struct npu_engine_peer *peer);
 
-	/* Whether it has this atomic, and for how many elements at once; 0 if
-	 * not. */
+	/* Optional: for how many elements at once it has this atomic, or 0. */
 	size_t (*atomic_count)(struct npu_engine *engine, enum fi_op op,
 			       enum fi_datatype datatype, bool fetching);
 };
@@ -202,6 +230,10 @@ extern const struct npu_engine_ops npu_cma_engine;
 int npu_stateless_engine_open(const struct npu_engine_env *env,
 			      struct npu_engine **engine);
 void npu_stateless_engine_close(struct npu_engine *engine);
+
+/* NULL, with the reason logged, if there can be none. */
+struct npu_engine_queue *npu_engine_queue_open(struct npu_engine *engine);
+void npu_engine_queue_close(struct npu_engine_queue *queue);
 
 /* In order of preference; NULL ends it. */
 extern const struct npu_engine_ops *const npu_engines[];

@@ -179,7 +179,7 @@ static bool may_be_moving(const struct initiator *initiator,
 			  const struct closed *closed)
 {
 	return closed->kinds & NPU_HAZARD_ASYNC && !has_closed(initiator) &&
-	       atomic_load(&initiator->ctlseg->async_hazards) &
+	       atomic_load(&initiator->ep->async_hazards) &
 		       npu_hazard_bit(initiator->via.ctl->id);
 }
 

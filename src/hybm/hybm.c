@@ -35,8 +35,10 @@ static int open_engines(struct npu_hybm *hybm)
 			return ret;
 		engine->ops = *ops;
 		engine->devices = hybm->devices;
-		hybm->has_rkeys |= (*ops)->expose != NULL;
-		if ((*ops)->gather && !hybm->by_address)
+		hybm->paths_of[(*ops)->kind][(*ops)->memory] |= 1U
+								<< (*ops)->path;
+		hybm->has_rkeys |= (*ops)->kind == NPU_ENGINE_BY_RKEY;
+		if ((*ops)->kind == NPU_ENGINE_BY_ADDRESS && !hybm->by_address)
 			hybm->by_address = engine;
 		*slot++ = engine;
 	}
@@ -47,7 +49,7 @@ int npu_hybm_open(const struct npu_options *options,
 		  struct npu_devices *devices, struct npu_ctl *ctl,
 		  struct npu_hybm **opened)
 {
-	struct npu_hybm *hybm = calloc(1, sizeof(*hybm));
+	struct npu_hybm *hybm = npu_alloc_apart(sizeof(*hybm));
 	int ret;
 
 	if (!hybm)
@@ -57,13 +59,12 @@ int npu_hybm_open(const struct npu_options *options,
 	hybm->ctl = ctl;
 	hybm->arena_fd = -1;
 	pthread_mutex_init(&hybm->lock, NULL);
-	pthread_mutex_init(&hybm->mapping_lock, NULL);
+	pthread_mutex_init(&hybm->staging_lock, NULL);
+	pthread_mutex_init(&hybm->workers_lock, NULL);
 	npu_pool_init(&hybm->slices, sizeof(struct npu_slice));
-	npu_list_init(&hybm->imports);
-	npu_list_init(&hybm->unswept);
 	npu_list_init(&hybm->staging);
 	npu_list_init(&hybm->segments);
-	npu_list_init(&hybm->mappings);
+	npu_list_init(&hybm->workers);
 	npu_list_init(&hybm->afar);
 	npu_vmas_open(&hybm->vmas);
 	npu_hazards_open(&hybm->hazards, ctl);
@@ -88,6 +89,7 @@ void npu_hybm_close(struct npu_hybm *hybm)
 {
 	for (size_t i = 0; i < count_of(services); i++)
 		npu_ctl_serve(hybm->ctl, services[i].service, NULL, NULL);
+	npu_assert(npu_list_empty(&hybm->workers));
 	npu_staging_destroy(hybm);
 	npu_heap_destroy(hybm);
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++)
@@ -99,9 +101,36 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	npu_hazards_close(&hybm->hazards);
 	npu_vmas_close(&hybm->vmas);
 	npu_pool_destroy(&hybm->slices);
-	pthread_mutex_destroy(&hybm->mapping_lock);
+	pthread_mutex_destroy(&hybm->workers_lock);
+	pthread_mutex_destroy(&hybm->staging_lock);
 	pthread_mutex_destroy(&hybm->lock);
 	free(hybm);
+}
+
+void npu_hybm_worker_init(struct npu_hybm_worker *worker, struct npu_hybm *hybm,
+			  const struct npu_ctl_ep *via)
+{
+	*worker = (struct npu_hybm_worker){.hybm = hybm, .via = via};
+	npu_list_init(&worker->imports);
+	npu_list_init(&worker->unswept);
+	npu_list_init(&worker->mappings);
+	pthread_mutex_init(&worker->mapping_lock, NULL);
+	pthread_mutex_lock(&hybm->workers_lock);
+	npu_list_append(&hybm->workers, &worker->entry);
+	pthread_mutex_unlock(&hybm->workers_lock);
+}
+
+void npu_hybm_worker_fini(struct npu_hybm_worker *worker)
+{
+	pthread_mutex_lock(&worker->hybm->workers_lock);
+	npu_list_remove(&worker->entry);
+	pthread_mutex_unlock(&worker->hybm->workers_lock);
+	npu_assert(!worker->import_count && npu_list_empty(&worker->mappings));
+	for (size_t i = 0; i < NPU_ENGINE_COUNT; i++) {
+		if (worker->queues[i])
+			npu_engine_queue_close(worker->queues[i]);
+	}
+	pthread_mutex_destroy(&worker->mapping_lock);
 }
 
 struct npu_ipc *npu_hybm_ipc(struct npu_hybm *hybm, struct npu_device *device)
@@ -156,33 +185,42 @@ struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path)
 	return *engine;
 }
 
-void npu_hybm_progress(struct npu_hybm *hybm)
+void npu_hybm_progress(struct npu_hybm_worker *worker)
 {
-	hybm->busy = false;
-	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if ((*engine)->busy)
-			(*engine)->ops->progress(*engine);
-		hybm->busy |= (*engine)->busy > 0;
+	struct npu_engine_queue *queue;
+
+	worker->busy = false;
+	for (size_t i = 0; i < NPU_ENGINE_COUNT; i++) {
+		queue = worker->queues[i];
+		if (!queue || !queue->busy)
+			continue;
+		queue->engine->ops->progress(queue);
+		worker->busy |= queue->busy > 0;
 	}
-	if (!hybm->busy)
-		atomic_store_explicit(&hybm->ctl->ctlseg->async_hazards, 0,
+	if (!worker->busy && worker->async_hazards) {
+		worker->async_hazards = 0;
+		atomic_store_explicit(&worker->via->shared->async_hazards, 0,
 				      memory_order_release);
+	}
 }
 
-ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,
+ssize_t npu_hybm_move_within(struct npu_hybm_worker *worker, void *target,
 			     const struct npu_move *move, struct npu_job *job)
 {
+	struct npu_engine_queue *queue;
 	struct npu_remote own = {.addr = (uintptr_t) target,
 				 .len = move->offset + move->len,
 				 .memory = NPU_MEM_DEVICE,
 				 .device = move->device,
 				 .mapped = target};
 
-	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if ((*engine)->ops->needs_mapping &&
-		    (*engine)->ops->takes(*engine, &own, move)) {
-			hybm->busy = true;
-			return (*engine)->ops->move(*engine, &own, move, job);
+	for (struct npu_engine **engine = worker->hybm->engines; *engine;
+	     engine++) {
+		if ((*engine)->ops->kind == NPU_ENGINE_MAPPED &&
+		    (*engine)->ops->takes(*engine, &own, move) &&
+		    (queue = npu_hybm_queue(worker, *engine))) {
+			worker->busy = true;
+			return (*engine)->ops->move(queue, &own, move, job);
 		}
 	}
 	return -FI_EOPNOTSUPP;
@@ -199,7 +237,7 @@ struct npu_engine *npu_hybm_atomic_engine(struct npu_hybm *hybm,
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
 		ops = (*engine)->ops;
 		/* Every engine that has atomics on a datatype can add. */
-		if (ops->atomic_count && ops->atomic_memory == memory &&
+		if (ops->atomic_count && ops->memory == memory &&
 		    ops->atomic_count(*engine, FI_SUM, datatype, false))
 			return *engine;
 	}

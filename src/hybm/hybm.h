@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A domain's memory entity: what it has registered and exported, what it has
- * imported from peers, and the engines that move bytes between the two.
+ * Memory and the engines that move it. struct npu_hybm holds what a domain has
+ * registered and exported, and any thread may use it. A struct npu_hybm_worker
+ * holds what one endpoint has imported, and its moves. Its caller lets one
+ * thread at a time use it, with its peers and imports.
+ *
+ * Locks are taken in the order in which they appear here, after the service
+ * thread's own and before those of ipc/ and of the engines.
  */
 #ifndef NPU_HYBM_HYBM_H
 #define NPU_HYBM_HYBM_H
@@ -19,16 +24,6 @@
 #define NPU_RECENT_SLICES 4
 
 struct npu_hybm {
-	/* The data path's alone. */
-	bool busy; /* some engine has moves in flight */
-	uint64_t recent[NPU_RECENT_SLICES]; /* slices that buffers were last
-					       found in */
-	unsigned int recent_count;
-	struct npu_list imports; /* least recently used first */
-	struct npu_list unswept; /* the same, as they are due for a check */
-	size_t import_count;
-	struct npu_list staging; /* its chunks, on all devices */
-
 	/* Whether a slice has ever been mappable. Registering sets it, and a
 	 * send that misses that merely takes another engine. */
 	atomic_bool has_backings;
@@ -39,7 +34,9 @@ struct npu_hybm {
 	struct npu_ctl *ctl;
 	struct npu_ipc *host_ipc;
 	struct npu_engine *engines[NPU_ENGINE_COUNT + 1]; /* NULL ends it */
-	struct npu_engine *by_address; /* the first that can gather, or NULL */
+	struct npu_engine *by_address; /* the first of that kind, or NULL */
+	/* A bit for the path of each engine, by its kind and its memory. */
+	unsigned int paths_of[NPU_ENGINE_KINDS][NPU_MEM_DEVICE + 1];
 	bool has_rkeys; /* one of them addresses memory by rkey */
 	struct npu_table *table;
 	struct npu_vmas vmas;
@@ -48,9 +45,11 @@ struct npu_hybm {
 	/* By device index. Any thread sets one, once. */
 	struct npu_ipc *_Atomic device_ipcs[NPU_DEVICES_MAX];
 
-	/* The owner's side. The service thread takes this after its own lock.
-	 */
-	pthread_mutex_t lock;
+	_Alignas(NPU_WRITER_GAP) pthread_mutex_t staging_lock;
+	struct npu_list staging; /* its chunks, on all devices */
+
+	/* Guards the owner's side, which follows, and changes to the table. */
+	_Alignas(NPU_WRITER_GAP) pthread_mutex_t lock;
 	struct npu_pool slices;
 	struct npu_ranges regions; /* the slices that have keys */
 	struct npu_ranges
@@ -63,17 +62,67 @@ struct npu_hybm {
 	int arena_fd;
 	size_t arena_size;
 
-	/* The importer's side, which owners reach into when they revoke. */
+	pthread_mutex_t workers_lock;
+	struct npu_list workers;
+	/* Sums over the workers, which bound their caches. */
+	atomic_size_t import_count;
+	atomic_size_t device_mapping_count;
+};
+
+struct npu_hybm_worker {
+	struct npu_hybm *hybm;
+	bool busy; /* some queue has moves in flight */
+	uint64_t bytes[NPU_PATH_COUNT]; /* moved by each engine */
+	const struct npu_ctl_ep *via;
+	/* By NPU_ENGINE_SLOT. Each is opened on first use. */
+	struct npu_engine_queue *queues[NPU_ENGINE_COUNT];
+	uint64_t async_hazards; /* as last stored in the endpoint's word */
+
+	uint64_t
+		recent[NPU_RECENT_SLICES]; /* ids of slices that held buffers */
+	unsigned int recent_count;
+	struct npu_list imports; /* least recently used first */
+	struct npu_list unswept; /* the same, as they are due for a check */
+	size_t import_count;
+	size_t device_mapping_count;
+	atomic_size_t host_mapping_count;
+
+	/* Shared only with the service thread, when an owner revokes memory. */
 	pthread_mutex_t mapping_lock;
 	struct npu_list mappings;
-	size_t device_mapping_count;
+	struct npu_list entry; /* in hybm->workers */
 };
 
 int npu_hybm_open(const struct npu_options *options,
 		  struct npu_devices *devices, struct npu_ctl *ctl,
 		  struct npu_hybm **hybm);
-/* After the caller's slices and all peers are gone. */
+/* After the caller's slices and all workers are gone. */
 void npu_hybm_close(struct npu_hybm *hybm);
+
+/* Allocates nothing. via may be opened later, before the first peer is made. */
+void npu_hybm_worker_init(struct npu_hybm_worker *worker, struct npu_hybm *hybm,
+			  const struct npu_ctl_ep *via);
+/* After its moves have ended and its peers are reset. via may have closed. */
+void npu_hybm_worker_fini(struct npu_hybm_worker *worker);
+
+/* NULL if the worker cannot use that engine. */
+static inline struct npu_engine_queue *
+npu_hybm_queue(struct npu_hybm_worker *worker, struct npu_engine *engine)
+{
+	struct npu_engine_queue **queue =
+		&worker->queues[NPU_ENGINE_SLOT(engine->ops->path)];
+
+	if (npu_unlikely(!*queue))
+		*queue = npu_engine_queue_open(engine);
+	return *queue;
+}
+
+/* Counts bytes that the caller has loaded or stored in a peer's memory. */
+NPU_INLINE void npu_hybm_count_direct(struct npu_hybm_worker *worker,
+				      size_t len)
+{
+	worker->bytes[NPU_PATH_DIRECT] += len;
+}
 
 /* For the memory of a device, or of the host. NULL if memory is short. */
 struct npu_ipc *npu_hybm_ipc(struct npu_hybm *hybm, struct npu_device *device);
@@ -88,11 +137,11 @@ uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths,
 struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path);
 
 /* Ends the moves that have finished. Needed while busy is set. */
-void npu_hybm_progress(struct npu_hybm *hybm);
+void npu_hybm_progress(struct npu_hybm_worker *worker);
 
 /* A move between a buffer and this process's memory on move->device. Returns as
  * an engine's move does. */
-ssize_t npu_hybm_move_within(struct npu_hybm *hybm, void *target,
+ssize_t npu_hybm_move_within(struct npu_hybm_worker *worker, void *target,
 			     const struct npu_move *move, struct npu_job *job);
 
 /* The one engine that may update such words, or NULL if CPUs do. */

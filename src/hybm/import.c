@@ -8,11 +8,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Bounds on what a domain keeps of its peers' memory while not using it. */
-#define IMPORTS_MAX	    131072
-#define DEVICE_MAPPINGS_MAX 256
-/* Each new import checks this many old ones, in turn, to drop what has closed.
- */
+/* The most idle imports that one worker keeps. */
+#define IMPORTS_MAX 131072
+/* Each new import checks this many old ones, and drops those that closed. */
 #define SWEEP 4
 
 const _Atomic uint32_t npu_unchanging;
@@ -21,17 +19,18 @@ const _Atomic uint32_t npu_unchanging;
  * when its rkey fails. */
 static bool all_use_rkeys(struct npu_hybm *hybm, unsigned int paths)
 {
-	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if (paths & 1U << (*engine)->ops->path && !(*engine)->ops->bind)
-			return false;
-	}
-	return paths;
+	const unsigned int *by_rkey = hybm->paths_of[NPU_ENGINE_BY_RKEY];
+
+	return paths &&
+	       !(paths & ~(by_rkey[NPU_MEM_HOST] | by_rkey[NPU_MEM_DEVICE]));
 }
 
-void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
-			const struct npu_ctl_ep *via,
-			const struct npu_addr *addr, uint64_t *bytes)
+void npu_hybm_peer_init(struct npu_hybm_peer *peer,
+			struct npu_hybm_worker *worker,
+			const struct npu_addr *addr)
 {
+	struct npu_hybm *hybm = worker->hybm;
+	const struct npu_ctl_ep *via = worker->via;
 	const struct npu_device *latest = hybm->devices->latest;
 	bool same_host = npu_addr_may_share_host(&via->addr, addr);
 	unsigned int paths = npu_hybm_paths(hybm, addr, same_host);
@@ -41,7 +40,7 @@ void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
 	*peer = (struct npu_hybm_peer){
 		.base = {.addr = *addr, .same_host = same_host, .via = via},
 		.hybm = hybm,
-		.bytes = bytes,
+		.worker = worker,
 		.paths = paths,
 		.paths_as_of = latest,
 	};
@@ -78,23 +77,21 @@ static void unmap_table(struct npu_hybm_peer *peer)
 
 void npu_hybm_peer_reset(struct npu_hybm_peer *peer)
 {
+	struct npu_engine_queue **queues = peer->worker->queues;
 	struct npu_addr addr = peer->base.addr;
 	struct npu_import *import;
 
 	npu_list_foreach_safe (import, &peer->all, by_peer)
 		npu_import_drop(import);
-	for (struct npu_engine **engine = peer->hybm->engines; *engine;
-	     engine++) {
-		if ((*engine)->ops->forget &&
-		    peer->base.state[NPU_ENGINE_SLOT((*engine)->ops->path)])
-			(*engine)->ops->forget(*engine, &peer->base);
+	for (size_t i = 0; i < NPU_ENGINE_COUNT; i++) {
+		if (peer->base.state[i])
+			queues[i]->engine->ops->forget(queues[i], &peer->base);
 	}
 	npu_hash_destroy(&peer->imports[0]);
 	npu_hash_destroy(&peer->imports[1]);
 	npu_call_free(peer->call);
 	unmap_table(peer);
-	npu_hybm_peer_init(peer, peer->hybm, peer->base.via, &addr,
-			   peer->bytes);
+	npu_hybm_peer_init(peer, peer->worker, &addr);
 }
 
 int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
@@ -199,14 +196,15 @@ struct npu_import *npu_import_new(struct npu_hybm_peer *peer)
 
 void npu_import_put(struct npu_import *import)
 {
-	struct npu_hybm *hybm = import->peer->hybm;
+	struct npu_engine_queue **queues = import->peer->worker->queues;
 
+	npu_assert(import->users);
 	if (--import->users)
 		return;
-	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if ((*engine)->ops->unbind &&
-		    import->remote.state[NPU_ENGINE_SLOT((*engine)->ops->path)])
-			(*engine)->ops->unbind(*engine, &import->remote);
+	for (size_t i = 0; i < NPU_ENGINE_COUNT; i++) {
+		if (import->remote.state[i])
+			queues[i]->engine->ops->unbind(queues[i],
+						       &import->remote);
 	}
 	if (import->sibling)
 		npu_import_put(import->sibling);
@@ -226,14 +224,15 @@ void npu_import_drop(struct npu_import *import)
 	npu_list_remove(&import->by_peer);
 	npu_list_remove(&import->by_age);
 	npu_list_remove(&import->by_sweep);
+	import->peer->worker->import_count--;
 	import->peer->hybm->import_count--;
 	npu_import_put(import);
 }
 
-static void mark_used(struct npu_hybm *hybm, struct npu_import *import)
+static void mark_used(struct npu_hybm_worker *worker, struct npu_import *import)
 {
 	npu_list_remove(&import->by_age);
-	npu_list_append(&hybm->imports, &import->by_age);
+	npu_list_append(&worker->imports, &import->by_age);
 }
 
 /* The application's pointer outlasts the owner, but not the region. */
@@ -244,54 +243,58 @@ static bool is_stale(const struct npu_import *import)
 		!npu_hybm_peer_is_alive(import->peer));
 }
 
-static void sweep(struct npu_hybm *hybm)
+static void sweep(struct npu_hybm_worker *worker)
 {
 	struct npu_import *import;
 
-	for (size_t left = npu_min(hybm->import_count, SWEEP); left; left--) {
-		import = npu_list_first(&hybm->unswept, struct npu_import,
+	for (size_t left = npu_min(worker->import_count, SWEEP); left; left--) {
+		import = npu_list_first(&worker->unswept, struct npu_import,
 					by_sweep);
 		npu_list_remove(&import->by_sweep);
-		npu_list_append(&hybm->unswept, &import->by_sweep);
+		npu_list_append(&worker->unswept, &import->by_sweep);
 		if (is_stale(import))
 			npu_import_drop(import);
 	}
 }
 
-static bool is_crowded(const struct npu_hybm *hybm)
+static bool has_too_many(const struct npu_hybm_worker *worker)
 {
-	return hybm->import_count >= IMPORTS_MAX ||
-	       hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX ||
-	       npu_host_mappings_are_crowded();
+	return npu_exceeds_share(worker->import_count,
+				 worker->hybm->import_count, IMPORTS_MAX);
 }
 
-static bool is_surplus(const struct npu_hybm *hybm,
+static bool is_crowded(const struct npu_hybm_worker *worker)
+{
+	return has_too_many(worker) ||
+	       npu_mappings_are_crowded(worker, NPU_MEM_DEVICE) ||
+	       npu_mappings_are_crowded(worker, NPU_MEM_HOST);
+}
+
+static bool is_surplus(const struct npu_hybm_worker *worker,
 		       const struct npu_import *import)
 {
+	const struct npu_mapping *mapping = import->mapping;
+
 	if (import->pinned || import->users > 1)
 		return false;
-	if (hybm->import_count >= IMPORTS_MAX)
-		return true;
-	if (!import->mapping)
-		return false;
-	if (!import->mapping->device)
-		return npu_host_mappings_are_crowded();
-	return hybm->device_mapping_count >= DEVICE_MAPPINGS_MAX &&
-	       import->mapping->is_counted;
+	return has_too_many(worker) ||
+	       (mapping && (!mapping->device || mapping->is_counted) &&
+		npu_mappings_are_crowded(worker,
+					 npu_memory_on(mapping->device)));
 }
 
 /* What stays goes to the back, so that the next search need not pass it. */
-static void make_room(struct npu_hybm *hybm)
+static void make_room(struct npu_hybm_worker *worker)
 {
 	struct npu_import *import;
 
-	sweep(hybm);
-	for (size_t left = hybm->import_count; left && is_crowded(hybm);
+	sweep(worker);
+	for (size_t left = worker->import_count; left && is_crowded(worker);
 	     left--) {
-		import = npu_list_first(&hybm->imports, struct npu_import,
+		import = npu_list_first(&worker->imports, struct npu_import,
 					by_age);
-		mark_used(hybm, import);
-		if (is_stale(import) || is_surplus(hybm, import))
+		mark_used(worker, import);
+		if (is_stale(import) || is_surplus(worker, import))
 			npu_import_drop(import);
 	}
 }
@@ -303,13 +306,14 @@ static struct npu_import *cache_new(struct npu_hybm_peer *peer,
 
 	if (!import)
 		return NULL;
-	make_room(peer->hybm);
+	make_room(peer->worker);
 	import->is_by_key = !ref.is_id;
 	import->cache = &peer->imports[ref.is_id];
 	npu_hash_insert(import->cache, &import->node, ref.value);
 	npu_list_append(&peer->all, &import->by_peer);
-	npu_list_append(&peer->hybm->imports, &import->by_age);
-	npu_list_append(&peer->hybm->unswept, &import->by_sweep);
+	npu_list_append(&peer->worker->imports, &import->by_age);
+	npu_list_append(&peer->worker->unswept, &import->by_sweep);
+	peer->worker->import_count++;
 	peer->hybm->import_count++;
 	return import;
 }
@@ -393,8 +397,7 @@ int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
 	    import->info.backing != NPU_MANY_BACKINGS) {
 		import->remote.device = stale->remote.device;
 		import->mapping = npu_mapping_get_revocable(
-			peer->hybm, &peer->base, &import->info,
-			import->remote.device);
+			peer, &import->info, import->remote.device);
 	}
 	if (stale)
 		npu_import_put(stale);
@@ -403,7 +406,7 @@ int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
 			npu_import_drop(import);
 		return ret;
 	}
-	mark_used(peer->hybm, import);
+	mark_used(peer->worker, import);
 	import->users++;
 	*found = import;
 	return 0;
@@ -436,8 +439,9 @@ int npu_import_access(struct npu_hybm_peer *peer, uint64_t key, uint64_t addr,
 	return -FI_EACCES;
 }
 
-static int bind_rkey(struct npu_import *import, struct npu_engine *engine)
+static int bind_rkey(struct npu_import *import, struct npu_engine_queue *queue)
 {
+	const struct npu_engine *engine = queue->engine;
 	struct npu_expose_request body = {import->info.id, engine->ops->path};
 	struct npu_rkey rkey;
 	int ret;
@@ -451,7 +455,7 @@ static int bind_rkey(struct npu_import *import, struct npu_engine *engine)
 		return ret;
 	if (!ret) {
 		npu_message_get(&import->call->reply, &rkey);
-		ret = engine->ops->bind(engine, &import->remote, &rkey);
+		ret = engine->ops->bind(queue, &import->remote, &rkey);
 	}
 	npu_call_end(&import->call);
 	if (!ret || ret == -ESTALE)
@@ -485,35 +489,48 @@ int npu_hybm_peer_enter(const struct npu_hybm_peer *peer,
 	return ret;
 }
 
+/* Tells the peer that a device of ours may be using its memory. The release in
+ * npu_hybm_peer_leave publishes this. */
+static void set_async_hazard(const struct npu_hybm_peer *peer)
+{
+	struct npu_hybm_worker *worker = peer->worker;
+
+	worker->async_hazards |=
+		npu_hazard_bit(peer->base.addr.id >> NPU_SERIAL_BITS);
+	atomic_store_explicit(&worker->via->shared->async_hazards,
+			      worker->async_hazards, memory_order_release);
+}
+
 /* Has the engine do or start one piece, unless the owner has closed. */
-static ssize_t move_piece(struct npu_engine *engine, struct npu_import *import,
-			  struct npu_remote *remote, struct npu_move move,
-			  struct npu_job *job)
+static ssize_t move_piece(struct npu_engine_queue *queue,
+			  struct npu_import *import, struct npu_remote *remote,
+			  struct npu_move move, struct npu_job *job)
 {
 	struct npu_hybm_peer *peer = import->peer;
+	const struct npu_engine_ops *ops = queue->engine->ops;
 	ssize_t ret = npu_hybm_peer_enter(peer, import);
 
 	if (ret)
 		return ret;
-	if (!engine->ops->progress)
+	if (!ops->is_async)
 		move.len = npu_min(move.len, NPU_HAZARD_PIECE);
-	ret = engine->ops->move(engine, remote, &move, job);
-	if (engine->ops->quiesce && engine->busy)
-		atomic_fetch_or(
-			&peer->hybm->ctl->ctlseg->async_hazards,
-			npu_hazard_bit(peer->base.addr.id >> NPU_SERIAL_BITS));
+	ret = ops->move(queue, remote, &move, job);
+	peer->worker->busy |= queue->busy > 0;
+	if (queue->busy && ops->kind == NPU_ENGINE_MAPPED)
+		set_async_hazard(peer);
 	npu_hybm_peer_leave(peer);
-	if (ret > 0 && engine->busy && move.kind == NPU_MOVE_GET &&
+	if (ret > 0 && queue->busy && move.kind == NPU_MOVE_GET &&
 	    move.memory == NPU_MEM_HOST)
 		npu_mark_initialized(move.buf, (size_t) ret);
 	return ret;
 }
 
 /* Moves on device memory start under the lock, as the owner may revoke it. */
-static ssize_t move_mapped(struct npu_engine *engine, struct npu_import *import,
+static ssize_t move_mapped(struct npu_engine_queue *queue,
+			   struct npu_import *import,
 			   const struct npu_move *move, struct npu_job *job)
 {
-	struct npu_hybm *hybm = import->peer->hybm;
+	struct npu_hybm_worker *worker = import->peer->worker;
 	struct npu_remote remote = import->remote;
 	struct npu_move part = *move;
 	struct npu_block block;
@@ -524,28 +541,34 @@ static ssize_t move_mapped(struct npu_engine *engine, struct npu_import *import,
 	if (!npu_slice_maps(&import->info, move->offset, move->len))
 		return -FI_EOPNOTSUPP;
 	if (remote.memory == NPU_MEM_HOST)
-		return move_piece(engine, import, &import->remote, part, job);
+		return move_piece(queue, import, &import->remote, part, job);
 	remote.mapped = block.mapped;
 	part.len = npu_min(move->len,
 			   block.range.end - (remote.addr + move->offset));
-	pthread_mutex_lock(&hybm->mapping_lock);
+	pthread_mutex_lock(&worker->mapping_lock);
 	ret = block.mapping->revoked || !npu_import_is_current(import->first) ?
 		      -ESTALE :
-		      move_piece(engine, import, &remote, part, job);
-	pthread_mutex_unlock(&hybm->mapping_lock);
+		      move_piece(queue, import, &remote, part, job);
+	pthread_mutex_unlock(&worker->mapping_lock);
 	return ret;
 }
 
 static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
 		       const struct npu_move *move, struct npu_job *job)
 {
+	struct npu_engine_queue *queue =
+		npu_hybm_queue(import->peer->worker, engine);
 	int ret;
 
-	if (engine->ops->needs_mapping)
-		return move_mapped(engine, import, move, job);
-	ret = engine->ops->bind ? bind_rkey(import, engine) : 0;
+	if (!queue)
+		return -FI_EOPNOTSUPP;
+	if (engine->ops->kind == NPU_ENGINE_MAPPED)
+		return move_mapped(queue, import, move, job);
+	ret = engine->ops->kind == NPU_ENGINE_BY_RKEY ?
+		      bind_rkey(import, queue) :
+		      0;
 	return ret ? ret :
-		     move_piece(engine, import, &import->remote, *move, job);
+		     move_piece(queue, import, &import->remote, *move, job);
 }
 
 /* The import that serves one of our devices; NULL if there can be none. */
@@ -595,7 +618,8 @@ static struct npu_device *go_between(const struct npu_import *first)
 	struct npu_devices *devices = first->peer->hybm->devices;
 	struct npu_device *device;
 
-	if (!(first->peer->paths & 1U << NPU_PATH_SDMA))
+	if (!(first->peer->paths &
+	      first->peer->hybm->paths_of[NPU_ENGINE_MAPPED][NPU_MEM_DEVICE]))
 		return NULL;
 	for (const struct npu_import *at = first; at; at = at->sibling) {
 		if (at->remote.device && !at->unmappable)
@@ -620,7 +644,7 @@ int npu_import_pin(struct npu_import *first, char **mapped)
 	int ret;
 
 	/* The pointer must be good for the whole region. */
-	if (!(peer->paths & 1U << NPU_PATH_MTE) || first->info.trimmed ||
+	if (!npu_hybm_peer_may_map(peer) || first->info.trimmed ||
 	    first->info.backing == NPU_MANY_BACKINGS)
 		return -FI_EOPNOTSUPP;
 	if (first->remote.memory == NPU_MEM_DEVICE)
@@ -656,13 +680,13 @@ static ssize_t offer_to_engines(struct npu_import *import,
 		    !(*engine)->ops->takes(*engine, &import->remote, move))
 			continue;
 		ret = move_by(*engine, import, move, job);
-		hybm->busy |= (*engine)->busy > 0;
 		/* The kernel cannot pin this region, and never will. */
-		if (ret == -FI_EOPNOTSUPP && (*engine)->ops->gather &&
+		if (ret == -FI_EOPNOTSUPP &&
+		    (*engine)->ops->kind == NPU_ENGINE_BY_ADDRESS &&
 		    import->info.addr)
 			import->refused |= 1U << path;
 		if (ret > 0)
-			peer->bytes[path] += (size_t) ret;
+			peer->worker->bytes[path] += (size_t) ret;
 	}
 	return ret;
 }

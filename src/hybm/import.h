@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Peers' memory: finding a slice by key, mapping it, and picking the engine.
- * Everything happens on first use and is for the data path alone. -FI_EAGAIN
+ * Everything happens on first use, and belongs to the peer's worker. -FI_EAGAIN
  * means that the owner's service thread has not answered yet.
  */
 #ifndef NPU_HYBM_IMPORT_H
@@ -19,8 +19,8 @@ struct npu_hybm_peer {
 	struct npu_engine_peer base;
 	struct npu_table *table;
 
-	struct npu_hybm *hybm;
-	uint64_t *bytes; /* moved, by enum npu_path */
+	struct npu_hybm_worker *worker;
+	struct npu_hybm *hybm; /* the worker's */
 	unsigned int paths;
 	const struct npu_device *paths_as_of; /* our latest device then */
 	/* Where it last received a message; soc is NPU_SOC_NONE until it says.
@@ -73,15 +73,21 @@ struct npu_import {
 };
 
 /* Makes no contact. */
-void npu_hybm_peer_init(struct npu_hybm_peer *peer, struct npu_hybm *hybm,
-			const struct npu_ctl_ep *via,
-			const struct npu_addr *addr, uint64_t *bytes);
+void npu_hybm_peer_init(struct npu_hybm_peer *peer,
+			struct npu_hybm_worker *worker,
+			const struct npu_addr *addr);
 /* Removes the imports and unmaps. None may be in use. The peer can be used
  * again. */
 void npu_hybm_peer_reset(struct npu_hybm_peer *peer);
 int npu_hybm_peer_attach(struct npu_hybm_peer *peer);
 /* Brings peer->paths up to date with the devices that have opened since. */
 void npu_hybm_peer_refresh(struct npu_hybm_peer *peer);
+
+/* Whether its memory may be mapped here, for loads and stores. */
+static inline bool npu_hybm_peer_may_map(const struct npu_hybm_peer *peer)
+{
+	return peer->paths & 1U << NPU_PATH_DIRECT;
+}
 
 /* Only for a peer that has a control segment. */
 static inline bool npu_hybm_peer_is_alive(const struct npu_hybm_peer *peer)

@@ -19,7 +19,7 @@ static int ask_for_mapping(struct npu_import *import,
 	struct npu_import *first = import->first;
 	int ret;
 
-	npu_import_call_for(import, NPU_PATH_MTE);
+	npu_import_call_for(import, NPU_PATH_DIRECT);
 	if (!import->call)
 		import->asked_epoch = import->mapping->epoch;
 	npu_mapping_introduce(import->mapping, &body);
@@ -28,8 +28,8 @@ static int ask_for_mapping(struct npu_import *import,
 	if (ret == -FI_EAGAIN)
 		return ret;
 	if (!ret)
-		ret = npu_mapping_locate(import->peer->hybm, import->mapping,
-					 &import->call->reply, part, addr);
+		ret = npu_mapping_locate(import->mapping, &import->call->reply,
+					 part, addr);
 	npu_call_end(&import->call);
 	/* The owner tells a peer without its table when the slice closes. */
 	if (!ret && first->witness == &npu_unchanging) {
@@ -50,13 +50,11 @@ static int open_mapping(struct npu_import *import,
 		return -FI_EOPNOTSUPP;
 	if (!import->mapping)
 		import->mapping = npu_mapping_get_revocable(
-			peer->hybm, &peer->base, &import->info,
-			import->remote.device);
+			peer, &import->info, import->remote.device);
 	if (!import->mapping)
 		return -FI_EOPNOTSUPP;
 	if (peer->table && !import->call)
-		ret = npu_mapping_locate(peer->hybm, import->mapping, NULL,
-					 part, addr);
+		ret = npu_mapping_locate(import->mapping, NULL, part, addr);
 	if (ret == -FI_EAGAIN)
 		ret = ask_for_mapping(import, part, addr);
 	if (!ret || ret == -FI_EAGAIN || ret == -ESTALE)
@@ -92,7 +90,7 @@ int npu_import_map(struct npu_import *import)
 		return 0;
 	ret = open_mapping(import, &import->info, &import->remote.mapped);
 	if (!ret && import->remote.memory == NPU_MEM_HOST &&
-	    import->peer->paths & 1U << NPU_PATH_MTE)
+	    npu_hybm_peer_may_map(import->peer))
 		allow_direct(import);
 	return ret;
 }
@@ -100,7 +98,7 @@ int npu_import_map(struct npu_import *import)
 static void drop_mapping(struct npu_import *import)
 {
 	if (import->mapping)
-		npu_mapping_put(import->peer->hybm, import->mapping);
+		npu_mapping_put(import->mapping);
 	import->mapping = NULL;
 }
 
@@ -170,7 +168,7 @@ void npu_import_unmap(struct npu_import *import)
 	drop_mapping(import);
 	while ((block = import->blocks)) {
 		import->blocks = block->next;
-		npu_mapping_put(import->peer->hybm, block->mapping);
+		npu_mapping_put(block->mapping);
 		free(block);
 	}
 }

@@ -5,7 +5,8 @@
 
 #define DEFAULT_MAX_MAP_COUNT 65530
 /* The application and the links need the other parts. */
-#define MAP_COUNT_PARTS 8
+#define MAP_COUNT_PARTS	    8
+#define DEVICE_MAPPINGS_MAX 256
 
 /* Revocable ones of host memory, in all domains. */
 static atomic_size_t host_mappings;
@@ -25,12 +26,18 @@ static void read_max_map_count(void)
 		npu_min(count, DEFAULT_MAX_MAP_COUNT) / MAP_COUNT_PARTS;
 }
 
-bool npu_host_mappings_are_crowded(void)
+bool npu_mappings_are_crowded(const struct npu_hybm_worker *worker,
+			      enum npu_memory memory)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	if (memory == NPU_MEM_DEVICE)
+		return npu_exceeds_share(worker->device_mapping_count,
+					 worker->hybm->device_mapping_count,
+					 DEVICE_MAPPINGS_MAX);
 	pthread_once(&once, read_max_map_count);
-	return host_mappings >= host_mappings_max;
+	return npu_exceeds_share(worker->host_mapping_count, host_mappings,
+				 host_mappings_max);
 }
 
 static bool is_host_import(const struct npu_mapping *mapping)
@@ -38,14 +45,14 @@ static bool is_host_import(const struct npu_mapping *mapping)
 	return mapping->is_revocable && !mapping->device;
 }
 
-static struct npu_mapping *find(struct npu_hybm *hybm, const void *peer,
+static struct npu_mapping *find(const struct npu_hybm_peer *peer,
 				uint64_t backing,
 				const struct npu_device *device,
 				bool is_revocable)
 {
 	struct npu_mapping *mapping;
 
-	npu_list_foreach (mapping, &hybm->mappings, entry) {
+	npu_list_foreach (mapping, &peer->worker->mappings, entry) {
 		if (mapping->peer == peer && mapping->backing == backing &&
 		    mapping->device == device &&
 		    mapping->is_revocable == is_revocable)
@@ -54,17 +61,16 @@ static struct npu_mapping *find(struct npu_hybm *hybm, const void *peer,
 	return NULL;
 }
 
-static struct npu_mapping *get(struct npu_hybm *hybm,
-			       const struct npu_engine_peer *peer,
+static struct npu_mapping *get(struct npu_hybm_peer *peer,
 			       const struct npu_slice_info *slice,
 			       struct npu_device *device, bool is_revocable)
 {
+	struct npu_hybm_worker *worker = peer->worker;
 	bool is_known = slice->backing != NPU_MANY_BACKINGS;
-	struct npu_ipc *ipc = npu_hybm_ipc(hybm, device);
+	struct npu_ipc *ipc = npu_hybm_ipc(peer->hybm, device);
 	struct npu_mapping *mapping =
-		is_known ?
-			find(hybm, peer, slice->backing, device, is_revocable) :
-			NULL;
+		is_known ? find(peer, slice->backing, device, is_revocable) :
+			   NULL;
 
 	if (mapping) {
 		mapping->users++;
@@ -73,35 +79,37 @@ static struct npu_mapping *get(struct npu_hybm *hybm,
 	mapping = ipc ? calloc(1, sizeof(*mapping)) : NULL;
 	if (!mapping)
 		return NULL;
+	mapping->worker = worker;
 	mapping->peer = peer;
 	mapping->device = device;
 	mapping->ipc = ipc;
-	mapping->owner = peer->addr.id >> NPU_SERIAL_BITS;
+	mapping->owner = peer->base.addr.id >> NPU_SERIAL_BITS;
 	mapping->backing = slice->backing;
 	mapping->is_revocable = is_revocable;
 	mapping->users = 1;
 	/* One region of many blocks must not push all others out. */
 	mapping->is_counted = device && is_known;
-	hybm->device_mapping_count += mapping->is_counted;
-	pthread_mutex_lock(&hybm->mapping_lock);
-	npu_list_append(&hybm->mappings, &mapping->entry);
-	pthread_mutex_unlock(&hybm->mapping_lock);
+	worker->device_mapping_count += mapping->is_counted;
+	worker->hybm->device_mapping_count += mapping->is_counted;
+	pthread_mutex_lock(&worker->mapping_lock);
+	npu_list_append(&worker->mappings, &mapping->entry);
+	pthread_mutex_unlock(&worker->mapping_lock);
 	return mapping;
 }
 
-struct npu_mapping *npu_mapping_get(struct npu_hybm *hybm,
-				    const struct npu_engine_peer *peer,
+struct npu_mapping *npu_mapping_get(struct npu_hybm_peer *peer,
 				    const struct npu_slice_info *slice,
 				    struct npu_device *device)
 {
-	return get(hybm, peer, slice, device, device != NULL);
+	return get(peer, slice, device, device != NULL);
 }
 
-struct npu_mapping *npu_mapping_get_revocable(
-	struct npu_hybm *hybm, const struct npu_engine_peer *peer,
-	const struct npu_slice_info *slice, struct npu_device *device)
+struct npu_mapping *
+npu_mapping_get_revocable(struct npu_hybm_peer *peer,
+			  const struct npu_slice_info *slice,
+			  struct npu_device *device)
 {
-	return get(hybm, peer, slice, device, true);
+	return get(peer, slice, device, true);
 }
 
 void npu_mapping_introduce(const struct npu_mapping *mapping,
@@ -119,18 +127,23 @@ static void unmap(struct npu_mapping *mapping)
 		return;
 	npu_ipc_close_name(mapping->ipc, &mapping->name);
 	host_mappings -= is_host_import(mapping);
+	mapping->worker->host_mapping_count -= is_host_import(mapping);
 	mapping->base = NULL;
 }
 
-void npu_mapping_put(struct npu_hybm *hybm, struct npu_mapping *mapping)
+void npu_mapping_put(struct npu_mapping *mapping)
 {
+	struct npu_hybm_worker *worker = mapping->worker;
+
+	npu_assert(mapping->users);
 	if (--mapping->users)
 		return;
-	pthread_mutex_lock(&hybm->mapping_lock);
+	pthread_mutex_lock(&worker->mapping_lock);
 	npu_list_remove(&mapping->entry);
 	unmap(mapping);
-	pthread_mutex_unlock(&hybm->mapping_lock);
-	hybm->device_mapping_count -= mapping->is_counted;
+	pthread_mutex_unlock(&worker->mapping_lock);
+	worker->device_mapping_count -= mapping->is_counted;
+	worker->hybm->device_mapping_count -= mapping->is_counted;
 	free(mapping);
 }
 
@@ -158,6 +171,7 @@ static int map(struct npu_mapping *mapping, const struct npu_message *reply)
 	if (!ret) {
 		mapping->base = base;
 		host_mappings += is_host_import(mapping);
+		mapping->worker->host_mapping_count += is_host_import(mapping);
 	}
 	/* No other method would bring the two devices any nearer. */
 	if (ret && ret != -FI_EHOSTUNREACH && mapping->device &&
@@ -169,29 +183,31 @@ static int map(struct npu_mapping *mapping, const struct npu_message *reply)
 	return ret == -FI_EAGAIN ? -FI_EBUSY : ret;
 }
 
-int npu_mapping_locate(struct npu_hybm *hybm, struct npu_mapping *mapping,
+int npu_mapping_locate(struct npu_mapping *mapping,
 		       const struct npu_message *reply,
 		       const struct npu_slice_info *slice, char **addr)
 {
+	struct npu_hybm_worker *worker = mapping->worker;
 	struct npu_span backed = npu_slice_backed(slice);
 	uint64_t offset;
 	int ret;
 
-	pthread_mutex_lock(&hybm->mapping_lock);
+	pthread_mutex_lock(&worker->mapping_lock);
 	ret = map(mapping, reply);
 	offset = slice->addr + backed.offset - mapping->name.addr;
 	if (!ret && !npu_range_fits(offset, backed.len, mapping->name.len))
 		ret = -EPROTO;
 	if (!ret)
 		*addr = mapping->base + offset - backed.offset;
-	pthread_mutex_unlock(&hybm->mapping_lock);
+	pthread_mutex_unlock(&worker->mapping_lock);
 	return ret;
 }
 
 static void quiesce(struct npu_hybm *hybm)
 {
 	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
-		if ((*engine)->ops->quiesce)
+		if ((*engine)->ops->is_async &&
+		    (*engine)->ops->kind == NPU_ENGINE_MAPPED)
 			(*engine)->ops->quiesce(*engine);
 	}
 }
@@ -210,11 +226,35 @@ static uint64_t matches(const struct npu_revoke_body *body,
 }
 
 /* Moves on device memory start under the same lock, so none can slip in. */
+static void revoke_from(struct npu_hybm_worker *worker, uint64_t owner,
+			const struct npu_revoke_body *body)
+{
+	struct npu_mapping *mapping;
+	uint64_t bits;
+
+	pthread_mutex_lock(&worker->mapping_lock);
+	npu_list_foreach (mapping, &worker->mappings, entry) {
+		bits = mapping->owner == owner && mapping->is_revocable ?
+			       matches(body, mapping) :
+			       0;
+		if (!bits)
+			continue;
+		mapping->epoch++;
+		if (mapping->device)
+			quiesce(worker->hybm);
+		if (body->unmap & bits) {
+			unmap(mapping);
+			mapping->revoked = true;
+		}
+	}
+	pthread_mutex_unlock(&worker->mapping_lock);
+}
+
 int npu_serve_revoke(void *context, struct npu_ctl_request *request)
 {
-	uint64_t owner = request->in->wire.from.id >> NPU_SERIAL_BITS, bits;
+	uint64_t owner = request->in->wire.from.id >> NPU_SERIAL_BITS;
 	struct npu_hybm *hybm = context;
-	struct npu_mapping *mapping;
+	struct npu_hybm_worker *worker;
 	struct npu_revoke_body body;
 
 	npu_message_get(request->in, &body);
@@ -222,21 +262,9 @@ int npu_serve_revoke(void *context, struct npu_ctl_request *request)
 		quiesce(hybm);
 		return 0;
 	}
-	pthread_mutex_lock(&hybm->mapping_lock);
-	npu_list_foreach (mapping, &hybm->mappings, entry) {
-		bits = mapping->owner == owner && mapping->is_revocable ?
-			       matches(&body, mapping) :
-			       0;
-		if (!bits)
-			continue;
-		mapping->epoch++;
-		if (mapping->device)
-			quiesce(hybm);
-		if (body.unmap & bits) {
-			unmap(mapping);
-			mapping->revoked = true;
-		}
-	}
-	pthread_mutex_unlock(&hybm->mapping_lock);
+	pthread_mutex_lock(&hybm->workers_lock);
+	npu_list_foreach (worker, &hybm->workers, entry)
+		revoke_from(worker, owner, &body);
+	pthread_mutex_unlock(&hybm->workers_lock);
 	return 0;
 }

@@ -85,7 +85,7 @@ int npu_serve_expose(void *context, struct npu_ctl_request *request)
 
 	npu_message_get(request->in, &body);
 	engine = npu_hybm_engine(hybm, (unsigned int) body.path);
-	if (!engine || !engine->ops->expose)
+	if (!engine || engine->ops->kind != NPU_ENGINE_BY_RKEY)
 		return -FI_ENODEV;
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);

@@ -24,7 +24,7 @@ static bool is_for_peers(const struct npu_hybm *hybm,
 			 const struct npu_local *local)
 {
 	return local->memory == NPU_MEM_HOST && local->access &&
-	       npu_path_allowed(hybm->options, NPU_PATH_MTE);
+	       npu_path_allowed(hybm->options, NPU_PATH_DIRECT);
 }
 
 /* Adoption leaves partial pages where they are. */
@@ -254,9 +254,10 @@ static bool holds(const struct npu_slice_info *info, uint64_t id,
 	       npu_range_fits((uintptr_t) addr - info->addr, len, info->len);
 }
 
-struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
-				   const void *addr, size_t len)
+struct npu_slice *npu_slice_hinted(struct npu_hybm_worker *worker,
+				   uint64_t hint, const void *addr, size_t len)
 {
+	struct npu_hybm *hybm = worker->hybm;
 	const struct npu_slice_info *info =
 		&npu_table_record(hybm->table, hint)->info;
 	struct npu_slice *slice;
@@ -290,16 +291,18 @@ static uint64_t search(struct npu_hybm *hybm, const void *addr, size_t len)
 
 /* The record of a slice that holds the buffer. It lasts while the caller may
  * use the buffer. */
-static const struct npu_slice_info *locate(struct npu_hybm *hybm, uint64_t id,
-					   const void *addr, size_t len)
+static const struct npu_slice_info *locate(struct npu_hybm_worker *worker,
+					   uint64_t id, const void *addr,
+					   size_t len)
 {
+	struct npu_hybm *hybm = worker->hybm;
 	const struct npu_slice_info *info =
 		&npu_table_record(hybm->table, id)->info;
 
 	if (id && holds(info, id, addr, len))
 		return info;
 	for (size_t i = 0; i < NPU_RECENT_SLICES; i++) {
-		id = hybm->recent[i];
+		id = worker->recent[i];
 		info = &npu_table_record(hybm->table, id)->info;
 		if (id && holds(info, id, addr, len))
 			return info;
@@ -307,14 +310,14 @@ static const struct npu_slice_info *locate(struct npu_hybm *hybm, uint64_t id,
 	id = search(hybm, addr, len);
 	if (!id)
 		return NULL;
-	hybm->recent[hybm->recent_count++ % NPU_RECENT_SLICES] = id;
+	worker->recent[worker->recent_count++ % NPU_RECENT_SLICES] = id;
 	return &npu_table_record(hybm->table, id)->info;
 }
 
-bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
-		      size_t len, struct npu_slice_info *info)
+bool npu_slice_locate(struct npu_hybm_worker *worker, uint64_t hint,
+		      const void *addr, size_t len, struct npu_slice_info *info)
 {
-	const struct npu_slice_info *found = locate(hybm, hint, addr, len);
+	const struct npu_slice_info *found = locate(worker, hint, addr, len);
 
 	/* Only a caller that names such a region vouches for its pages. */
 	if (!found || (found->may_be_replaced && found->id != hint))
@@ -345,15 +348,17 @@ bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
 	return at >= end;
 }
 
-struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
-				       const void *addr, size_t len)
+struct npu_device *npu_slice_device_of(struct npu_hybm_worker *worker,
+				       uint64_t hint, const void *addr,
+				       size_t len)
 {
+	struct npu_hybm *hybm = worker->hybm;
 	const struct npu_slice_info *info;
 
 	if (!len || npu_granule_learn(addr) ||
 	    !npu_devices_may_exist(hybm->devices))
 		return NULL;
-	info = locate(hybm, hint, addr, len);
+	info = locate(worker, hint, addr, len);
 	if (!info)
 		return npu_devices_identify(hybm->devices, addr);
 	return info->memory == NPU_MEM_DEVICE ?
@@ -361,11 +366,12 @@ struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
 		       NULL;
 }
 
-int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
+int npu_slice_check(struct npu_hybm_worker *worker, uint64_t key, uint64_t addr,
 		    uint64_t len, uint64_t access, struct npu_slice_info *info,
 		    char **target)
 {
-	int ret = find_own(hybm, (struct npu_slice_ref){.value = key}, info);
+	int ret = find_own(worker->hybm, (struct npu_slice_ref){.value = key},
+			   info);
 
 	if (ret)
 		return ret;
@@ -375,6 +381,6 @@ int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
 	/* A region from address 0 holds memory of every kind. */
 	if (npu_unlikely(!info->addr))
 		info->memory = (uint8_t) npu_memory_on(
-			npu_slice_device_of(hybm, 0, *target, len));
+			npu_slice_device_of(worker, 0, *target, len));
 	return 0;
 }

@@ -69,27 +69,29 @@ npu_slice_backing_at(const struct npu_slice *slice, uint64_t addr)
 				npu_backings_at(&slice->many, addr);
 }
 
-/* The rest are for the data path. hint is the id of a slice that may hold the
+/* The rest serve transfers. hint is the id of a slice that may hold the
  * buffer, or anything else. */
 
 /* The slice that the hint names, if it does hold the buffer and an engine may
  * keep its pages pinned. */
-struct npu_slice *npu_slice_hinted(struct npu_hybm *hybm, uint64_t hint,
-				   const void *addr, size_t len);
+struct npu_slice *npu_slice_hinted(struct npu_hybm_worker *worker,
+				   uint64_t hint, const void *addr, size_t len);
 /* Some slice that holds the buffer. */
-bool npu_slice_locate(struct npu_hybm *hybm, uint64_t hint, const void *addr,
-		      size_t len, struct npu_slice_info *info);
+bool npu_slice_locate(struct npu_hybm_worker *worker, uint64_t hint,
+		      const void *addr, size_t len,
+		      struct npu_slice_info *info);
 /* Whether peers would find these bytes in its backings. The application can
  * unmap a VMM handle that they have imported, and map another. */
 bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
 			  size_t len);
 /* As npu_devices_identify, but asks only about memory that is not registered.
  */
-struct npu_device *npu_slice_device_of(struct npu_hybm *hybm, uint64_t hint,
-				       const void *addr, size_t len);
+struct npu_device *npu_slice_device_of(struct npu_hybm_worker *worker,
+				       uint64_t hint, const void *addr,
+				       size_t len);
 
 /* Checks a peer's access, and says where it goes. */
-int npu_slice_check(struct npu_hybm *hybm, uint64_t key, uint64_t addr,
+int npu_slice_check(struct npu_hybm_worker *worker, uint64_t key, uint64_t addr,
 		    uint64_t len, uint64_t access, struct npu_slice_info *info,
 		    char **target);
 

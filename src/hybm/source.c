@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Pinning host memory for one transfer does not pay below this. */
-#define LOAN_MIN (64 * NPU_KIB)
+#define TEMP_REG_MIN (64 * NPU_KIB)
 
 static bool takes(struct npu_hybm_peer *peer, struct npu_engine *engine,
 		  const struct npu_remote *remote, const struct npu_move *move)
@@ -43,34 +43,35 @@ static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 	       may_join(peer, engine, device);
 }
 
-static struct npu_local *lend(struct npu_hybm *hybm, struct npu_engine *engine,
-			      uint64_t hint, void *addr, size_t len,
-			      struct npu_device *device, struct npu_rkey *rkey)
+static struct npu_local *
+register_temporarily(struct npu_hybm_worker *worker, struct npu_engine *engine,
+		     uint64_t hint, void *addr, size_t len,
+		     struct npu_device *device, struct npu_rkey *rkey)
 {
-	bool pays = device || len >= LOAN_MIN;
-	struct npu_local *loan = pays ? malloc(sizeof(*loan)) : NULL;
+	bool pays = device || len >= TEMP_REG_MIN;
+	struct npu_local *temp_reg = pays ? malloc(sizeof(*temp_reg)) : NULL;
 	struct npu_slice *slice;
 
-	if (!loan)
+	if (!temp_reg)
 		return NULL;
-	slice = npu_slice_hinted(hybm, hint, addr, len);
-	*loan = (struct npu_local){.addr = addr,
-				   .len = len,
-				   .memory = npu_memory_on(device),
-				   .device = device,
-				   .access = FI_REMOTE_READ,
-				   .is_loan = true,
-				   .lender = slice ? &slice->local : NULL};
+	slice = npu_slice_hinted(worker, hint, addr, len);
+	*temp_reg = (struct npu_local){.addr = addr,
+				       .len = len,
+				       .memory = npu_memory_on(device),
+				       .device = device,
+				       .access = FI_REMOTE_READ,
+				       .is_temporary = true,
+				       .parent = slice ? &slice->local : NULL};
 	*rkey = (struct npu_rkey){0};
-	if (!engine->ops->expose(engine, loan, rkey))
-		return loan;
-	free(loan);
+	if (!engine->ops->expose(engine, temp_reg, rkey))
+		return temp_reg;
+	free(temp_reg);
 	return NULL;
 }
 
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			 size_t len, struct npu_device *device,
-			 struct npu_source *source, struct npu_local **loan)
+			 struct npu_source *source, struct npu_local **temp_reg)
 {
 	const struct npu_engine_ops *ops;
 	struct npu_slice_info slice;
@@ -78,25 +79,27 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 	memset(source, 0, offsetof(struct npu_source, rkey));
 	source->memory = (uint8_t) npu_memory_on(device);
 	npu_hybm_peer_refresh(peer);
-	if (loan)
-		*loan = NULL;
+	if (temp_reg)
+		*temp_reg = NULL;
 	for (struct npu_engine **engine = peer->hybm->engines;
 	     *engine && !source->kind; engine++) {
 		ops = (*engine)->ops;
-		if ((ops->expose && !loan) ||
-		    (ops->gather && npu_is_known_unpinnable(addr)) ||
+		if ((ops->kind == NPU_ENGINE_BY_RKEY && !temp_reg) ||
+		    (ops->kind == NPU_ENGINE_BY_ADDRESS &&
+		     npu_is_known_unpinnable(addr)) ||
 		    !would_take(peer, *engine, len, device))
 			continue;
 		source->path = (uint8_t) ops->path;
-		if (ops->gather) {
+		if (ops->kind == NPU_ENGINE_BY_ADDRESS) {
 			source->kind = NPU_SOURCE_ADDRESS;
-		} else if (ops->expose) {
-			*loan = lend(peer->hybm, *engine, hint, addr, len,
-				     device, &source->rkey);
+		} else if (ops->kind == NPU_ENGINE_BY_RKEY) {
+			*temp_reg = register_temporarily(peer->worker, *engine,
+							 hint, addr, len,
+							 device, &source->rkey);
 			source->kind =
-				*loan ? NPU_SOURCE_RKEY : NPU_SOURCE_NONE;
+				*temp_reg ? NPU_SOURCE_RKEY : NPU_SOURCE_NONE;
 		} else if ((device || peer->base.same_host) &&
-			   npu_slice_locate(peer->hybm, hint, addr, len,
+			   npu_slice_locate(peer->worker, hint, addr, len,
 					    &slice) &&
 			   npu_slice_maps(&slice, (uintptr_t) addr - slice.addr,
 					  len) &&
@@ -143,10 +146,10 @@ bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 	return npu_source_is_for_cpu(source);
 }
 
-void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan)
+void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *temp_reg)
 {
-	npu_local_conceal(hybm, loan);
-	free(loan);
+	npu_local_conceal(hybm, temp_reg);
+	free(temp_reg);
 }
 
 bool npu_source_could_be_staged(struct npu_hybm_peer *peer,
@@ -184,6 +187,7 @@ int npu_source_import(struct npu_hybm_peer *peer,
 		      uint64_t *offset)
 {
 	struct npu_engine *engine = npu_hybm_engine(peer->hybm, source->path);
+	struct npu_engine_queue *queue;
 	struct npu_import *import;
 	int ret;
 
@@ -191,13 +195,15 @@ int npu_source_import(struct npu_hybm_peer *peer,
 		return import_slice(peer, source, len, imported, offset);
 	if (!engine ||
 	    !(source->kind == NPU_SOURCE_ADDRESS ?
-		      engine->ops->gather != NULL :
-		      source->kind == NPU_SOURCE_RKEY && engine->ops->bind))
+		      engine->ops->kind == NPU_ENGINE_BY_ADDRESS :
+		      source->kind == NPU_SOURCE_RKEY &&
+			      engine->ops->kind == NPU_ENGINE_BY_RKEY))
 		return -FI_EOPNOTSUPP;
 	ret = npu_hybm_peer_attach(peer);
 	if (ret)
 		return ret == -FI_EAGAIN ? ret : -FI_EOPNOTSUPP;
-	import = npu_import_new(peer);
+	queue = npu_hybm_queue(peer->worker, engine);
+	import = queue ? npu_import_new(peer) : NULL;
 	if (!import)
 		return -FI_EOPNOTSUPP;
 	import->remote.addr = source->addr;
@@ -206,7 +212,7 @@ int npu_source_import(struct npu_hybm_peer *peer,
 	import->remote.device = source->memory ? device : NULL;
 	import->refused = ~(1U << source->path);
 	if (source->kind == NPU_SOURCE_RKEY &&
-	    engine->ops->bind(engine, &import->remote, &source->rkey)) {
+	    engine->ops->bind(queue, &import->remote, &source->rkey)) {
 		npu_import_put(import);
 		return -FI_EOPNOTSUPP;
 	}
@@ -240,12 +246,12 @@ bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer)
 	if (!(peer->paths & 1U << engine->ops->path) || !peer->ctlseg ||
 	    npu_hybm_peer_enter(peer, NULL))
 		return false;
-	moved = engine->ops->gather(engine, &peer->base, pulls->ours,
-				    pulls->theirs, pulls->count);
+	moved = engine->ops->gather(&peer->base, pulls->ours, pulls->theirs,
+				    pulls->count);
 	npu_hybm_peer_leave(peer);
 	if (moved != (ssize_t) pulls->len || !npu_hybm_peer_outlived_copy(peer))
 		return false;
-	peer->bytes[engine->ops->path] += pulls->len;
+	peer->worker->bytes[engine->ops->path] += pulls->len;
 	return true;
 }
 

@@ -39,12 +39,13 @@ static inline bool npu_source_is_for_cpu(const struct npu_source *source)
 		source->kind == NPU_SOURCE_ADDRESS);
 }
 
-/* Sets *loan to what npu_source_withdraw must end once the receiver has
- * finished, or to NULL. */
+/* Sets *temp_reg to a registration that it has made for this transfer, or to
+ * NULL. npu_source_withdraw ends that, once the receiver has finished. */
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			 size_t len, struct npu_device *device,
-			 struct npu_source *source, struct npu_local **loan);
-void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *loan);
+			 struct npu_source *source,
+			 struct npu_local **temp_reg);
+void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *temp_reg);
 
 /* Describes host memory for a same-host peer's CPU to write to. False if it
  * could not. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Device buffers from which peers fetch messages that are not registered. A
- * peer may hold its buffers for any time, so none waits for another's. For the
- * data path alone.
+ * peer may hold its buffers for any time, so none waits for another's. Workers
+ * share the pool, as each would otherwise hold 16 MiB of a device.
  */
 #ifndef NPU_HYBM_STAGING_H
 #define NPU_HYBM_STAGING_H

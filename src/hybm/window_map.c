@@ -35,7 +35,7 @@ static bool can_be_mapped(const struct npu_window *window, uint32_t rank)
 
 	npu_hybm_peer_refresh(peer);
 	if (!part->backing || part->backing == NPU_MANY_BACKINGS ||
-	    !(peer->paths & 1U << NPU_PATH_MTE))
+	    !npu_hybm_peer_may_map(peer))
 		return false;
 	if (window->memory == NPU_MEM_HOST)
 		return peer->base.same_host;
@@ -70,8 +70,8 @@ static int ask_owner(struct npu_window *window, struct request *request)
 
 	if (!part->mapping &&
 	    (!on_host || !goes_in_slot(window, request->rank))) {
-		part->mapping = npu_mapping_get(window->hybm, peer, &slice,
-						window->device);
+		part->mapping = npu_mapping_get(peer_of(window, request->rank),
+						&slice, window->device);
 		if (!part->mapping)
 			return -FI_ENOMEM;
 	}
@@ -123,7 +123,7 @@ static int map_part(struct npu_window *window, uint32_t rank,
 		return map_file(window, rank, reply);
 	npu_message_get(reply, &name);
 	placed = open_in_slot(window, rank, &name);
-	ret = npu_mapping_locate(window->hybm, mapping, reply, &slice, &addr);
+	ret = npu_mapping_locate(mapping, reply, &slice, &addr);
 	if (placed)
 		npu_ipc_close_name(mapping->ipc, &name);
 	if (!ret)
@@ -214,7 +214,7 @@ void npu_window_unmap_part(struct npu_window *window, uint32_t rank)
 	if (rank == window->view.rank)
 		return;
 	if (part->mapping)
-		npu_mapping_put(window->hybm, part->mapping);
+		npu_mapping_put(part->mapping);
 	else if (window->bases[rank])
 		npu_window_clear_slot(window, rank);
 	part->mapping = NULL;
@@ -245,22 +245,24 @@ static bool is_revoked(const struct npu_window *window, uint32_t rank)
 	const struct npu_mapping *mapping = window->parts[rank].mapping;
 	bool revoked;
 
-	pthread_mutex_lock(&window->hybm->mapping_lock);
-	revoked = mapping && mapping->revoked;
-	pthread_mutex_unlock(&window->hybm->mapping_lock);
+	if (!mapping)
+		return false;
+	pthread_mutex_lock(&mapping->worker->mapping_lock);
+	revoked = mapping->revoked;
+	pthread_mutex_unlock(&mapping->worker->mapping_lock);
 	return revoked;
 }
 
 uint64_t npu_window_engines(const struct npu_window *window, uint32_t rank)
 {
 	const struct npu_window_part *part = &window->parts[rank];
-	unsigned int paths = 1U << NPU_PATH_ROCE;
+	const struct npu_hybm *hybm = window->hybm;
+	unsigned int paths = hybm->paths_of[NPU_ENGINE_BY_RKEY][window->memory];
 
 	if (!part->slice || is_revoked(window, rank))
 		return 0;
-	if (window->memory == NPU_MEM_DEVICE)
-		paths = 1U << NPU_PATH_HCCP | 1U << NPU_PATH_UDMA |
-			(part->backing ? 1U << NPU_PATH_SDMA : 0);
+	if (window->memory == NPU_MEM_DEVICE && part->backing)
+		paths |= hybm->paths_of[NPU_ENGINE_MAPPED][NPU_MEM_DEVICE];
 	return npu_hybm_reach(
 		       window->hybm, peer_of(window, rank)->paths & paths,
 		       window->device ? &window->device->desc :

@@ -18,8 +18,8 @@ static size_t page_offset(const struct npu_ipc_name *name)
 	return name->file_offset & (npu_page_size() - 1);
 }
 
-static int file_import(struct npu_device *device, struct npu_mapping *mapping,
-		       int fd)
+static int file_import(struct npu_device *device,
+		       struct npu_ipc_mapping *mapping, int fd)
 {
 	const struct npu_ipc_name *name = &mapping->name;
 	size_t lead = page_offset(name);
@@ -37,7 +37,7 @@ static int file_import(struct npu_device *device, struct npu_mapping *mapping,
 }
 
 static void file_unimport(struct npu_device *device,
-			  struct npu_mapping *mapping)
+			  struct npu_ipc_mapping *mapping)
 {
 	munmap(mapping->state, page_offset(&mapping->name) + mapping->name.len);
 }

@@ -8,7 +8,7 @@
 
 /* One domain's uses of a mapping. */
 struct opened {
-	struct npu_mapping *mapping;
+	struct npu_ipc_mapping *mapping;
 	unsigned int count;
 	struct npu_hash_node by_name;
 	struct npu_hash_node by_ptr;
@@ -41,7 +41,7 @@ static int check_name(const struct npu_ipc_name *name)
 
 /* Makes a mapping that the process has usable by another of its devices. */
 static int extend_mapping(struct npu_device *device,
-			  struct npu_mapping *mapping)
+			  struct npu_ipc_mapping *mapping)
 {
 	const struct npu_ipc_method *method =
 		npu_ipc_methods[mapping->name.method];
@@ -62,7 +62,7 @@ static int extend_mapping(struct npu_device *device,
 }
 
 /* A driver takes the close of its owner's import for the end of the export. */
-static int map_own(struct npu_ipc *ipc, struct npu_mapping *mapping)
+static int map_own(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping)
 {
 	struct npu_export *export =
 		npu_export_find(ipc->process, &mapping->name);
@@ -74,7 +74,8 @@ static int map_own(struct npu_ipc *ipc, struct npu_mapping *mapping)
 	return extend_mapping(ipc->device, mapping);
 }
 
-static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
+static int map_name(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping,
+		    int fd)
 {
 	const struct npu_ipc_name *name = &mapping->name;
 
@@ -87,14 +88,14 @@ static int map_name(struct npu_ipc *ipc, struct npu_mapping *mapping, int fd)
 	return npu_ipc_methods[name->method]->import(ipc->device, mapping, fd);
 }
 
-static void unmap_name(struct npu_ipc *ipc, struct npu_mapping *mapping)
+static void unmap_name(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping)
 {
 	if (mapping->imported)
 		npu_ipc_methods[mapping->name.method]->unimport(ipc->device,
 								mapping);
 }
 
-static int prove(struct npu_ipc *ipc, struct npu_mapping *mapping)
+static int prove(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping)
 {
 	const struct npu_ipc_name *name = &mapping->name;
 	struct npu_device *device = ipc->device;
@@ -110,11 +111,11 @@ static int prove(struct npu_ipc *ipc, struct npu_mapping *mapping)
 
 static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		       int fd, struct npu_ipc_place place,
-		       struct npu_mapping **out)
+		       struct npu_ipc_mapping **out)
 {
 	struct npu_hash *mappings = &ipc->process->mappings;
-	struct npu_mapping *mapping = npu_hash_get(mappings, name_hash(name),
-						   struct npu_mapping, by_name);
+	struct npu_ipc_mapping *mapping = npu_hash_get(
+		mappings, name_hash(name), struct npu_ipc_mapping, by_name);
 	int ret;
 
 	if (!mapping) {
@@ -142,7 +143,7 @@ static int get_mapping(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 	return 0;
 }
 
-static void put_mapping(struct npu_ipc *ipc, struct npu_mapping *mapping)
+static void put_mapping(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping)
 {
 	if (--mapping->users)
 		return;

@@ -39,14 +39,15 @@ static void key_destroy(struct npu_device *device, struct npu_export *export)
 	device->ops->share->destroy(device, export->name.key);
 }
 
-static int key_import(struct npu_device *device, struct npu_mapping *mapping,
-		      int fd)
+static int key_import(struct npu_device *device,
+		      struct npu_ipc_mapping *mapping, int fd)
 {
 	return device->ops->share->import(device, mapping->name.key,
 					  &mapping->ptr);
 }
 
-static void key_unimport(struct npu_device *device, struct npu_mapping *mapping)
+static void key_unimport(struct npu_device *device,
+			 struct npu_ipc_mapping *mapping)
 {
 	device->ops->share->unimport(device, mapping->name.key, mapping->ptr);
 }

@@ -54,7 +54,7 @@ struct npu_ipc_place {
 };
 
 /* A name's memory in this process. */
-struct npu_mapping {
+struct npu_ipc_mapping {
 	struct npu_ipc_name name;
 	void *ptr;
 	void *state; /* the method's */
@@ -79,12 +79,13 @@ struct npu_ipc_method {
 	bool (*is_mapped)(struct npu_device *device, struct npu_export *export);
 	void (*destroy)(struct npu_device *device, struct npu_export *export);
 	/* Sets ptr. */
-	int (*import)(struct npu_device *device, struct npu_mapping *mapping,
-		      int fd);
+	int (*import)(struct npu_device *device,
+		      struct npu_ipc_mapping *mapping, int fd);
 	/* Makes a mapping usable by another device of the process. */
-	int (*extend)(struct npu_device *device, struct npu_mapping *mapping);
+	int (*extend)(struct npu_device *device,
+		      struct npu_ipc_mapping *mapping);
 	void (*unimport)(struct npu_device *device,
-			 struct npu_mapping *mapping);
+			 struct npu_ipc_mapping *mapping);
 };
 
 extern const struct npu_ipc_method *const npu_ipc_methods[NPU_IPC_METHOD_COUNT];

@@ -215,8 +215,8 @@ static bool may_find_wrong_memory(struct npu_device *device,
 	return true;
 }
 
-static int vmm_import(struct npu_device *device, struct npu_mapping *mapping,
-		      int fd)
+static int vmm_import(struct npu_device *device,
+		      struct npu_ipc_mapping *mapping, int fd)
 {
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
 	const struct npu_ipc_name *name = &mapping->name;
@@ -247,12 +247,14 @@ release:
 	return ret;
 }
 
-static int vmm_extend(struct npu_device *device, struct npu_mapping *mapping)
+static int vmm_extend(struct npu_device *device,
+		      struct npu_ipc_mapping *mapping)
 {
 	return device->ops->vmm->allow(device, mapping->ptr, mapping->name.len);
 }
 
-static void vmm_unimport(struct npu_device *device, struct npu_mapping *mapping)
+static void vmm_unimport(struct npu_device *device,
+			 struct npu_ipc_mapping *mapping)
 {
 	const struct npu_vmm_ops *vmm = device->ops->vmm;
 

@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/atomic_op.h"
-#include "util/lock.h"
 #include <pthread.h>
 
 /* At -O2 gcc vectorises only loops of a fixed length that cannot alias. */
 #define BLOCK 256
+/* From this many elements on, ordinary code under a lock beats atomic
+ * instructions. */
+#define VECTOR_MIN 16
+/* A prime, so that buffers a power of two apart get different locks. */
+#define STRIPES	    251
+#define STRIPE_SIZE 4096
 
 /*
  * The value that each operation leaves in the target, from its old value a, the
@@ -105,8 +110,6 @@ struct datatype {
 		_Alignof(type)},
 
 static const struct datatype datatypes[] = {DATATYPES(DESCRIBE)};
-
-static struct npu_lock wide_lock;
 
 size_t npu_datatype_size(unsigned int datatype)
 {
@@ -345,21 +348,79 @@ void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 		apply_8(atomic, target);
 }
 
-/* The thread that held the lock does not exist in a forked child. */
-static void unlock_in_children(void)
+static pthread_mutex_t wide_lock;
+static struct {
+	_Alignas(NPU_WRITER_GAP) pthread_mutex_t lock;
+} stripes[STRIPES];
+static pthread_once_t locks_once = PTHREAD_ONCE_INIT;
+
+static void reset_locks(void)
 {
-	pthread_atfork(NULL, NULL, npu_atomic_unlock);
+	pthread_mutex_init(&wide_lock, NULL);
+	for (size_t i = 0; i < STRIPES; i++)
+		pthread_mutex_init(&stripes[i].lock, NULL);
+}
+
+/* A thread that held a lock does not exist in a forked child. */
+static void init_locks(void)
+{
+	reset_locks();
+	pthread_atfork(NULL, NULL, reset_locks);
 }
 
 void npu_atomic_lock(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, unlock_in_children);
-	npu_lock(&wide_lock);
+	pthread_once(&locks_once, init_locks);
+	pthread_mutex_lock(&wide_lock);
 }
 
 void npu_atomic_unlock(void)
 {
-	npu_unlock(&wide_lock);
+	pthread_mutex_unlock(&wide_lock);
+}
+
+/*
+ * The elements start in one stripe, but the last may end in the next. Atomic
+ * instructions need the locks too: another region may cover the same memory,
+ * and be known as private.
+ */
+static void apply_in_stripe(const struct npu_atomic *atomic, char *target,
+			    size_t size, bool is_private)
+{
+	uintptr_t at = (uintptr_t) target;
+	size_t first = at / STRIPE_SIZE % STRIPES;
+	size_t last = (at + atomic->count * size - 1) / STRIPE_SIZE % STRIPES;
+
+	pthread_mutex_lock(&stripes[npu_min(first, last)].lock);
+	if (npu_unlikely(first != last))
+		pthread_mutex_lock(&stripes[npu_max(first, last)].lock);
+	if (is_private &&
+	    (atomic->count >= VECTOR_MIN || !npu_atomic_is_lock_free(size, at)))
+		npu_atomic_apply_plain(atomic, target);
+	else
+		npu_atomic_apply(atomic, target);
+	if (npu_unlikely(first != last))
+		pthread_mutex_unlock(&stripes[last].lock);
+	pthread_mutex_unlock(&stripes[first].lock);
+}
+
+void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
+			       bool is_private)
+{
+	size_t size = datatypes[atomic->datatype].size, room;
+	size_t len = atomic->count * size;
+	struct npu_atomic part = *atomic;
+
+	pthread_once(&locks_once, init_locks);
+	for (size_t at = 0; at < len; at += part.count * size) {
+		room = STRIPE_SIZE - ((uintptr_t) target + at) % STRIPE_SIZE;
+		part.count = (npu_min(len - at, room) + size - 1) / size;
+		if (atomic->operand)
+			part.operand = (const char *) atomic->operand + at;
+		if (atomic->compare)
+			part.compare = (const char *) atomic->compare + at;
+		if (atomic->result)
+			part.result = (char *) atomic->result + at;
+		apply_in_stripe(&part, (char *) target + at, size, is_private);
+	}
 }

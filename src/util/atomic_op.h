@@ -66,8 +66,16 @@ static inline void npu_atomic_add_to_counter(const struct npu_atomic *atomic,
 /* With ordinary, vectorised code, for a target that nobody else is updating. */
 void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target);
 
-/* That lock. It also serialises updates of device memory, which go through a
- * copy. */
+/*
+ * For the owner of host memory, on behalf of a peer. Threads that work on
+ * different pages seldom meet. is_private says that the memory is mapped
+ * nowhere else, which allows faster code.
+ */
+void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
+			       bool is_private);
+
+/* The process's lock for updates that no instruction makes atomic, on memory
+ * that may have several addresses. Device memory is such. */
 void npu_atomic_lock(void);
 void npu_atomic_unlock(void);
 

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define npu_likely(x)	__builtin_expect(!!(x), 1)
@@ -67,6 +68,15 @@ static inline size_t npu_max(size_t a, size_t b)
 static inline size_t npu_align_up(size_t value, size_t align)
 {
 	return (value + align - 1) & ~(align - 1);
+}
+
+/* Zeroed memory that shares no cache line with any other allocation. */
+static inline void *npu_alloc_apart(size_t size)
+{
+	size_t padded = npu_align_up(size, NPU_WRITER_GAP);
+	void *memory = aligned_alloc(NPU_WRITER_GAP, padded);
+
+	return memory ? memset(memory, 0, padded) : NULL;
 }
 
 /* Whether [offset, offset + len) lies in [0, size), safe against overflow. */

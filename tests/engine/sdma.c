@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "engine/sdma.h"
+#include "engine/sdma/sdma.h"
 #include "device/emulator.h"
 #include <pthread.h>
 
@@ -18,6 +18,7 @@ static struct channel *owner;
 static struct domain domain;
 static struct npu_devices devices;
 static struct npu_engine *engine;
+static _Thread_local struct npu_engine_queue *queue;
 static struct npu_engine_peer peer;
 static struct npu_remote targets[TARGET_COUNT];
 static char *locals[2]; /* by enum npu_memory */
@@ -33,6 +34,14 @@ static void open_engine(void)
 
 	devices.latest = domain.device;
 	check_ok(npu_sdma_engine.open(&env, &engine));
+	queue = npu_engine_queue_open(engine);
+}
+
+static void close_engine(void)
+{
+	check_eq(queue->busy, 0);
+	npu_engine_queue_close(queue);
+	engine->ops->close(engine);
 }
 
 /* Every target holds pattern 1, and every local buffer pattern 2. */
@@ -63,8 +72,7 @@ static void start(void)
 
 static void finish(void)
 {
-	check_eq(engine->busy, 0);
-	engine->ops->close(engine);
+	close_engine();
 	domain.device->ops->free(domain.device, locals[NPU_MEM_DEVICE]);
 	domain.device->ops->free(domain.device, targets[OWN].mapped);
 	domain_close(&domain);
@@ -100,10 +108,10 @@ static void task_done(struct npu_job *job)
 static ssize_t move_or_progress(struct npu_remote *remote,
 				const struct npu_move *move, struct task *task)
 {
-	ssize_t ret = engine->ops->move(engine, remote, move, &task->job);
+	ssize_t ret = engine->ops->move(queue, remote, move, &task->job);
 
 	if (ret == -FI_EAGAIN)
-		engine->ops->progress(engine);
+		engine->ops->progress(queue);
 	return ret;
 }
 
@@ -129,7 +137,7 @@ static int issue(struct task *task, struct npu_remote *remote,
 
 static int await(struct task *task)
 {
-	wait_until((engine->ops->progress(engine), task->done));
+	wait_until((engine->ops->progress(queue), task->done));
 	return task->job.fault.err;
 }
 
@@ -235,8 +243,8 @@ TEST_ON(A2, sdma, a_warm_put_is_one_copy_and_one_event)
 	check_eq(CALLS("aclrtMemcpyAsync"), LENGTH(tasks));
 	check_eq(CALLS("aclrtRecordEvent"), LENGTH(tasks));
 	check_eq(CALLS(NULL) - binding, 2 * LENGTH(tasks));
-	engine->ops->progress(engine);
-	check_eq(engine->busy, LENGTH(tasks));
+	engine->ops->progress(queue);
+	check_eq(queue->busy, LENGTH(tasks));
 
 	SIM(npu_sim_hold_streams)(false);
 	check_ok(await(&tasks[LENGTH(tasks) - 1]));
@@ -454,7 +462,7 @@ static bool get_with_new_engine(uint64_t id, bool quiesced)
 	if (quiesced)
 		engine->ops->quiesce(engine);
 	ok = !await(&task) && ok;
-	engine->ops->close(engine);
+	close_engine();
 	check_pattern(host, KIB, ok ? id : 0);
 	return ok;
 }
@@ -486,7 +494,7 @@ PROFILE_TEST(sdma, any_call_may_fail)
 	size_t count = 0;
 
 	start();
-	engine->ops->close(engine);
+	close_engine();
 	SIM(npu_sim_reset_counts)();
 	check(get_with_new_engine(1, false) && get_with_new_engine(2, true));
 	for (size_t i = 0; (name = SIM(npu_sim_function_name)(i)); i++) {

@@ -2,8 +2,8 @@
 /* What the hccp and udma engines assume of the NPU's own ports. */
 #include "check/check.h"
 #include "device/loader.h"
-#include "engine/hccp.h"
-#include "engine/udma.h"
+#include "engine/rdma/hccp.h"
+#include "engine/rdma/udma.h"
 #include <rdma/fi_rma.h>
 #include <stdlib.h>
 

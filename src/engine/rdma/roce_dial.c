@@ -3,7 +3,7 @@
  * The initiator's queue pairs: made on first use, and again after they break.
  * Flights outlast an outage, and are posted again on the new queue pair.
  */
-#include "engine/roce.h"
+#include "engine/rdma/roce.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
@@ -426,7 +426,8 @@ void npu_roce_watch(struct roce *roce, struct roce_connection *conn)
 		note_outage(roce, conn);
 }
 
-void npu_roce_forget(struct npu_engine *engine, struct npu_engine_peer *base)
+void npu_roce_forget(struct npu_engine_queue *queue,
+		     struct npu_engine_peer *base)
 {
 	struct roce_peer *peer = base->state[ROCE_SLOT];
 	struct roce_connection *conn;

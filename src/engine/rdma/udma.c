@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Memory, queue pairs and requests on a UB port of the 950. */
-#include "engine/udma.h"
+#include "engine/rdma/udma.h"
 #include "device/ascend/ascend.h"
 #include "util/system.h"
 #include <limits.h>

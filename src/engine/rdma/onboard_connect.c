@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The initiator's set-up of a connection, in steps that never wait. */
 #include "device/hccp/library.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <stdlib.h>

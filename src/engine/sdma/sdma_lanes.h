@@ -6,17 +6,17 @@
 #ifndef NPU_ENGINE_SDMA_LANES_H
 #define NPU_ENGINE_SDMA_LANES_H
 
-#include "engine/sdma_plan.h"
+#include "engine/sdma/sdma_plan.h"
 #include "util/list.h"
 
-struct npu_sdma_flight {
+struct npu_sdma_copy {
 	struct npu_list entry;
 	struct npu_job *job;
+	struct npu_list *finished; /* where it goes once it is reaped */
 	struct npu_sdma_delivery delivery;
 	struct npu_fault fault;
-	/* Among those that hold staging, oldest first, and where its own
-	 * starts. */
-	struct npu_list staged;
+	struct npu_list
+		staged; /* among those that hold staging, oldest first */
 	uint64_t staging_start;
 };
 
@@ -24,15 +24,16 @@ struct npu_sdma_lanes;
 
 /* NULL if memory is short. */
 struct npu_sdma_lanes *npu_sdma_lanes_new(struct npu_device *device);
+/* Every copy must have been reaped. */
 void npu_sdma_lanes_free(struct npu_sdma_lanes *lanes);
 
 /* Returns as an engine's move does, but with any failure in fault. */
 ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 			     const struct npu_remote *remote,
 			     const struct npu_move *move, struct npu_job *job,
+			     struct npu_list *finished,
 			     struct npu_fault *fault);
-/* Appends the flights that have ended to landed. The caller frees them. */
-void npu_sdma_lanes_land(struct npu_sdma_lanes *lanes, bool wait,
-			 struct npu_list *landed);
+/* Hands the copies that have ended to their finished lists. */
+void npu_sdma_lanes_reap(struct npu_sdma_lanes *lanes, bool wait);
 
 #endif /* NPU_ENGINE_SDMA_LANES_H */

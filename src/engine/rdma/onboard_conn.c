@@ -2,7 +2,7 @@
 /* A connection's flights: posted in batches, landed in order, or failed. */
 #include "device/hccp/library.h"
 #include "device/queue.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"

@@ -41,6 +41,7 @@ struct roce {
 	/* The data path's. */
 	struct npu_slots bounce; /* made on first use */
 	struct npu_pool flights;
+	unsigned int flight_count;
 	struct npu_list flying; /* connections that have flights */
 
 	/* Guarded by the service thread's lock. */
@@ -117,6 +118,7 @@ struct roce_connection {
 struct roce_flight {
 	struct npu_list entry;
 	struct roce_connection *conn;
+	struct npu_engine_queue *queue;
 	struct npu_job *job;
 	struct roce_pin *pin;
 	char *bounce;
@@ -142,7 +144,8 @@ int npu_roce_connect(struct roce *roce, struct npu_engine_peer *peer,
 		     struct npu_fault *fault);
 /* For a connection with flights: if it is broken, mends it or ends them. */
 void npu_roce_watch(struct roce *roce, struct roce_connection *conn);
-void npu_roce_forget(struct npu_engine *engine, struct npu_engine_peer *peer);
+void npu_roce_forget(struct npu_engine_queue *queue,
+		     struct npu_engine_peer *peer);
 
 /* A protection domain for exposed memory. These need regions_lock. */
 struct roce_pd {
@@ -190,8 +193,8 @@ void npu_roce_pin_put(struct roce_pin *pin);
 int npu_roce_expose(struct npu_engine *engine, struct npu_local *local,
 		    struct npu_rkey *rkey);
 void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local);
-int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,
+int npu_roce_bind(struct npu_engine_queue *queue, struct npu_remote *remote,
 		  const struct npu_rkey *rkey);
-void npu_roce_unbind(struct npu_engine *engine, struct npu_remote *remote);
+void npu_roce_unbind(struct npu_engine_queue *queue, struct npu_remote *remote);
 
 #endif /* NPU_ENGINE_ROCE_H */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Turns moves into work requests, and their completions into the ends of jobs.
  */
-#include "engine/roce.h"
+#include "engine/rdma/roce.h"
 #include "util/log.h"
 #include <rdma/fi_ext_npu.h>
 #include <stdlib.h>
@@ -154,15 +154,17 @@ static void take_off(struct roce *roce, struct roce_flight *flight)
 	if (!conn->flight_count++)
 		npu_list_append(&roce->flying, &conn->flying);
 	npu_list_append(&conn->flights, &flight->entry);
-	roce->engine.busy++;
+	roce->flight_count++;
+	flight->queue->busy++;
 	flight->job->pending++;
 }
 
-static ssize_t roce_move(struct npu_engine *engine, struct npu_remote *remote,
-			 const struct npu_move *move, struct npu_job *job)
+static ssize_t roce_move(struct npu_engine_queue *queue,
+			 struct npu_remote *remote, const struct npu_move *move,
+			 struct npu_job *job)
 {
 	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
-	struct roce *roce = roce_of(engine);
+	struct roce *roce = roce_of(queue->engine);
 	struct roce_connection *conn;
 	struct roce_flight *flight;
 	int ret = npu_roce_connect(roce, remote->peer, rkey->pd, &conn,
@@ -170,12 +172,13 @@ static ssize_t roce_move(struct npu_engine *engine, struct npu_remote *remote,
 
 	if (ret)
 		return ret;
-	flight = engine->busy < (unsigned int) roce->cq.verbs->cqe / 2 ?
+	flight = roce->flight_count < (unsigned int) roce->cq.verbs->cqe / 2 ?
 			 npu_pool_get(&roce->flights) :
 			 NULL;
 	if (!flight)
 		return -FI_EAGAIN;
 	*flight = (struct roce_flight){.conn = conn,
+				       .queue = queue,
 				       .job = job,
 				       .wr = {.wr_id = npu_pool_id(flight),
 					      .sg_list = &flight->sge,
@@ -202,8 +205,9 @@ void npu_roce_land(struct roce *roce, struct roce_flight *flight,
 	npu_list_remove(&flight->entry);
 	if (!--flight->conn->flight_count)
 		npu_list_remove(&flight->conn->flying);
+	flight->queue->busy--;
+	roce->flight_count--;
 	flight_free(roce, flight);
-	roce->engine.busy--;
 	npu_job_end_move(job, fault);
 }
 
@@ -232,10 +236,10 @@ static void note_completion(struct roce *roce, const struct ibv_wc *wc)
 		flight->conn->status = wc->status;
 }
 
-static void roce_progress(struct npu_engine *engine)
+static void roce_progress(struct npu_engine_queue *queue)
 {
 	struct ibv_wc wcs[COMPLETIONS_AT_ONCE];
-	struct roce *roce = roce_of(engine);
+	struct roce *roce = roce_of(queue->engine);
 	struct roce_connection *conn;
 	int count;
 
@@ -352,7 +356,9 @@ static void roce_close(struct npu_engine *engine)
 const struct npu_engine_ops npu_roce_engine = {
 	.path = NPU_PATH_ROCE,
 	.reach = FI_NPU_REACH_ROCE,
-	.atomic_memory = NPU_MEM_HOST,
+	.kind = NPU_ENGINE_BY_RKEY,
+	.is_async = true,
+	.memory = NPU_MEM_HOST,
 	.open = roce_open,
 	.close = roce_close,
 	.reaches = roce_reaches,

@@ -128,13 +128,14 @@ struct npu_onboard_driver {
 };
 
 /* An engine's operations, but for open. */
-#define NPU_ONBOARD_OPS                                               \
-	.close = npu_onboard_close, .reaches = npu_onboard_reaches,   \
-	.joins = npu_onboard_joins, .takes = npu_onboard_takes,       \
-	.move = npu_onboard_move, .progress = npu_onboard_progress,   \
-	.expose = npu_onboard_expose, .conceal = npu_onboard_conceal, \
-	.bind = npu_onboard_bind, .unbind = npu_onboard_unbind,       \
-	.forget = npu_onboard_forget
+#define NPU_ONBOARD_OPS                                                 \
+	.kind = NPU_ENGINE_BY_RKEY, .is_async = true,                   \
+	.memory = NPU_MEM_DEVICE, .close = npu_onboard_close,           \
+	.reaches = npu_onboard_reaches, .joins = npu_onboard_joins,     \
+	.takes = npu_onboard_takes, .move = npu_onboard_move,           \
+	.progress = npu_onboard_progress, .expose = npu_onboard_expose, \
+	.conceal = npu_onboard_conceal, .bind = npu_onboard_bind,       \
+	.unbind = npu_onboard_unbind, .forget = npu_onboard_forget
 
 int npu_onboard_open(const struct npu_engine_env *env,
 		     const struct npu_engine_ops *ops,
@@ -149,16 +150,18 @@ bool npu_onboard_joins(struct npu_engine *engine,
 bool npu_onboard_takes(struct npu_engine *engine,
 		       const struct npu_remote *remote,
 		       const struct npu_move *move);
-ssize_t npu_onboard_move(struct npu_engine *engine, struct npu_remote *remote,
-			 const struct npu_move *move, struct npu_job *job);
-void npu_onboard_progress(struct npu_engine *engine);
+ssize_t npu_onboard_move(struct npu_engine_queue *queue,
+			 struct npu_remote *remote, const struct npu_move *move,
+			 struct npu_job *job);
+void npu_onboard_progress(struct npu_engine_queue *queue);
 int npu_onboard_expose(struct npu_engine *engine, struct npu_local *local,
 		       struct npu_rkey *token);
 void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local);
-int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
+int npu_onboard_bind(struct npu_engine_queue *queue, struct npu_remote *remote,
 		     const struct npu_rkey *token);
-void npu_onboard_unbind(struct npu_engine *engine, struct npu_remote *remote);
-void npu_onboard_forget(struct npu_engine *engine,
+void npu_onboard_unbind(struct npu_engine_queue *queue,
+			struct npu_remote *remote);
+void npu_onboard_forget(struct npu_engine_queue *queue,
 			struct npu_engine_peer *peer);
 
 #endif /* NPU_ENGINE_ONBOARD_DRIVER_H */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opens a context on one of a 950's EIDs. */
 #include "device/hccp/service.h"
-#include "engine/udma.h"
+#include "engine/rdma/udma.h"
 #include "util/log.h"
 #include <stdlib.h>
 

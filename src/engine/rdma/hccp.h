@@ -4,7 +4,7 @@
 #define NPU_ENGINE_HCCP_H
 
 #include "device/hccp/library.h"
-#include "engine/onboard_driver.h"
+#include "engine/rdma/onboard_driver.h"
 #include "util/list.h"
 
 extern const struct npu_engine_ops npu_hccp_engine;

@@ -4,7 +4,7 @@
  * host memory. Imported memory takes only queued copies from device to device.
  * And on older runtimes, queued copies need aligned addresses.
  */
-#include "engine/sdma_plan.h"
+#include "engine/sdma/sdma_plan.h"
 #include "util/atomic_op.h"
 
 struct planner {

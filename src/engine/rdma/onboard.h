@@ -13,7 +13,7 @@
 #define NPU_ENGINE_ONBOARD_H
 
 #include "ctl/call.h"
-#include "engine/onboard_driver.h"
+#include "engine/rdma/onboard_driver.h"
 #include "util/hash.h"
 
 /* Moves in flight on one connection; a fence may follow them. */
@@ -52,6 +52,7 @@ struct npu_onboard_flight {
 	uint64_t serial; /* of the remote memory */
 	struct npu_onboard_bell
 		bell; /* of the batch, if it is the last of one */
+	struct npu_engine_queue *queue;
 	struct npu_job *job; /* NULL for a connection's trial */
 	struct npu_fault fault;
 };

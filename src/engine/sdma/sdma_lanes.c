@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "engine/sdma_lanes.h"
+#include "engine/sdma/sdma_lanes.h"
 #include "util/log.h"
 #include <stdlib.h>
 
-/* Of a device's 1,984 streams. A lane is a peer's only while it has flights. */
+/* Each takes one of a device's 1,984 streams. An idle one serves any peer. */
 #define LANES	      64
 #define DEPTH	      128
 #define STAGING_SIZE  (4 * NPU_SDMA_PIECE)
@@ -12,7 +12,7 @@
 struct lane {
 	struct npu_queue *queue;
 	const void *peer; /* NULL for moves that touch no peer's device */
-	struct npu_list flights; /* in the queue's order */
+	struct npu_list copies; /* in the queue's order */
 	unsigned int count;
 };
 
@@ -43,13 +43,7 @@ struct npu_sdma_lanes *npu_sdma_lanes_new(struct npu_device *device)
 void npu_sdma_lanes_free(struct npu_sdma_lanes *lanes)
 {
 	struct npu_device *device = lanes->device;
-	struct npu_list landed;
-	struct npu_sdma_flight *flight;
 
-	npu_list_init(&landed);
-	npu_sdma_lanes_land(lanes, true, &landed);
-	npu_list_foreach_safe (flight, &landed, entry)
-		free(flight);
 	for (unsigned int i = 0; i < lanes->count; i++)
 		device->ops->queue->close(lanes->all[i].queue);
 	device->ops->free(device, lanes->staging.scratch);
@@ -77,7 +71,7 @@ static int add_lane(struct npu_sdma_lanes *lanes, struct lane **added)
 	ret = device->ops->queue->open(device, DEPTH, &lane->queue);
 	if (ret)
 		return lanes->count ? -FI_EAGAIN : do_without("stream", ret);
-	npu_list_init(&lane->flights);
+	npu_list_init(&lane->copies);
 	lanes->count++;
 	*added = lane;
 	return 0;
@@ -131,8 +125,8 @@ static int find_staging(struct npu_sdma_lanes *lanes, size_t need,
 		at = npu_align_up(at, STAGING_SIZE);
 	if (!npu_list_empty(&lanes->staged) &&
 	    at + need -
-			    npu_list_first(&lanes->staged,
-					   struct npu_sdma_flight, staged)
+			    npu_list_first(&lanes->staged, struct npu_sdma_copy,
+					   staged)
 				    ->staging_start >
 		    STAGING_SIZE)
 		return -FI_EAGAIN;
@@ -162,34 +156,34 @@ static void leave_reduces_to_targets(struct npu_sdma_lanes *lanes,
 
 static int submit(struct npu_sdma_lanes *lanes, struct lane *lane,
 		  const struct npu_sdma_plan *plan, struct npu_job *job,
-		  struct npu_fault *fault, struct npu_sdma_flight **submitted)
+		  struct npu_fault *fault, struct npu_sdma_copy **submitted)
 {
-	struct npu_sdma_flight *flight = malloc(sizeof(*flight));
+	struct npu_sdma_copy *copy = malloc(sizeof(*copy));
 	int ret;
 
-	if (!flight)
+	if (!copy)
 		return -FI_EAGAIN;
 	ret = lanes->device->ops->queue->submit(lane->queue, plan->steps,
 						plan->step_count, fault);
 	if (ret) {
-		free(flight);
+		free(copy);
 		return ret;
 	}
-	flight->job = job;
-	flight->delivery = plan->delivery;
-	flight->fault.err = 0;
-	npu_list_init(&flight->staged);
-	npu_list_append(&lane->flights, &flight->entry);
+	copy->job = job;
+	copy->delivery = plan->delivery;
+	copy->fault.err = 0;
+	npu_list_init(&copy->staged);
+	npu_list_append(&lane->copies, &copy->entry);
 	lane->count++;
 	job->pending++;
-	*submitted = flight;
+	*submitted = copy;
 	return 0;
 }
 
 ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 			     const struct npu_remote *remote,
 			     const struct npu_move *move, struct npu_job *job,
-			     struct npu_fault *fault)
+			     struct npu_list *finished, struct npu_fault *fault)
 {
 	const void *peer =
 		remote->memory == NPU_MEM_DEVICE ? remote->peer : NULL;
@@ -197,7 +191,7 @@ ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 		npu_align_up(npu_sdma_staging_need(lanes->device, remote, move),
 			     STAGING_ALIGN);
 	struct npu_sdma_staging staging = {0};
-	struct npu_sdma_flight *flight;
+	struct npu_sdma_copy *copy;
 	struct npu_sdma_plan plan;
 	uint64_t start = 0;
 	struct lane *lane;
@@ -213,49 +207,47 @@ ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 				    &plan, fault);
 	if (ret || !plan.step_count)
 		return ret ? ret : (ssize_t) plan.taken;
-	ret = submit(lanes, lane, &plan, job, fault, &flight);
+	ret = submit(lanes, lane, &plan, job, fault, &copy);
 	if (ret == -FI_EOPNOTSUPP && is_peer_reduce(remote, move))
 		leave_reduces_to_targets(lanes, fault);
 	if (ret)
 		return ret;
 
 	lane->peer = peer;
+	copy->finished = finished;
 	if (need) {
-		flight->staging_start = start;
+		copy->staging_start = start;
 		lanes->staging_taken = start + need;
-		npu_list_append(&lanes->staged, &flight->staged);
+		npu_list_append(&lanes->staged, &copy->staged);
 	}
 	return (ssize_t) plan.taken;
 }
 
-static void land(struct npu_device *device, struct lane *lane,
-		 struct npu_list *landed)
+static void reap(struct npu_device *device, struct lane *lane)
 {
-	struct npu_sdma_flight *flight;
+	struct npu_sdma_copy *copy;
 	int ret;
 
-	npu_list_foreach_safe (flight, &lane->flights, entry) {
-		ret = device->ops->queue->reap(lane->queue, &flight->fault);
+	npu_list_foreach_safe (copy, &lane->copies, entry) {
+		ret = device->ops->queue->reap(lane->queue, &copy->fault);
 		if (ret == -FI_EAGAIN)
 			return;
 		if (!ret)
-			npu_sdma_deliver(device, &flight->delivery,
-					 &flight->fault);
-		npu_list_remove(&flight->staged);
-		npu_list_remove(&flight->entry);
-		npu_list_append(landed, &flight->entry);
+			npu_sdma_deliver(device, &copy->delivery, &copy->fault);
+		npu_list_remove(&copy->staged);
+		npu_list_remove(&copy->entry);
+		npu_list_append(copy->finished, &copy->entry);
 		lane->count--;
 	}
 }
 
-void npu_sdma_lanes_land(struct npu_sdma_lanes *lanes, bool wait,
-			 struct npu_list *landed)
+void npu_sdma_lanes_reap(struct npu_sdma_lanes *lanes, bool wait)
 {
 	struct lane *lane;
 
 	for (lane = lanes->all; lane < lanes->all + lanes->count; lane++) {
 		if (wait)
 			lanes->device->ops->queue->wait(lane->queue);
-		land(lanes->device, lane, landed);
+		reap(lanes->device, lane);
 	}
 }

@@ -2,7 +2,7 @@
 /* Memory on an NPU's own port: registered on first use, and imported by token.
  */
 #include "device/hccp/library.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/log.h"
 #include <stdlib.h>
 
@@ -160,10 +160,11 @@ void npu_onboard_conceal(struct npu_engine *engine, struct npu_local *local)
 	free(region);
 }
 
-int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
+int npu_onboard_bind(struct npu_engine_queue *queue, struct npu_remote *remote,
 		     const struct npu_rkey *token)
 {
-	struct npu_onboard *onboard = npu_onboard_get(engine, remote->device);
+	struct npu_onboard *onboard =
+		npu_onboard_get(queue->engine, remote->device);
 	struct npu_onboard_import *import;
 	struct npu_onboard_token body;
 	struct npu_fault fault;
@@ -189,17 +190,18 @@ int npu_onboard_bind(struct npu_engine *engine, struct npu_remote *remote,
 	import->physical = (unsigned int) body.physical;
 	import->serial = body.serial;
 	import->access = body.access;
-	STATE_OF(engine, remote) = import;
+	STATE_OF(queue->engine, remote) = import;
 	return 0;
 }
 
-void npu_onboard_unbind(struct npu_engine *engine, struct npu_remote *remote)
+void npu_onboard_unbind(struct npu_engine_queue *queue,
+			struct npu_remote *remote)
 {
-	struct npu_onboard_import *import = STATE_OF(engine, remote);
+	struct npu_onboard_import *import = STATE_OF(queue->engine, remote);
 	struct npu_onboard *onboard = import->onboard;
 
 	if (onboard->driver->unimport)
 		onboard->driver->unimport(onboard->port, &import->segment);
 	free(import);
-	STATE_OF(engine, remote) = NULL;
+	STATE_OF(queue->engine, remote) = NULL;
 }

@@ -6,7 +6,7 @@
  * uses an rkey only with the domain that the rkey names. So memory is never
  * pinned in a domain in which a peer may hold a stale rkey for it.
  */
-#include "engine/roce.h"
+#include "engine/rdma/roce.h"
 #include <stdlib.h>
 
 /* Bounds what a domain remembers. After that many, it takes no new pins. */

@@ -28,8 +28,9 @@ static bool mte_takes(struct npu_engine *engine,
 	return remote->memory == NPU_MEM_HOST && move->memory == NPU_MEM_HOST;
 }
 
-static ssize_t mte_move(struct npu_engine *engine, struct npu_remote *remote,
-			const struct npu_move *move, struct npu_job *job)
+static ssize_t mte_move(struct npu_engine_queue *queue,
+			struct npu_remote *remote, const struct npu_move *move,
+			struct npu_job *job)
 {
 	if (move->kind == NPU_MOVE_PUT)
 		memcpy(remote->mapped + move->offset, move->buf, move->len);
@@ -41,7 +42,8 @@ static ssize_t mte_move(struct npu_engine *engine, struct npu_remote *remote,
 const struct npu_engine_ops npu_mte_engine = {
 	.path = NPU_PATH_MTE,
 	.reach = FI_NPU_REACH_MTE,
-	.needs_mapping = true,
+	.kind = NPU_ENGINE_MAPPED,
+	.memory = NPU_MEM_HOST,
 	.open = npu_stateless_engine_open,
 	.close = npu_stateless_engine_close,
 	.reaches = mte_reaches,

@@ -2,7 +2,7 @@
 /* Opens a device's own port, with its beacon. */
 #include "device/hccp/library.h"
 #include "device/queue.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/log.h"
 #include <stdlib.h>
 

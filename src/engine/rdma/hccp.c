@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Memory, queue pairs and requests on the RoCE port of an A2 or an A3. */
-#include "engine/hccp.h"
+#include "engine/rdma/hccp.h"
 #include "device/ascend/runtime.h"
 #include <inttypes.h>
 #include <rdma/fi_ext_npu.h>

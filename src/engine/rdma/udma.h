@@ -4,7 +4,7 @@
 #define NPU_ENGINE_UDMA_H
 
 #include "device/hccp/library.h"
-#include "engine/onboard_driver.h"
+#include "engine/rdma/onboard_driver.h"
 
 extern const struct npu_engine_ops npu_udma_engine;
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opens a RoCE port, or borrows the one that HCCL has opened. */
 #include "device/hccp/service.h"
-#include "engine/hccp.h"
+#include "engine/rdma/hccp.h"
 #include "util/log.h"
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A region is pinned when it is first needed, and for as long as it is open. */
-#include "engine/roce.h"
+#include "engine/rdma/roce.h"
 #include <stdlib.h>
 
 /* A pin that peers can use. */
@@ -124,7 +124,7 @@ static int make_rkey(struct roce *roce, const struct npu_local *local,
 static bool borrow(struct roce *roce, const struct npu_local *loan,
 		   struct region *borrower, struct roce_rkey *rkey)
 {
-	struct npu_local *local = loan->lender;
+	struct npu_local *local = loan->parent;
 	struct region *lender = local ? region_of(local) : NULL;
 	bool is_readable = local && local->access & FI_REMOTE_READ;
 
@@ -158,7 +158,7 @@ static int expose(struct roce *roce, struct npu_local *local,
 		return 0;
 	ret = make_rkey(roce, local, local->access, &region->exposed, rkey);
 	if (!ret) {
-		region->has_given_rkey = !local->is_loan;
+		region->has_given_rkey = !local->is_temporary;
 	} else if (is_new) {
 		local->state[ROCE_SLOT] = NULL;
 		free(region);
@@ -199,7 +199,7 @@ void npu_roce_conceal(struct npu_engine *engine, struct npu_local *local)
 	pthread_mutex_unlock(&roce->regions_lock);
 }
 
-int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,
+int npu_roce_bind(struct npu_engine_queue *queue, struct npu_remote *remote,
 		  const struct npu_rkey *rkey)
 {
 	struct roce_rkey *copy = malloc(sizeof(*copy));
@@ -211,7 +211,7 @@ int npu_roce_bind(struct npu_engine *engine, struct npu_remote *remote,
 	return 0;
 }
 
-void npu_roce_unbind(struct npu_engine *engine, struct npu_remote *remote)
+void npu_roce_unbind(struct npu_engine_queue *queue, struct npu_remote *remote)
 {
 	free(remote->state[ROCE_SLOT]);
 	remote->state[ROCE_SLOT] = NULL;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The NPUs' own ports as an engine: takes moves for them. */
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/log.h"
 #include <stdlib.h>
 
@@ -103,7 +103,8 @@ conn_for(const struct npu_onboard_import *import, struct npu_engine_peer *peer)
 	return conn;
 }
 
-static ssize_t start_flight(struct npu_onboard_conn *conn,
+static ssize_t start_flight(struct npu_engine_queue *queue,
+			    struct npu_onboard_conn *conn,
 			    const struct npu_onboard_import *import,
 			    uint64_t remote_addr, const struct npu_move *move,
 			    struct npu_job *job)
@@ -128,15 +129,17 @@ static ssize_t start_flight(struct npu_onboard_conn *conn,
 	flight->serial = import->serial;
 	flight->job = job;
 	job->pending++;
-	conn->onboard->engine->busy++;
+	flight->queue = queue;
+	queue->busy++;
 	npu_onboard_launch(conn, flight);
 	return (ssize_t) len;
 }
 
-ssize_t npu_onboard_move(struct npu_engine *engine, struct npu_remote *remote,
-			 const struct npu_move *move, struct npu_job *job)
+ssize_t npu_onboard_move(struct npu_engine_queue *queue,
+			 struct npu_remote *remote, const struct npu_move *move,
+			 struct npu_job *job)
 {
-	const unsigned int slot = NPU_ENGINE_SLOT(engine->ops->path);
+	const unsigned int slot = NPU_ENGINE_SLOT(queue->engine->ops->path);
 	const struct npu_onboard_import *import = remote->state[slot];
 	struct npu_onboard_conn *conn;
 	int ret;
@@ -152,8 +155,8 @@ ssize_t npu_onboard_move(struct npu_engine *engine, struct npu_remote *remote,
 		return ret;
 	if (conn->queued - conn->landed == NPU_ONBOARD_DEPTH)
 		return -FI_EAGAIN;
-	return start_flight(conn, import, remote->addr + move->offset, move,
-			    job);
+	return start_flight(queue, conn, import, remote->addr + move->offset,
+			    move, job);
 }
 
 static void progress_port(struct npu_onboard *onboard)
@@ -167,24 +170,25 @@ static void progress_port(struct npu_onboard *onboard)
 	while ((flight = npu_list_pop(&onboard->finished,
 				      struct npu_onboard_flight, entry))) {
 		npu_onboard_memory_put(onboard, flight->memory);
-		onboard->engine->busy--;
+		flight->queue->busy--;
 		npu_job_end_move(flight->job, &flight->fault);
 		free(flight);
 	}
 }
 
-void npu_onboard_progress(struct npu_engine *engine)
+void npu_onboard_progress(struct npu_engine_queue *queue)
 {
 	struct npu_onboard *onboard;
 
-	for (size_t i = 0;
-	     (onboard = npu_onboard_next(npu_onboard_engine_of(engine), &i));)
+	for (size_t i = 0; (onboard = npu_onboard_next(
+				    npu_onboard_engine_of(queue->engine), &i));)
 		progress_port(onboard);
 }
 
-void npu_onboard_forget(struct npu_engine *engine, struct npu_engine_peer *peer)
+void npu_onboard_forget(struct npu_engine_queue *queue,
+			struct npu_engine_peer *peer)
 {
-	void **first = &peer->state[NPU_ENGINE_SLOT(engine->ops->path)];
+	void **first = &peer->state[NPU_ENGINE_SLOT(queue->engine->ops->path)];
 	struct npu_onboard_conn *conn;
 
 	while ((conn = *first)) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The target's queue pairs. They post nothing, so the application never sees
  * them. */
-#include "engine/roce.h"
+#include "engine/rdma/roce.h"
 #include "util/fd.h"
 #include <stdlib.h>
 #include <sys/epoll.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The owner's ends of connections, which its service thread keeps. */
 #include "device/hccp/library.h"
-#include "engine/onboard.h"
+#include "engine/rdma/onboard.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
