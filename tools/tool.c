@@ -48,6 +48,16 @@ void *tool_calloc(size_t count, size_t size)
 	return memory;
 }
 
+void *tool_alloc_aligned(size_t alignment, size_t size)
+{
+	size_t len = (size + alignment - 1) / alignment * alignment;
+	void *memory = aligned_alloc(alignment, len);
+
+	if (!memory)
+		tool_die("out of memory");
+	return memset(memory, 0, len);
+}
+
 char *tool_format(const char *format, ...)
 {
 	va_list args;

@@ -22,6 +22,8 @@ _Noreturn void tool_die(const char *format, ...) TOOL_PRINTF;
 
 /* These end the process when memory runs out. */
 void *tool_calloc(size_t count, size_t size);
+/* Zeroed. No other allocation shares a block of alignment bytes with it. */
+void *tool_alloc_aligned(size_t alignment, size_t size);
 char *tool_format(const char *format, ...) TOOL_PRINTF;
 
 /* A whole decimal number from min to max, and nothing else. */

@@ -33,6 +33,18 @@ if ! grep -q 'skipping ucx: ' err; then
 	expect_json '[.rows[].ns[2] > 0] == [true, true, true, true, false]'
 fi
 
+# Each thread has two endpoints. A large message needs both to make progress.
+bench 0 -p npu,shm,ucx -r threads,tag-stream/64k/threads,put/4k/threads,put/8 -j
+expect_json '(.rows | length) == 7 and (.rows[6] | has("scaling") | not)'
+# shellcheck disable=SC2016 # the variable is jq's
+expect_json '(.contestants | length) as $count | all(.rows[:6][] | ., .groups[];
+	.one_thread_rate, .two_thread_rate, .scaling | length == $count and all(. > 0))'
+expect_json 'all(.rows[:6][]; .ns[0] * .two_thread_rate[0] / 1e9 | . > 0.999 and . < 1.001)'
+bench 0 -p npu+unregistered,npu+window -r put/8/heap/threads
+expect_text out '^ +one thread( +[0-9.]+ M/s){2}$'
+expect_text out '^ +two threads( +[0-9.]+ M/s){2}$'
+expect_text out '^ +two over one( +[0-9.]+){2}$'
+
 # The settings of one contestant do not reach the next.
 bench 0 -p 'npu+env:FI_NPU_DISABLE=ring cma mte,npu' -r tag-lat/8
 expect_text out '^tag-lat/8 +2 '

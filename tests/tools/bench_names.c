@@ -36,6 +36,15 @@ Test(bench_names, a_pattern_picks_from_the_sets)
 	cr_assert_str_eq(list.rows[2].name, "fetch-add/8/heap");
 }
 
+Test(bench_names, the_set_of_threads_has_both_threading_levels)
+{
+	cr_assert(rows_add(&list, "threads"));
+	cr_assert(rows_add(&list, "put/8/safe/threads/heap"));
+	cr_assert_eq(list.count, 4);
+	cr_assert_eq(list.rows[0].flags, ROW_THREADS);
+	cr_assert_str_eq(list.rows[3].name, "put/8/heap/threads/safe");
+}
+
 Test(bench_names, wrong_rows_are_refused)
 {
 	static const char *const wrong[] = {
@@ -48,6 +57,10 @@ Test(bench_names, wrong_rows_are_refused)
 		"put/65m",
 		"put/8/",
 		"put/8/cold",
+		"put/8/safe",
+		"get/8/threads",
+		"put/8/threads/one-core",
+		"tag-stream/8/cold/threads",
 		"fetch-add/16",
 		"fetch-add/all",
 		"sum-double/12",

@@ -50,3 +50,18 @@ Test(bench_stats, rounds_group_by_their_line)
 	cr_assert_eq(stats_group_size(rounds + 1, 5), 3);
 	cr_assert_eq(stats_group_size(rounds + 4, 2), 2);
 }
+
+Test(bench_stats, scaling_is_taken_within_each_round)
+{
+	const struct round rounds[] = {
+		{.time = {10, NAN}, .time_alone = {20, NAN}},
+		{.time = {40, NAN}, .time_alone = {10, NAN}},
+		{.time = {20, NAN}, .time_alone = {30, NAN}},
+	};
+	struct summary summary;
+
+	stats_summarize(rounds, 3, 2, &summary);
+	cr_assert_eq(summary.median.time_alone[0], 20);
+	cr_assert_eq(summary.scaling[0], 1.5);
+	cr_assert(isnan(summary.scaling[1]));
+}

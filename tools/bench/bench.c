@@ -28,12 +28,13 @@ static const char help[] =
 	"Contestant: a libfabric provider or ucx, then any of\n"
 	"  +safe +delivery +register +unregistered +window +device\n"
 	"  +idle=N +posted=N +env:NAME=VALUE\n"
-	"Sets: main small adverse vector sweep\n"
+	"Sets: main small adverse vector threads sweep\n"
 	"Row: TEST/SIZE[/VARIANT]..., such as put/1m/heap\n"
 	"  TEST     tag-lat tag-stream tag-busy put get fetch-add (size 8)\n"
 	"           sum-float sum-double\n"
 	"  SIZE     bytes up to 64m, with k or m; or all, for 8 to 4m\n"
-	"  VARIANT  heap, one-core, cold (tag-stream), fresh (tag-lat)\n";
+	"  VARIANT  heap, one-core, cold (tag-stream), fresh (tag-lat),\n"
+	"           threads or threads/safe (tag-stream, put)\n";
 
 static const struct option long_options[] = {
 	{"providers", required_argument, NULL, 'p'},
@@ -156,11 +157,16 @@ static void run_rank(void *arg)
 	if (pair_rank == 0)
 		plan->report->begin(plan);
 	for (size_t i = 0; i < plan->rows.count; i++) {
-		measure_row(plan, &plan->rows.rows[i], rounds);
+		const struct row *row = &plan->rows.rows[i];
+
+		if (row->flags & ROW_THREADS)
+			measure_threads(plan, row, rounds);
+		else
+			measure_row(plan, row, rounds);
 		if (pair_rank)
 			continue;
 		stats_sort_by_line(rounds, plan->rounds);
-		plan->report->row(plan, &plan->rows.rows[i], rounds);
+		plan->report->row(plan, row, rounds);
 		flush_output();
 	}
 	if (pair_rank == 0 && plan->report->end)

@@ -22,6 +22,10 @@ struct plan {
 void measure_row(const struct plan *plan, const struct row *row,
 		 struct round *rounds);
 
+/* The same for a row of threads. */
+void measure_threads(const struct plan *plan, const struct row *row,
+		     struct round *rounds);
+
 /* Prints on stdout. row gets the rounds sorted by their line. */
 struct report {
 	void (*begin)(const struct plan *plan);

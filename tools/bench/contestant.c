@@ -106,9 +106,10 @@ bool contestant_parse(struct contestant *contestant, const char *name)
 	return settings_agree(contestant);
 }
 
-/* The contestant's variables are set only while its endpoint opens. */
-static struct bench_ep *open_ep(const struct contestant *contestant,
-				enum ep_role role, const char **why)
+struct bench_ep *contestant_open_ep(const struct contestant *contestant,
+				    const struct ep_settings *settings,
+				    enum ep_role role, struct bench_ep *owner,
+				    const char **why)
 {
 	unsigned int count = contestant->env_count;
 	char *saved[CONTESTANT_ENV_MAX];
@@ -120,7 +121,7 @@ static struct bench_ep *open_ep(const struct contestant *contestant,
 		saved[i] = old ? tool_format("%s", old) : NULL;
 		setenv(contestant->env[i].name, contestant->env[i].value, 1);
 	}
-	ep = contestant->transport->open(&contestant->settings, role, why);
+	ep = contestant->transport->open(settings, role, owner, why);
 	while (count--) {
 		if (saved[count])
 			setenv(contestant->env[count].name, saved[count], 1);
@@ -224,7 +225,8 @@ static struct bench_ep *add_idle_peer(struct contestant *contestant)
 	uint64_t their_idle, their_measured;
 	const char *why;
 
-	idle = open_ep(contestant, ROLE_MESSAGES, &why);
+	idle = contestant_open_ep(contestant, &contestant->settings,
+				  ROLE_MESSAGES, NULL, &why);
 	if (!idle)
 		tool_die("%s: %s", contestant->name, why);
 	their_idle = introduce(measured, idle);
@@ -261,7 +263,8 @@ bool contestant_open(struct contestant *contestant, unsigned int roles)
 	for (int role = 0; role < ROLE_COUNT; role++) {
 		if (!(roles & 1U << role))
 			continue;
-		ep = open_ep(contestant, role, &why);
+		ep = contestant_open_ep(contestant, &contestant->settings, role,
+					NULL, &why);
 		if (pair_agree(ep) != !!ep)
 			tool_die("%s opened in one process only",
 				 contestant->name);

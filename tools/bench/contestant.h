@@ -45,4 +45,10 @@ bool contestant_parse(struct contestant *contestant, const char *name);
 bool contestant_open(struct contestant *contestant, unsigned int roles);
 void contestant_close(struct contestant *contestant);
 
+/* The transport's open, with the contestant's variables set while it runs. */
+struct bench_ep *contestant_open_ep(const struct contestant *contestant,
+				    const struct ep_settings *settings,
+				    enum ep_role role, struct bench_ep *owner,
+				    const char **why);
+
 #endif /* NPU_BENCH_CONTESTANT_H */

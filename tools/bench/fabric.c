@@ -27,6 +27,7 @@ struct fabric_ep {
 	struct fid_ep *handle;
 	struct fid_cq *cq;
 	unsigned int started, completed;
+	unsigned int retry_polls;
 	size_t inject_size;
 	/* Elements that one atomic call takes: floats, then doubles. */
 	size_t sum_max[2];
@@ -36,7 +37,7 @@ struct fabric_ep {
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
-	uint64_t next_key;
+	bool owns_domain;
 	bool wants_windows;
 	bool registers;
 	/* This rank keeps the ordinary memory that it is given, as it is. */
@@ -85,12 +86,10 @@ static inline bool poll_cq(struct fabric_ep *ep)
 
 static void make_room(struct fabric_ep *ep, const char *call, ssize_t ret)
 {
-	static unsigned int polls;
-
 	if (ret != -FI_EAGAIN)
 		check(call, ret);
 	if (!poll_cq(ep))
-		pair_idle(&polls);
+		ep_idle(&ep->base, &ep->retry_polls);
 }
 
 static inline bool must_retry(struct fabric_ep *ep, const char *call,
@@ -108,7 +107,7 @@ static inline void drain(struct fabric_ep *ep)
 
 	while (ep->completed != ep->started) {
 		if (!poll_cq(ep))
-			pair_idle(&polls);
+			ep_idle(&ep->base, &polls);
 	}
 	ep->started = ep->completed = 0;
 }
@@ -237,12 +236,13 @@ static void register_memory(struct fabric_ep *ep, struct memory *memory,
 {
 	uint64_t access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	bool by_address = ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	static uint64_t next_key;
 	struct fid_mr *mr;
 
 	if (ep->role == ROLE_MESSAGES)
 		access = FI_SEND | FI_RECV;
 	CHECK(fi_mr_reg, ep->domain, memory->buf, memory->len, access, 0,
-	      ++ep->next_key, 0, &mr, NULL);
+	      ++next_key, 0, &mr, NULL);
 	memory->handle = mr;
 	memory->desc = fi_mr_desc(mr);
 	key->data[0] = by_address ? (uintptr_t) memory->buf : 0;
@@ -373,6 +373,13 @@ static struct fi_info *choose_info(struct fi_info *list, const char *provider)
 	return best;
 }
 
+static enum fi_threading threading_for(const struct ep_settings *settings)
+{
+	if (settings->thread_safe)
+		return FI_THREAD_SAFE;
+	return settings->threaded ? FI_THREAD_COMPLETION : FI_THREAD_DOMAIN;
+}
+
 static struct fi_info *find_info(const struct ep_settings *settings,
 				 uint64_t caps)
 {
@@ -388,8 +395,7 @@ static struct fi_info *find_info(const struct ep_settings *settings,
 				      FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	if (settings->unregistered)
 		hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
-	hints->domain_attr->threading =
-		settings->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = threading_for(settings);
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	if (caps & FI_TAGGED)
 		hints->tx_attr->msg_order = hints->rx_attr->msg_order =
@@ -418,15 +424,27 @@ static struct fi_info *find_role(const struct ep_settings *settings,
 	return info ? info : find_info(settings, FI_RMA);
 }
 
-static void open_endpoint(struct fabric_ep *ep)
+static void open_domain(struct fabric_ep *ep)
 {
-	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
 	CHECK(fi_fabric, ep->info->fabric_attr, &ep->fabric, NULL);
 	CHECK(fi_domain, ep->fabric, ep->info, &ep->domain, NULL);
-	CHECK(fi_cq_open, ep->domain, &cq_attr, &ep->cq, NULL);
 	CHECK(fi_av_open, ep->domain, &av_attr, &ep->av, NULL);
+	ep->owns_domain = true;
+}
+
+static void open_endpoint(struct fabric_ep *ep, struct bench_ep *owner)
+{
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+
+	if (owner) {
+		ep->domain = to_fabric(owner)->domain;
+		ep->av = to_fabric(owner)->av;
+	} else {
+		open_domain(ep);
+	}
+	CHECK(fi_cq_open, ep->domain, &cq_attr, &ep->cq, NULL);
 	CHECK(fi_endpoint, ep->domain, ep->info, &ep->handle, NULL);
 	CHECK(fi_ep_bind, ep->handle, &ep->av->fid, 0);
 	CHECK(fi_ep_bind, ep->handle, &ep->cq->fid, FI_TRANSMIT | FI_RECV);
@@ -451,7 +469,8 @@ static unsigned int find_features(struct fabric_ep *ep)
 }
 
 static struct bench_ep *fabric_open(const struct ep_settings *settings,
-				    enum ep_role role, const char **why)
+				    enum ep_role role, struct bench_ep *owner,
+				    const char **why)
 {
 	struct fi_info *info = find_role(settings, role);
 	struct fabric_ep *ep;
@@ -461,7 +480,7 @@ static struct bench_ep *fabric_open(const struct ep_settings *settings,
 		       "these settings (FI_LOG_LEVEL=info tells more)";
 		return NULL;
 	}
-	ep = tool_calloc(1, sizeof(*ep));
+	ep = tool_alloc_aligned(BENCH_APART, sizeof(*ep));
 	ep->info = info;
 	ep->role = role;
 	ep->wants_windows = settings->window;
@@ -472,7 +491,7 @@ static struct bench_ep *fabric_open(const struct ep_settings *settings,
 			   (role == ROLE_MESSAGES || pair_rank == 0);
 	/* An injected send has no completion to tell of its delivery. */
 	ep->inject_size = settings->delivery ? 0 : info->tx_attr->inject_size;
-	open_endpoint(ep);
+	open_endpoint(ep, owner);
 	ep->base.ops = &fabric_transport;
 	ep->base.features = find_features(ep);
 	snprintf(ep->base.library, sizeof(ep->base.library),
@@ -486,10 +505,12 @@ static void fabric_close(struct bench_ep *base)
 	struct fabric_ep *ep = to_fabric(base);
 
 	CHECK(fi_close, &ep->handle->fid);
-	CHECK(fi_close, &ep->av->fid);
 	CHECK(fi_close, &ep->cq->fid);
-	CHECK(fi_close, &ep->domain->fid);
-	CHECK(fi_close, &ep->fabric->fid);
+	if (ep->owns_domain) {
+		CHECK(fi_close, &ep->av->fid);
+		CHECK(fi_close, &ep->domain->fid);
+		CHECK(fi_close, &ep->fabric->fid);
+	}
 	fi_freeinfo(ep->info);
 	free(ep->parked);
 	free(ep);

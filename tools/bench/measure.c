@@ -8,15 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PAGE ((size_t) 4096)
-#define MIB  ((size_t) 1 << 20)
-
-/* Up to this size a window's messages get a buffer each, and still fit L1. */
-#define OWN_BUFFER_MAX 256
-#define COLD_SPAN      (16 * MIB)
-#define LINE_PAYLOAD   64
-#define LIMIT_BYTES    (4 * MIB)
-#define LIMIT_REPEATS  4096
+#define LINE_PAYLOAD  64
+#define LIMIT_BYTES   (4 * NPU_MIB)
+#define LIMIT_REPEATS 4096
 /* Keeps a turn's vector sums exact. */
 #define REPEATS_MAX	  (1 << 20)
 #define SETTLE_TURNS	  8
@@ -35,38 +29,6 @@ struct course {
 	size_t sweep_len;
 };
 
-static char *alloc_pages(size_t len)
-{
-	char *buf = aligned_alloc(PAGE, len);
-
-	if (!buf)
-		tool_die("out of memory");
-	return memset(buf, 1, len);
-}
-
-static void place_buffers(struct lane *lane)
-{
-	lane->out = lane->memory.buf;
-	lane->in = lane->out + lane->span;
-	lane->ack = lane->in + lane->span;
-}
-
-static void lay_out(struct lane *lane, const struct row *row)
-{
-	bool cold = row->flags & ROW_COLD;
-
-	lane->row = row;
-	lane->window = row->workload->windowed ? BENCH_WINDOW : 1;
-	while (cold && lane->window > 1 && lane->window * row->size > COLD_SPAN)
-		lane->window /= 2;
-	lane->stride = cold || row->size <= OWN_BUFFER_MAX ? row->size : 0;
-	lane->span = lane->stride * (lane->window - 1) + row->size;
-	lane->span = (lane->span + PAGE - 1) & ~(PAGE - 1);
-	lane->memory.len = 2 * lane->span + PAGE;
-	lane->memory.buf = alloc_pages(lane->memory.len);
-	place_buffers(lane);
-}
-
 static void open_lane(struct lane *lane, const struct contestant *contestant)
 {
 	const struct workload *workload = lane->row->workload;
@@ -79,7 +41,7 @@ static void open_lane(struct lane *lane, const struct contestant *contestant)
 	lane->peer = contestant->peers[workload->role];
 	ep->ops->memory_open(ep, &lane->memory, lane->row->flags & ROW_HEAP,
 			     &mine);
-	place_buffers(lane);
+	lane_place_buffers(lane);
 	memset(lane->memory.buf, 0, lane->memory.len);
 	pair_swap(&mine, &theirs, sizeof(mine));
 	if (workload->role == ROLE_ONE_SIDED)
@@ -142,8 +104,10 @@ static void sweep_caches(struct course *course)
 	long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
 
 	if (!course->sweep) {
-		course->sweep_len = cache > 0 ? 2 * (size_t) cache : 128 * MIB;
-		course->sweep = alloc_pages(course->sweep_len);
+		course->sweep_len =
+			cache > 0 ? 2 * (size_t) cache : 128 * NPU_MIB;
+		course->sweep =
+			tool_alloc_aligned(BENCH_APART, course->sweep_len);
 	}
 	for (size_t at = 0; at < course->sweep_len; at += 64)
 		((volatile char *) course->sweep)[at]++;
@@ -241,7 +205,7 @@ void measure_row(const struct plan *plan, const struct row *row,
 	struct lane *lane;
 
 	pair_share_cpu(row->flags & ROW_ONE_CORE);
-	lay_out(&course.model, row);
+	lane_lay_out(&course.model, row);
 	for (size_t i = 0; i < plan->contestant_count; i++) {
 		pair_announce("%s of %s", row->name,
 			      plan->contestants[i]->name);

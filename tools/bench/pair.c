@@ -3,6 +3,7 @@
 #include "bench/stats.h"
 #include "bench/transport.h"
 #include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdarg.h>
@@ -32,6 +33,8 @@ struct signal_word {
 static struct shared {
 	struct signal_word barriers[2];
 	struct signal_word line[2];
+	/* Rank 0 posts it, and rank 1 waits. */
+	sem_t wake_up;
 	/* Rank 0 writes these, for the supervisor. */
 	struct signal_word announcements;
 	char activity[256];
@@ -73,6 +76,13 @@ void pair_sync(struct bench_ep *ep)
 			ep->ops->progress(ep);
 		pair_idle(&polls);
 	}
+}
+
+void pair_await_rank_0(void)
+{
+	if (pair_rank ? TEMP_FAILURE_RETRY(sem_wait(&shared->wake_up)) :
+			sem_post(&shared->wake_up))
+		tool_die("a semaphore failed: %s", strerror(errno));
 }
 
 bool pair_peer_waits(void)
@@ -138,15 +148,19 @@ void pair_announce(const char *format, ...)
 	atomic_fetch_add(&shared->announcements.value, 1);
 }
 
-void pair_share_cpu(bool share)
+void pair_pin(int cpu)
 {
-	int cpu = rank_cpus[share ? 0 : pair_rank];
 	cpu_set_t set;
 
 	CPU_ZERO(&set);
 	CPU_SET(cpu, &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		tool_die("cannot run on CPU %d: %s", cpu, strerror(errno));
+}
+
+void pair_share_cpu(bool share)
+{
+	pair_pin(rank_cpus[share ? 0 : pair_rank]);
 	share = share || rank_cpus[0] == rank_cpus[1];
 	pair_patience = share ? 1 : OWN_CORE_PATIENCE;
 }
@@ -250,6 +264,7 @@ int pair_run(const int cpus[2], unsigned int timeout_s, void (*body)(void *),
 		      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (shared == MAP_FAILED)
 		tool_die("cannot map shared memory: %s", strerror(errno));
+	sem_init(&shared->wake_up, true, 0);
 	memcpy(rank_cpus, cpus, sizeof(rank_cpus));
 	pair_announce("start-up");
 

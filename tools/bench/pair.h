@@ -28,11 +28,16 @@ int pair_run(const int cpus[2], unsigned int timeout_s, void (*body)(void *),
 /* Names the work in hand, for the report of a failure. */
 void pair_announce(const char *format, ...) TOOL_PRINTF;
 
+/* Pins the calling thread. */
+void pair_pin(int cpu);
 /* Moves rank 1 to rank 0's CPU, or back to its own. */
 void pair_share_cpu(bool share);
 
 /* A barrier. It drives the progress of ep, unless that is NULL. */
 void pair_sync(struct bench_ep *ep);
+/* Rank 1 sleeps, and so leaves its CPU free, until rank 0 makes the same call.
+ */
+void pair_await_rank_0(void);
 /* Whether the other rank has reached the next barrier. */
 bool pair_peer_waits(void);
 /* Gives mine to the other rank and takes its in return. */

@@ -11,8 +11,9 @@
 /* Raised when a member goes or changes its meaning. */
 #define JSON_FORMAT 1
 
-#define NAME_WIDTH 24
-#define CELL_WIDTH 10
+#define NAME_WIDTH   26
+#define ROUNDS_WIDTH 6
+#define CELL_WIDTH   10
 
 static const char *cpu_model(void)
 {
@@ -69,7 +70,8 @@ static void table_begin(const struct plan *plan)
 		       "round: above 1, the rival is slower.\n",
 		       all[0]->name);
 
-	printf("\n%-*s%6s%*s", NAME_WIDTH, "row", "rounds", CELL_WIDTH, "line");
+	printf("\n%-*s%*s%*s", NAME_WIDTH, "row", ROUNDS_WIDTH, "rounds",
+	       CELL_WIDTH, "line");
 	for (size_t i = 0; i < count; i++)
 		printf("%*s", column_width(all[i]), all[i]->name);
 	printf("%*s%*s", CELL_WIDTH, "limit", CELL_WIDTH, "rate");
@@ -103,27 +105,61 @@ static void print_time(int width, double ns)
 		print_cell(width, ns, " ns");
 }
 
+static void print_rate(int width, const struct row *row, double ns)
+{
+	if (row->size < 1024)
+		print_cell(width, 1e3 / ns, " M/s");
+	else
+		print_cell(width, (double) row->size / ns, " GB/s");
+}
+
+/* Starts a line that has cells only under the contestants. */
+static void print_label(const char *label)
+{
+	printf("%-*s", NAME_WIDTH + ROUNDS_WIDTH + CELL_WIDTH, label);
+}
+
+static void table_rates(const struct plan *plan, const struct row *row,
+			const char *label, const double *times)
+{
+	print_label(label);
+	for (size_t i = 0; i < plan->contestant_count; i++)
+		print_rate(column_width(plan->contestants[i]), row, times[i]);
+	putchar('\n');
+}
+
+static void table_scaling(const struct plan *plan, const struct row *row,
+			  const struct summary *summary)
+{
+	table_rates(plan, row, "    one thread", summary->median.time_alone);
+	table_rates(plan, row, "    two threads", summary->median.time);
+	print_label("    two over one");
+	for (size_t i = 0; i < plan->contestant_count; i++)
+		print_cell(column_width(plan->contestants[i]),
+			   summary->scaling[i], "");
+	putchar('\n');
+}
+
 static void table_line(const struct plan *plan, const struct row *row,
 		       const char *label, const struct summary *summary)
 {
 	size_t count = plan->contestant_count;
 	const double *time = summary->median.time;
 
-	printf("%-*s%6zu", NAME_WIDTH, label, summary->rounds);
+	printf("%-*s%*zu", NAME_WIDTH, label, ROUNDS_WIDTH, summary->rounds);
 	print_time(CELL_WIDTH, summary->median.line);
 	for (size_t i = 0; i < count; i++)
 		print_time(column_width(plan->contestants[i]), time[i]);
 	print_time(CELL_WIDTH, summary->median.limit);
-	if (row->size < 1024)
-		print_cell(CELL_WIDTH, 1e3 / time[0], " M/s");
-	else
-		print_cell(CELL_WIDTH, (double) row->size / time[0], " GB/s");
+	print_rate(CELL_WIDTH, row, time[0]);
 	for (size_t i = 1; i < count; i++)
 		print_cell(column_width(plan->contestants[i]),
 			   summary->ratio[i], "");
 	if (count > 2)
 		print_cell(CELL_WIDTH, summary->ratio_best, "");
 	putchar('\n');
+	if (row->flags & ROW_THREADS)
+		table_scaling(plan, row, summary);
 }
 
 static void table_row(const struct plan *plan, const struct row *row,
@@ -174,7 +210,24 @@ static void json_array(const char *name, const double *values, size_t count)
 	putchar(']');
 }
 
-static void json_summary(const struct plan *plan, const struct summary *summary)
+static void json_rates(const char *name, const double *times, size_t count)
+{
+	double rates[CONTESTANTS_MAX] = {0};
+
+	for (size_t i = 0; i < count; i++)
+		rates[i] = 1e9 / times[i];
+	json_array(name, rates, count);
+}
+
+static void json_scaling(const struct summary *summary, size_t count)
+{
+	json_rates("one_thread_rate", summary->median.time_alone, count);
+	json_rates("two_thread_rate", summary->median.time, count);
+	json_array("scaling", summary->scaling, count);
+}
+
+static void json_summary(const struct plan *plan, const struct row *row,
+			 const struct summary *summary)
 {
 	printf("\"rounds\": %zu", summary->rounds);
 	json_number(", \"line_ns\": ", summary->median.line);
@@ -182,6 +235,8 @@ static void json_summary(const struct plan *plan, const struct summary *summary)
 	json_array("ns", summary->median.time, plan->contestant_count);
 	json_array("ratio", summary->ratio, plan->contestant_count);
 	json_number(", \"ratio_best\": ", summary->ratio_best);
+	if (row->flags & ROW_THREADS)
+		json_scaling(summary, plan->contestant_count);
 }
 
 static void json_row(const struct plan *plan, const struct row *row,
@@ -194,11 +249,11 @@ static void json_row(const struct plan *plan, const struct row *row,
 	       row == plan->rows.rows ? "" : ",", row->name,
 	       row->workload->name, row->size);
 	stats_summarize(rounds, plan->rounds, plan->contestant_count, &summary);
-	json_summary(plan, &summary);
+	json_summary(plan, row, &summary);
 	printf(", \"groups\": [");
 	while (next_group(plan, rounds, &next, &summary)) {
 		printf("\n    {");
-		json_summary(plan, &summary);
+		json_summary(plan, row, &summary);
 		printf("}%s", next < plan->rounds ? "," : "");
 	}
 	printf("]}");

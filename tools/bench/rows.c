@@ -15,7 +15,8 @@
 #define SWEEP_MAX (4 * MIB)
 
 /* In the order of enum row_flag. */
-static const char *const flag_names[] = {"heap", "cold", "fresh", "one-core"};
+static const char *const flag_names[] = {"heap",     "cold",	"fresh",
+					 "one-core", "threads", "safe"};
 
 static const struct set {
 	const char *name;
@@ -36,6 +37,9 @@ static const struct set {
 	  "sum-double/32k/heap"}},
 	{"small",
 	 {"tag-lat/8", "tag-stream/8", "put/8/heap", "fetch-add/8/heap"}},
+	{"threads",
+	 {"tag-stream/8/threads", "tag-stream/8/threads/safe",
+	  "put/8/heap/threads", "put/8/heap/threads/safe"}},
 	{"sweep", {"tag-lat/all", "tag-stream/all"}},
 };
 
@@ -107,6 +111,10 @@ static const char *parse_row(struct row *row, char *text)
 		if (!parse_flag(row, strsep(&text, "/")))
 			return "the test has no such variant";
 	}
+	if (row->flags & ROW_SAFE && !(row->flags & ROW_THREADS))
+		return "safe needs threads";
+	if (row->flags & ROW_THREADS && row->flags & (ROW_COLD | ROW_ONE_CORE))
+		return "threads excludes cold and one-core";
 	return NULL;
 }
 

@@ -56,6 +56,9 @@ void stats_summarize(const struct round *rounds, size_t count,
 	for (size_t i = 0; i < contestants; i++) {
 		MEDIAN(summary->median.time[i], round->time[i]);
 		MEDIAN(summary->ratio[i], round->time[i] / round->time[0]);
+		MEDIAN(summary->median.time_alone[i], round->time_alone[i]);
+		MEDIAN(summary->scaling[i],
+		       round->time_alone[i] / round->time[i]);
 	}
 	free(values);
 }

@@ -10,6 +10,9 @@ struct round {
 	double line;
 	double limit;
 	double time[CONTESTANTS_MAX];
+	/* In a row of threads, time is over the operations of both together,
+	 * and this is that of a thread that runs alone. */
+	double time_alone[CONTESTANTS_MAX];
 };
 
 /* Medians over some rounds. A ratio is a rival's time over that of the first
@@ -20,6 +23,8 @@ struct summary {
 	double ratio[CONTESTANTS_MAX];
 	/* Against the fastest rival of each round. */
 	double ratio_best;
+	/* In a row of threads, the rate of both over that of one. */
+	double scaling[CONTESTANTS_MAX];
 };
 
 /* Sorts values. NAN if there are none. */

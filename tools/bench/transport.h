@@ -3,10 +3,10 @@
 #ifndef NPU_BENCH_TRANSPORT_H
 #define NPU_BENCH_TRANSPORT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "bench/pair.h"
 
+/* Keeps two writers' data apart, even for the adjacent-line prefetcher. */
+#define BENCH_APART  128
 #define BENCH_WINDOW 64
 /* Operations that may be started between two waits. */
 #define EP_DEPTH (BENCH_WINDOW + 2)
@@ -29,6 +29,8 @@ enum ep_feature {
 struct ep_settings {
 	const char *provider;
 	bool thread_safe;
+	/* Other threads drive other endpoints of the domain. */
+	bool threaded;
 	/* Sends complete on delivery. One-sided operations always do. */
 	bool delivery;
 	/* Heap memory is a part of a window, where the library has those. */
@@ -45,6 +47,9 @@ struct ep_settings {
 /* One endpoint with all that it stands on. A transport's own state follows. */
 struct bench_ep {
 	const struct transport *ops;
+	/* The peer, if the same thread drives it. Every wait makes it progress.
+	 */
+	struct bench_ep *partner;
 	unsigned int features;
 	/* The library and its version, for the report. */
 	char library[96];
@@ -92,9 +97,11 @@ struct access {
 /* Any failure but that of open ends the process with a message. */
 struct transport {
 	/* NULL, with the reason in *why, if the library cannot fill the role.
-	 */
+	 * With an owner, it shares that endpoint's domain and address vector,
+	 * and must close before it. */
 	struct bench_ep *(*open)(const struct ep_settings *settings,
-				 enum ep_role role, const char **why);
+				 enum ep_role role, struct bench_ep *owner,
+				 const char **why);
 	/* Both ranks call disconnect, if there is one, before either closes. */
 	void (*disconnect)(struct bench_ep *ep);
 	void (*close)(struct bench_ep *ep);
@@ -129,6 +136,14 @@ struct transport {
 	void (*sum)(struct bench_ep *ep, const struct access *access,
 		    size_t width);
 };
+
+/* Follows each empty poll of a wait on ep. Start polls at 0. */
+static inline void ep_idle(struct bench_ep *ep, unsigned int *polls)
+{
+	if (ep->partner)
+		ep->ops->progress(ep->partner);
+	pair_idle(polls);
+}
 
 extern const struct transport fabric_transport;
 extern const struct transport ucx_transport;

@@ -45,6 +45,7 @@ struct ucx_ep {
 
 	enum ep_role role;
 	ucp_context_h context;
+	bool owns_context;
 	/* A peer is an index into these. */
 	ucp_ep_h *peers;
 	unsigned int peer_count;
@@ -96,7 +97,7 @@ static inline void drain(struct ucx_ep *ep)
 
 	while (ep->completed != ep->started) {
 		if (!ucx.ucp_worker_progress(ep->worker))
-			pair_idle(&polls);
+			ep_idle(&ep->base, &polls);
 	}
 	ep->started = ep->completed = 0;
 }
@@ -328,18 +329,15 @@ static const char *load(void)
 	return NULL;
 }
 
-static void open_worker(struct ucx_ep *ep, bool thread_safe)
+static void open_context(struct ucx_ep *ep, bool threaded)
 {
 	ucp_params_t params = {
-		.field_mask = UCP_PARAM_FIELD_FEATURES,
+		.field_mask = UCP_PARAM_FIELD_FEATURES |
+			      UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+		.mt_workers_shared = threaded,
 		.features = ep->role == ROLE_MESSAGES ?
 				    UCP_FEATURE_TAG :
 				    UCP_FEATURE_RMA | UCP_FEATURE_AMO64,
-	};
-	ucp_worker_params_t worker_params = {
-		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-		.thread_mode = thread_safe ? UCS_THREAD_MODE_MULTI :
-					     UCS_THREAD_MODE_SINGLE,
 	};
 	ucp_config_t *config;
 
@@ -348,7 +346,21 @@ static void open_worker(struct ucx_ep *ep, bool thread_safe)
 	CHECK(ucp_init_version, UCP_API_MAJOR, UCP_API_MINOR, &params, config,
 	      &ep->context);
 	ucx.ucp_config_release(config);
-	CHECK(ucp_worker_create, ep->context, &worker_params, &ep->worker);
+	ep->owns_context = true;
+}
+
+static void open_worker(struct ucx_ep *ep, const struct ep_settings *settings)
+{
+	ucp_worker_params_t params = {
+		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+		.thread_mode = UCS_THREAD_MODE_SINGLE,
+	};
+
+	if (settings->thread_safe)
+		params.thread_mode = UCS_THREAD_MODE_MULTI;
+	else if (settings->threaded)
+		params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+	CHECK(ucp_worker_create, ep->context, &params, &ep->worker);
 }
 
 static void prepare_requests(struct ucx_ep *ep)
@@ -357,9 +369,8 @@ static void prepare_requests(struct ucx_ep *ep)
 
 	CHECK(ucp_context_query, ep->context, &attr);
 	ep->request_size = (attr.request_size + 63) & ~(size_t) 63;
-	ep->requests = aligned_alloc(64, EP_DEPTH * ep->request_size);
-	if (!ep->requests)
-		tool_die("out of memory");
+	ep->requests =
+		tool_alloc_aligned(BENCH_APART, EP_DEPTH * ep->request_size);
 
 	ep->send_param = (ucp_request_param_t){
 		.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST |
@@ -376,7 +387,8 @@ static void prepare_requests(struct ucx_ep *ep)
 }
 
 static struct bench_ep *ucx_open(const struct ep_settings *settings,
-				 enum ep_role role, const char **why)
+				 enum ep_role role, struct bench_ep *owner,
+				 const char **why)
 {
 	struct ucx_ep *ep;
 
@@ -384,9 +396,13 @@ static struct bench_ep *ucx_open(const struct ep_settings *settings,
 				    load();
 	if (*why)
 		return NULL;
-	ep = tool_calloc(1, sizeof(*ep));
+	ep = tool_alloc_aligned(BENCH_APART, sizeof(*ep));
 	ep->role = role;
-	open_worker(ep, settings->thread_safe);
+	if (owner)
+		ep->context = to_ucx(owner)->context;
+	else
+		open_context(ep, settings->threaded);
+	open_worker(ep, settings);
 	prepare_requests(ep);
 	ep->base.ops = &ucx_transport;
 	ep->base.features =
@@ -417,7 +433,8 @@ static void ucx_close(struct bench_ep *base)
 		ucx.ucp_request_free(ep->parked[i]);
 	}
 	ucx.ucp_worker_destroy(ep->worker);
-	ucx.ucp_cleanup(ep->context);
+	if (ep->owns_context)
+		ucx.ucp_cleanup(ep->context);
 	free(ep->requests);
 	free(ep->parked);
 	free(ep->peers);

@@ -3,7 +3,8 @@
 #include "bench/transport.h"
 
 static struct bench_ep *ucx_open(const struct ep_settings *settings,
-				 enum ep_role role, const char **why)
+				 enum ep_role role, struct bench_ep *owner,
+				 const char **why)
 {
 	*why = "fi_npu was built without UCX (configure --with-ucx=DIR)";
 	return NULL;

@@ -13,6 +13,11 @@
 /* How long a busy sender stays out of the library, at most. */
 #define BUSY_NS 1000000
 
+#define PAGE ((size_t) 4096)
+/* Up to this size a window's messages get a buffer each, and still fit L1. */
+#define OWN_BUFFER_MAX 256
+#define COLD_SPAN      (16 * NPU_MIB)
+
 #define RANK_0 (1 << 0)
 #define RANK_1 (1 << 1)
 
@@ -21,8 +26,29 @@ static double per_operation(uint64_t start, double operations)
 	return (double) (pair_now_ns() - start) / operations;
 }
 
-/* The bytes of out, or of in, that a window covers. */
-static size_t used(const struct lane *lane)
+void lane_place_buffers(struct lane *lane)
+{
+	lane->out = lane->memory.buf;
+	lane->in = lane->out + lane->span;
+	lane->ack = lane->in + lane->span;
+}
+
+void lane_lay_out(struct lane *lane, const struct row *row)
+{
+	bool cold = row->flags & ROW_COLD;
+
+	lane->row = row;
+	lane->window = row->workload->windowed ? BENCH_WINDOW : 1;
+	while (cold && lane->window > 1 && lane->window * row->size > COLD_SPAN)
+		lane->window /= 2;
+	lane->stride = cold || row->size <= OWN_BUFFER_MAX ? row->size : 0;
+	lane->span = (lane_used(lane) + PAGE - 1) & ~(PAGE - 1);
+	lane->memory.len = 2 * lane->span + PAGE;
+	lane->memory.buf = tool_alloc_aligned(PAGE, lane->memory.len);
+	lane_place_buffers(lane);
+}
+
+size_t lane_used(const struct lane *lane)
 {
 	return lane->stride * (lane->window - 1) + lane->row->size;
 }
@@ -39,18 +65,18 @@ static bool receives(const struct lane *lane)
 
 static void fill_bytes(struct lane *lane)
 {
-	payload_fill(lane->out, used(lane), seed_of(lane, pair_rank));
+	payload_fill(lane->out, lane_used(lane), seed_of(lane, pair_rank));
 }
 
 static void reset_bytes(struct lane *lane)
 {
-	payload_spoil(lane->in, used(lane), seed_of(lane, !pair_rank));
+	payload_spoil(lane->in, lane_used(lane), seed_of(lane, !pair_rank));
 }
 
 static bool check_bytes(const struct lane *lane, unsigned int repeats)
 {
-	return !receives(lane) ||
-	       payload_matches(lane->in, used(lane), seed_of(lane, !pair_rank));
+	return !receives(lane) || payload_matches(lane->in, lane_used(lane),
+						  seed_of(lane, !pair_rank));
 }
 
 static struct batch data_batch(const struct lane *lane, char *buf)
@@ -130,6 +156,21 @@ static double run_stream(struct lane *lane, unsigned int repeats)
 	return per_operation(start, (double) repeats * lane->window);
 }
 
+static void run_local_stream(struct lane *from, struct lane *to,
+			     unsigned int repeats)
+{
+	const struct batch out = data_batch(from, from->out);
+	const struct batch in = data_batch(to, to->in);
+	const struct transport *ops = from->ep->ops;
+
+	for (unsigned int n = repeats; n; n--) {
+		ops->recv(to->ep, &in);
+		ops->send(from->ep, from->peer, &out);
+		ops->wait(to->ep);
+		ops->wait(from->ep);
+	}
+}
+
 /* The time from the call to send until the receiver has the message. */
 static uint64_t send_and_leave(struct lane *lane, const struct batch *data)
 {
@@ -193,6 +234,12 @@ static double run_put(struct lane *lane, unsigned int repeats)
 {
 	return repeat_access(lane, repeats, lane->ep->ops->put, lane->out,
 			     lane->in);
+}
+
+static void run_local_put(struct lane *from, struct lane *to,
+			  unsigned int repeats)
+{
+	run_put(from, repeats);
 }
 
 static double run_get(struct lane *lane, unsigned int repeats)
@@ -294,13 +341,16 @@ static double run_sum(struct lane *lane, unsigned int repeats)
 	ATOMIC, .needs = EP_VECTOR_SUM, .limit = LIMIT_NONE, \
 		.fill = fill_vector, .run = run_sum, .check = check_vector
 
+#define THREADS (ROW_THREADS | ROW_SAFE)
+
 const struct workload workloads[] = {
 	{"tag-lat", TAGGED, .flags = ROW_FRESH, .limit = LIMIT_LINE,
 	 .receivers = RANK_0 | RANK_1, .run = run_latency},
-	{"tag-stream", TAGGED, .flags = ROW_COLD, .windowed = true,
-	 .receivers = RANK_1, .run = run_stream},
+	{"tag-stream", TAGGED, .flags = ROW_COLD | THREADS, .windowed = true,
+	 .receivers = RANK_1, .run = run_stream, .run_local = run_local_stream},
 	{"tag-busy", TAGGED, .receivers = RANK_1, .run = run_busy},
-	{"put", RMA, .receivers = RANK_1, .run = run_put},
+	{"put", RMA, .flags = THREADS, .receivers = RANK_1, .run = run_put,
+	 .run_local = run_local_put},
 	{"get", RMA, .receivers = RANK_0, .run = run_get},
 	{"fetch-add", ATOMIC, .needs = EP_FETCH_ADD, .unit = sizeof(uint64_t),
 	 .one_unit = true, .limit = LIMIT_LOCKED_ADD, .fill = fill_addend,

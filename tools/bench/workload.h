@@ -10,6 +10,8 @@ enum row_flag {
 	ROW_COLD = 1 << 1,
 	ROW_FRESH = 1 << 2,
 	ROW_ONE_CORE = 1 << 3,
+	ROW_THREADS = 1 << 4,
+	ROW_SAFE = 1 << 5,
 };
 
 /* One line of the results, named WORKLOAD/SIZE[/FLAG]... */
@@ -37,6 +39,14 @@ struct lane {
 	/* Gives each turn a payload of its own. */
 	uint64_t seed;
 };
+
+/* Sizes the window and gives the lane ordinary memory, which the caller frees.
+ */
+void lane_lay_out(struct lane *lane, const struct row *row);
+/* Points out, in and ack into memory.buf, which a library may have replaced. */
+void lane_place_buffers(struct lane *lane);
+/* The bytes of out, or of in, that a window covers. */
+size_t lane_used(const struct lane *lane);
 
 enum limit {
 	LIMIT_MEMCPY,
@@ -67,6 +77,10 @@ struct workload {
 	/* On rank 0, returns nanoseconds an operation. */
 	double (*run)(struct lane *lane, unsigned int repeats);
 	bool (*check)(const struct lane *lane, unsigned int repeats);
+	/* For ROW_THREADS, in place of the four above: one thread moves windows
+	 * from the out of one lane to the in of another. */
+	void (*run_local)(struct lane *from, struct lane *to,
+			  unsigned int repeats);
 };
 
 /* Ends with one that has no name. */
