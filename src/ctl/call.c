@@ -39,7 +39,6 @@ struct npu_call *npu_call_new(const struct npu_ctl_ep *from,
 	count_call(call->ctl, 1);
 	call->sock = call->ping = -1;
 	call->routes = routes;
-	call->redials = NPU_CALL_REDIALS;
 	if (!npu_addr_may_share_host(&from->addr, to))
 		call->routes &= ~NPU_ROUTE_LOCAL;
 	if (!to->port || !npu_ctl_ep_uses_network(from))
@@ -179,11 +178,11 @@ static int reply_status(const struct npu_call *call)
 		       (int) status;
 }
 
-bool npu_call_may_repeat(int err, unsigned int *redials)
+bool npu_call_may_repeat(int err, unsigned int *hang_ups)
 {
-	if (err != -FI_ECONNRESET || !*redials)
+	if (err != -FI_ECONNRESET || *hang_ups == NPU_CALL_REDIALS)
 		return err == -ETOOMANYREFS;
-	--*redials;
+	++*hang_ups;
 	return true;
 }
 
@@ -283,7 +282,7 @@ static int step(struct npu_call *call)
 		ret = exchange(call);
 	if (call->round_began)
 		ret = outlast_outage(call, ret);
-	if (call->once || !npu_call_may_repeat(ret, &call->redials))
+	if (call->once || !npu_call_may_repeat(ret, &call->hang_ups))
 		return ret;
 	return redial(call);
 }

@@ -33,7 +33,7 @@ struct npu_call {
 	struct npu_ctl *ctl;
 	bool once; /* the caller sees to any repetition */
 	unsigned int routes; /* not ruled out yet */
-	unsigned int redials; /* that are left */
+	unsigned int hang_ups; /* by the peer, without an answer */
 	unsigned int setbacks; /* so far; each lengthens the next pause */
 	uint64_t not_before;
 
@@ -62,9 +62,9 @@ int npu_call_poll(struct npu_call *call, int timeout_ms);
 int npu_call_wait(struct npu_call *call, int timeout_ms);
 /*
  * Whether a call that ended so is worth making again: the peer hung up, which
- * takes one of *redials, or could not pass descriptors just then.
+ * *hang_ups counts up to a limit, or could not pass descriptors just then.
  */
-bool npu_call_may_repeat(int err, unsigned int *redials);
+bool npu_call_may_repeat(int err, unsigned int *hang_ups);
 /* Holds the next connection back, for longer the more setbacks there were. */
 void npu_call_pause(struct npu_call *call, unsigned int setbacks);
 /* After the reply: the connection, for the caller to keep. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "link/link.h"
+#include "ctl/dialler.h"
 #include "util/log.h"
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -30,9 +31,7 @@ struct npu_dial {
 	struct npu_links *links;
 	struct npu_addr peer;
 	size_t next; /* in link_table */
-	unsigned int redials; /* that are left */
-	unsigned int setbacks;
-	struct npu_call *call;
+	struct npu_dialler dialler;
 	bool has_answer; /* but the link has yet to confirm */
 	struct npu_channel *channel;
 	int err;
@@ -332,15 +331,13 @@ struct npu_dial *npu_dial_new(struct npu_links *links,
 	if (dial) {
 		dial->links = links;
 		dial->peer = *peer;
-		dial->redials = NPU_CALL_REDIALS;
 	}
 	return dial;
 }
 
 static void abandon_attempt(struct npu_dial *dial)
 {
-	npu_call_free(dial->call);
-	dial->call = NULL;
+	npu_dialler_hang_up(&dial->dialler);
 	dial->has_answer = false;
 	if (dial->channel)
 		dial->channel->ops->close_channel(dial->channel);
@@ -350,42 +347,37 @@ static void abandon_attempt(struct npu_dial *dial)
 static int make_offer(struct npu_dial *dial, struct npu_link *link)
 {
 	struct link_body offer = {.path = link->ops->path};
-	int ret;
-
-	if (!npu_call_has_turn(dial->links->ep.ctl))
-		return -FI_EAGAIN;
-	dial->call = npu_call_new(&dial->links->ep, &dial->peer,
+	int ret =
+		npu_dialler_start(&dial->dialler, &dial->links->ep, &dial->peer,
 				  NPU_SERVICE_LINK, link->ops->route);
-	if (!dial->call)
-		return -FI_ENOMEM;
-	/* An offer that was accepted twice would leave the channel with two
-	 * readers. */
-	dial->call->once = true;
-	if (dial->setbacks)
-		npu_call_pause(dial->call, dial->setbacks - 1);
-	if (!dial->call->routes)
+
+	if (ret)
+		return ret;
+	if (!dial->dialler.call->routes)
 		return -FI_EHOSTUNREACH;
-	ret = link->ops->offer(link, dial->call, &offer.terms, &dial->channel);
+	ret = link->ops->offer(link, dial->dialler.call, &offer.terms,
+			       &dial->channel);
 	if (ret)
 		return ret;
 	channel_init(dial->channel, link, &dial->peer);
-	npu_message_put(&dial->call->request, &offer);
+	npu_message_put(&dial->dialler.call->request, &offer);
 	return 0;
 }
 
 static int attempt(struct npu_dial *dial, struct npu_link *link, int timeout_ms,
 		   struct npu_channel **channel)
 {
-	int ret = dial->call ? 0 : make_offer(dial, link);
+	int ret = dial->dialler.call ? 0 : make_offer(dial, link);
 	struct link_body answer;
 
 	if (!ret && !dial->has_answer)
-		ret = npu_call_poll(dial->call, timeout_ms);
+		ret = npu_call_poll(dial->dialler.call, timeout_ms);
 	if (ret)
 		return ret;
 	dial->has_answer = true;
-	npu_message_get(&dial->call->reply, &answer);
-	ret = link->ops->confirm(dial->channel, dial->call, &answer.terms);
+	npu_message_get(&dial->dialler.call->reply, &answer);
+	ret = link->ops->confirm(dial->channel, dial->dialler.call,
+				 &answer.terms);
 	if (!ret)
 		ret = npu_channel_start(dial->channel);
 	if (ret)
@@ -406,9 +398,8 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 		if (!link)
 			continue;
 		ret = attempt(dial, link, timeout_ms, channel);
-		while (npu_call_may_repeat(ret, &dial->redials)) {
+		while (npu_dialler_may_repeat(&dial->dialler, ret)) {
 			abandon_attempt(dial);
-			dial->setbacks++;
 			ret = attempt(dial, link, timeout_ms, channel);
 		}
 		if (!ret && dial->err)
@@ -422,13 +413,13 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 		if (!ret || ret == -FI_EAGAIN)
 			return ret;
 		/* A link with no route to this peer has not failed. */
-		if (!dial->call || dial->call->routes) {
+		if (!dial->dialler.call || dial->dialler.call->routes) {
 			dial->err = ret;
 			dial->failed = link->ops->path;
 		}
 		/* The next link would wait as long for the same host. */
-		if (dial->call && !dial->has_answer &&
-		    dial->call->routes == NPU_ROUTE_NETWORK &&
+		if (dial->dialler.call && !dial->has_answer &&
+		    dial->dialler.call->routes == NPU_ROUTE_NETWORK &&
 		    npu_is_outage(ret))
 			dial->next = count_of(link_table);
 		abandon_attempt(dial);

@@ -6,11 +6,12 @@
  *   verbs_queues.c    their queue pairs, and what those share
  *   verbs_send.c      frames going out
  *   verbs_receive.c   completions, and frames coming in
- *   verbs_lifeline.c  what the two ends tell each other beside the queue pair
+ *   verbs_restart.c   replaces a queue pair that has failed
  */
 #ifndef NPU_LINK_VERBS_H
 #define NPU_LINK_VERBS_H
 
+#include "ctl/liveness.h"
 #include "device/rdma.h"
 #include "link/link.h"
 #include "util/hash.h"
@@ -56,7 +57,7 @@ struct verbs_terms {
 	uint64_t probe_addr;
 };
 
-/* Goes over the lifeline. */
+/* Goes over the liveness socket. */
 struct verbs_notice {
 	enum {
 		VERBS_GOODBYE = 1,
@@ -87,12 +88,8 @@ struct verbs_channel {
 	bool other_is_ready; /* its queue pair is known to be connected */
 	int err; /* why it ends, once all that has arrived is delivered */
 
-	/*
-	 * The connection on which the peer was authenticated. It closes when
-	 * the peer does, of which a queue pair hears nothing.
-	 */
-	int lifeline;
-	struct npu_silence silence; /* of the lifeline, during a restart */
+	int sock; /* the liveness socket */
+	struct npu_silence silence; /* of that socket, during a restart */
 	struct verbs_notice notice;
 	size_t notice_len; /* read so far */
 	enum verbs_state state;
@@ -131,7 +128,10 @@ struct verbs_link {
 	struct npu_link link;
 	struct npu_rdma *rdma; /* NULL if there is no port */
 
-	/* Made at first use, by either thread, under the lock. */
+	/*
+	 * Made at first use, under the lock, by the endpoint's worker or by the
+	 * service thread. Endpoints share nothing but the port.
+	 */
 	pthread_mutex_t lock;
 	struct npu_rdma_cq cq;
 	struct ibv_srq *srq; /* NULL if the NIC has none */
@@ -139,7 +139,7 @@ struct verbs_link {
 	struct npu_slots probe; /* what probes copy, and where to */
 	unsigned int window; /* that it grants each peer */
 	unsigned int receive_room; /* in the CQ, for channels' own receives */
-	int lifelines; /* an epoll set */
+	int socks; /* the set of the channels' liveness sockets */
 
 	unsigned int send_room; /* in the CQ */
 	struct npu_list channels; /* that have started */
@@ -149,8 +149,8 @@ struct verbs_link {
 
 	struct npu_watch watch;
 	unsigned int ticks; /* the service thread's */
-	/* Set by the service thread before it wakes the port; cleared by poll.
-	 */
+	/* Set by the service thread before it wakes the endpoint, and cleared
+	 * by poll. */
 	atomic_uint due;
 };
 
@@ -220,7 +220,7 @@ int npu_verbs_deliver(struct verbs_link *link);
 void npu_verbs_set_aside(struct verbs_channel *conn);
 void npu_verbs_drop_backlog(struct verbs_channel *conn);
 
-/* For a lifeline that is readable. */
+/* For a liveness socket that is readable. */
 void npu_verbs_listen(struct verbs_channel *conn);
 /* Replaces a broken queue pair. */
 void npu_verbs_restart(struct verbs_channel *conn);

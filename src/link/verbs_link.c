@@ -4,11 +4,9 @@
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
+#include <sys/socket.h>
 
-#define EVENTS 32
 /* An idle queue pair notices nothing, so it is probed about once a second. */
 #define TICKS_PER_PROBE 5
 
@@ -25,8 +23,8 @@ static struct npu_ctl *ctl_of(const struct verbs_link *link)
 static void channel_free(struct verbs_channel *conn)
 {
 	npu_verbs_close_receives(conn);
-	npu_silence_end(&conn->silence, conn->lifeline);
-	npu_socket_close(conn->lifeline);
+	npu_silence_end(&conn->silence, conn->sock);
+	npu_socket_close(conn->sock);
 	free(conn);
 }
 
@@ -40,7 +38,7 @@ static int channel_new(struct verbs_link *link, struct npu_link_terms *terms,
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->channel.link = &link->link;
-	conn->lifeline = -1;
+	conn->sock = -1;
 	npu_list_init(&conn->backlog);
 	npu_list_init(&conn->chores);
 	ret = npu_verbs_open_qp(conn);
@@ -115,7 +113,7 @@ static int verbs_accept(struct npu_link *base, struct npu_ctl_request *request,
 		channel_free(conn);
 		return ret;
 	}
-	conn->lifeline = request->sock;
+	conn->sock = request->sock;
 	request->keep_sock = true;
 	return 0;
 }
@@ -123,8 +121,6 @@ static int verbs_accept(struct npu_link *base, struct npu_ctl_request *request,
 /* Returns -FI_EAGAIN until a probe of a whole packet has been acknowledged. */
 static int try_path(struct verbs_link *link, struct verbs_channel *conn)
 {
-	struct pollfd lifeline = {.fd = conn->lifeline, .events = POLLRDHUP};
-
 	if (!conn->posted)
 		npu_verbs_probe(conn, npu_mtu_bytes(conn->qp.mtu));
 	/* Other channels' frames may be among the completions. */
@@ -133,7 +129,7 @@ static int try_path(struct verbs_link *link, struct verbs_channel *conn)
 	if (conn->completed || conn->err)
 		return conn->err;
 	/* A peer that has gone says nothing about its host's other ones. */
-	if (poll(&lifeline, 1, 0) > 0)
+	if (npu_liveness_has_ended(conn->sock))
 		return -FI_ECONNRESET;
 	if (conn->state == VERBS_RUNNING)
 		return -FI_EAGAIN;
@@ -165,7 +161,7 @@ static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
 
 	if (conn->other_is_ready)
 		return try_path(link, conn);
-	conn->lifeline = npu_call_take_sock(call);
+	conn->sock = npu_call_take_sock(call);
 	conn->other_is_ready = true;
 	ret = connect_to(link, conn, answer);
 	if (ret || !may_use_sockets(link))
@@ -177,8 +173,7 @@ static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
 static void tick(struct npu_watch *watch)
 {
 	struct verbs_link *link = container_of(watch, struct verbs_link, watch);
-	struct pollfd lifelines = {.fd = link->lifelines, .events = POLLIN};
-	unsigned int due = (poll(&lifelines, 1, 0) > 0 ? NOTICE_DUE : 0) |
+	unsigned int due = (npu_liveness_next(link->socks) ? NOTICE_DUE : 0) |
 			   (++link->ticks % TICKS_PER_PROBE ? 0 : PROBE_DUE);
 
 	if (due) {
@@ -191,10 +186,10 @@ static int verbs_start(struct npu_channel *channel)
 {
 	struct verbs_link *link = verbs_link_of(channel->link);
 	struct verbs_channel *conn = verbs_channel_of(channel);
-	struct epoll_event event = {.events = EPOLLIN, .data.ptr = conn};
+	int ret = npu_liveness_add(link->socks, conn->sock, conn);
 
-	if (epoll_ctl(link->lifelines, EPOLL_CTL_ADD, conn->lifeline, &event))
-		return npu_errno();
+	if (ret)
+		return ret;
 	if (npu_list_empty(&link->channels))
 		npu_ctl_watch(ctl_of(link), &link->watch);
 	npu_list_append(&link->channels, &conn->entry);
@@ -208,14 +203,10 @@ static int verbs_start(struct npu_channel *channel)
 static NPU_NOINLINE void check_peers(struct verbs_link *link)
 {
 	unsigned int due = atomic_exchange(&link->due, 0);
-	struct epoll_event events[EVENTS];
 	struct verbs_channel *conn;
-	int count;
 
-	while ((count = epoll_wait(link->lifelines, events, EVENTS, 0)) > 0) {
-		while (count--)
-			npu_verbs_listen(events[count].data.ptr);
-	}
+	while ((conn = npu_liveness_next(link->socks)))
+		npu_verbs_listen(conn);
 	if (!(due & PROBE_DUE))
 		return;
 	npu_list_foreach (conn, &link->channels, entry)
@@ -252,13 +243,13 @@ static int verbs_arm(struct npu_link *base)
  * off. */
 static void verbs_shutdown(struct npu_channel *channel)
 {
-	shutdown(verbs_channel_of(channel)->lifeline, SHUT_WR);
+	shutdown(verbs_channel_of(channel)->sock, SHUT_WR);
 }
 
 static void stop(struct verbs_link *link, struct verbs_channel *conn)
 {
 	npu_verbs_say_goodbye(conn);
-	epoll_ctl(link->lifelines, EPOLL_CTL_DEL, conn->lifeline, NULL);
+	npu_liveness_remove(link->socks, conn->sock);
 	npu_list_remove(&conn->entry);
 	npu_list_remove(&conn->chores);
 	if (npu_list_empty(&link->channels)) {
@@ -295,7 +286,7 @@ static int verbs_open(struct npu_links *links, struct npu_link **opened)
 		return ret;
 	}
 	pthread_mutex_init(&link->lock, NULL);
-	link->lifelines = -1;
+	link->socks = -1;
 	link->watch.check = tick;
 	npu_list_init(&link->channels);
 	npu_list_init(&link->chores);

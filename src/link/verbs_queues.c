@@ -7,7 +7,6 @@
 #include "link/verbs.h"
 #include "util/fd.h"
 #include "util/log.h"
-#include <sys/epoll.h>
 
 #define CQ_SIZE		8192
 #define SEND_SLOTS	64
@@ -46,7 +45,7 @@ void npu_verbs_close_queues(struct verbs_link *link)
 	npu_rdma_cq_close(&link->cq);
 	npu_slots_close(&link->slots);
 	npu_slots_close(&link->probe);
-	npu_fd_close(&link->lifelines);
+	npu_fd_close(&link->socks);
 }
 
 static int open_slots(struct npu_rdma *rdma, unsigned int share,
@@ -98,9 +97,9 @@ static int open_queues(struct verbs_link *link)
 	bool has_srq = npu_srq_limit(rdma);
 	int ret;
 
-	link->lifelines = epoll_create1(EPOLL_CLOEXEC);
-	if (link->lifelines < 0)
-		return npu_errno();
+	link->socks = npu_liveness_set_open();
+	if (link->socks < 0)
+		return link->socks;
 	ret = npu_rdma_cq_open(rdma, has_srq ? CQ_SIZE : OWN_CQ_SIZE, true,
 			       &link->cq);
 	if (!ret)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * What the two ends of a channel tell each other over its TCP connection.
+ * What the two ends of a channel tell each other over its liveness socket.
  *
  * When a queue pair runs out of retries, each end closes its own, makes a new
  * one and sends RESTART with the count of frames that it has received. Each
@@ -11,7 +11,6 @@
 #include "link/verbs.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <sys/epoll.h>
 
 /* Neither end gets more than two notices ahead, so there is always room. */
 static void tell(struct verbs_channel *conn, int kind)
@@ -19,7 +18,7 @@ static void tell(struct verbs_channel *conn, int kind)
 	struct verbs_notice notice = {
 		.kind = kind, .received = conn->received, .qp = conn->qp.name};
 
-	if (send(conn->lifeline, &notice, sizeof(notice), MSG_NOSIGNAL) !=
+	if (send(conn->sock, &notice, sizeof(notice), MSG_NOSIGNAL) !=
 	    sizeof(notice))
 		verbs_fail(conn, -FI_ECONNRESET);
 }
@@ -161,7 +160,7 @@ static int on_notice(struct verbs_channel *conn,
 static int read_notice(struct verbs_channel *conn)
 {
 	ssize_t got =
-		recv(conn->lifeline, (char *) &conn->notice + conn->notice_len,
+		recv(conn->sock, (char *) &conn->notice + conn->notice_len,
 		     sizeof(conn->notice) - conn->notice_len, 0);
 
 	if (got < 0 && (errno == EAGAIN || errno == EINTR))
@@ -182,8 +181,7 @@ void npu_verbs_listen(struct verbs_channel *conn)
 
 	if (!ret)
 		return;
-	epoll_ctl(verbs_owner(conn)->lifelines, EPOLL_CTL_DEL, conn->lifeline,
-		  NULL);
+	npu_liveness_remove(verbs_owner(conn)->socks, conn->sock);
 	verbs_fail(conn, ret);
 }
 
@@ -194,14 +192,14 @@ void npu_verbs_check(struct verbs_channel *conn)
 	if (conn->err)
 		return;
 	if (conn->state == VERBS_RUNNING || conn->state == VERBS_CONNECTING)
-		npu_silence_end(&conn->silence, conn->lifeline);
+		npu_silence_end(&conn->silence, conn->sock);
 	if (conn->state == VERBS_RUNNING && conn->other_is_ready)
 		npu_verbs_probe(conn, 1);
 	else if (conn->state == VERBS_CONNECTING)
 		try_to_connect(conn);
 	else if (conn->state != VERBS_RUNNING &&
 		 npu_silence_is_final(
-			 &conn->silence, conn->lifeline,
+			 &conn->silence, conn->sock,
 			 conn->channel.link->links->ep.ctl->options->timeout))
 		verbs_fail(conn, -FI_ETIMEDOUT);
 }
