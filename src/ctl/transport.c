@@ -162,7 +162,7 @@ void npu_tcp_configure(int sock, size_t timeout)
 	npu_silence_probe(sock, timeout);
 }
 
-static bool stays_on_one_address(int sock)
+bool npu_tcp_is_loopback(int sock)
 {
 	struct sockaddr_storage name = {0};
 	struct sockaddr *sa = (struct sockaddr *) &name;
@@ -174,18 +174,6 @@ static bool stays_on_one_address(int sock)
 	       !getpeername(sock, sa, &len) &&
 	       !npu_addr_from_sockaddr(&far, sa) &&
 	       !memcmp(near.ip, far.ip, sizeof(near.ip));
-}
-
-/* There is no network to be fair to, and BBR's pacing costs a fifth of the
- * bandwidth. Every kernel lets every user have Reno. */
-bool npu_tcp_unpace_loopback(int sock)
-{
-	static const char reno[] = "reno";
-
-	if (!stays_on_one_address(sock))
-		return false;
-	setsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, reno, sizeof(reno));
-	return true;
 }
 
 static int tcp_bind(struct npu_addr *place, bool listens)

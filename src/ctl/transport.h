@@ -62,8 +62,8 @@ bool npu_tcp_ping_is_answered(int sock);
 /* For both ends of every connection. timeout is FI_NPU_TIMEOUT. */
 void npu_tcp_configure(int sock, size_t timeout);
 void npu_tcp_set(int sock, int option, int value);
-/* Does nothing to a connection between two addresses, and returns false. */
-bool npu_tcp_unpace_loopback(int sock);
+/* Whether both ends of the connection have the same IP address. */
+bool npu_tcp_is_loopback(int sock);
 bool npu_ip_is_ours(const struct npu_addr *addr);
 
 #endif /* NPU_CTL_TRANSPORT_H */

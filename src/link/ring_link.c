@@ -12,7 +12,6 @@
  * The receiver therefore keeps an eye on such "cooling" rings until it has run
  * membarrier(2), which it does only before sleeping.
  */
-#include "link/copier.h"
 #include "link/ring_memory.h"
 #include "util/copy.h"
 #include "util/fd.h"
@@ -221,6 +220,7 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 				 uint64_t tag, uint64_t data,
 				 const void *payload)
 {
+	enum npu_copy_way way = NPU_COPY_WHOLE;
 	size_t len = word >> 32;
 	char *place;
 	int ret = reserve(ring, len, &place);
@@ -228,15 +228,13 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 	if (ret)
 		return ret;
 	if (len >= NPU_COPIER_MIN)
-		npu_copier_copy(&ring->copier, place, payload, len);
+		way = npu_copy_to_reader(&ring->copier, place, payload, len);
 	else
 		npu_copy(place, payload, len);
 	ret = publish(ring, word, tag, data);
 	/* Between peers that take turns, a wait follows, and then a like frame.
 	 */
-	if (len > NPU_RING_INLINE &&
-	    (len < NPU_COPIER_MIN ||
-	     ring->copier.stores == NPU_STORES_CACHED) &&
+	if (len > NPU_RING_INLINE && way != NPU_COPY_STREAMING &&
 	    ring->out.frames - ring->sent_at_turn <= 3)
 		npu_ring_prepare(&ring->out, len);
 	return ret;

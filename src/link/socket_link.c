@@ -661,7 +661,7 @@ static int socket_start(struct npu_channel *channel)
 	if (ret)
 		return ret;
 	npu_list_append(&link->channels, &conn->entry);
-	conn->is_loopback = npu_tcp_unpace_loopback(conn->sock);
+	conn->is_loopback = npu_tcp_is_loopback(conn->sock);
 	conn->watch.check = check_peer;
 	npu_ctl_watch(link->link.links->ep.ctl, &conn->watch);
 	return 0;

@@ -1,32 +1,99 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/copy.h"
+#include "util/system.h"
 
 /* glibc's memcpy uses vectors up to this length, and rep movsb beyond. */
-#define VECTOR_MAX (2 * NPU_KIB)
-/* From here on, libc knows better what to do with the caches. */
-#define PIECEWISE_MAX (256 * NPU_KIB)
+#define PIECE (2 * NPU_KIB)
+/* Costs are in ns a MiB. Streaming is charged this much more than it takes,
+ * since it sends the reader to memory. */
+#define STREAMING_PENALTY 200000
 
-/* On Zen 4, rep movsb copies a ring's payloads at half speed in about one
- * process in four. */
-static bool rep_movsb_is_erratic(void)
-{
 #ifdef __x86_64__
-	return __builtin_cpu_is("amd");
+#include <emmintrin.h>
+
+#define WAYS_TO_READER NPU_COPY_WAYS
+
+/* Returns how many bytes it has copied. */
+static size_t stream_lines(char *to, const char *from, size_t len)
+{
+	size_t whole = len / NPU_CACHE_LINE * NPU_CACHE_LINE;
+
+	for (size_t at = 0; at < whole; at += sizeof(__m128i))
+		_mm_stream_si128((void *) (to + at),
+				 _mm_loadu_si128((const void *) (from + at)));
+	/* A release store alone would overtake them. */
+	_mm_sfence();
+	return whole;
+}
 #else
-	return false;
+#define WAYS_TO_READER		    NPU_COPY_STREAMING
+#define stream_lines(to, from, len) 0
 #endif
+
+void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len)
+{
+	/* Volatile, or the compiler would use rep movs for the pieces. */
+	static const volatile size_t piece_len = PIECE;
+	size_t at = way == NPU_COPY_STREAMING ? stream_lines(to, from, len) : 0;
+
+	if (way == NPU_COPY_PIECES)
+		for (size_t piece = piece_len; len - at > piece; at += piece)
+			memcpy(to + at, from + at, piece);
+	memcpy(to + at, from + at, len - at);
+}
+
+static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
+				       unsigned int ways, char *to,
+				       const char *from, size_t len)
+{
+	enum npu_copy_way way = npu_chooser_pick(chooser, ways);
+	uint64_t cost = way == NPU_COPY_STREAMING ? STREAMING_PENALTY : 0;
+	uint64_t began;
+
+	/* The fences charge a copy with its own stores, and with no others. */
+	npu_fence(memory_order_seq_cst);
+	began = npu_now_ns();
+	npu_copy_by(way, to, from, len);
+	npu_fence(memory_order_seq_cst);
+	cost += (npu_now_ns() - began) * NPU_MIB / len;
+	npu_chooser_note(chooser, way, cost);
+}
+
+/* Times one copy in every NPU_COPIER_MAX bytes or so. */
+NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
+					    unsigned int ways, char *to,
+					    const char *from, size_t len)
+{
+	int size = 63 - __builtin_clzll(len / NPU_COPIER_MIN);
+	struct npu_chooser *chooser = &copier->by_size[size];
+
+	npu_assert(len >= NPU_COPIER_MIN && len <= NPU_COPIER_MAX);
+	if (npu_chooser_repeat(chooser, chooser->last,
+			       1U << (NPU_COPIER_SIZES - 1 - size)))
+		npu_copy_by(chooser->last, to, from, len);
+	else
+		copy_and_time(chooser, ways, to, from, len);
+	return chooser->last;
+}
+
+enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
+				     const char *from, size_t len)
+{
+	return copy_by_choice(copier, WAYS_TO_READER, to, from, len);
+}
+
+/* It never streams, as this core may well be the next to read the bytes. */
+static NPU_NOINLINE void copy_as_thread(void *to, const void *from, size_t len)
+{
+	static _Thread_local _Alignas(NPU_WRITER_GAP) struct npu_copier copier;
+
+	copy_by_choice(&copier, NPU_COPY_STREAMING, to, from, len);
 }
 
 void npu_copy_long(void *to, const void *from, size_t len)
 {
-	/* Hidden from the compiler, which would turn a bounded copy into rep
-	 * movs itself. */
-	static const volatile size_t vector_max = VECTOR_MAX;
-	size_t at = 0;
-
-	if (len > VECTOR_MAX && len <= PIECEWISE_MAX && rep_movsb_is_erratic())
-		for (size_t piece = vector_max; len - at > piece; at += piece)
-			memcpy((char *) to + at, (const char *) from + at,
-			       piece);
-	memcpy((char *) to + at, (const char *) from + at, len - at);
+	if (len > PIECE && len <= NPU_COPIER_MAX)
+		copy_as_thread(to, from, len);
+	else
+		memcpy(to, from, len);
 }

@@ -1,9 +1,37 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* memcpy for payloads. */
+/*
+ * memcpy for payloads. The fastest way to make a long copy depends on the CPU,
+ * on where the buffers lie and on who reads them, so a chooser times the ways.
+ */
 #ifndef NPU_UTIL_COPY_H
 #define NPU_UTIL_COPY_H
 
-#include "util/base.h"
+#include "util/chooser.h"
+
+/* Shorter copies gain nothing by a choice. Longer ones are left to libc, which
+ * knows the sizes of the caches. */
+#define NPU_COPIER_MIN	 (2 * NPU_KIB)
+#define NPU_COPIER_SIZES 8
+#define NPU_COPIER_MAX	 (NPU_COPIER_MIN << (NPU_COPIER_SIZES - 1))
+
+enum npu_copy_way {
+	NPU_COPY_WHOLE, /* one memcpy */
+	NPU_COPY_PIECES, /* avoids rep movsb, which at times has half speed */
+	NPU_COPY_STREAMING, /* past the caches, for a reader on another die */
+	NPU_COPY_WAYS
+};
+
+/* A chooser for each power of two. It starts zeroed, and has no lock. */
+struct npu_copier {
+	struct npu_chooser by_size[NPU_COPIER_SIZES];
+};
+
+/* For streaming, to must be the start of a cache line. */
+void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len);
+/* Fills lines that another core will read, and returns the way that it took. A
+ * release store after it publishes them. */
+enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
+				     const char *from, size_t len);
 
 /* memcpy of up to 48 bytes, as a few overlapping moves. */
 NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)
@@ -32,6 +60,7 @@ NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)
 
 void npu_copy_long(void *to, const void *from, size_t len);
 
+/* For any thread: each has a copier of its own. */
 NPU_INLINE void npu_copy(void *to, const void *from, size_t len)
 {
 	if (npu_likely(len <= 48))

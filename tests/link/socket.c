@@ -3,8 +3,6 @@
 #include "ctl/transport.h"
 #include "support/harness.h"
 #include "util/fd.h"
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sched.h>
 #include <unistd.h>
@@ -26,54 +24,20 @@ Test(socket_link, without_an_rdma_device_sockets_serve_and_say_so_once)
 	check_eq(log_count("other hosts are reached by sockets"), 1);
 }
 
-static bool uses_reno(int sock)
+Test(socket_link, only_a_connection_within_one_address_counts_as_loopback)
 {
-	char name[16] = "";
-	socklen_t len = sizeof(name) - 1;
+	/* The kernel calls both from 127.0.0.1. */
+	for (uint8_t host = 1; host <= 2; host++) {
+		struct npu_addr place = {.family = 4, .ip = {127, 0, 0, host}};
+		int listener = npu_tcp_listen(&place);
+		struct pollfd call = {npu_tcp_connect(&place), POLLOUT, 0};
 
-	return !getsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, name, &len) &&
-	       !strcmp(name, "reno");
-}
-
-static void skip_if_reno_is_the_default(void)
-{
-	int sock = socket(AF_INET, SOCK_STREAM, 0);
-	bool is_default = uses_reno(sock);
-
-	close(sock);
-	if (is_default)
-		skip("Reno is this system's default");
-}
-
-Test(socket_link, both_ends_on_loopback_go_unpaced)
-{
-	struct node *a, *b;
-	int count = 0;
-
-	skip_if_reno_is_the_default();
-	check_ok(setenv("FI_NPU_DISABLE", "ring,verbs,mte,cma,roce", 1));
-	node_pair(&a, &b, OPTS(0));
-	check_delivery(a, b, 8);
-	for (int fd = 0; fd < FD_SETSIZE; fd++)
-		count += uses_reno(fd);
-	check_eq(count, 2);
-}
-
-Test(socket_link, a_connection_to_another_address_keeps_the_systems_pacing)
-{
-	/* The kernel calls it from 127.0.0.1. */
-	struct npu_addr place = {.family = 4, .ip = {127, 0, 0, 2}};
-	int listener, sock;
-
-	skip_if_reno_is_the_default();
-	listener = npu_tcp_listen(&place);
-	sock = npu_tcp_connect(&place);
-	check(listener >= 0 && sock >= 0);
-	check_eq(poll(&(struct pollfd){sock, POLLOUT, 0}, 1, patience_ms()), 1);
-	npu_tcp_unpace_loopback(sock);
-	check(!uses_reno(sock));
-	npu_socket_close(sock);
-	npu_socket_close(listener);
+		check(listener >= 0 && call.fd >= 0);
+		check_eq(poll(&call, 1, patience_ms()), 1);
+		check_eq(npu_tcp_is_loopback(call.fd), host == 1);
+		npu_socket_close(call.fd);
+		npu_socket_close(listener);
+	}
 }
 
 /* In a network namespace of its own, whose loopback the test then takes down.
