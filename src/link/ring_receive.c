@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Finds the rings that have frames, and delivers those. */
+#include "link/ring_link.h"
+#include <unistd.h>
+
+#define FRAMES_TO_WARM	16
+#define FRAMES_AT_ONCE	64
+#define POLLS_PER_CHORE 256
+#define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
+
+static NPU_NOINLINE void after_credit(struct ring_channel *ring)
+{
+	if (ring->memory.may_widen &&
+	    npu_ring_peer_has_wide(&ring->memory, ring->side))
+		npu_ring_map_wide(ring);
+	/* Unfenced: a sender that waits for room also has a timer. */
+	npu_sleepers_wake(ep_of(ring)->ctl, &ring->peer_ep->sleepers);
+}
+
+static bool can_follow(const struct ring_channel *ring)
+{
+	return ring->in_tier == SMALL ||
+	       (ring->in_tier == LARGE && ring->memory.wide);
+}
+
+/* Returns the frames delivered, or the error with which it has ended the
+ * channel. */
+NPU_INLINE int drain(struct ring_channel *ring, int most)
+{
+	const struct npu_link_sink *sink = ring->channel.link->links->sink;
+	const struct npu_frame *frame;
+	int count = 0, ret;
+	uint32_t bytes;
+
+	while (count < most && (frame = npu_ring_peek(&ring->in))) {
+		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
+			if (frame->len != MOVE_ON_LEN || !can_follow(ring)) {
+				ret = -EPROTO;
+				goto end;
+			}
+			enter_tier(ring, &ring->in, ++ring->in_tier,
+				   !ring->side);
+			continue;
+		}
+		ret = sink->deliver(&ring->channel, frame,
+				    npu_ring_payload(&ring->in, frame, &bytes));
+		if (npu_unlikely(ret)) {
+			if (ret == -FI_EAGAIN)
+				break;
+			goto end;
+		}
+		if (npu_unlikely(npu_ring_consume(&ring->in, bytes)))
+			after_credit(ring);
+		count++;
+	}
+	ring->warmth += (uint32_t) count;
+	return count;
+end:
+	sink->ended(&ring->channel, ret);
+	return ret;
+}
+
+/* Leaves a closed ring closed. */
+static void set_state(struct ring_channel *ring, enum reader_state state)
+{
+	if (atomic_load_explicit(ring->in_state, memory_order_relaxed) !=
+	    CLOSED)
+		atomic_store(ring->in_state, state);
+}
+
+static void warm(struct ring_link *link, struct ring_channel *ring)
+{
+	npu_list_detach(&ring->cooling);
+	link->hot[link->hot_count++] = ring;
+	ring->hot = true;
+	set_state(ring, HOT);
+}
+
+void npu_ring_cool(struct ring_link *link, struct ring_channel *ring)
+{
+	unsigned int i = 0;
+
+	while (link->hot[i] != ring)
+		i++;
+	link->hot[i] = link->hot[--link->hot_count];
+	ring->hot = false;
+	ring->warmth = 0;
+	set_state(ring, COLD);
+	npu_list_append(&link->cooling, &ring->cooling);
+	revisit(ring);
+}
+
+static int visit(struct ring_link *link, struct ring_channel *ring)
+{
+	/* Before draining, so that the peer's last frames are not missed. */
+	bool gone = peer_is_gone(ring) ||
+		    atomic_load_explicit(ring->in_state,
+					 memory_order_relaxed) == CLOSED;
+	int count;
+
+	ring->channel.parted = gone;
+	count = drain(ring, FRAMES_AT_ONCE);
+	if (count < 0)
+		return 1;
+	if (npu_ring_peek(&ring->in)) {
+		revisit(ring);
+	} else if (gone) {
+		link->link.links->sink->ended(&ring->channel, -FI_ECONNRESET);
+		return count + 1;
+	}
+	/* Only with a frame, which keeps a caller that has armed from sleeping.
+	 */
+	if (count && !ring->hot && ring->may_be_hot &&
+	    ring->warmth >= FRAMES_TO_WARM && link->hot_count < HOT_MAX)
+		warm(link, ring);
+	return count;
+}
+
+static int visit_bit(struct ring_link *link, uint64_t bit)
+{
+	struct npu_hash_node *node, *next;
+	int count = 0;
+
+	for (node = npu_hash_find(&link->by_bit, bit); node; node = next) {
+		next = node->next;
+		if (node->key == bit)
+			count += visit(link,
+				       container_of(node, struct ring_channel,
+						    by_bit));
+	}
+	return count;
+}
+
+static NPU_NOINLINE int answer_doorbell(struct ring_link *link,
+					struct npu_ctlseg_ep *ep)
+{
+	int count = 0, word;
+
+	for (uint64_t words = npu_doorbell_take(&ep->summary); words;
+	     words &= words - 1) {
+		word = __builtin_ctzll(words);
+		for (uint64_t bits = npu_doorbell_take(&ep->doorbell[word]);
+		     bits; bits &= bits - 1)
+			count += visit_bit(
+				link, (uint64_t) word * 64 +
+					      (uint64_t) __builtin_ctzll(bits));
+	}
+	return count;
+}
+
+static NPU_NOINLINE void do_chores(struct ring_link *link)
+{
+	struct ring_channel *ring =
+		npu_list_pop(&link->cooling, struct ring_channel, cooling);
+
+	if (ring) {
+		npu_list_append(&link->cooling, &ring->cooling);
+		if (npu_ring_peek(&ring->in))
+			revisit(ring);
+	}
+	if (link->polls % POLLS_TO_COOL || link->hot_count < 2)
+		return;
+	for (unsigned int i = link->hot_count; i-- > 0;) {
+		ring = link->hot[i];
+		if (!ring->warmth)
+			npu_ring_cool(link, ring);
+		ring->warmth = 0;
+	}
+}
+
+static NPU_NOINLINE int serve_rings(struct ring_link *link)
+{
+	struct npu_ctlseg_ep *ep = link->link.links->ep.shared;
+	int count = 0, ret;
+
+	for (unsigned int i = 0; i < link->hot_count; i++) {
+		if (npu_ring_peek(&link->hot[i]->in)) {
+			ret = drain(link->hot[i], FRAMES_AT_ONCE);
+			count += ret < 0 ? 1 : ret;
+		}
+	}
+	if (npu_unlikely(npu_doorbell_is_set(ep)))
+		count += answer_doorbell(link, ep);
+	if (npu_unlikely(!(++link->polls % POLLS_PER_CHORE)))
+		do_chores(link);
+	return count;
+}
+
+/*
+ * A frame that we have waited for since our own last one is likely to be alone,
+ * and to be answered in kind. So fetch the line for the answer meanwhile, and
+ * do not wait for the next slot's.
+ */
+static NPU_NOINLINE int take_turn(struct ring_link *link,
+				  struct ring_channel *ring)
+{
+	int ret;
+
+	/* While a longer answer is written, the peer's polls take it back. */
+	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
+		npu_prefetch_to_write(npu_ring_slot(&ring->out));
+	ring->sent_at_turn = ring->out.frames;
+	link->found_nothing = false;
+	ret = drain(ring, 1);
+	return ret < 0 ? 1 : ret;
+}
+
+/* Most polls find nothing, and should find that out without a stack frame. */
+int npu_ring_poll(struct npu_link *base)
+{
+	struct ring_link *link = link_of(base);
+	struct ring_channel *ring;
+
+	for (unsigned int i = 0; i < link->hot_count; i++) {
+		ring = link->hot[i];
+		if (!npu_ring_peek(&ring->in))
+			continue;
+		return link->found_nothing &&
+				       ring->sent_at_turn != ring->out.frames ?
+			       take_turn(link, ring) :
+			       serve_rings(link);
+	}
+	link->found_nothing = true;
+	if (npu_unlikely(npu_doorbell_is_set(base->links->ep.shared) ||
+			 !((link->polls + 1) % POLLS_PER_CHORE)))
+		return serve_rings(link);
+	link->polls++;
+	return 0;
+}
+
+int npu_ring_arm(struct npu_link *base)
+{
+	struct ring_link *link = link_of(base);
+	struct ring_channel *ring;
+
+	while (link->hot_count)
+		npu_ring_cool(link, link->hot[0]);
+	if (npu_list_empty(&link->cooling))
+		return -1;
+	/* If a filter installed since forbids the call, let the store buffers
+	 * drain by waiting. */
+	if (npu_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
+		NPU_SYSCALL_ERROR("membarrier");
+		usleep(1000);
+	}
+	while ((ring = npu_list_pop(&link->cooling, struct ring_channel,
+				    cooling)))
+		revisit(ring);
+	return -1;
+}

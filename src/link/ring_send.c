@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Writes frames, and moves to a larger ring when one is outgrown. */
+#include "link/ring_link.h"
+
+/* An endpoint's, so that memory does not grow by one for every pair. */
+#define WIDE_RINGS_MAX 4
+
+NPU_NOINLINE int npu_ring_notify(struct ring_channel *ring)
+{
+	npu_doorbell_set(ring->peer_ep, ring->peer_bit);
+	npu_sleepers_wake(ep_of(ring)->ctl, &ring->peer_ep->sleepers);
+	return 0;
+}
+
+NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
+		       uint64_t data)
+{
+	npu_ring_publish(&ring->out, word, tag, data);
+	ring->channel.link->bytes += word >> 32;
+	/* The compiler must keep the order; the receiver's membarrier does the
+	 * rest. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (npu_likely(atomic_load_explicit(ring->out_state,
+					    memory_order_relaxed) == HOT))
+		return 0;
+	return npu_ring_notify(ring);
+}
+
+/* Both ends map the wide rings before either enters one, so that a reader with
+ * no address space left is never sent where it cannot follow. */
+NPU_COLD void npu_ring_map_wide(struct ring_channel *ring)
+{
+	bool is_first = !ring->memory.wide &&
+			!npu_ring_peer_has_wide(&ring->memory, ring->side);
+
+	npu_ring_memory_widen(&ring->memory, ring->side);
+	if (is_first && ring->memory.wide)
+		npu_device_place(ring->channel.link->links->device,
+				 ring->memory.wide, wide_size());
+}
+
+/* Asks for a wide ring, unless the endpoint has that many. */
+static void claim_wide(struct ring_channel *ring, unsigned int most)
+{
+	struct ring_link *link = link_of(ring->channel.link);
+
+	if (ring->claims_wide || link->wide_rings >= most)
+		return;
+	npu_ring_map_wide(ring);
+	ring->claims_wide = ring->memory.wide;
+	link->wide_rings += ring->claims_wide;
+}
+
+/* A wide ring has more room for payloads, but no more slots. */
+static bool can_move_on(const struct ring_channel *ring)
+{
+	return ring->out_tier == SMALL ||
+	       (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out) &&
+		ring->claims_wide &&
+		npu_ring_peer_has_wide(&ring->memory, ring->side));
+}
+
+/* Whether long payloads have been round the ring, and would be faster in a
+ * wide one. Half of those are kept for rings that fill. */
+static bool wants_width(struct ring_channel *ring, size_t len)
+{
+	if (len < NPU_RING_LONG || ring->out_tier != LARGE)
+		return false;
+	ring->long_bytes += len;
+	if (ring->long_bytes > tiers[LARGE].data / 4)
+		claim_wide(ring, WIDE_RINGS_MAX / 2);
+	return can_move_on(ring);
+}
+
+static NPU_NOINLINE char *outgrow(struct ring_channel *ring, size_t len)
+{
+	if (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out))
+		claim_wide(ring, WIDE_RINGS_MAX);
+	if (!can_move_on(ring))
+		return NULL;
+	npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN), 0, 0);
+	enter_tier(ring, &ring->out, ++ring->out_tier, ring->side);
+	return npu_ring_reserve(&ring->out, len);
+}
+
+static int reserve(struct ring_channel *ring, size_t len, char **payload)
+{
+	if (peer_is_gone(ring)) {
+		revisit(ring);
+		return -FI_ECONNRESET;
+	}
+	*payload = len <= npu_ring_max_payload(&ring->out) &&
+				   !wants_width(ring, len) ?
+			   npu_ring_reserve(&ring->out, len) :
+			   NULL;
+	if (!*payload)
+		*payload = outgrow(ring, len);
+	return *payload ? 0 : -FI_EAGAIN;
+}
+
+static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
+				 uint64_t tag, uint64_t data,
+				 const void *payload)
+{
+	enum npu_copy_way way = NPU_COPY_WHOLE;
+	size_t len = word >> 32;
+	char *place;
+	int ret = reserve(ring, len, &place);
+
+	if (ret)
+		return ret;
+	if (len >= NPU_COPIER_MIN)
+		way = npu_copy_to_reader(&ring->copier, place, payload, len);
+	else
+		npu_copy(place, payload, len);
+	ret = publish(ring, word, tag, data);
+	/* Between peers that take turns, a wait follows, and then a like frame.
+	 */
+	if (len > NPU_RING_INLINE && way != NPU_COPY_STREAMING &&
+	    ring->out.frames - ring->sent_at_turn <= 3)
+		npu_ring_prepare(&ring->out, len);
+	return ret;
+}
+
+int npu_ring_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
+		  uint64_t data, const void *payload)
+{
+	struct ring_channel *ring = ring_of(channel);
+	size_t len = word >> 32;
+
+	if (npu_unlikely(len > NPU_RING_INLINE ||
+			 !npu_ring_has_slot(&ring->out) || peer_is_gone(ring)))
+		return send_any(ring, word, tag, data, payload);
+	npu_copy_short(npu_ring_slot(&ring->out)->payload, payload, len);
+	return publish(ring, word, tag, data);
+}
+
+int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
+		   const struct iovec *iov, size_t count)
+{
+	struct ring_channel *ring = ring_of(channel);
+	char *place;
+	int ret = reserve(ring, frame->len, &place);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < count; place += iov[i++].iov_len)
+		npu_copy(place, iov[i].iov_base, iov[i].iov_len);
+	return publish(ring, frame->word, frame->tag, frame->data);
+}
+
+/* A ring that has refused a frame cannot move on, so its spare slot is free. */
+void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
+			uint64_t tag, uint64_t data)
+{
+	publish(ring_of(channel), word, tag, data);
+}
+
+bool npu_ring_channel_is_full(struct npu_channel *channel)
+{
+	const struct ring_channel *ring = ring_of(channel);
+
+	return !can_move_on(ring) && npu_ring_is_full(&ring->out);
+}
