@@ -42,6 +42,7 @@ static void ring_close(struct npu_link *base)
 	struct ring_link *link = link_of(base);
 
 	npu_hash_destroy(&link->by_bit);
+	npu_hash_destroy(&link->by_peer);
 	free(link);
 }
 
@@ -56,12 +57,34 @@ static void check_peer(struct npu_watch *watch)
 	}
 }
 
+/* If we have dialled a peer, we send on that channel. Only prefetches depend on
+ * this guess. */
+static void set_replies(struct ring_link *link, uint64_t peer)
+{
+	struct npu_hash_node *first = npu_hash_find(&link->by_peer, peer), *at;
+	struct ring_channel *dialled = NULL, *ring;
+
+	for (at = first; at; at = at->next) {
+		ring = container_of(at, struct ring_channel, by_peer);
+		if (at->key == peer && !ring->side)
+			dialled = ring;
+	}
+	for (at = first; at; at = at->next) {
+		ring = container_of(at, struct ring_channel, by_peer);
+		if (at->key == peer)
+			ring->reply = dialled ? dialled : ring;
+	}
+}
+
 static int ring_start(struct npu_channel *channel)
 {
 	struct ring_channel *ring = ring_of(channel);
+	struct ring_link *link = link_of(channel->link);
 
-	npu_hash_insert(&link_of(channel->link)->by_bit, &ring->by_bit,
-			ring->bit);
+	npu_assert(!ring->started);
+	npu_hash_insert(&link->by_bit, &ring->by_bit, ring->bit);
+	npu_hash_insert(&link->by_peer, &ring->by_peer, channel->peer.id);
+	set_replies(link, channel->peer.id);
 	ring->started = true;
 	ring->watch.check = check_peer;
 	npu_ctl_watch(ep_of(ring)->ctl, &ring->watch);
@@ -81,14 +104,17 @@ static void ring_shutdown(struct npu_channel *channel)
 static void ring_close_channel(struct npu_channel *channel)
 {
 	struct ring_channel *ring = ring_of(channel);
+	struct ring_link *link = link_of(channel->link);
 
 	if (ring->started) {
 		npu_ctl_unwatch(ep_of(ring)->ctl, &ring->watch);
 		if (ring->hot)
-			npu_ring_cool(link_of(channel->link), ring);
+			npu_ring_cool(link, ring);
 		npu_list_remove(&ring->cooling);
-		link_of(channel->link)->wide_rings -= ring->claims_wide;
-		npu_hash_remove(&link_of(channel->link)->by_bit, &ring->by_bit);
+		link->wide_rings -= ring->claims_wide;
+		npu_hash_remove(&link->by_bit, &ring->by_bit);
+		npu_hash_remove(&link->by_peer, &ring->by_peer);
+		set_replies(link, channel->peer.id);
 	}
 	if (ring->memory.narrow) {
 		atomic_store(ring->in_state, CLOSED);

@@ -27,6 +27,9 @@ struct ring_channel {
 	_Atomic uint32_t *out_state;
 	struct npu_ctlseg *ctlseg; /* the peer's */
 	struct npu_ring in;
+	/* The channel on which we send to this peer. It is another one if both
+	 * ends connected at once. */
+	struct ring_channel *reply;
 	uint32_t warmth; /* frames since it was cold, or since the last look if
 			    hot */
 	uint32_t sent_at_turn; /* out.frames, when the peer last answered */
@@ -46,6 +49,7 @@ struct ring_channel {
 	bool claims_wide; /* it is one of the link's wide_rings */
 	bool started;
 	struct npu_hash_node by_bit;
+	struct npu_hash_node by_peer;
 	struct npu_list cooling;
 	struct npu_watch watch;
 	struct npu_copier copier;
@@ -59,6 +63,7 @@ struct ring_link {
 	struct ring_channel *hot[HOT_MAX];
 	struct npu_list cooling;
 	struct npu_hash by_bit;
+	struct npu_hash by_peer;
 	unsigned int wide_rings;
 	atomic_uint next_bit;
 };

@@ -194,12 +194,13 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 static NPU_NOINLINE int take_turn(struct ring_link *link,
 				  struct ring_channel *ring)
 {
+	struct ring_channel *reply = ring->reply;
 	int ret;
 
 	/* While a longer answer is written, the peer's polls take it back. */
 	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
-		npu_prefetch_to_write(npu_ring_slot(&ring->out));
-	ring->sent_at_turn = ring->out.frames;
+		npu_prefetch_to_write(npu_ring_slot(&reply->out));
+	reply->sent_at_turn = reply->out.frames;
 	link->found_nothing = false;
 	ret = drain(ring, 1);
 	return ret < 0 ? 1 : ret;
@@ -215,8 +216,8 @@ int npu_ring_poll(struct npu_link *base)
 		ring = link->hot[i];
 		if (!npu_ring_peek(&ring->in))
 			continue;
-		return link->found_nothing &&
-				       ring->sent_at_turn != ring->out.frames ?
+		return link->found_nothing && ring->reply->sent_at_turn !=
+						      ring->reply->out.frames ?
 			       take_turn(link, ring) :
 			       serve_rings(link);
 	}
