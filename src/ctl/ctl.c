@@ -221,6 +221,7 @@ int npu_ctl_counter_take(struct npu_ctl *ctl)
 void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index)
 {
 	pthread_mutex_lock(&ctl->lock);
+	npu_assert(ctl->counter_taken[index]);
 	ctl->counter_taken[index] = false;
 	pthread_mutex_unlock(&ctl->lock);
 }

@@ -96,6 +96,10 @@ struct npu_ctl {
 	pthread_t thread;
 };
 
+/* It cannot tell which thread holds the lock. */
+#define npu_ctl_assert_locked(ctl) \
+	npu_assert(pthread_mutex_trylock(&(ctl)->lock) == EBUSY)
+
 int npu_ctl_open(const struct npu_options *options,
 		 const struct npu_device_id *device, struct npu_ctl **ctl);
 void npu_ctl_close(struct npu_ctl *ctl);

@@ -51,6 +51,7 @@ struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
 {
 	struct npu_ctl_ep *ep;
 
+	npu_ctl_assert_locked(ctl);
 	npu_list_foreach (ep, &ctl->eps, entry) {
 		if (npu_addr_is_well_known(to) ? ep_is_behind(ep, listener) :
 						 ep_is_at(ep, to))
@@ -63,6 +64,7 @@ static void listener_put(struct npu_ctl *ctl, struct npu_listener *listener)
 {
 	struct npu_listener *twin;
 
+	npu_ctl_assert_locked(ctl);
 	for (; listener && !--listener->users; listener = twin) {
 		twin = listener->well_known;
 		npu_list_remove(&listener->entry);
@@ -79,6 +81,7 @@ static int listener_add(struct npu_ctl *ctl, const struct npu_listener *model,
 	struct npu_listener *listener;
 	int ret;
 
+	npu_ctl_assert_locked(ctl);
 	if (model->sock < 0)
 		return model->sock;
 	listener = malloc(sizeof(*listener));

@@ -46,6 +46,7 @@ struct npu_message {
 
 static inline void npu_message_add_fd(struct npu_message *message, int fd)
 {
+	npu_assert(message->fd_count < NPU_MESSAGE_FDS);
 	message->fds[message->fd_count++] = fd;
 }
 

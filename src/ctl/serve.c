@@ -26,6 +26,7 @@ struct caller {
 
 static void drop(struct npu_ctl *ctl, struct caller *caller, bool keep_sock)
 {
+	npu_ctl_assert_locked(ctl);
 	epoll_ctl(ctl->epoll, EPOLL_CTL_DEL, caller->sock, NULL);
 	if (!keep_sock)
 		npu_socket_close(caller->sock);

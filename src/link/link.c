@@ -92,6 +92,7 @@ void npu_channel_close(struct npu_channel *channel)
 {
 	struct npu_link *link = channel->link;
 
+	npu_assert(link->channel_count);
 	link->ops->close_channel(channel);
 	if (!--link->channel_count)
 		list_active(link->links);

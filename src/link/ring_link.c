@@ -28,7 +28,7 @@ static void ring_prepare(void)
 
 static int ring_open(struct npu_links *links, struct npu_link **opened)
 {
-	struct ring_link *link = calloc(1, sizeof(*link));
+	struct ring_link *link = npu_alloc_apart(sizeof(*link));
 
 	if (!link)
 		return -FI_ENOMEM;
@@ -138,7 +138,7 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 
 	if (ep->slot >= ep->ctl->ctlseg->shared_eps)
 		return -EFBIG;
-	ring = calloc(1, sizeof(*ring));
+	ring = npu_alloc_apart(sizeof(*ring));
 	if (!ring)
 		return -FI_ENOMEM;
 	ret = npu_ring_memory_map(&ring->memory, fd);

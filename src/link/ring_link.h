@@ -88,6 +88,7 @@ static inline void enter_tier(struct ring_channel *ring, struct npu_ring *end,
 {
 	char *part = tier == WIDE ? ring->memory.wide : ring->memory.narrow;
 
+	npu_assert(tier < TIERS && part);
 	npu_ring_init(end, part + ring_offset(tier, direction),
 		      tiers[tier].slots, tiers[tier].data, tiers[tier].gap);
 	/* Faults all through the first lap would make the ring seem slow to

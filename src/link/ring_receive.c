@@ -70,6 +70,7 @@ static void set_state(struct ring_channel *ring, enum reader_state state)
 
 static void warm(struct ring_link *link, struct ring_channel *ring)
 {
+	npu_assert(!ring->hot && link->hot_count < HOT_MAX);
 	npu_list_detach(&ring->cooling);
 	link->hot[link->hot_count++] = ring;
 	ring->hot = true;
@@ -80,6 +81,7 @@ void npu_ring_cool(struct ring_link *link, struct ring_channel *ring)
 {
 	unsigned int i = 0;
 
+	npu_assert(ring->hot);
 	while (link->hot[i] != ring)
 		i++;
 	link->hot[i] = link->hot[--link->hot_count];

@@ -6,7 +6,7 @@
 
 static int socket_open(struct npu_links *links, struct npu_link **opened)
 {
-	struct socket_link *link = calloc(1, sizeof(*link));
+	struct socket_link *link = npu_alloc_apart(sizeof(*link));
 
 	if (!link)
 		return -FI_ENOMEM;
@@ -53,7 +53,7 @@ static int socket_new(struct npu_link *link, int sock,
 
 	if (ret)
 		return ret;
-	conn = calloc(1, sizeof(*conn));
+	conn = npu_alloc_apart(sizeof(*conn));
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->sock = sock;
@@ -114,7 +114,7 @@ static int socket_start(struct npu_channel *channel)
 	int ret;
 
 	if (!link->buffer)
-		link->buffer = malloc(READ_SIZE);
+		link->buffer = aligned_alloc(NPU_WRITER_GAP, READ_SIZE);
 	ret = link->buffer ? npu_sock_update_events(conn) : -FI_ENOMEM;
 	if (ret)
 		return ret;

@@ -15,6 +15,7 @@ void npu_backlog_fill(struct backlog *backlog, char **spare,
 {
 	size_t len;
 
+	npu_assert(!backlog->bytes && *spare);
 	if (skip == total)
 		return;
 	backlog->bytes = malloc(total - skip);

@@ -30,7 +30,7 @@ static void grow(struct npu_hash *hash)
 	struct npu_hash_node *node, *next;
 	size_t size = npu_max(16, (old.mask + 1) * 4);
 
-	hash->buckets = calloc(size, sizeof(*hash->buckets));
+	hash->buckets = npu_alloc_apart(size * sizeof(*hash->buckets));
 	if (!hash->buckets) {
 		*hash = old;
 		return;

@@ -13,12 +13,13 @@ extern struct fi_provider npu_prov;
 #define NPU_WARN(subsys, ...) FI_WARN(&npu_prov, subsys, __VA_ARGS__)
 #define NPU_INFO(subsys, ...) FI_INFO(&npu_prov, subsys, __VA_ARGS__)
 
-/* For fallbacks. Unlike FI_WARN_ONCE, safe on any thread. */
-#define NPU_WARN_ONCE(subsys, ...)                          \
-	do {                                                \
-		static atomic_flag said = ATOMIC_FLAG_INIT; \
-		if (!atomic_flag_test_and_set(&said))       \
-			NPU_WARN(subsys, __VA_ARGS__);      \
+/* For fallbacks. Unlike FI_WARN_ONCE, safe on any thread. After the first time
+ * it only reads, so threads do not contend for the flag's cache line. */
+#define NPU_WARN_ONCE(subsys, ...)                       \
+	do {                                             \
+		static atomic_bool said;                 \
+		if (!said && !atomic_exchange(&said, 1)) \
+			NPU_WARN(subsys, __VA_ARGS__);   \
 	} while (0)
 
 #endif /* NPU_UTIL_LOG_H */

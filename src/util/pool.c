@@ -42,7 +42,7 @@ int npu_pool_grow(struct npu_pool *pool)
 		pool->chunks = chunks;
 	}
 	pool->chunks[count] =
-		aligned_alloc(NPU_CACHE_LINE, CHUNK_ITEMS * pool->stride);
+		aligned_alloc(NPU_WRITER_GAP, CHUNK_ITEMS * pool->stride);
 	if (!pool->chunks[count])
 		return -FI_ENOMEM;
 	pool->chunk_count++;

@@ -43,6 +43,7 @@ static inline void npu_pool_put(struct npu_pool *pool, void *object)
 {
 	struct npu_pool_item *item = (struct npu_pool_item *) object - 1;
 
+	npu_assert(item->generation & 1);
 	item->generation++;
 	item->next_free = pool->free;
 	pool->free = item;

@@ -38,7 +38,7 @@ static inline int npu_syscall_error(const char *call, atomic_int *logged)
 {
 	int err = npu_errno();
 
-	if (atomic_exchange(logged, err) != err)
+	if (*logged != err && atomic_exchange(logged, err) != err)
 		npu_log_syscall_error(call, -err);
 	return err;
 }
