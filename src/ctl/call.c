@@ -4,7 +4,6 @@
 #include "util/log.h"
 #include "util/system.h"
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define PAUSE_MAX_SHIFT 8

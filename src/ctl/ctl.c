@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/ctl.h"
 #include "ctl/listen.h"
-#include "ctl/serve.h"
 #include "util/fd.h"
 #include "util/system.h"
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -18,7 +16,7 @@ static void tick(struct npu_ctl *ctl)
 
 	npu_list_foreach (watch, &ctl->watches, entry)
 		watch->check(watch);
-	npu_callers_expire(ctl);
+	npu_callers_expire(ctl, npu_now_ns());
 }
 
 /* By descriptor, not by pointer: a listener may have closed since the event. */
@@ -58,7 +56,7 @@ static void *service_thread(void *arg)
 		for (int i = 0; i < count; i++)
 			dispatch(ctl, events[i].data.fd);
 	}
-	npu_callers_drop(ctl);
+	npu_callers_expire(ctl, UINT64_MAX);
 	pthread_mutex_unlock(&ctl->lock);
 	pthread_mutex_unlock(&ctl->ctlseg->pulse);
 	return NULL;

@@ -2,7 +2,6 @@
 #include "ctl/ctlseg.h"
 #include "util/log.h"
 #include "util/memfd.h"
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #define LEAST_EPS_MAPPED 16

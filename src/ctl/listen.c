@@ -3,7 +3,6 @@
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 enum {
@@ -134,10 +133,10 @@ static int listen_in_range(const struct npu_ctl *ctl, struct npu_addr *place)
 	int sock;
 
 	if (place->port || !high)
-		return npu_tcp_listen(place);
+		return npu_tcp_bind(place, true);
 	for (size_t i = 0; i < count; i++) {
 		place->port = (uint16_t) (low + (ctl->id / 2 + i) % count);
-		sock = npu_tcp_listen(place);
+		sock = npu_tcp_bind(place, true);
 		if (sock != -FI_EADDRINUSE && sock != -FI_EACCES)
 			return sock;
 	}
@@ -166,7 +165,7 @@ static int get_tcp_listener(struct npu_ctl_ep *ep, const struct npu_addr *place,
 		}
 	}
 	model.is_reserved = !npu_ctl_ep_uses_network(ep);
-	model.sock = model.is_reserved ? npu_tcp_reserve(&model.place) :
+	model.sock = model.is_reserved ? npu_tcp_bind(&model.place, false) :
 					 listen_in_range(ctl, &model.place);
 	ret = listener_add(ctl, &model, listener);
 	if (ret || !well_known)

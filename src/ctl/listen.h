@@ -28,4 +28,10 @@ struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd);
 struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
 				   const struct npu_addr *to);
 
+/* serve.c: callers are connections whose request has not arrived yet. */
+void npu_callers_accept(struct npu_ctl *ctl, int listener, bool local);
+void npu_callers_read(struct npu_ctl *ctl, int sock);
+/* Drops those whose deadline is not after the time. */
+void npu_callers_expire(struct npu_ctl *ctl, uint64_t time);
+
 #endif /* NPU_CTL_LISTEN_H */

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "ctl/serve.h"
 #include "ctl/listen.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -226,16 +224,10 @@ void npu_callers_read(struct npu_ctl *ctl, int sock)
 	}
 }
 
-void npu_callers_expire(struct npu_ctl *ctl)
+void npu_callers_expire(struct npu_ctl *ctl, uint64_t time)
 {
 	while (ctl->caller_count &&
-	       !npu_ms_until(npu_list_first(&ctl->callers, struct caller, entry)
-				     ->deadline))
-		drop_oldest(ctl);
-}
-
-void npu_callers_drop(struct npu_ctl *ctl)
-{
-	while (ctl->caller_count)
+	       npu_list_first(&ctl->callers, struct caller, entry)->deadline <=
+		       time)
 		drop_oldest(ctl);
 }

@@ -8,7 +8,6 @@
 #include <linux/magic.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -176,7 +175,7 @@ bool npu_tcp_is_loopback(int sock)
 	       !memcmp(near.ip, far.ip, sizeof(near.ip));
 }
 
-static int tcp_bind(struct npu_addr *place, bool listens)
+int npu_tcp_bind(struct npu_addr *place, bool listens)
 {
 	struct sockaddr_storage sa;
 	socklen_t len = npu_addr_to_sockaddr(place, &sa);
@@ -196,16 +195,6 @@ static int tcp_bind(struct npu_addr *place, bool listens)
 	if (sock >= 0)
 		npu_addr_from_sockaddr(place, name);
 	return sock;
-}
-
-int npu_tcp_listen(struct npu_addr *place)
-{
-	return tcp_bind(place, true);
-}
-
-int npu_tcp_reserve(struct npu_addr *place)
-{
-	return tcp_bind(place, false);
 }
 
 int npu_tcp_connect(const struct npu_addr *addr)

@@ -46,10 +46,9 @@ int npu_unix_connect(const struct npu_unix_name *name);
 /* -FI_EACCES if another user is at the other end. */
 int npu_unix_peer(int sock, pid_t *pid);
 
-/* Returns the listening socket, and fills in a port of 0. */
-int npu_tcp_listen(struct npu_addr *place);
-/* The same, but the socket only keeps the port from others. */
-int npu_tcp_reserve(struct npu_addr *place);
+/* Returns the socket, and fills in a port of 0. A socket that does not listen
+ * only keeps the port from others. */
+int npu_tcp_bind(struct npu_addr *place, bool listens);
 /* Returns a socket whose connection is under way. */
 int npu_tcp_connect(const struct npu_addr *addr);
 /*

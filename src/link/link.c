@@ -2,7 +2,6 @@
 #include "link/link.h"
 #include "ctl/dialler.h"
 #include "util/log.h"
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 /* In order of preference. */
@@ -21,10 +20,6 @@ struct notice {
 	struct npu_list entry;
 	struct npu_addr peer;
 	bool has_closed;
-};
-
-struct closing_body {
-	uint64_t has_closed;
 };
 
 struct npu_dial {
@@ -129,7 +124,7 @@ struct npu_call *npu_links_closing_call(struct npu_links *links,
 {
 	struct npu_call *call = npu_call_new(
 		&links->ep, peer, NPU_SERVICE_CLOSING, NPU_ROUTE_ANY);
-	struct closing_body body = {has_closed};
+	uint64_t body = has_closed;
 
 	if (call)
 		npu_message_put(&call->request, &body);
@@ -140,12 +135,12 @@ static int serve_closing(void *context, struct npu_ctl_request *request)
 {
 	struct npu_links *links = request->ep->owner;
 	struct notice *notice = malloc(sizeof(*notice));
-	struct closing_body body;
+	uint64_t body;
 
 	if (!notice)
 		return -FI_ENOMEM;
 	npu_message_get(request->in, &body);
-	notice->has_closed = body.has_closed;
+	notice->has_closed = body;
 	notice->peer = request->in->wire.from;
 	npu_list_append(&links->notices, &notice->entry);
 	atomic_store(&links->inbox_filled, true);

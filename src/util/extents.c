@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/extents.h"
-#include <stdlib.h>
 
 struct extent {
 	struct npu_list all;

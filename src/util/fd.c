@@ -3,7 +3,6 @@
 #include "util/system.h"
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/hash.h"
-#include <stdlib.h>
 
 #define UNHASHED_NODES 4
 

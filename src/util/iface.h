@@ -25,5 +25,8 @@ bool npu_iface_list_is_valid(const char *list);
 /* The best address that the list allows, or -FI_ENODATA. An empty list allows
  * all, and never fails. */
 int npu_iface_choose(const char *list, struct npu_iface *chosen);
+/* The interface of the kernel's default route for AF_INET or AF_INET6, and the
+ * source address that the route asks for. Whatever is missing is left zero. */
+struct npu_iface npu_default_route(int family);
 
 #endif /* NPU_UTIL_IFACE_H */

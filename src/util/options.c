@@ -4,7 +4,6 @@
 #include "util/log.h"
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define BLANKS " \t\r\n"

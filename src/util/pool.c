@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/pool.h"
-#include <stdlib.h>
 
 #define CHUNK_ITEMS 32
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "util/route.h"
+#include "util/iface.h"
 #include "util/log.h"
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>

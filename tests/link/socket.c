@@ -29,7 +29,7 @@ Test(socket_link, only_a_connection_within_one_address_counts_as_loopback)
 	/* The kernel calls both from 127.0.0.1. */
 	for (uint8_t host = 1; host <= 2; host++) {
 		struct npu_addr place = {.family = 4, .ip = {127, 0, 0, host}};
-		int listener = npu_tcp_listen(&place);
+		int listener = npu_tcp_bind(&place, true);
 		struct pollfd call = {npu_tcp_connect(&place), POLLOUT, 0};
 
 		check(listener >= 0 && call.fd >= 0);
