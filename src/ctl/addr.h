@@ -31,7 +31,7 @@ _Static_assert(sizeof(struct npu_addr) == 56, "consumers allow 56 bytes");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 	       "the wire formats are little-endian");
 
-/* Such an address says where to ask, not who will answer, and has no cookie. */
+/* A well-known address has only an IP address and a port: no id or cookie. */
 static inline bool npu_addr_is_well_known(const struct npu_addr *addr)
 {
 	return !addr->id;
@@ -53,8 +53,7 @@ static inline bool npu_addr_may_share_host(const struct npu_addr *a,
 	return a->host == b->host || !a->host || !b->host;
 }
 
-/* -FI_EINVAL, with the reason logged, unless this is an address of our format.
- */
+/* -FI_EINVAL, with the reason logged, for an address of another format. */
 int npu_addr_check(const struct npu_addr *addr);
 
 /*

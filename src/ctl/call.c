@@ -91,10 +91,8 @@ static bool has_reached_peer(const struct npu_call *call)
 	return call->request.done;
 }
 
-/*
- * A host drops connections to a stopped process whose listen queue is full, and
- * so looks silent. A ping tells the two apart.
- */
+/* A stopped process with a full listen queue looks as silent as a lost host. So
+ * once a round has gone unanswered, the next also pings the host. */
 static void begin_round(struct npu_call *call)
 {
 	call->round_began = npu_now_ns();
@@ -167,8 +165,7 @@ static int reply_status(const struct npu_call *call)
 	const struct npu_addr *to = &call->request.wire.to;
 	int64_t status = call->reply.wire.status;
 
-	/* TCP connects to itself if it picks the port of a peer that has gone.
-	 */
+	/* If the peer has gone, TCP may take its port and connect to itself. */
 	if (!status && to->id && call->reply.wire.from.id != to->id)
 		return -FI_ECONNREFUSED;
 	/* -FI_EAGAIN would pass for "no reply yet". */
@@ -233,8 +230,8 @@ static int connect_again(struct npu_call *call, int err)
 	return redial(call);
 }
 
-/* A full listen queue can also drop the end of a handshake that we think is
- * complete. */
+/* The host may still be pinged, as a full listen queue can drop the end of a
+ * handshake that looks complete from here. */
 static int await_reply(struct npu_call *call)
 {
 	call->unanswered_since = 0;

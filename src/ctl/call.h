@@ -14,7 +14,7 @@
  * try. */
 #define NPU_CALL_PATIENCE_MS 20
 
-/* A crowded or impatient service thread hangs up without an answer. */
+/* A service thread hangs up on a caller that is slow, or one of too many. */
 #define NPU_CALL_REDIALS 32
 
 enum npu_route {
@@ -37,7 +37,7 @@ struct npu_call {
 	unsigned int setbacks; /* so far; each lengthens the next pause */
 	uint64_t not_before;
 
-	/* Over the network, an outage is waited out in rounds. */
+	/* Over the network, a call outlasts an outage by rounds of tries. */
 	uint64_t round_began; /* 0 between two */
 	int ping; /* the round's, or negative */
 	uint64_t unanswered_since; /* in connecting; 0 if the host answers */
@@ -45,10 +45,8 @@ struct npu_call {
 	uint64_t next_check;
 };
 
-/*
- * Whether there are descriptors to spare for one more call. Those that can wait
- * ask first, so that meeting many peers at once does not use them all up.
- */
+/* Whether there are descriptors to spare for one more call. A caller that can
+ * wait asks first, so that meeting many peers does not use them all up. */
 bool npu_call_has_turn(struct npu_ctl *ctl);
 
 /* NULL if memory is short. Nothing is sent before npu_call_poll. */

@@ -67,13 +67,13 @@ static int open_descriptors(struct npu_ctl *ctl)
 	ctl->ctlseg_fd = npu_ctlseg_create(&ctl->ctlseg);
 	if (ctl->ctlseg_fd < 0)
 		return ctl->ctlseg_fd;
-	ctl->ringer = npu_socket(AF_UNIX, SOCK_DGRAM);
-	if (ctl->ringer < 0)
-		return ctl->ringer;
+	ctl->wakeup_sock = npu_socket(AF_UNIX, SOCK_DGRAM);
+	if (ctl->wakeup_sock < 0)
+		return ctl->wakeup_sock;
 	ctl->epoll = epoll_create1(EPOLL_CLOEXEC);
 	if (ctl->epoll < 0)
 		return NPU_SYSCALL_ERROR("epoll_create1");
-	/* The service thread could not report it. */
+	/* Fail now if a sandbox refuses this: the thread has nobody to tell. */
 	if (epoll_wait(ctl->epoll, &(struct epoll_event){0}, 1, 0) < 0)
 		return NPU_SYSCALL_ERROR("epoll_wait");
 	ctl->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -90,7 +90,7 @@ static void release(struct npu_ctl *ctl)
 	npu_fd_close(&ctl->spare);
 	npu_fd_close(&ctl->kick);
 	npu_fd_close(&ctl->epoll);
-	npu_socket_close(ctl->ringer);
+	npu_socket_close(ctl->wakeup_sock);
 	npu_fd_close(&ctl->ctlseg_fd);
 	npu_ctlseg_destroy(ctl->ctlseg);
 	npu_ctlsegs_destroy(&ctl->peer_ctlsegs);
@@ -98,7 +98,7 @@ static void release(struct npu_ctl *ctl)
 	free(ctl);
 }
 
-/* A call holds up to two descriptors, so calls get a quarter of them. */
+/* Calls may use a quarter of the descriptors, and each holds up to two. */
 static size_t calls_at_once(void)
 {
 	struct rlimit limit = {0};
@@ -115,7 +115,7 @@ static void sweep_once(const char *dir)
 		npu_unix_sweep(dir);
 }
 
-/* If a sandbox refused it later, callers would wait in the backlog for ever. */
+/* If a sandbox refused accept4, callers would wait in the backlog for ever. */
 static int check_accept(const struct npu_ctl *ctl)
 {
 	accept4(ctl->kick, NULL, NULL, SOCK_CLOEXEC);
@@ -133,7 +133,8 @@ int npu_ctl_open(const struct npu_options *options,
 		return -FI_ENOMEM;
 	ctl->options = options;
 	ctl->device = *device;
-	ctl->ctlseg_fd = ctl->ringer = ctl->epoll = ctl->kick = ctl->spare = -1;
+	ctl->ctlseg_fd = ctl->wakeup_sock = ctl->epoll = ctl->kick =
+		ctl->spare = -1;
 	pthread_mutex_init(&ctl->lock, NULL);
 	npu_ctlsegs_init(&ctl->peer_ctlsegs);
 	npu_list_init(&ctl->eps);

@@ -70,11 +70,11 @@ struct npu_ctl {
 	uint64_t id;
 	struct npu_ctlseg *ctlseg;
 	int ctlseg_fd;
-	int ringer;
+	int wakeup_sock; /* sends to every wakeup */
 	struct npu_ctlsegs peer_ctlsegs;
 	size_t calls_at_once;
-	atomic_size_t calls; /* of ours, under way */
-	_Atomic uint64_t calls_stall_at; /* unless one starts or ends before */
+	atomic_size_t calls; /* ours that are under way */
+	_Atomic uint64_t calls_stall_at; /* from then, calls need no turn */
 
 	/* Guards all below, and whatever handlers share with the data path. */
 	pthread_mutex_t lock;
@@ -90,8 +90,8 @@ struct npu_ctl {
 	uint32_t serial;
 	bool counter_taken[NPU_CTLSEG_COUNTERS];
 	int epoll;
-	int kick;
-	int spare; /* given up when descriptors run out, in order to say so */
+	int kick; /* an eventfd that wakes the thread */
+	int spare; /* closed when descriptors run out, to refuse a caller */
 	bool stopping;
 	pthread_t thread;
 };
@@ -107,8 +107,7 @@ void npu_ctl_close(struct npu_ctl *ctl);
 void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
 		   npu_handler *handler, void *context);
 
-/* Neither may be called from a handler or a check. Unwatching twice is
- * harmless. */
+/* Not from a handler or a check. Unwatching twice is harmless. */
 void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch);
 void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch);
 

@@ -32,7 +32,7 @@ int npu_ctlseg_create(struct npu_ctlseg **ctlseg)
 {
 	pthread_mutexattr_t attr;
 	void *addr;
-	int fd = npu_memfd_alloc("fi_npu-board", sizeof(**ctlseg), &addr);
+	int fd = npu_memfd_alloc("fi_npu-ctlseg", sizeof(**ctlseg), &addr);
 
 	if (fd < 0)
 		return fd;

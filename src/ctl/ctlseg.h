@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The control segment: one piece of shared memory a domain, which its same-host
- * peers map. It shows that the domain lives, and has the words by which they
- * call for an endpoint's attention or raise a counter.
+ * The control segment: each domain's piece of shared memory, which its peers on
+ * this host map. It shows that the domain lives, and has the words by which
+ * they notify an endpoint or raise a counter. Comments name each field's
+ * writer.
  */
 #ifndef NPU_CTL_CTLSEG_H
 #define NPU_CTL_CTLSEG_H
@@ -14,8 +15,7 @@
 
 #define NPU_CTLSEG_EPS	    4096
 #define NPU_CTLSEG_COUNTERS 4096
-/* Room for an endpoint's two CQs and six counters, the progress thread, and
- * more. */
+/* Seats for two CQs, six counters, the progress thread, and a few more. */
 #define NPU_EP_WAITERS	  12
 #define NPU_DOORBELL_BITS (64 * 64)
 
@@ -27,12 +27,13 @@
 struct npu_sleepers {
 	/*
 	 * The low half has a bit for each seat, and the high half counts how
-	 * often one was set. A waker clears bits only after it has rung, since
-	 * it may die at any point, and only if none has been set meanwhile.
+	 * often one was set. A waker may die at any point, so it clears bits
+	 * only after it has sent the wakeups, and only if the count is
+	 * unchanged.
 	 */
 	_Atomic uint64_t armed;
-	_Atomic uint64_t
-		wakeups[NPU_EP_WAITERS]; /* the owner, before it sets the bit */
+	/* By seat. The sleeper stores its wakeup's id, then sets the bit. */
+	_Atomic uint64_t wakeups[NPU_EP_WAITERS];
 };
 
 struct npu_ctlseg_ep {
@@ -58,16 +59,14 @@ struct npu_ctlseg_ep {
 };
 
 struct npu_ctlseg_counter {
-	/* Raised by peers after their stores; pairs with the owner's acquire.
-	 */
+	/* Peers, after their stores. The owner loads it with acquire. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t value;
 	struct npu_sleepers sleepers;
 };
 
 struct npu_ctlseg {
 	uint32_t version;
-	/* How many ports ulimit -f has let into the file. No peer can map the
-	 * others. Set at creation. */
+	/* The owner, at creation: how many of eps fit within ulimit -f. */
 	uint32_t shared_eps;
 	/*
 	 * Robust, and held by the service thread, so the kernel marks it at
@@ -77,7 +76,7 @@ struct npu_ctlseg {
 	pthread_mutex_t pulse;
 	struct npu_ctlseg_counter
 		counters[NPU_CTLSEG_COUNTERS]; /* 0 is unused */
-	/* Last, since a peer maps only as far as the port that it knows. */
+	/* Last, since a peer maps only as far as the endpoint that it knows. */
 	struct npu_ctlseg_ep eps[NPU_CTLSEG_EPS];
 };
 
@@ -86,7 +85,7 @@ int npu_ctlseg_create(struct npu_ctlseg **ctlseg);
 void npu_ctlseg_destroy(struct npu_ctlseg *ctlseg);
 
 /* Peers' control segments. The known endpoints of a domain share a mapping, and
- * a longer one is added for a port beyond its end. */
+ * a longer one is added for an endpoint beyond its end. */
 struct npu_ctlsegs {
 	pthread_mutex_t lock;
 	struct npu_hash by_domain;
@@ -95,11 +94,8 @@ struct npu_ctlsegs {
 
 void npu_ctlsegs_init(struct npu_ctlsegs *ctlsegs);
 void npu_ctlsegs_destroy(struct npu_ctlsegs *ctlsegs);
-/*
- * These two suit any thread. fd stays the caller's, and control segment may be
- * NULL. Ports after the given one may be unmapped. -EFBIG if that one is not
- * shared.
- */
+/* For any thread. get maps at least up to slot ep, or gives -EFBIG if that is
+ * not shared; fd stays the caller's. put accepts NULL. */
 int npu_ctlseg_get(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd,
 		   size_t ep, struct npu_ctlseg **ctlseg);
 void npu_ctlseg_put(struct npu_ctlsegs *ctlsegs, struct npu_ctlseg *ctlseg);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * Listening sockets, and the ports behind them. A domain's endpoints share
- * their listeners, unless one asks for an address of its own.
- */
+/* Listening sockets, and the endpoints behind them. A domain's endpoints share
+ * their listeners, unless one asks for an address of its own. */
 #ifndef NPU_CTL_LISTEN_H
 #define NPU_CTL_LISTEN_H
 
@@ -16,15 +14,15 @@ struct npu_listener {
 	struct npu_unix_name name;
 	/* TCP only. */
 	struct npu_addr place;
-	bool is_reserved; /* it only holds the port that names its twin */
-	struct npu_listener
-		*well_known; /* its Unix twin, if the port was chosen */
+	bool is_reserved; /* it does not listen, but keeps the port */
+	/* For a well-known address: a Unix listener that is named after it. */
+	struct npu_listener *well_known;
 };
 
-/* These need the lock. */
+/* All of these need the service thread's lock. */
 int npu_listen_to(struct npu_ctl *ctl, int fd);
 struct npu_listener *npu_listener_find(struct npu_ctl *ctl, int fd);
-/* The port that a call on that listening socket is for, or NULL. */
+/* The endpoint that a call on that listening socket is for, or NULL. */
 struct npu_ctl_ep *npu_ctl_ep_find(struct npu_ctl *ctl, int listener,
 				   const struct npu_addr *to);
 

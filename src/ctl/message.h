@@ -52,8 +52,7 @@ static inline void npu_message_add_fd(struct npu_message *message, int fd)
 
 /* Both return 0 when the message is whole, and -FI_EAGAIN before. */
 int npu_message_send(struct npu_message *message, int sock);
-/* -EPROTO for a stranger's bytes; -EPROTONOSUPPORT, logged, for another
- * version. */
+/* -EPROTO for foreign bytes; -EPROTONOSUPPORT, logged, for another version. */
 int npu_message_recv(struct npu_message *message, int sock);
 /* Closes the descriptors that were received. */
 void npu_message_release(struct npu_message *message);

@@ -7,8 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-/* Silent connections cost little and not for long. A real caller that is
- * dropped calls again. */
+/* These bound what silent connections cost. A real caller calls again. */
 #define CALLERS_MAX	  32
 #define CALLER_TIMEOUT_MS 5000
 #define ACCEPTS_AT_ONCE	  16
@@ -34,7 +33,7 @@ static void drop(struct npu_ctl *ctl, struct caller *caller, bool keep_sock)
 	free(caller);
 }
 
-/* Takes as long for a near miss as for a wild guess. */
+/* In constant time, so that the time does not tell how much was right. */
 static bool secrets_equal(const void *a, const void *b, size_t len)
 {
 	const volatile uint8_t *x = a, *y = b;
@@ -166,8 +165,7 @@ static void drop_oldest(struct npu_ctl *ctl)
 	drop(ctl, npu_list_pop(&ctl->callers, struct caller, entry), false);
 }
 
-/* Left in the backlog, the caller would wait for ever and this thread would
- * spin. */
+/* Otherwise the caller would wait for ever, and this thread would spin. */
 static void refuse_for_lack_of_descriptors(struct npu_ctl *ctl, int listener,
 					   bool local)
 {

@@ -56,8 +56,7 @@ void npu_silence_end(struct npu_silence *silence, int sock)
 	*silence = (struct npu_silence){0};
 }
 
-/* The outage may have ended since the kernel last tried, so its next try
- * decides. */
+/* The outage may be over by now, so the kernel gets one more try. */
 static bool last_try_has_failed(struct npu_silence *silence, int sock,
 				unsigned int tries)
 {

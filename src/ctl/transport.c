@@ -57,8 +57,8 @@ int npu_unix_connect(const struct npu_unix_name *name)
 }
 
 /*
- * A killed process leaves its socket's file behind. A datagram socket tells
- * without troubling a live owner: that has another type, or notices nothing.
+ * A killed process leaves its socket's file behind. Connecting a datagram
+ * socket to it is refused only in that case, and a live owner notices nothing.
  */
 static void remove_if_stale(const struct npu_unix_name *name)
 {
@@ -71,7 +71,8 @@ static void remove_if_stale(const struct npu_unix_name *name)
 	npu_socket_close(sock);
 }
 
-/* On any other, a socket that nobody here has bound may be another host's. */
+/* On a shared one, a socket that nobody here has bound may be another
+ * host's. */
 static bool is_local_file_system(int fd)
 {
 	struct statfs fs;
@@ -184,7 +185,7 @@ int npu_tcp_bind(struct npu_addr *place, bool listens)
 
 	if (sock < 0)
 		return sock;
-	/* Among sockets that do not listen, it would let two have one port. */
+	/* Only for listeners: two other sockets could then share a port. */
 	setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse));
 	sock = close_on_error(
 		sock,

@@ -25,8 +25,7 @@ static inline bool npu_is_shortage(int err)
 	       err == -ENFILE || err == -FI_ENOSPC;
 }
 
-/* Whether a connection failed for a reason that the end of an outage removes.
- */
+/* Whether a connection failed for a reason that may be a network outage. */
 static inline bool npu_is_outage(int err)
 {
 	return err == -FI_ETIMEDOUT || err == -FI_EHOSTUNREACH ||

@@ -6,8 +6,8 @@
 #include "util/system.h"
 #include <poll.h>
 
-/* A millisecond apart. After that it is left to the next waker. */
-#define RING_TRIES 20
+/* A millisecond apart. After that, the next waker tries again. */
+#define SEND_TRIES 20
 
 int npu_wakeup_open(struct npu_ctl *ctl, struct npu_wakeup *wakeup)
 {
@@ -36,15 +36,14 @@ static int send_byte(int sock, const struct npu_unix_name *name)
 		       0;
 }
 
-static int ring_once(struct npu_ctl *ctl, const struct npu_unix_name *name)
+static int try_send(struct npu_ctl *ctl, const struct npu_unix_name *name)
 {
-	int ret = send_byte(ctl->ringer, name), sock;
+	int ret = send_byte(ctl->wakeup_sock, name), sock;
 
 	if (ret != -FI_EAGAIN)
 		return ret;
-	/* Either this wakeup is ringing already, or unheard ones fill our
-	 * buffer.
-	 */
+	/* The sleeper's queue is full, which is fine. Or wakeups that others
+	 * have not read fill our buffer, and a new socket gets through. */
 	sock = npu_socket(AF_UNIX, SOCK_DGRAM);
 	ret = sock < 0 ? sock : send_byte(sock, name);
 	npu_socket_close(sock);
@@ -57,9 +56,9 @@ int npu_wakeup_send(struct npu_ctl *ctl, uint64_t id)
 	int ret;
 
 	npu_unix_name(&name, ctl->options->socket_dir, NPU_UNIX_WAKEUP, id);
-	for (int tries = 1; npu_is_shortage(ret = ring_once(ctl, &name));
+	for (int tries = 1; npu_is_shortage(ret = try_send(ctl, &name));
 	     tries++) {
-		if (tries == RING_TRIES) {
+		if (tries == SEND_TRIES) {
 			NPU_WARN_ONCE(FI_LOG_EP_DATA,
 				      "cannot wake a sleeping peer: %s\n",
 				      fi_strerror(-ret));
@@ -78,7 +77,7 @@ void npu_wakeup_drain(struct npu_wakeup *wakeup)
 		;
 }
 
-void npu_sleepers_ring(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
+void npu_sleepers_signal(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
 {
 	uint64_t armed = atomic_load(&sleepers->armed), left = armed;
 

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * A wakeup wakes a sleeper from any thread or process of the host. It is a
- * named datagram socket, so ringing it needs no descriptor of the sleeper's.
- */
+/* A wakeup wakes a sleeper from any thread or process of the host. It is a
+ * named datagram socket, so a sender needs no descriptor of the sleeper's. */
 #ifndef NPU_CTL_WAKEUP_H
 #define NPU_CTL_WAKEUP_H
 
@@ -13,7 +11,7 @@ struct npu_ctl;
 
 struct npu_wakeup {
 	uint64_t id;
-	int fd; /* readable once rung */
+	int fd; /* readable once a wakeup has been sent */
 	struct npu_unix_name name;
 };
 
@@ -23,14 +21,14 @@ void npu_wakeup_close(struct npu_wakeup *wakeup);
 int npu_wakeup_send(struct npu_ctl *ctl, uint64_t id);
 void npu_wakeup_drain(struct npu_wakeup *wakeup);
 
-NPU_COLD void npu_sleepers_ring(struct npu_ctl *ctl,
-				struct npu_sleepers *sleepers);
+NPU_COLD void npu_sleepers_signal(struct npu_ctl *ctl,
+				  struct npu_sleepers *sleepers);
 
 static inline void npu_sleepers_wake(struct npu_ctl *ctl,
 				     struct npu_sleepers *sleepers)
 {
 	if (npu_unlikely((uint32_t) atomic_load(&sleepers->armed)))
-		npu_sleepers_ring(ctl, sleepers);
+		npu_sleepers_signal(ctl, sleepers);
 }
 
 static inline void npu_sleepers_join(struct npu_sleepers *sleepers,

@@ -172,7 +172,8 @@ static void postpone(struct npu_links *links, struct npu_list *channels,
 	pthread_mutex_unlock(&ctl->lock);
 }
 
-/* The lock is held until the reply is out, so no frame can overtake that. */
+/* Hands new channels and notices to the sink. The service thread holds the lock
+ * until its reply is out, so no frame of ours can overtake that. */
 int npu_links_adopt(struct npu_links *links)
 {
 	struct npu_ctl *ctl = links->ep.ctl;
@@ -277,8 +278,8 @@ int npu_links_open_context(struct npu_links *links,
 	return ret;
 }
 
-/* Engines then drop the queue pairs by which peers reached the closed port, so
- * no NIC goes on with its buffers. */
+/* Engines then drop the queue pairs by which peers reached the closed endpoint,
+ * so that no NIC goes on using its buffers. */
 static void check_watches_now(struct npu_ctl *ctl)
 {
 	struct npu_watch *watch;
@@ -315,7 +316,7 @@ int npu_links_arm(struct npu_links *links, int epoll)
 		    errno != EEXIST)
 			return npu_errno();
 	}
-	/* Nothing will ring again for a channel that was postponed. */
+	/* No wakeup will come for a channel that was postponed. */
 	return atomic_load(&links->inbox_filled) ? -FI_EAGAIN : 0;
 }
 

@@ -15,7 +15,7 @@
 /* A frame's flag: the link may deliver it in pieces, each with data raised by
  * the bytes before it. */
 #define NPU_FRAME_STREAM 0x80
-/* Another: its sender waits for it to settle. */
+/* A frame's flag: its sender waits for ops->settled to pass it. */
 #define NPU_FRAME_AWAITED 0x40
 
 struct npu_frame {
@@ -44,11 +44,10 @@ struct npu_channel {
 	const struct npu_link_ops *ops;
 	struct npu_link *link;
 	void *owner;
-	/* If the link has settled: how far sending has got, in its own units.
-	 */
+	/* How much has been sent, in the units of ops->settled. */
 	uint64_t sent;
 	uint64_t owed; /* the owner's: how much of that a close must wait for */
-	/* Set by the link: the peer has gone, so only so much more can come. */
+	/* Set by the link: the peer has gone, though frames may remain. */
 	bool parted;
 	bool has_sent_last;
 	struct npu_addr peer;
@@ -57,7 +56,7 @@ struct npu_channel {
 
 struct npu_links;
 
-/* What the links report to, always from npu_links_poll. */
+/* The callbacks by which links report, always from npu_links_poll. */
 struct npu_link_sink {
 	/*
 	 * A peer has connected. The sink calls npu_channel_start. After a
@@ -90,10 +89,11 @@ struct npu_link {
 	uint64_t bytes; /* payload sent */
 };
 
-/* An endpoint's links. */
+/* An endpoint's links, for one thread at a time. Two endpoints share nothing
+ * but the service thread's state, which has its own lock. */
 struct npu_links {
-	struct npu_link *active[NPU_LINK_COUNT +
-				1]; /* those with channels; NULL ends it */
+	/* Those that have channels, ended by NULL. */
+	struct npu_link *active[NPU_LINK_COUNT + 1];
 	atomic_bool inbox_filled; /* set by the service thread */
 	const struct npu_link_sink *sink;
 	struct npu_ctl_ep ep;
@@ -118,18 +118,14 @@ struct npu_link_ops {
 		    uint64_t data, const void *payload);
 	int (*sendv)(struct npu_channel *channel, const struct npu_frame *frame,
 		     const struct iovec *iov, size_t count);
-	/*
-	 * Takes a frame without payload that send has refused, in room that is
-	 * kept for one. Nothing is sent after it. Optional.
-	 */
+	/* Optional. Takes a frame without payload that send has refused, in
+	 * room that is kept for one. Nothing is sent after it. */
 	void (*send_last)(struct npu_channel *channel, uint64_t word,
 			  uint64_t tag, uint64_t data);
 	/* Returns the number of frames and other events that it handled. */
 	int (*poll)(struct npu_link *link);
-	/*
-	 * Up to which value of sent the frames would outlive this process. NULL
-	 * if that is so as soon as they are taken.
-	 */
+	/* Up to which value of sent the frames would outlive this process. NULL
+	 * if that is so as soon as send takes them. */
 	uint64_t (*settled)(struct npu_channel *channel);
 	/* Whether send would refuse even a short frame now. */
 	bool (*is_full)(struct npu_channel *channel);
@@ -140,8 +136,7 @@ struct npu_link_ops {
 	enum npu_route route;
 	/* Once for each domain, before its threads start. Optional. */
 	void (*prepare)(void);
-	/* -FI_ENODEV, with the reason logged, if this machine lacks the link.
-	 */
+	/* -FI_ENODEV, with the reason logged, if this host lacks the link. */
 	int (*open)(struct npu_links *links, struct npu_link **link);
 	void (*close)(struct npu_link *link);
 
@@ -166,8 +161,8 @@ struct npu_link_ops {
 
 	/*
 	 * Before a sleep: whatever the next poll does not find must wake the
-	 * port's sleepers, or make the returned descriptor readable. -1 if
-	 * there is none.
+	 * endpoint's sleepers, or make the returned descriptor (or -1)
+	 * readable.
 	 */
 	int (*arm)(struct npu_link *link);
 };

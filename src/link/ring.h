@@ -66,7 +66,8 @@ static inline void npu_ring_init(struct npu_ring *ring, char *memory,
 	};
 }
 
-/* Up to a quarter may be read but not credited, and as much again skipped. */
+/* What is sure to fit: a quarter of the area may be read but not credited, and
+ * as much again may be skipped at its end. */
 static inline size_t npu_ring_max_payload(const struct npu_ring *ring)
 {
 	return ring->data_size / 4 - ring->gap;
@@ -83,8 +84,7 @@ NPU_INLINE uint16_t npu_ring_stamp(const struct npu_ring *ring)
 	return (uint16_t) (ring->frames | 0x8000);
 }
 
-/* The place of the next payload in the data area, and the byte count after it.
- */
+/* The next payload's place in the data area, and the byte count after it. */
 NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
 				 uint32_t *bytes)
 {
@@ -99,8 +99,7 @@ NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
 	return ring->data;
 }
 
-/* One slot stays free, for a last word from npu_ring_publish without a
- * reservation. */
+/* One slot stays free, so that a last frame needs no reservation. */
 NPU_INLINE bool npu_ring_has_slot(const struct npu_ring *ring)
 {
 	return ring->frames - ring->credited_frames < ring->slot_count - 1;
@@ -112,8 +111,7 @@ NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
 	       bytes - ring->credited_bytes <= ring->data_size;
 }
 
-/* Where to write the payload, or NULL if the ring is full. npu_ring_publish
- * must follow. */
+/* The payload's place, or NULL if the ring is full. Publishing must follow. */
 NPU_INLINE void *npu_ring_reserve(struct npu_ring *ring, size_t len)
 {
 	char *payload = npu_ring_slot(ring)->payload;
@@ -188,8 +186,7 @@ NPU_INLINE const void *npu_ring_payload(const struct npu_ring *ring,
 		       npu_ring_locate(ring, frame->len, bytes);
 }
 
-/* Returns whether it gave the writer credit, as it does each quarter of the
- * ring. */
+/* Returns whether it gave the writer credit, as it does every quarter lap. */
 NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, uint32_t bytes)
 {
 	ring->frames++;

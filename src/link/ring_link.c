@@ -127,7 +127,7 @@ static void ring_close_channel(struct npu_channel *channel)
 	free(ring);
 }
 
-/* On the service thread too, so it touches nothing that poll does. */
+/* Also runs on the service thread, so it touches nothing that poll does. */
 static int ring_new(struct npu_link *link, int fd, unsigned int side,
 		    struct npu_link_terms *ours, struct ring_channel **made)
 {

@@ -30,8 +30,7 @@ struct ring_channel {
 	/* The channel on which we send to this peer. It is another one if both
 	 * ends connected at once. */
 	struct ring_channel *reply;
-	uint32_t warmth; /* frames since it was cold, or since the last look if
-			    hot */
+	uint32_t warmth; /* frames since it cooled or was last checked */
 	uint32_t sent_at_turn; /* out.frames, when the peer last answered */
 	bool hot;
 	bool may_be_hot;
@@ -46,7 +45,7 @@ struct ring_channel {
 	size_t long_bytes; /* sent in the large ring */
 	int fd; /* until the handshake is over */
 	struct npu_ring_memory memory;
-	bool claims_wide; /* it is one of the link's wide_rings */
+	bool claims_wide; /* it counts in the link's wide_rings */
 	bool started;
 	struct npu_hash_node by_bit;
 	struct npu_hash_node by_peer;
@@ -91,8 +90,7 @@ static inline void enter_tier(struct ring_channel *ring, struct npu_ring *end,
 	npu_assert(tier < TIERS && part);
 	npu_ring_init(end, part + ring_offset(tier, direction),
 		      tiers[tier].slots, tiers[tier].data, tiers[tier].gap);
-	/* Faults all through the first lap would make the ring seem slow to
-	 * those who time it. */
+	/* Page faults in the first lap would spoil the timing of copies. */
 	if (tier == WIDE)
 		npu_populate(end->data, end->data_size);
 }

@@ -18,8 +18,7 @@ enum reader_state {
 /* At the start of the shared memory, one for each direction. The caller's
  * frames are direction 0. */
 struct direction {
-	/* The reader's enum reader_state. The writer loads it after each frame.
-	 */
+	/* The reader's enum reader_state, which the writer loads per frame. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint32_t state;
 	/* The reader sets it once it has mapped the wide rings. It publishes no
 	 * data, so the writer's load needs no order. */
@@ -78,8 +77,7 @@ struct npu_ring_memory {
 	char *narrow;
 	char *wide; /* NULL until it is wanted */
 	char *stub; /* see npu_memfd_map_first */
-	bool may_widen; /* the file has wide rings, and no attempt was made yet
-			 */
+	bool may_widen; /* the file has wide rings that we have not tried */
 };
 
 /* Returns the descriptor of a new file. */

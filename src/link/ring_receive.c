@@ -23,8 +23,7 @@ static bool can_follow(const struct ring_channel *ring)
 	       (ring->in_tier == LARGE && ring->memory.wide);
 }
 
-/* Returns the frames delivered, or the error with which it has ended the
- * channel. */
+/* Returns the frames delivered, or the error that has ended the channel. */
 NPU_INLINE int drain(struct ring_channel *ring, int most)
 {
 	const struct npu_link_sink *sink = ring->channel.link->links->sink;
@@ -110,8 +109,7 @@ static int visit(struct ring_link *link, struct ring_channel *ring)
 		link->link.links->sink->ended(&ring->channel, -FI_ECONNRESET);
 		return count + 1;
 	}
-	/* Only with a frame, which keeps a caller that has armed from sleeping.
-	 */
+	/* Only after a frame: a caller that has armed will then not sleep. */
 	if (count && !ring->hot && ring->may_be_hot &&
 	    ring->warmth >= FRAMES_TO_WARM && link->hot_count < HOT_MAX)
 		warm(link, ring);
@@ -189,9 +187,9 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 }
 
 /*
- * A frame that we have waited for since our own last one is likely to be alone,
- * and to be answered in kind. So fetch the line for the answer meanwhile, and
- * do not wait for the next slot's.
+ * For a frame that we have waited for since we last sent. It is likely to be
+ * alone and to get a similar answer. So fetch the line for the answer now, and
+ * do not look at the next slot, which would be a cache miss.
  */
 static NPU_NOINLINE int take_turn(struct ring_link *link,
 				  struct ring_channel *ring)
@@ -199,7 +197,7 @@ static NPU_NOINLINE int take_turn(struct ring_link *link,
 	struct ring_channel *reply = ring->reply;
 	int ret;
 
-	/* While a longer answer is written, the peer's polls take it back. */
+	/* A longer answer takes so long that the peer's polls undo this. */
 	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
 		npu_prefetch_to_write(npu_ring_slot(&reply->out));
 	reply->sent_at_turn = reply->out.frames;
@@ -240,8 +238,7 @@ int npu_ring_arm(struct npu_link *base)
 		npu_ring_cool(link, link->hot[0]);
 	if (npu_list_empty(&link->cooling))
 		return -1;
-	/* If a filter installed since forbids the call, let the store buffers
-	 * drain by waiting. */
+	/* If seccomp now forbids it, wait for the store buffers to drain. */
 	if (npu_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
 		NPU_SYSCALL_ERROR("membarrier");
 		usleep(1000);

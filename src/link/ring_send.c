@@ -2,7 +2,7 @@
 /* Writes frames, and moves to a larger ring when one is outgrown. */
 #include "link/ring_link.h"
 
-/* An endpoint's, so that memory does not grow by one for every pair. */
+/* For each endpoint, since 2 MiB for every peer would be too much. */
 #define WIDE_RINGS_MAX 4
 
 NPU_NOINLINE int npu_ring_notify(struct ring_channel *ring)
@@ -17,8 +17,7 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 {
 	npu_ring_publish(&ring->out, word, tag, data);
 	ring->channel.link->bytes += word >> 32;
-	/* The compiler must keep the order; the receiver's membarrier does the
-	 * rest. */
+	/* Orders the compiler. The receiver's membarrier orders the CPU. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (npu_likely(atomic_load_explicit(ring->out_state,
 					    memory_order_relaxed) == HOT))
@@ -39,7 +38,7 @@ NPU_COLD void npu_ring_map_wide(struct ring_channel *ring)
 				 ring->memory.wide, wide_size());
 }
 
-/* Asks for a wide ring, unless the endpoint has that many. */
+/* Asks for a wide ring, unless the endpoint already has that many. */
 static void claim_wide(struct ring_channel *ring, unsigned int most)
 {
 	struct ring_link *link = link_of(ring->channel.link);
@@ -60,8 +59,10 @@ static bool can_move_on(const struct ring_channel *ring)
 		npu_ring_peer_has_wide(&ring->memory, ring->side));
 }
 
-/* Whether long payloads have been round the ring, and would be faster in a
- * wide one. Half of those are kept for rings that fill. */
+/*
+ * Whether to leave the large ring before it is full, as long payloads are
+ * faster in a wide one. Half of the wide rings are kept for rings that do fill.
+ */
 static bool wants_width(struct ring_channel *ring, size_t len)
 {
 	if (len < NPU_RING_LONG || ring->out_tier != LARGE)
@@ -114,8 +115,7 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 	else
 		npu_copy(place, payload, len);
 	ret = publish(ring, word, tag, data);
-	/* Between peers that take turns, a wait follows, and then a like frame.
-	 */
+	/* If the peers take turns, a similar frame follows after a wait. */
 	if (len > NPU_RING_INLINE && way != NPU_COPY_STREAMING &&
 	    ring->out.frames - ring->sent_at_turn <= 3)
 		npu_ring_prepare(&ring->out, len);

@@ -21,8 +21,7 @@
 /* TCP_QUICKACK: send the acknowledgement that is due, and delay the next. */
 #define ACKNOWLEDGE_ONCE 2
 
-/* Bytes that wait. The memory is freed when they are gone, so idle peers cost
- * none. */
+/* Bytes that wait. They take memory only meanwhile, so idle peers cost none. */
 struct backlog {
 	char *bytes;
 	size_t start;
@@ -35,10 +34,9 @@ struct socket_channel {
 	bool is_loopback;
 	uint32_t events; /* that epoll reports */
 	int err; /* of sending */
-	uint64_t settled; /* at that error */
+	uint64_t settled; /* as it was at that error */
 	struct backlog out;
-	struct backlog
-		in; /* part of a frame, or frames that the sink refused */
+	struct backlog in; /* part of a frame, or frames that must wait */
 	struct npu_frame stream; /* what is still to come of a stream frame */
 	unsigned int burst; /* short frames since the last poll */
 	struct npu_list bursting;
@@ -64,8 +62,7 @@ struct socket_link {
 	pthread_mutex_t lock; /* for creating epoll, which either thread may */
 	int epoll;
 	char *buffer; /* what one read fills, for all channels */
-	/* For a backlog when malloc fails, as half a frame cannot be taken
-	 * back. */
+	/* For a backlog if malloc fails: half a frame cannot be taken back. */
 	char *spares[SPARES];
 	struct npu_list channels;
 	struct npu_list owing; /* an acknowledgement */

@@ -122,8 +122,7 @@ static int parse_backlog(struct socket_link *link, struct socket_channel *conn)
 	return done > 0;
 }
 
-/* Returns the bytes read, 0 if there are none yet, or why there will be none.
- */
+/* Returns the bytes read, 0 if there are none yet, or an error at the end. */
 static ssize_t read_some(struct socket_channel *conn, void *buf, size_t len)
 {
 	ssize_t got = recv(conn->sock, buf, len, 0);

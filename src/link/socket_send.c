@@ -32,8 +32,7 @@ void npu_backlog_fill(struct backlog *backlog, char **spare,
 	}
 }
 
-/* A stalled channel is not read, but must still learn that its peer has gone.
- */
+/* A stalled channel is not read, but must still see its peer go. */
 static uint32_t input_events(const struct socket_channel *conn)
 {
 	if (npu_list_empty(&conn->stalled))
@@ -61,8 +60,8 @@ int npu_sock_update_events(struct socket_channel *conn)
 	return 0;
 }
 
-/* On loopback a last frame that has left is not lost, and a peer that is busy
- * would delay every close by its acknowledgement. */
+/* On loopback a last frame that has left cannot be lost. Waiting for a busy
+ * peer to acknowledge it would delay every close. */
 static bool only_last_frame_is_out(const struct socket_channel *conn,
 				   int unacknowledged)
 {
@@ -73,8 +72,7 @@ static bool only_last_frame_is_out(const struct socket_channel *conn,
 	       !ioctl(conn->sock, SIOCOUTQNSD, &unsent) && !unsent;
 }
 
-/* Closing a socket with unread input discards what has not been acknowledged.
- */
+/* Only acknowledged bytes count: a close with unread input drops the rest. */
 uint64_t npu_sock_settled(struct npu_channel *channel)
 {
 	struct socket_channel *conn = socket_of(channel);
@@ -125,7 +123,8 @@ int npu_sock_flush(struct socket_channel *conn)
 	return 0;
 }
 
-/* Returns the frame's stamp. The one before a held frame needs it too. */
+/* Returns the frame's stamp. Stamps begin a frame before batching does, as the
+ * kernel holds a frame back until the one before it is acknowledged. */
 static uint16_t extend_burst(struct socket_link *link,
 			     struct socket_channel *conn, size_t len)
 {

@@ -69,7 +69,7 @@ void npu_chooser_shorten_trial(struct npu_chooser *chooser)
 		chooser->trial_left = 0;
 }
 
-/* An interrupted run counts as no more than a very slow one. */
+/* Adds what a trial run lost to the debt, with a cap for interrupted runs. */
 static void note_loss(struct npu_chooser *chooser, uint64_t cost)
 {
 	uint64_t least = cost;

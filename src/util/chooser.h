@@ -13,7 +13,7 @@
 #define NPU_CHOOSER_TRIAL 5
 /* The runs between trials double up to this, as first impressions mislead. */
 #define NPU_CHOOSER_PERIOD 1024
-/* After a costly trial there are more, up to this. */
+/* After a costly trial the next is put off further, by up to this many runs. */
 #define NPU_CHOOSER_DEBT_MAX 16384
 
 /* Starts out zeroed, and then tries each way in turn. */
@@ -30,8 +30,8 @@ struct npu_chooser {
 
 /* One of the first count ways. */
 unsigned int npu_chooser_pick(struct npu_chooser *chooser, unsigned int count);
-/* Counts another run of the last pick, if that was this way and no trial. For
- * one run in every, it refuses, so that it goes on learning the cost. */
+/* Counts an untimed run of way, if that was the last pick and not on trial. It
+ * refuses one run in every so many, which the caller then picks and times. */
 static inline bool npu_chooser_repeat(struct npu_chooser *chooser,
 				      unsigned int way, unsigned int every)
 {
@@ -52,7 +52,7 @@ static inline void npu_chooser_count(struct npu_chooser *chooser,
 
 /* If the last pick began a trial, gives it up to this many runs. */
 void npu_chooser_lengthen_trial(struct npu_chooser *chooser, size_t runs);
-/* Takes those back, if the trial has only just outlasted an ordinary one. */
+/* Ends a lengthened trial, unless it is far past the ordinary length. */
 void npu_chooser_shorten_trial(struct npu_chooser *chooser);
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 		      uint64_t cost);

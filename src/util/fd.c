@@ -23,8 +23,7 @@ static void unlock_sockets(void)
 	pthread_mutex_unlock(&sockets_lock);
 }
 
-/* The numbers stay taken, so that an inherited object cannot name a new file.
- */
+/* The numbers stay taken, so an inherited object cannot name a new file. */
 static void drop_sockets_in_child(void)
 {
 	int saved_errno = errno, blank = -1;

@@ -241,8 +241,7 @@ static void consider(struct search *search, const struct npu_iface *iface,
 	}
 }
 
-/* IPv6's link-local addresses mean nothing without a scope, which peers lack.
- */
+/* A link-local IPv6 address needs a scope, which peers do not have. */
 static bool read_address(const struct ifaddrs *ifa, struct npu_iface *iface)
 {
 	const struct sockaddr_in6 *v6 = (const void *) ifa->ifa_addr;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Anonymous shared memory that leaves no file behind and cannot be cut short.
- */
+/* Anonymous shared memory that leaves no file behind and cannot shrink. */
 #ifndef NPU_UTIL_MEMFD_H
 #define NPU_UTIL_MEMFD_H
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A treap ordered by start. A node's own address gives its priority and breaks
- * ties. */
+/* A treap ordered by start. Node addresses give priorities and break ties. */
 #include "util/ranges.h"
 #include "util/hash.h"
 

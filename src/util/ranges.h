@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* An intrusive set of address ranges that may overlap. Zeroed memory is an
- * empty set. */
+/* An intrusive set of address ranges that may overlap. It starts zeroed. */
 #ifndef NPU_UTIL_RANGES_H
 #define NPU_UTIL_RANGES_H
 

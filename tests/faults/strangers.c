@@ -184,7 +184,7 @@ static void be_another_user(struct channel *parent, void *arg)
 	party_meet(&party, parent);
 	party_talk(&party);
 	check_eq(mappings_named("fi_npu-heap"), 1);
-	check_eq(mappings_named("fi_npu-board"), 1);
+	check_eq(mappings_named("fi_npu-ctlseg"), 1);
 	check_eq(mappings_named("fi_npu-ring"), 0);
 }
 

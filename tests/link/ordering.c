@@ -189,7 +189,7 @@ Test(ordering, a_slot_is_read_before_it_is_reused)
 	verify(reads_the_next_lap, credit | signal_step);
 }
 
-void npu_sleepers_ring(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
+void npu_sleepers_signal(struct npu_ctl *ctl, struct npu_sleepers *sleepers)
 {
 	fail("nobody sleeps yet");
 }
