@@ -47,8 +47,7 @@ int npu_device_find(const struct npu_options *options, const char *name,
 extern const struct npu_backend npu_ascend_backend;
 extern const struct npu_backend npu_host_backend;
 
-/* The stages that a device keeps for reuse. */
-int npu_stage_pool_create(struct npu_device *device);
-void npu_stage_pool_destroy(struct npu_device *device);
+/* Frees the stages that a closing device has kept for reuse. */
+void npu_stages_destroy(struct npu_device *device);
 
 #endif /* NPU_DEVICE_BACKEND_H */

@@ -4,6 +4,7 @@
 #define NPU_DEVICE_DEVICE_H
 
 #include "util/options.h"
+#include <pthread.h>
 
 enum npu_memory {
 	NPU_MEM_HOST,
@@ -61,13 +62,14 @@ struct npu_device {
 	/* False for the host and the unusable device, which lack most
 	 * operations. */
 	bool has_memory;
-	/* This process and its device, as the driver's trust lists name them.
-	 */
+	/* This process and its device, as trust lists name them. */
 	int32_t pid;
 	uint32_t sdid;
 	/* What both addresses of a queued copy must be a multiple of. */
 	size_t copy_align;
-	struct npu_stage_pool *stages;
+	pthread_mutex_t stage_lock; /* guards the next two */
+	struct npu_stage *idle_stages;
+	unsigned int stage_count;
 	struct npu_rdma *rdma; /* device/rdma.h */
 };
 
@@ -103,8 +105,7 @@ int npu_device_list(const struct npu_options *options,
 		    struct npu_device_desc *descs);
 int npu_device_describe(const struct npu_options *options, const char *name,
 			struct npu_device_desc *desc);
-/* Initialises the runtime if nobody has. A NULL name is the first of the list.
- */
+/* Initialises the runtime if nobody has. A NULL name is the list's first. */
 int npu_device_open(const struct npu_options *options, const char *name,
 		    struct npu_device **device);
 

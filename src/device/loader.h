@@ -18,14 +18,12 @@ struct npu_symbol {
 struct npu_library {
 	/* In order of preference; NULL ends them. */
 	const char *const *sonames;
-	/* A variable that names an installation, and the folder in it; or NULL.
-	 */
+	/* Optional: a variable naming an installation, and a folder in it. */
 	const char *home_variable;
 	const char *home_folder;
 	const struct npu_symbol *symbols;
 	size_t symbol_count;
-	/* Function pointers: NULL for what is missing, and until it is loaded.
-	 */
+	/* Function pointers, each NULL unless its symbol has been loaded. */
 	void *table;
 
 	/* The loader's. */

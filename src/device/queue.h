@@ -37,8 +37,7 @@ struct npu_queue_ops {
 		    struct npu_queue **queue);
 	/* Waits first. */
 	void (*close)(struct npu_queue *queue);
-	/* After a failure nothing of the batch is in flight, or to be reaped.
-	 */
+	/* A batch that fails here is neither in flight nor to be reaped. */
 	int (*submit)(struct npu_queue *queue, const struct npu_step *steps,
 		      size_t count, struct npu_fault *fault);
 	/* Removes the oldest batch and returns its result, or -FI_EAGAIN. */

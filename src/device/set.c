@@ -25,7 +25,7 @@ static int open_host(struct npu_devices *devices,
 int npu_devices_open(const struct npu_options *options, const char *name,
 		     struct npu_devices **opened)
 {
-	struct npu_devices *devices = calloc(1, sizeof(*devices));
+	struct npu_devices *devices = npu_alloc_apart(sizeof(*devices));
 	const struct npu_backend *lister;
 	int ret;
 
@@ -58,8 +58,7 @@ void npu_devices_close(struct npu_devices *devices)
 	free(devices);
 }
 
-/* A failing open can take seconds, so the tries get only a share of the time.
- */
+/* A failing open can take seconds, so retries are spaced out in proportion. */
 static int open_device(struct npu_devices *devices, int index)
 {
 	struct npu_device_desc desc;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The driver's keys for ordinary device allocations. src/ipc counts their uses.
- */
+/* The driver's keys for ordinary device allocations. */
 #ifndef NPU_DEVICE_SHARE_H
 #define NPU_DEVICE_SHARE_H
 

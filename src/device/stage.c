@@ -3,7 +3,6 @@
 #include "device/backend.h"
 #include "device/queue.h"
 #include "util/log.h"
-#include <pthread.h>
 #include <stdlib.h>
 
 #define CHUNK_SIZE (512 * NPU_KIB)
@@ -31,12 +30,6 @@ struct npu_stage {
 	struct npu_fault fault;
 };
 
-struct npu_stage_pool {
-	pthread_mutex_t lock;
-	struct npu_stage *idle;
-	unsigned int count;
-};
-
 static struct npu_stage *create_stage(struct npu_device *device)
 {
 	struct npu_stage *stage = calloc(1, sizeof(*stage));
@@ -61,46 +54,34 @@ free_stage:
 	return NULL;
 }
 
-int npu_stage_pool_create(struct npu_device *device)
+void npu_stages_destroy(struct npu_device *device)
 {
-	device->stages = calloc(1, sizeof(*device->stages));
-	if (!device->stages)
-		return -FI_ENOMEM;
-	pthread_mutex_init(&device->stages->lock, NULL);
-	return 0;
-}
-
-void npu_stage_pool_destroy(struct npu_device *device)
-{
-	struct npu_stage_pool *pool = device->stages;
 	struct npu_stage *stage;
 
-	while ((stage = pool->idle)) {
-		pool->idle = stage->next_idle;
+	while ((stage = device->idle_stages)) {
+		device->idle_stages = stage->next_idle;
 		device->ops->queue->close(stage->queue);
 		device->ops->free_pinned(device, stage->pinned);
 		free(stage);
 	}
-	pthread_mutex_destroy(&pool->lock);
-	free(pool);
+	pthread_mutex_destroy(&device->stage_lock);
 }
 
 struct npu_stage *npu_stage_open(struct npu_device *device)
 {
-	struct npu_stage_pool *pool = device->stages;
 	struct npu_stage *stage;
 
-	if (!pool)
+	if (!device->has_memory)
 		return NULL;
-	pthread_mutex_lock(&pool->lock);
-	stage = pool->idle;
+	pthread_mutex_lock(&device->stage_lock);
+	stage = device->idle_stages;
 	if (stage) {
-		pool->idle = stage->next_idle;
-	} else if (pool->count < STAGES_MAX) {
+		device->idle_stages = stage->next_idle;
+	} else if (device->stage_count < STAGES_MAX) {
 		stage = create_stage(device);
-		pool->count += stage != NULL;
+		device->stage_count += stage != NULL;
 	}
-	pthread_mutex_unlock(&pool->lock);
+	pthread_mutex_unlock(&device->stage_lock);
 	return stage;
 }
 
@@ -283,18 +264,18 @@ int npu_stage_drain(struct npu_stage *stage, struct npu_fault *fault)
 
 void npu_stage_close(struct npu_stage *stage)
 {
-	struct npu_stage_pool *pool;
+	struct npu_device *device;
 
 	if (!stage)
 		return;
 	submit_gathered(stage);
-	stage->device->ops->queue->wait(stage->queue);
+	device = stage->device;
+	device->ops->queue->wait(stage->queue);
 	retire_landed(stage);
 	stage->fault = (struct npu_fault){0};
 
-	pool = stage->device->stages;
-	pthread_mutex_lock(&pool->lock);
-	stage->next_idle = pool->idle;
-	pool->idle = stage;
-	pthread_mutex_unlock(&pool->lock);
+	pthread_mutex_lock(&device->stage_lock);
+	stage->next_idle = device->idle_stages;
+	device->idle_stages = stage;
+	pthread_mutex_unlock(&device->stage_lock);
 }

@@ -14,8 +14,7 @@ struct npu_stage;
 /* NULL if none can be had now: the caller then copies synchronously. */
 struct npu_stage *npu_stage_open(struct npu_device *device);
 struct npu_device *npu_stage_device(const struct npu_stage *stage);
-/* Waits for the copies in flight, so that the device buffer is free afterwards.
- */
+/* Waits for the copies in flight, after which the device buffer is free. */
 void npu_stage_close(struct npu_stage *stage);
 
 /*

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Where PCI devices sit. The first call loads hwloc's topology, which is slow.
- */
+/* Where PCI devices sit. The first call is slow, as it loads the topology. */
 #ifndef NPU_DEVICE_TOPOLOGY_H
 #define NPU_DEVICE_TOPOLOGY_H
 

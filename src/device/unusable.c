@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Stands for a device that cannot be opened, so that its memory gives errors.
- */
+/* Stands for a device that cannot be opened: its memory gives errors. */
 #include "device/backend.h"
 
 static int refuse_copy(struct npu_device *device, void *to, const void *from,

@@ -21,8 +21,7 @@ struct npu_vmm_ops {
 	int (*reserve)(struct npu_device *device, size_t len, void **addr);
 	void (*unreserve)(struct npu_device *device, void *addr);
 
-	/* The memory is not cleared. create, retain and import need a release.
-	 */
+	/* Does not clear. create, retain and import each need a release. */
 	int (*create)(struct npu_device *device, size_t len, void **handle);
 	/* The handle that the application has mapped at addr. */
 	int (*retain)(struct npu_device *device, void *addr, void **handle);
@@ -46,8 +45,7 @@ struct npu_vmm_ops {
 	/* The whole handle, readable and writable by this device. */
 	int (*map)(struct npu_device *device, void *addr, size_t len,
 		   void *handle);
-	/* Opens to this device what another device of the process has mapped.
-	 */
+	/* Lets this device use what another of the process has mapped. */
 	int (*allow)(struct npu_device *device, void *addr, size_t len);
 	int (*clear)(struct npu_device *device, void *addr, size_t len);
 	void (*unmap)(struct npu_device *device, void *addr);

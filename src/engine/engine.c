@@ -3,7 +3,6 @@
 #include "engine/rdma/hccp.h"
 #include "engine/rdma/roce.h"
 #include "engine/rdma/udma.h"
-#include "engine/sdma/sdma.h"
 #include "util/log.h"
 #include <stdlib.h>
 
@@ -16,18 +15,6 @@ const struct npu_engine_ops *const npu_engines[] = {
 	&npu_roce_engine,
 	NULL,
 };
-
-int npu_stateless_engine_open(const struct npu_engine_env *env,
-			      struct npu_engine **engine)
-{
-	*engine = calloc(1, sizeof(**engine));
-	return *engine ? 0 : -FI_ENOMEM;
-}
-
-void npu_stateless_engine_close(struct npu_engine *engine)
-{
-	free(engine);
-}
 
 struct npu_engine_queue *npu_engine_queue_open(struct npu_engine *engine)
 {

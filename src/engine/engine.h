@@ -151,7 +151,8 @@ struct npu_engine_ops {
 	uint64_t reach; /* the FI_NPU_REACH_* bit, if it has one */
 	size_t queue_size; /* of the struct that starts with the queue, or 0 */
 
-	/* -FI_ENODEV, with the reason logged, if this machine lacks it. */
+	/* -FI_ENODEV, with the reason logged, if this machine lacks it. An
+	 * engine without state has neither open nor close. */
 	int (*open)(const struct npu_engine_env *env,
 		    struct npu_engine **engine);
 	/* After its queues have closed. */
@@ -226,10 +227,7 @@ struct npu_engine_ops {
 
 extern const struct npu_engine_ops npu_mte_engine;
 extern const struct npu_engine_ops npu_cma_engine;
-
-int npu_stateless_engine_open(const struct npu_engine_env *env,
-			      struct npu_engine **engine);
-void npu_stateless_engine_close(struct npu_engine *engine);
+extern const struct npu_engine_ops npu_sdma_engine;
 
 /* NULL, with the reason logged, if there can be none. */
 struct npu_engine_queue *npu_engine_queue_open(struct npu_engine *engine);

@@ -12,7 +12,7 @@
 
 #define FILE_NAME "fi_npu-adopted"
 
-struct npu_claim {
+struct npu_page_ref {
 	struct npu_range range;
 	const struct npu_vmas *vmas;
 	bool touches_adopted;
@@ -25,7 +25,7 @@ struct adoption {
 };
 
 /* What a child is to have in place of some adopted pages. */
-struct bequest {
+struct fork_copy {
 	struct npu_list entry;
 	struct npu_pages pages;
 	char *copy; /* NULL if memory was short */
@@ -33,9 +33,9 @@ struct bequest {
 
 /* Covers the three below. No other lock of ours is taken while it is held. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct npu_ranges claims;
+static struct npu_ranges refs;
 static struct npu_list adoptions = {&adoptions, &adoptions};
-static struct npu_list bequests = {&bequests, &bequests};
+static struct npu_list fork_copies = {&fork_copies, &fork_copies};
 
 bool npu_is_adopted(const struct npu_vma *vma)
 {
@@ -84,21 +84,20 @@ static void move_back(const struct npu_vmas *vmas, struct adoption *adoption)
 		forget(adoption);
 }
 
-static int bequeath(const struct npu_pages *piece)
+static int copy_for_child(const struct npu_pages *piece)
 {
-	struct bequest *bequest = malloc(sizeof(*bequest));
+	struct fork_copy *saved = malloc(sizeof(*saved));
 
-	if (!bequest)
+	if (!saved)
 		return -FI_ENOMEM;
-	bequest->pages = *piece;
-	if (npu_pages_copy(piece, &bequest->copy))
-		bequest->copy = NULL;
-	npu_list_append(&bequests, &bequest->entry);
+	saved->pages = *piece;
+	if (npu_pages_copy(piece, &saved->copy))
+		saved->copy = NULL;
+	npu_list_append(&fork_copies, &saved->entry);
 	return 0;
 }
 
-/* The copies are made beforehand, as the parent runs on right after the fork.
- */
+/* Copies before the fork, as the parent may write right after it. */
 static void before_fork(void)
 {
 	/* This works without a domain's descriptors. */
@@ -107,7 +106,7 @@ static void before_fork(void)
 
 	pthread_mutex_lock(&lock);
 	npu_list_foreach (adoption, &adoptions, entry) {
-		if (for_each_piece(&vmas, adoption, bequeath))
+		if (for_each_piece(&vmas, adoption, copy_for_child))
 			NPU_WARN(FI_LOG_MR,
 				 "a child shares the adopted memory at %p\n",
 				 (void *) adoption->pages.addr);
@@ -116,24 +115,24 @@ static void before_fork(void)
 
 static void after_fork_in_parent(void)
 {
-	struct bequest *bequest;
+	struct fork_copy *saved;
 	int saved_errno = errno;
 
-	while ((bequest = npu_list_pop(&bequests, struct bequest, entry))) {
-		if (bequest->copy)
-			munmap(bequest->copy, bequest->pages.len);
-		free(bequest);
+	while ((saved = npu_list_pop(&fork_copies, struct fork_copy, entry))) {
+		if (saved->copy)
+			munmap(saved->copy, saved->pages.len);
+		free(saved);
 	}
 	pthread_mutex_unlock(&lock);
 	errno = saved_errno;
 }
 
 /* Without a copy, the child's writes at least stay its own. */
-static void inherit(const struct bequest *bequest)
+static void inherit(const struct fork_copy *saved)
 {
-	const struct npu_pages *pages = &bequest->pages;
+	const struct npu_pages *pages = &saved->pages;
 
-	if (!bequest->copy || npu_pages_replace(pages, bequest->copy))
+	if (!saved->copy || npu_pages_replace(pages, saved->copy))
 		(void) mmap(pages->addr, pages->len, pages->prot,
 			    MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, pages->fd,
 			    (off_t) pages->offset);
@@ -142,15 +141,15 @@ static void inherit(const struct bequest *bequest)
 static void after_fork_in_child(void)
 {
 	struct adoption *adoption;
-	struct bequest *bequest;
+	struct fork_copy *saved;
 
-	while ((bequest = npu_list_pop(&bequests, struct bequest, entry))) {
-		inherit(bequest);
-		free(bequest);
+	while ((saved = npu_list_pop(&fork_copies, struct fork_copy, entry))) {
+		inherit(saved);
+		free(saved);
 	}
 	npu_list_foreach_safe (adoption, &adoptions, entry)
 		forget(adoption);
-	claims = (struct npu_ranges){0};
+	refs = (struct npu_ranges){0};
 	pthread_mutex_unlock(&lock);
 }
 
@@ -190,7 +189,7 @@ static bool suits(const struct npu_vmas *vmas, const struct npu_pages *pages)
 		if (npu_vma_may_be_stack(&vma, at))
 			return DECLINE(pages, "it may be a thread's stack");
 	}
-	if (npu_ranges_touching(&claims, pages->addr, pages->len))
+	if (npu_ranges_touching(&refs, pages->addr, pages->len))
 		return DECLINE(pages, "another open region overlaps it");
 	return true;
 }
@@ -268,45 +267,45 @@ static bool touches_adopted(const struct npu_range *range)
 	return false;
 }
 
-int npu_claim_make(const struct npu_vmas *vmas, void *addr, size_t len,
-		   bool adopt, struct npu_claim **made)
+int npu_page_ref_get(const struct npu_vmas *vmas, void *addr, size_t len,
+		     bool adopt, struct npu_page_ref **made)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct npu_claim *claim = malloc(sizeof(*claim));
+	struct npu_page_ref *ref = malloc(sizeof(*ref));
 
-	if (!claim)
+	if (!ref)
 		return -FI_ENOMEM;
-	claim->vmas = vmas;
+	ref->vmas = vmas;
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 	if (adopt)
 		try_to_adopt(vmas, addr, len);
-	npu_ranges_insert(&claims, &claim->range, addr, len);
-	claim->touches_adopted = touches_adopted(&claim->range);
+	npu_ranges_insert(&refs, &ref->range, addr, len);
+	ref->touches_adopted = touches_adopted(&ref->range);
 	pthread_mutex_unlock(&lock);
-	*made = claim;
+	*made = ref;
 	return 0;
 }
 
-bool npu_claim_touches_adopted(const struct npu_claim *claim)
+bool npu_page_ref_touches_adopted(const struct npu_page_ref *ref)
 {
-	return claim && claim->touches_adopted;
+	return ref && ref->touches_adopted;
 }
 
-void npu_claim_drop(struct npu_claim *claim)
+void npu_page_ref_put(struct npu_page_ref *ref)
 {
 	struct adoption *adoption;
 
-	if (!claim)
+	if (!ref)
 		return;
 	pthread_mutex_lock(&lock);
-	npu_ranges_remove(&claims, &claim->range);
+	npu_ranges_remove(&refs, &ref->range);
 	npu_list_foreach_safe (adoption, &adoptions, entry) {
-		if (overlaps(&claim->range, &adoption->pages) &&
-		    !npu_ranges_touching(&claims, adoption->pages.addr,
+		if (overlaps(&ref->range, &adoption->pages) &&
+		    !npu_ranges_touching(&refs, adoption->pages.addr,
 					 adoption->pages.len))
-			move_back(claim->vmas, adoption);
+			move_back(ref->vmas, adoption);
 	}
 	pthread_mutex_unlock(&lock);
-	free(claim);
+	free(ref);
 }

@@ -12,8 +12,7 @@
 struct importer {
 	struct npu_list entry;
 	struct npu_addr addr;
-	struct npu_ctl_ep
-		via; /* a copy: our endpoint may close before the region does */
+	struct npu_ctl_ep via; /* a copy, as our endpoint may close first */
 	bool has_table;
 	struct npu_call *call;
 };
@@ -38,13 +37,13 @@ static struct npu_backing *backing_new(struct npu_hybm *hybm,
 	backing->users = 1;
 	backing->fd = own_fd;
 	npu_list_init(&backing->importers);
-	npu_list_init(&backing->afar);
+	npu_list_init(&backing->off_host);
 	npu_ranges_insert(set_of(hybm, backing), &backing->range, range->addr,
 			  range->len);
 	return backing;
 }
 
-/* Of one that nobody has been told of. */
+/* Drops a reference to a backing that no peer has been told of. */
 static void discard(struct npu_hybm *hybm, struct npu_backing *backing)
 {
 	if (--backing->users)
@@ -66,9 +65,9 @@ static int give_name(struct npu_hybm *hybm, struct npu_backing *backing,
 		&backing->name);
 }
 
-static int export(struct npu_hybm *hybm, struct npu_device *device,
-		  const struct npu_ipc_range *range, int own_fd,
-		  struct npu_backing **exported)
+int npu_backing_export(struct npu_hybm *hybm, struct npu_device *device,
+		       const struct npu_ipc_range *range, int own_fd,
+		       struct npu_backing **exported)
 {
 	struct npu_backing *backing = backing_new(hybm, device, range, own_fd);
 	int ret;
@@ -81,20 +80,6 @@ static int export(struct npu_hybm *hybm, struct npu_device *device,
 	else
 		*exported = backing;
 	return ret;
-}
-
-int npu_backing_export(struct npu_hybm *hybm, struct npu_device *device,
-		       const struct npu_ipc_range *range,
-		       struct npu_backing **backing)
-{
-	return export(hybm, device, range, -1, backing);
-}
-
-int npu_backing_export_shared(struct npu_hybm *hybm,
-			      const struct npu_ipc_range *range,
-			      struct npu_backing **backing)
-{
-	return export(hybm, NULL, range, range->fd, backing);
 }
 
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
@@ -125,7 +110,7 @@ static struct npu_backing *hold(struct npu_hybm *hybm, const void *addr,
 	return backing;
 }
 
-/* For one more. The array doubles whenever the count is a power of two. */
+/* Makes room for one more. The array doubles at each power of two. */
 static int make_room(struct npu_backings *many)
 {
 	struct npu_backing **all;
@@ -274,8 +259,8 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 		return cannot_export(ret);
 	body->importer.other_server =
 		!npu_device_same_server(ours, &body->device, same_host);
-	if (!body->has_table && npu_list_empty(&backing->afar))
-		npu_list_append(&hybm->afar, &backing->afar);
+	if (!body->has_table && npu_list_empty(&backing->off_host))
+		npu_list_append(&hybm->off_host, &backing->off_host);
 	return note_importer(backing, request, body->has_table);
 }
 
@@ -309,7 +294,7 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		ret = npu_ipc_fallback(ipc, &reply.name, &reply.name);
 	if (!ret)
 		ret = npu_ipc_grant(ipc, &reply.name, peer, &fd);
-	/* Or it would grow with every process that ever came. */
+	/* Otherwise the trust list would grow with every process that asked. */
 	npu_ipc_distrust(ipc, &backing->name);
 	if (ret)
 		return ret;
@@ -381,14 +366,14 @@ static void add_once(struct npu_list *importers, struct importer *importer)
  * Those with our table see for themselves that a slice has gone. The others
  * stay listed, as they keep the mapping.
  */
-static bool let_go(struct npu_hybm *hybm, struct npu_backing *backing,
-		   struct npu_list *to_tell)
+static bool drop_ref(struct npu_hybm *hybm, struct npu_backing *backing,
+		     struct npu_list *to_tell)
 {
 	struct importer *importer, *copy;
 
 	if (!--backing->users) {
 		npu_ranges_remove(set_of(hybm, backing), &backing->range);
-		npu_list_remove(&backing->afar);
+		npu_list_remove(&backing->off_host);
 		while ((importer = npu_list_pop(&backing->importers,
 						struct importer, entry)))
 			add_once(to_tell, importer);
@@ -424,7 +409,8 @@ static void put_some(struct npu_hybm *hybm, struct npu_backing **some,
 	pthread_mutex_lock(&hybm->lock);
 	for (size_t i = 0; i < count; i++) {
 		body.backings[i] = some[i]->id;
-		body.unmap |= (uint64_t) let_go(hybm, some[i], &importers) << i;
+		body.unmap |= (uint64_t) drop_ref(hybm, some[i], &importers)
+			      << i;
 	}
 	pthread_mutex_unlock(&hybm->lock);
 
@@ -463,7 +449,7 @@ void npu_backings_recall(struct npu_hybm *hybm)
 	struct npu_backing *backing;
 
 	pthread_mutex_lock(&hybm->lock);
-	npu_list_foreach (backing, &hybm->afar, afar) {
+	npu_list_foreach (backing, &hybm->off_host, off_host) {
 		if (make_room(&many))
 			break;
 		backing->users++;

@@ -15,15 +15,15 @@ struct npu_backing {
 	struct npu_device *device; /* NULL for host memory */
 	struct npu_ipc_name name; /* its id is 0 until it is exported */
 	const void *first_byte; /* of the slice that it was made for */
-	unsigned int users;
+	atomic_uint users; /* changed under hybm->lock */
 	atomic_bool was_granted; /* so a peer may have it mapped */
 	int fd; /* its own, if it is a mapping of the caller's; otherwise -1 */
 	uint64_t whole; /* the id of a slice that covers all of it, or 0 */
-	/* Whom to tell of its end: imports of device memory must end before the
-	 * export does, and those of the caller's mappings keep them in memory.
-	 */
+	/* Peers that must unmap it when it ends. A driver requires that, and
+	 * otherwise they would keep the user's pages in memory. */
 	struct npu_list importers;
-	struct npu_list afar; /* in hybm->afar, if one lacks our table */
+	struct npu_list
+		off_host; /* in hybm->off_host, if one lacks our table */
 };
 
 /* Those that hold a slice, in order of address. */
@@ -44,14 +44,12 @@ struct npu_revoke_body {
 struct npu_import_request;
 
 /* These need hybm->lock. A new backing has one user. */
+
+/* own_fd is -1, or the descriptor of a mapping of the user's, to take over.
+ * The user may unmap that at any time, so npu_backing_find does not know it. */
 int npu_backing_export(struct npu_hybm *hybm, struct npu_device *device,
-		       const struct npu_ipc_range *range,
+		       const struct npu_ipc_range *range, int own_fd,
 		       struct npu_backing **backing);
-/* Takes over range->fd. The caller may unmap the memory at any time, so
- * npu_backing_find does not know it. */
-int npu_backing_export_shared(struct npu_hybm *hybm,
-			      const struct npu_ipc_range *range,
-			      struct npu_backing **backing);
 struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 				     size_t len);
 /* Finds or makes what holds the memory; NULL if peers cannot map it, or if it
@@ -62,8 +60,7 @@ struct npu_backing *npu_backing_get(struct npu_hybm *hybm,
 /* The one that holds an address, or NULL. */
 struct npu_backing *npu_backings_at(const struct npu_backings *many,
 				    uint64_t addr);
-/* Lets the caller of a request import it, and adds what it needs to the reply.
- */
+/* Lets the request's sender import it, and fills in the reply. */
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
 		      struct npu_ctl_request *request);

@@ -8,11 +8,11 @@
  * The owner marks the memory closed, and waits while the word of any live
  * initiator names it. With a fence between the store and the load on both
  * sides, either the initiator sees the close or the owner sees the word. The
- * short cuts leave their fence out, and the owner runs membarrier(2) for them.
+ * fast paths leave their fence out, and the owner runs membarrier(2) for them.
  *
  * A move by a device outlasts the word. Its initiator also sets the owner's bit
- * in async_hazards, and the owner then has the initiator's service thread wait
- * for the device.
+ * in its endpoint's async_hazards, and the owner then has the initiator's
+ * service thread wait for the device.
  */
 #ifndef NPU_HYBM_HAZARD_H
 #define NPU_HYBM_HAZARD_H

@@ -72,7 +72,7 @@ static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
 	if (ret)
 		return ret;
 	hybm->arena_size += range->len;
-	return npu_backing_export(hybm, NULL, range, &segment->backing);
+	return npu_backing_export(hybm, NULL, range, -1, &segment->backing);
 }
 
 static int segment_fill(struct npu_hybm *hybm, struct segment *segment)

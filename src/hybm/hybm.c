@@ -26,9 +26,10 @@ static int open_engines(struct npu_hybm *hybm)
 
 	for (const struct npu_engine_ops *const *ops = npu_engines; *ops;
 	     ops++) {
-		ret = npu_path_allowed(hybm->options, (*ops)->path) ?
-			      (*ops)->open(&env, &engine) :
-			      -FI_ENODEV;
+		if (!npu_path_allowed(hybm->options, (*ops)->path))
+			continue;
+		engine = &hybm->stateless[NPU_ENGINE_SLOT((*ops)->path)];
+		ret = (*ops)->open ? (*ops)->open(&env, &engine) : 0;
 		if (ret == -FI_ENODEV)
 			continue;
 		if (ret)
@@ -65,7 +66,7 @@ int npu_hybm_open(const struct npu_options *options,
 	npu_list_init(&hybm->staging);
 	npu_list_init(&hybm->segments);
 	npu_list_init(&hybm->workers);
-	npu_list_init(&hybm->afar);
+	npu_list_init(&hybm->off_host);
 	npu_vmas_open(&hybm->vmas);
 	npu_hazards_open(&hybm->hazards, ctl);
 
@@ -92,8 +93,10 @@ void npu_hybm_close(struct npu_hybm *hybm)
 	npu_assert(npu_list_empty(&hybm->workers));
 	npu_staging_destroy(hybm);
 	npu_heap_destroy(hybm);
-	for (struct npu_engine **engine = hybm->engines; *engine; engine++)
-		(*engine)->ops->close(*engine);
+	for (struct npu_engine **engine = hybm->engines; *engine; engine++) {
+		if ((*engine)->ops->close)
+			(*engine)->ops->close(*engine);
+	}
 	for (size_t i = 0; i < NPU_DEVICES_MAX; i++)
 		npu_ipc_fini(hybm->device_ipcs[i]);
 	npu_ipc_fini(hybm->host_ipc);

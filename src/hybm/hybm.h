@@ -21,11 +21,19 @@
 #include "util/ranges.h"
 #include "util/vma.h"
 
-#define NPU_RECENT_SLICES 4
+#define NPU_RECENT_SLICES 8
+
+/* Addresses that a worker has looked up: those of a slice, or a gap in which
+ * there was none. A gap holds while the table's sequence stays the same. */
+struct npu_lookup {
+	uintptr_t start, end;
+	uint64_t id; /* 0 for a gap */
+	uint32_t sequence;
+};
 
 struct npu_hybm {
-	/* Whether a slice has ever been mappable. Registering sets it, and a
-	 * send that misses that merely takes another engine. */
+	/* Set by the first slice that peers can map. A send that has not seen
+	 * it yet merely takes another engine. */
 	atomic_bool has_backings;
 
 	/* Fixed while it is open. */
@@ -34,6 +42,8 @@ struct npu_hybm {
 	struct npu_ctl *ctl;
 	struct npu_ipc *host_ipc;
 	struct npu_engine *engines[NPU_ENGINE_COUNT + 1]; /* NULL ends it */
+	struct npu_engine
+		stateless[NPU_ENGINE_COUNT]; /* for those with no open */
 	struct npu_engine *by_address; /* the first of that kind, or NULL */
 	/* A bit for the path of each engine, by its kind and its memory. */
 	unsigned int paths_of[NPU_ENGINE_KINDS][NPU_MEM_DEVICE + 1];
@@ -57,7 +67,7 @@ struct npu_hybm {
 	struct npu_ranges backings;
 	uint64_t last_backing;
 	struct npu_ranges shared_backings; /* the caller's own mappings */
-	struct npu_list afar; /* backings imported without our table */
+	struct npu_list off_host; /* backings imported without our table */
 	struct npu_list segments; /* of the heap */
 	int arena_fd;
 	size_t arena_size;
@@ -78,9 +88,14 @@ struct npu_hybm_worker {
 	struct npu_engine_queue *queues[NPU_ENGINE_COUNT];
 	uint64_t async_hazards; /* as last stored in the endpoint's word */
 
-	uint64_t
-		recent[NPU_RECENT_SLICES]; /* ids of slices that held buffers */
+	/* These spare a warm transfer hybm->lock. */
+	struct npu_lookup recent[NPU_RECENT_SLICES];
 	unsigned int recent_count;
+	struct {
+		uint64_t id;
+		struct npu_slice *slice;
+	} hinted[NPU_RECENT_SLICES];
+
 	struct npu_list imports; /* least recently used first */
 	struct npu_list unswept; /* the same, as they are due for a check */
 	size_t import_count;

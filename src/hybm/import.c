@@ -15,8 +15,7 @@
 
 const _Atomic uint32_t npu_unchanging;
 
-/* Such engines gain nothing from sharing a host: they learn that a key has gone
- * when its rkey fails. */
+/* Such engines need no shared memory: a failing rkey shows a closed region. */
 static bool all_use_rkeys(struct npu_hybm *hybm, unsigned int paths)
 {
 	const unsigned int *by_rkey = hybm->paths_of[NPU_ENGINE_BY_RKEY];
@@ -54,7 +53,7 @@ void npu_hybm_peer_refresh(struct npu_hybm_peer *peer)
 
 	if (peer->paths_as_of == latest)
 		return;
-	/* Nothing tells us when such a key comes back on device memory. */
+	/* Without the table we would not see such a key move to a device. */
 	npu_list_foreach_safe (import, &peer->all, by_peer) {
 		if (!peer->table && import->resolved &&
 		    import->remote.memory == NPU_MEM_HOST)
@@ -111,7 +110,7 @@ int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
 	return npu_call_poll(*call, NPU_CALL_PATIENCE_MS);
 }
 
-/* Its id on the control segment means nothing in another pid namespace. */
+/* 0 if the peer is in another pid namespace, where its thread id is no use. */
 static pid_t service_thread_of(const struct npu_hybm_peer *peer)
 {
 	pid_t thread = npu_ctlseg_thread(peer->ctlseg);
@@ -163,8 +162,8 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 				      "cannot share memory with %s: %s\n",
 				      npu_addr_text(&peer->base.addr).str,
 				      fi_strerror(-ret));
-		/* Dead, another user's, in another network namespace or under
-		 * a small ulimit -f. A shortage may pass. */
+		/* These last: it is dead, another user's, in another network
+		 * namespace or under a small ulimit -f. Others may pass. */
 		if (ret == -FI_ECONNREFUSED || ret == -FI_EACCES ||
 		    ret == -EFBIG) {
 			peer->base.same_host = false;
@@ -235,7 +234,7 @@ static void mark_used(struct npu_hybm_worker *worker, struct npu_import *import)
 	npu_list_append(&worker->imports, &import->by_age);
 }
 
-/* The application's pointer outlasts the owner, but not the region. */
+/* A pointer given to the application stays mapped if the owner dies. */
 static bool is_stale(const struct npu_import *import)
 {
 	return !npu_import_is_current(import) ||
@@ -396,8 +395,8 @@ int npu_import_get(struct npu_hybm_peer *peer, struct npu_slice_ref ref,
 	    stale->mapping->backing == import->info.backing &&
 	    import->info.backing != NPU_MANY_BACKINGS) {
 		import->remote.device = stale->remote.device;
-		import->mapping = npu_mapping_get_revocable(
-			peer, &import->info, import->remote.device);
+		import->mapping = npu_mapping_get(peer, &import->info,
+						  import->remote.device, true);
 	}
 	if (stale)
 		npu_import_put(stale);
@@ -609,11 +608,11 @@ static bool was_tried(const struct npu_import *import,
 }
 
 /*
- * Between host memory and a peer's device, a device of ours must copy: one that
- * has not failed to map it yet. A message can be sent instead, but the target
- * of an access need make no progress, which is worth opening one for.
+ * A device of ours must copy between host memory and a peer's device. Picks one
+ * that has not failed to map the memory. It opens one only for RMA, where the
+ * fallback would need the target to make progress.
  */
-static struct npu_device *go_between(const struct npu_import *first)
+static struct npu_device *device_to_copy_by(const struct npu_import *first)
 {
 	struct npu_devices *devices = first->peer->hybm->devices;
 	struct npu_device *device;
@@ -708,7 +707,7 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 	placed = *move;
 	do {
 		placed.device =
-			move->device ? move->device : go_between(import);
+			move->device ? move->device : device_to_copy_by(import);
 		serving = for_device(import, placed.device);
 		if (!serving)
 			return -FI_EOPNOTSUPP;

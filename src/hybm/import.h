@@ -23,8 +23,7 @@ struct npu_hybm_peer {
 	struct npu_hybm *hybm; /* the worker's */
 	unsigned int paths;
 	const struct npu_device *paths_as_of; /* our latest device then */
-	/* Where it last received a message; soc is NPU_SOC_NONE until it says.
-	 */
+	/* Where it last received a message; NPU_SOC_NONE until it says. */
 	struct npu_device_id device;
 	unsigned int staging_held;
 	bool attached;
@@ -34,21 +33,21 @@ struct npu_hybm_peer {
 };
 
 struct npu_import {
-	/* info is current while these two are equal. */
+	/* info is current while *witness equals generation. The witness is in
+	 * the owner's table, or else is the mapping's epoch. */
 	const _Atomic uint32_t *witness;
 	uint32_t generation;
 	unsigned int users;
 	char *direct; /* where the CPU may load and store it, or NULL */
-	struct npu_span direct_part; /* what of it, as peers count addresses */
+	struct npu_span direct_part; /* its extent, as peers count addresses */
 	uint64_t hazard_name; /* where direct is set */
 	struct npu_slice_info info;
 
-	size_t framed_len; /* no engine has taken a copy of host memory this
-			      long */
+	size_t framed_len; /* engines decline host copies of this length */
 	struct npu_remote remote;
 	struct npu_hybm_peer *peer;
-	struct npu_mapping *mapping; /* of many: the one that is being opened */
-	struct npu_block *blocks; /* of many: those that are open */
+	struct npu_mapping *mapping; /* of several, the one being opened */
+	struct npu_block *blocks; /* of several backings, those that are open */
 	struct npu_ranges blocks_by_addr;
 	uint64_t asked_addr; /* what the mapping is being opened for */
 	uint32_t asked_epoch; /* and its epoch before that */
@@ -62,8 +61,7 @@ struct npu_import {
 	bool unmappable;
 	bool resolved;
 	bool proven; /* an access has passed its check */
-	bool counted; /* without a table: the owner counts accesses, and must be
-			 told */
+	bool counted; /* no table, and the owner must hear of each access */
 	bool pinned; /* the application has its address */
 	struct npu_hash *cache; /* NULL once it is dropped */
 	struct npu_hash_node node;
@@ -136,9 +134,9 @@ static inline void npu_hybm_peer_leave(const struct npu_hybm_peer *peer)
 		npu_hazard_clear(peer->hazard);
 }
 
-/* Where to load or store, if everything is in place and in order. The import is
- * direct, and the caller must then clear the hazard word. NULL means the long
- * way. */
+/* Where to load or store in an import that has direct set, if the access is
+ * allowed. The caller must then clear the hazard word. NULL means that it
+ * must take the slow path. */
 NPU_INLINE char *npu_import_address(const struct npu_hybm_peer *peer,
 				    const struct npu_import *import,
 				    uint64_t addr, size_t len, uint64_t access)

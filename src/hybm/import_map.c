@@ -49,8 +49,8 @@ static int open_mapping(struct npu_import *import,
 	    (import->remote.memory == NPU_MEM_HOST && !peer->table))
 		return -FI_EOPNOTSUPP;
 	if (!import->mapping)
-		import->mapping = npu_mapping_get_revocable(
-			peer, &import->info, import->remote.device);
+		import->mapping = npu_mapping_get(peer, &import->info,
+						  import->remote.device, true);
 	if (!import->mapping)
 		return -FI_EOPNOTSUPP;
 	if (peer->table && !import->call)
@@ -75,7 +75,7 @@ static void allow_direct(struct npu_import *import)
 	import->direct = import->remote.mapped;
 	import->hazard_name =
 		npu_hazard_name(import->peer->base.addr.id, import->info.id);
-	/* An empty part sends every access the long way, which fences. */
+	/* With direct_part empty, accesses take the slow path, which fences. */
 	if (!import->peer->hybm->hazards.may_skip_fence)
 		return;
 	import->direct_part = npu_slice_backed(&import->info);
@@ -118,8 +118,8 @@ static int open_block(struct npu_import *import, uint64_t addr)
 	ret = open_mapping(import, &byte, &here);
 	if (ret) {
 		free(block);
-		/* Until its backing is known, any of the owner's revokes hits
-		 * it. */
+		/* Any revoke by the owner hits a mapping whose backing is not
+		 * known yet, so it may have been meant for another. */
 		if (ret == -ESTALE && import->mapping->epoch) {
 			drop_mapping(import);
 			return -FI_EAGAIN;

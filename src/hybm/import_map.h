@@ -9,8 +9,7 @@
 /* The part of a slice that lies in one backing. */
 struct npu_block {
 	struct npu_range range; /* in the owner */
-	char *mapped; /* where the slice would start, if it were all like this
-		       */
+	char *mapped; /* add an offset in the slice to get its address here */
 	struct npu_mapping *mapping;
 	struct npu_block *next;
 };

@@ -61,9 +61,10 @@ static struct npu_mapping *find(const struct npu_hybm_peer *peer,
 	return NULL;
 }
 
-static struct npu_mapping *get(struct npu_hybm_peer *peer,
-			       const struct npu_slice_info *slice,
-			       struct npu_device *device, bool is_revocable)
+struct npu_mapping *npu_mapping_get(struct npu_hybm_peer *peer,
+				    const struct npu_slice_info *slice,
+				    struct npu_device *device,
+				    bool is_revocable)
 {
 	struct npu_hybm_worker *worker = peer->worker;
 	bool is_known = slice->backing != NPU_MANY_BACKINGS;
@@ -72,6 +73,7 @@ static struct npu_mapping *get(struct npu_hybm_peer *peer,
 		is_known ? find(peer, slice->backing, device, is_revocable) :
 			   NULL;
 
+	npu_assert(is_revocable || !device);
 	if (mapping) {
 		mapping->users++;
 		return mapping;
@@ -95,21 +97,6 @@ static struct npu_mapping *get(struct npu_hybm_peer *peer,
 	npu_list_append(&worker->mappings, &mapping->entry);
 	pthread_mutex_unlock(&worker->mapping_lock);
 	return mapping;
-}
-
-struct npu_mapping *npu_mapping_get(struct npu_hybm_peer *peer,
-				    const struct npu_slice_info *slice,
-				    struct npu_device *device)
-{
-	return get(peer, slice, device, device != NULL);
-}
-
-struct npu_mapping *
-npu_mapping_get_revocable(struct npu_hybm_peer *peer,
-			  const struct npu_slice_info *slice,
-			  struct npu_device *device)
-{
-	return get(peer, slice, device, true);
 }
 
 void npu_mapping_introduce(const struct npu_mapping *mapping,

@@ -23,21 +23,19 @@ struct npu_mapping {
 	uint64_t backing; /* NPU_MANY_BACKINGS until the owner has said which */
 	struct npu_ipc_name name;
 	char *base; /* NULL before it is opened, and once it is revoked */
-	bool revoked;
+	atomic_bool revoked; /* may be read without it */
 	uint64_t owner; /* the domain's id */
 };
 
-/* A new mapping is not open yet, but can be revoked already. NULL if memory is
- * short. */
+/*
+ * A new mapping is not open yet. NULL if memory is short. A revocable one is
+ * unmapped once its owner has closed all of it, so its user must check the
+ * slice before each access. All of device memory is revocable.
+ */
 struct npu_mapping *npu_mapping_get(struct npu_hybm_peer *peer,
 				    const struct npu_slice_info *slice,
-				    struct npu_device *device);
-/* The same for an import, which checks its slice before each access. So host
- * memory too is unmapped as soon as its owner has closed all of it. */
-struct npu_mapping *
-npu_mapping_get_revocable(struct npu_hybm_peer *peer,
-			  const struct npu_slice_info *slice,
-			  struct npu_device *device);
+				    struct npu_device *device,
+				    bool is_revocable);
 /* Whether the worker should give up some of its mappings of such memory. */
 bool npu_mappings_are_crowded(const struct npu_hybm_worker *worker,
 			      enum npu_memory memory);

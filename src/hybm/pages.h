@@ -18,8 +18,7 @@ struct npu_pages {
 	uint64_t offset;
 };
 
-/* Each may fail with only the lower part moved. The contents stay as they are.
- */
+/* Each keeps the contents, but may fail with only the lower part moved. */
 int npu_pages_to_file(const struct npu_vmas *vmas,
 		      const struct npu_pages *pages);
 int npu_pages_to_private(const struct npu_pages *pages);

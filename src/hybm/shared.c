@@ -159,8 +159,8 @@ static struct npu_backing *export_file(struct npu_hybm *hybm,
 	}
 	range.len = npu_min((size_t) (vma->end - vma->start),
 			    (uint64_t) file.st_size - vma->offset);
-	return npu_backing_export_shared(hybm, &range, &backing) ? NULL :
-								   backing;
+	return npu_backing_export(hybm, NULL, &range, fd, &backing) ? NULL :
+								      backing;
 }
 
 static struct npu_backing *export_mapping(struct npu_hybm *hybm,
@@ -183,7 +183,7 @@ static struct npu_backing *export_mapping(struct npu_hybm *hybm,
 }
 
 struct npu_backing *npu_shared_get(struct npu_hybm *hybm,
-				   const struct npu_local *local, bool claimed)
+				   const struct npu_local *local, bool has_ref)
 {
 	int needed = local->access & FI_REMOTE_WRITE ? PROT_WRITE : PROT_READ;
 	char *start = local->addr;
@@ -191,7 +191,7 @@ struct npu_backing *npu_shared_get(struct npu_hybm *hybm,
 	struct npu_vma vma;
 
 	if (npu_vma_from(&hybm->vmas, start, &vma) || vma.start > start ||
-	    !vma.shared || (!claimed && npu_is_adopted(&vma)))
+	    !vma.shared || (!has_ref && npu_is_adopted(&vma)))
 		return NULL;
 	if (!reach_to(&hybm->vmas, &vma, start + local->len) ||
 	    !(vma.prot & needed)) {

@@ -7,10 +7,10 @@
 
 /*
  * Finds or exports the shared mapping that holds the memory; NULL if peers
- * cannot map it. Adopted memory may move, unless the caller has claimed it.
+ * cannot map it. Adopted memory may move, unless the caller has a reference.
  * Needs hybm->lock.
  */
 struct npu_backing *npu_shared_get(struct npu_hybm *hybm,
-				   const struct npu_local *local, bool claimed);
+				   const struct npu_local *local, bool has_ref);
 
 #endif /* NPU_HYBM_SHARED_H */

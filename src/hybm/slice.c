@@ -10,8 +10,7 @@ static int find_own(struct npu_hybm *hybm, struct npu_slice_ref ref,
 	uint32_t generation;
 	int ret;
 
-	/* The writer is a thread of ours, and holds the lock until it has
-	 * finished. */
+	/* The writer is a thread of ours, so its lock is the way to wait. */
 	while ((ret = npu_table_find(hybm->table, ref, info, &generation)) ==
 	       -FI_EAGAIN) {
 		pthread_mutex_lock(&hybm->lock);
@@ -27,7 +26,7 @@ static bool is_for_peers(const struct npu_hybm *hybm,
 	       npu_path_allowed(hybm->options, NPU_PATH_DIRECT);
 }
 
-/* Adoption leaves partial pages where they are. */
+/* Adoption moves only whole pages, so peers can map only those. */
 static void back_adopted(struct npu_hybm *hybm, struct npu_slice *slice,
 			 struct npu_slice_info *info)
 {
@@ -52,9 +51,9 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 	slice->backing = npu_backing_get(hybm, local, &slice->many);
 	if (slice->backing || local->memory != NPU_MEM_HOST || !local->access)
 		return;
-	adopted = npu_claim_touches_adopted(slice->claim);
+	adopted = npu_page_ref_touches_adopted(slice->page_ref);
 	shared = adopted || npu_vma_may_be_shared(&hybm->vmas, local->addr);
-	/* Without /proc there is no telling. */
+	/* Without /proc we cannot know that nobody else has it mapped. */
 	info->is_private =
 		!shared && !info->by_address && hybm->vmas.maps_fd >= 0;
 	if (!is_for_peers(hybm, local))
@@ -74,25 +73,22 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		   struct npu_slice *slice)
 {
-	struct npu_slice_info twin,
-		info = {
-			.id = npu_slice_id(slice),
-			.key = attr->key_kind == NPU_KEY_IS_ID ?
-				       npu_slice_id(slice) :
-				       attr->key,
-			.origin = attr->origin,
-			.addr = (uintptr_t) attr->addr,
-			.len = attr->len,
-			.access = (uint16_t) slice->local.access,
-			.memory = (uint8_t) slice->local.memory,
-			.device = slice->local.device ?
-					  (uint8_t) slice->local.device->desc
-						  .index :
-					  0,
-			.has_key = attr->key_kind != NPU_KEY_NONE,
-			.by_address = attr->may_be_remapped &&
-				      slice->local.memory == NPU_MEM_HOST,
-		};
+	const struct npu_device *device = slice->local.device;
+	struct npu_slice_info twin;
+	struct npu_slice_info info = {
+		.id = npu_slice_id(slice),
+		.key = attr->key_kind == NPU_KEY_IS_ID ? npu_slice_id(slice) :
+							 attr->key,
+		.origin = attr->origin,
+		.addr = (uintptr_t) attr->addr,
+		.len = attr->len,
+		.access = (uint16_t) slice->local.access,
+		.memory = (uint8_t) slice->local.memory,
+		.device = device ? (uint8_t) device->desc.index : 0,
+		.has_key = attr->key_kind != NPU_KEY_NONE,
+		.by_address = attr->may_be_remapped &&
+			      slice->local.memory == NPU_MEM_HOST,
+	};
 	uint32_t generation;
 	int ret;
 
@@ -135,15 +131,15 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	return 0;
 }
 
-static int claim_pages(struct npu_hybm *hybm, const struct npu_local *local,
-		       struct npu_claim **claim)
+static int hold_pages(struct npu_hybm *hybm, const struct npu_local *local,
+		      struct npu_page_ref **page_ref)
 {
-	*claim = NULL;
+	*page_ref = NULL;
 	if (!npu_feature_enabled(hybm->options, NPU_FEATURE_ADOPT) ||
 	    local->memory != NPU_MEM_HOST || !local->addr || !local->len)
 		return 0;
-	return npu_claim_make(&hybm->vmas, local->addr, local->len,
-			      is_for_peers(hybm, local), claim);
+	return npu_page_ref_get(&hybm->vmas, local->addr, local->len,
+				is_for_peers(hybm, local), page_ref);
 }
 
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
@@ -160,19 +156,20 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		.access = attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE),
 	};
 	struct npu_slice *slice;
-	struct npu_claim *claim;
+	struct npu_page_ref *page_ref;
 	int ret;
 
 	if (device == &npu_unusable_device)
 		return -FI_ENODEV;
-	ret = claim_pages(hybm, &local, &claim);
+	ret = hold_pages(hybm, &local, &page_ref);
 	if (ret)
 		return ret;
 	ret = -FI_ENOMEM;
 	pthread_mutex_lock(&hybm->lock);
 	slice = npu_pool_get(&hybm->slices);
 	if (slice) {
-		*slice = (struct npu_slice){.local = local, .claim = claim};
+		*slice = (struct npu_slice){.local = local,
+					    .page_ref = page_ref};
 		ret = publish(hybm, attr, slice);
 		if (ret)
 			npu_pool_put(&hybm->slices, slice);
@@ -181,7 +178,7 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	}
 	pthread_mutex_unlock(&hybm->lock);
 	if (ret)
-		npu_claim_drop(claim);
+		npu_page_ref_put(page_ref);
 	return ret;
 }
 
@@ -196,6 +193,7 @@ void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
 void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice)
 {
 	pthread_mutex_lock(&hybm->lock);
+	npu_assert(!slice->is_closed);
 	slice->is_closed = true;
 	npu_table_remove(hybm->table, npu_slice_id(slice));
 	if (slice->listed_in)
@@ -210,6 +208,7 @@ void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice)
 					  slice->many.count;
 	unsigned int kinds = is_mapped ? NPU_HAZARD_ASYNC : 0;
 
+	npu_assert(slice->is_closed);
 	if (is_mapped && slice->local.memory == NPU_MEM_HOST)
 		kinds |= NPU_HAZARD_UNFENCED;
 	/* A message may be fetched from a slice that allows no access. */
@@ -223,7 +222,7 @@ void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice)
 
 void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice)
 {
-	npu_claim_drop(slice->claim);
+	npu_page_ref_put(slice->page_ref);
 	pthread_mutex_lock(&hybm->lock);
 	npu_pool_put(&hybm->slices, slice);
 	pthread_mutex_unlock(&hybm->lock);
@@ -247,10 +246,11 @@ void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
 	pthread_mutex_unlock(&hybm->lock);
 }
 
-static bool holds(const struct npu_slice_info *info, uint64_t id,
-		  const void *addr, size_t len)
+/* Whether the slice with this id is open and holds the buffer. */
+static bool holds(const struct npu_hybm *hybm, uint64_t id, const void *addr,
+		  size_t len, struct npu_slice_info *info)
 {
-	return info->id == id && info->addr &&
+	return npu_table_read(hybm->table, id, info) && info->addr &&
 	       npu_range_fits((uintptr_t) addr - info->addr, len, info->len);
 }
 
@@ -258,72 +258,96 @@ struct npu_slice *npu_slice_hinted(struct npu_hybm_worker *worker,
 				   uint64_t hint, const void *addr, size_t len)
 {
 	struct npu_hybm *hybm = worker->hybm;
-	const struct npu_slice_info *info =
-		&npu_table_record(hybm->table, hint)->info;
-	struct npu_slice *slice;
+	size_t i = hint % NPU_RECENT_SLICES;
+	struct npu_slice_info info;
 
-	if (!hint)
+	if (!holds(hybm, hint, addr, len, &info) || info.by_address)
 		return NULL;
-	pthread_mutex_lock(&hybm->lock);
-	slice = npu_pool_find(&hybm->slices, hint);
-	if (slice && (!holds(info, hint, addr, len) || info->by_address))
-		slice = NULL;
-	pthread_mutex_unlock(&hybm->lock);
-	return slice;
+	if (worker->hinted[i].id != hint) {
+		pthread_mutex_lock(&hybm->lock);
+		worker->hinted[i].id = hint;
+		worker->hinted[i].slice = npu_slice_find(hybm, hint);
+		pthread_mutex_unlock(&hybm->lock);
+	}
+	return worker->hinted[i].slice;
 }
 
-static uint64_t search(struct npu_hybm *hybm, const void *addr, size_t len)
+/* Shrinks a gap around an address until nothing in the set touches it. */
+static void narrow(struct npu_lookup *gap, const struct npu_ranges *set,
+		   uintptr_t addr)
 {
+	const struct npu_range *range;
+
+	while (gap->start < gap->end &&
+	       (range = npu_ranges_touching(set, (void *) gap->start,
+					    gap->end - gap->start))) {
+		if (range->start > addr)
+			gap->end = range->start;
+		else
+			gap->start = range->end;
+	}
+}
+
+static struct npu_lookup search(struct npu_hybm *hybm, const void *addr,
+				size_t len)
+{
+	struct npu_lookup found = {.end = UINTPTR_MAX};
 	struct npu_backing *backing;
 	struct npu_range *range;
-	uint64_t id = 0;
 
 	pthread_mutex_lock(&hybm->lock);
 	backing = npu_backing_find(hybm, addr, len);
-	if (backing && backing->whole)
-		id = backing->whole;
-	else if ((range = npu_ranges_covering(&hybm->regions, addr, len)) ||
-		 (range = npu_ranges_covering(&hybm->keyless, addr, len)))
-		id = npu_slice_id(container_of(range, struct npu_slice, range));
+	if (backing && backing->whole) {
+		found = (struct npu_lookup){backing->range.start,
+					    backing->range.end, backing->whole,
+					    0};
+	} else if ((range = npu_ranges_covering(&hybm->regions, addr, len)) ||
+		   (range = npu_ranges_covering(&hybm->keyless, addr, len))) {
+		found = (struct npu_lookup){
+			range->start, range->end,
+			npu_slice_id(
+				container_of(range, struct npu_slice, range)),
+			0};
+	} else {
+		found.sequence = hybm->table->header->sequence;
+		narrow(&found, &hybm->backings, (uintptr_t) addr);
+		narrow(&found, &hybm->regions, (uintptr_t) addr);
+		narrow(&found, &hybm->keyless, (uintptr_t) addr);
+	}
 	pthread_mutex_unlock(&hybm->lock);
-	return id;
+	return found;
 }
 
-/* The record of a slice that holds the buffer. It lasts while the caller may
- * use the buffer. */
-static const struct npu_slice_info *locate(struct npu_hybm_worker *worker,
-					   uint64_t id, const void *addr,
-					   size_t len)
+/* Finds some slice that holds the buffer. */
+static bool locate(struct npu_hybm_worker *worker, uint64_t hint,
+		   const void *addr, size_t len, struct npu_slice_info *info)
 {
 	struct npu_hybm *hybm = worker->hybm;
-	const struct npu_slice_info *info =
-		&npu_table_record(hybm->table, id)->info;
+	struct npu_lookup *at;
 
-	if (id && holds(info, id, addr, len))
-		return info;
-	for (size_t i = 0; i < NPU_RECENT_SLICES; i++) {
-		id = worker->recent[i];
-		info = &npu_table_record(hybm->table, id)->info;
-		if (id && holds(info, id, addr, len))
-			return info;
+	if (holds(hybm, hint, addr, len, info))
+		return true;
+	for (at = worker->recent; at < worker->recent + NPU_RECENT_SLICES;
+	     at++) {
+		if ((uintptr_t) addr < at->start || (uintptr_t) addr >= at->end)
+			continue;
+		if (!at->id && at->sequence == hybm->table->header->sequence)
+			return false;
+		if (holds(hybm, at->id, addr, len, info))
+			return true;
 	}
-	id = search(hybm, addr, len);
-	if (!id)
-		return NULL;
-	worker->recent[worker->recent_count++ % NPU_RECENT_SLICES] = id;
-	return &npu_table_record(hybm->table, id)->info;
+	at = &worker->recent[worker->recent_count++ % NPU_RECENT_SLICES];
+	*at = search(hybm, addr, len);
+	return holds(hybm, at->id, addr, len, info);
 }
 
+/* The user may have mapped other pages over a region since registering it.
+ * Passing its descriptor promises that they are still the same. */
 bool npu_slice_locate(struct npu_hybm_worker *worker, uint64_t hint,
 		      const void *addr, size_t len, struct npu_slice_info *info)
 {
-	const struct npu_slice_info *found = locate(worker, hint, addr, len);
-
-	/* Only a caller that names such a region vouches for its pages. */
-	if (!found || (found->may_be_replaced && found->id != hint))
-		return false;
-	*info = *found;
-	return true;
+	return locate(worker, hint, addr, len, info) &&
+	       (!info->may_be_replaced || info->id == hint);
 }
 
 bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
@@ -353,16 +377,15 @@ struct npu_device *npu_slice_device_of(struct npu_hybm_worker *worker,
 				       size_t len)
 {
 	struct npu_hybm *hybm = worker->hybm;
-	const struct npu_slice_info *info;
+	struct npu_slice_info info;
 
 	if (!len || npu_granule_learn(addr) ||
 	    !npu_devices_may_exist(hybm->devices))
 		return NULL;
-	info = locate(worker, hint, addr, len);
-	if (!info)
+	if (!locate(worker, hint, addr, len, &info))
 		return npu_devices_identify(hybm->devices, addr);
-	return info->memory == NPU_MEM_DEVICE ?
-		       hybm->devices->opened[info->device] :
+	return info.memory == NPU_MEM_DEVICE ?
+		       hybm->devices->opened[info.device] :
 		       NULL;
 }
 

@@ -9,7 +9,8 @@ struct npu_slice {
 	struct npu_local local;
 	struct npu_backing *backing; /* or NULL */
 	struct npu_backings many; /* in its place */
-	struct npu_claim *claim; /* on host memory, where adoption is on */
+	struct npu_page_ref
+		*page_ref; /* on host memory, where adoption is on */
 	bool is_closed;
 	struct npu_range range;
 	struct npu_ranges *listed_in; /* by that range, or NULL */
@@ -34,7 +35,7 @@ struct npu_slice_attr {
 /* -FI_ENOKEY if the key is taken. */
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		       struct npu_slice **slice);
-/* An access that starts after this fails. */
+/* An access that is checked after this fails, on any worker. */
 void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice);
 /* Then this returns once no peer is copying to or from the memory. */
 void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice);
@@ -84,8 +85,7 @@ bool npu_slice_locate(struct npu_hybm_worker *worker, uint64_t hint,
  * unmap a VMM handle that they have imported, and map another. */
 bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
 			  size_t len);
-/* As npu_devices_identify, but asks only about memory that is not registered.
- */
+/* As npu_devices_identify, but registered memory needs no runtime call. */
 struct npu_device *npu_slice_device_of(struct npu_hybm_worker *worker,
 				       uint64_t hint, const void *addr,
 				       size_t len);

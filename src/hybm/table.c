@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #define READ_TRIES 64
+#define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 
 /* How many records there are up to the end of a piece. */
 static uint32_t end_of(unsigned int piece)
@@ -53,6 +54,35 @@ const struct npu_record *npu_table_record(const struct npu_table *table,
 	return record_at(table, id) ?: &empty;
 }
 
+/* Records are read while they change, so they are copied by atomic words. The
+ * id is the first word, and is stored last. */
+NPU_INLINE void copy_info(struct npu_slice_info *to,
+			  const struct npu_slice_info *from)
+{
+	typedef uint64_t __attribute__((may_alias)) word;
+
+#pragma GCC unroll 8
+	for (size_t i = sizeof(*to) / sizeof(word) - 1; i; i--)
+		__atomic_store_n((word *) to + i,
+				 LOAD(((const word *) from)[i]),
+				 __ATOMIC_RELAXED);
+	__atomic_store_n(&to->id, LOAD(from->id), __ATOMIC_RELEASE);
+}
+
+/* A record has its id only while the rest is valid, and ids do not recur. */
+bool npu_table_read(const struct npu_table *table, uint64_t id,
+		    struct npu_slice_info *info)
+{
+	const struct npu_slice_info *shared =
+		&npu_table_record(table, id)->info;
+
+	if (!id || __atomic_load_n(&shared->id, __ATOMIC_ACQUIRE) != id)
+		return false;
+	copy_info(info, shared);
+	npu_fence(memory_order_acquire);
+	return LOAD(shared->id) == id;
+}
+
 static _Atomic uint32_t *bucket_of(const struct npu_table *table, uint64_t key)
 {
 	uint32_t mask = table->bucket_mask;
@@ -79,7 +109,7 @@ static void append(struct npu_table *table, void *piece)
 
 static struct npu_table *table_new(void)
 {
-	struct npu_table *table = calloc(1, sizeof(*table));
+	struct npu_table *table = npu_alloc_apart(sizeof(*table));
 
 	if (table)
 		table->fd = -1;
@@ -190,6 +220,7 @@ static int follow(struct npu_table *table)
 
 static void begin_change(struct npu_table *table)
 {
+	npu_assert(!(table->header->sequence & 1));
 	atomic_fetch_add(&table->header->sequence, 1);
 	npu_fence(memory_order_release);
 }
@@ -242,7 +273,7 @@ void npu_table_add(struct npu_table *table, const struct npu_slice_info *info)
 {
 	struct npu_record *record = begin_change_of(table, info->id);
 
-	record->info = *info;
+	copy_info(&record->info, info);
 	link_key(table, record);
 	end_change(table);
 }
@@ -250,7 +281,9 @@ void npu_table_add(struct npu_table *table, const struct npu_slice_info *info)
 void npu_table_set_counter(struct npu_table *table, uint64_t id,
 			   uint32_t counter)
 {
-	begin_change_of(table, id)->info.counter = counter;
+	struct npu_record *record = begin_change_of(table, id);
+
+	__atomic_store_n(&record->info.counter, counter, __ATOMIC_RELAXED);
 	end_change(table);
 }
 
@@ -264,7 +297,9 @@ void npu_table_remove(struct npu_table *table, uint64_t id)
 			link = &record_at(table, *link - 1)->next;
 		*link = record->next;
 	}
-	record->info = (struct npu_slice_info){0};
+	__atomic_store_n(&record->info.id, 0, __ATOMIC_RELAXED);
+	npu_fence(memory_order_release);
+	copy_info(&record->info, &(struct npu_slice_info){0});
 	end_change(table);
 }
 
@@ -276,13 +311,14 @@ walk(const struct npu_table *table, struct npu_slice_ref ref, uint32_t sequence)
 
 	if (ref.is_id) {
 		record = npu_table_record(table, ref.value);
-		return ref.value && record->info.id == ref.value ? record :
-								   NULL;
+		return ref.value && LOAD(record->info.id) == ref.value ?
+			       record :
+			       NULL;
 	}
 	for (uint32_t link = *bucket_of(table, ref.value); link;
 	     link = record->next) {
 		record = record_at(table, link - 1);
-		if (!record || record->info.key == ref.value)
+		if (!record || LOAD(record->info.key) == ref.value)
 			return record;
 		if (table->header->sequence != sequence)
 			break;
@@ -297,7 +333,7 @@ int npu_table_find(const struct npu_table *table, struct npu_slice_ref ref,
 	const struct npu_record *record = walk(table, ref, sequence);
 
 	if (record) {
-		*info = record->info;
+		copy_info(info, &record->info);
 		*generation = record->generation;
 	}
 	npu_fence(memory_order_acquire);

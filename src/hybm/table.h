@@ -23,8 +23,7 @@ struct npu_slice_info {
 	uint64_t origin; /* what peers call the first byte */
 	uint64_t addr; /* in the owner */
 	uint64_t len;
-	uint64_t backing; /* the export that holds it; 0 if it cannot be mapped
-			   */
+	uint64_t backing; /* the export that holds it, or 0 */
 	uint32_t counter; /* on the control segment, for writes; 0 for none */
 	uint16_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	uint8_t memory : 1; /* enum npu_memory */
@@ -35,8 +34,7 @@ struct npu_slice_info {
 	 * reached by its addresses. */
 	uint8_t by_address : 1;
 	uint8_t trimmed : 1; /* the backing holds only its whole pages */
-	uint8_t may_be_replaced : 1; /* the backing is a mapping of the user's
-				      */
+	uint8_t may_be_replaced : 1; /* the user made the backing's mapping */
 };
 
 struct npu_record {
@@ -109,6 +107,10 @@ int npu_table_find(const struct npu_table *table, struct npu_slice_ref ref,
 int npu_table_find_in_view(struct npu_table *table, struct npu_slice_ref ref,
 			   struct npu_slice_info *info, uint32_t *generation);
 
+/* Copies one slice's record, whatever happens to the others meanwhile. False if
+ * that slice is not open. */
+bool npu_table_read(const struct npu_table *table, uint64_t id,
+		    struct npu_slice_info *info);
 /* An empty record if the view does not reach that far. */
 const struct npu_record *npu_table_record(const struct npu_table *table,
 					  uint64_t id);

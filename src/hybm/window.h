@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Symmetric windows: each rank of a group gives a part of one length, under
- * one key, and maps the parts that it can reach. Every call is for the data
- * path. A failure is logged, and npu_window_error has its text.
+ * one key, and maps the parts that it can reach. A window belongs to the
+ * worker of its peers. A failure is logged, and npu_window_error has its text.
  */
 #ifndef NPU_HYBM_WINDOW_H
 #define NPU_HYBM_WINDOW_H

@@ -155,8 +155,7 @@ static int check_window(const struct npu_window *window, enum npu_memory memory)
 	return npu_window_check_unused(window);
 }
 
-/* The vendor warns that on older ones only its own host memory can be mapped.
- */
+/* On older kernels the driver maps only host memory that it allocated. */
 static int check_linux(void)
 {
 	struct utsname system;

@@ -70,8 +70,9 @@ static int ask_owner(struct npu_window *window, struct request *request)
 
 	if (!part->mapping &&
 	    (!on_host || !goes_in_slot(window, request->rank))) {
-		part->mapping = npu_mapping_get(peer_of(window, request->rank),
-						&slice, window->device);
+		part->mapping =
+			npu_mapping_get(peer_of(window, request->rank), &slice,
+					window->device, !on_host);
 		if (!part->mapping)
 			return -FI_ENOMEM;
 	}
@@ -240,26 +241,13 @@ void npu_window_forget_part(struct npu_window *window, uint32_t rank)
 	window->parts[rank] = (struct npu_window_part){0};
 }
 
-static bool is_revoked(const struct npu_window *window, uint32_t rank)
-{
-	const struct npu_mapping *mapping = window->parts[rank].mapping;
-	bool revoked;
-
-	if (!mapping)
-		return false;
-	pthread_mutex_lock(&mapping->worker->mapping_lock);
-	revoked = mapping->revoked;
-	pthread_mutex_unlock(&mapping->worker->mapping_lock);
-	return revoked;
-}
-
 uint64_t npu_window_engines(const struct npu_window *window, uint32_t rank)
 {
 	const struct npu_window_part *part = &window->parts[rank];
 	const struct npu_hybm *hybm = window->hybm;
 	unsigned int paths = hybm->paths_of[NPU_ENGINE_BY_RKEY][window->memory];
 
-	if (!part->slice || is_revoked(window, rank))
+	if (!part->slice || (part->mapping && part->mapping->revoked))
 		return 0;
 	if (window->memory == NPU_MEM_DEVICE && part->backing)
 		paths |= hybm->paths_of[NPU_ENGINE_MAPPED][NPU_MEM_DEVICE];

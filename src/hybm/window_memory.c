@@ -210,7 +210,7 @@ static int name_slot(struct npu_window *window)
 	int ret;
 
 	pthread_mutex_lock(&hybm->lock);
-	ret = npu_backing_export(hybm, window->device, &range,
+	ret = npu_backing_export(hybm, window->device, &range, -1,
 				 &window->backing);
 	pthread_mutex_unlock(&hybm->lock);
 	return ret;
@@ -332,16 +332,18 @@ static void free_part(struct npu_window *window, void *addr)
 		device->ops->free(device, addr);
 }
 
-/* Importers that still have device memory mapped are made to let go first. */
+/* Importers that still have device memory mapped must unmap it first. */
 void npu_window_release(struct npu_window *window)
 {
 	struct npu_device *device = window->device;
 	void **addr = &window->bases[window->view.rank];
 
 	if (window->slice) {
+		npu_slice_close(window->hybm, window->slice);
 		window->team->ops->abort_accesses(window->team,
 						  npu_slice_id(window->slice));
-		npu_slice_deregister(window->hybm, window->slice);
+		npu_slice_await_peers(window->hybm, window->slice);
+		npu_slice_free(window->hybm, window->slice);
 	}
 	if (window->backing)
 		npu_backing_put(window->hybm, window->backing);

@@ -23,11 +23,14 @@ struct npu_export *npu_export_find(struct npu_ipc_process *process,
 	return export && export->name.process == name->process ? export : NULL;
 }
 
-static struct npu_export *find_own(struct npu_ipc *ipc,
+/* Takes the lock, whether or not the name is one of this domain's exports. */
+static struct npu_export *lock_own(struct npu_ipc *ipc,
 				   const struct npu_ipc_name *name)
 {
-	struct npu_export *export = npu_export_find(ipc->process, name);
+	struct npu_export *export;
 
+	npu_ipc_lock(ipc);
+	export = npu_export_find(ipc->process, name);
 	return export && export->ipc == ipc ? export : NULL;
 }
 
@@ -193,8 +196,7 @@ int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 
 	if (!ipc || !name || !peers || !count)
 		return npu_ipc_refuse("an argument is NULL or zero");
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
+	export = lock_own(ipc, name);
 	ret = export ? trust(export, peers, count) : -FI_ENOENT;
 	npu_ipc_unlock(ipc);
 	return ret;
@@ -246,8 +248,7 @@ int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 
 	if (!ipc || !name || !peer || !offered)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
+	export = lock_own(ipc, name);
 	ret = export ? offer(export, peer, offered) : -FI_ENOENT;
 	npu_ipc_unlock(ipc);
 	return ret;
@@ -261,8 +262,7 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 
 	if (!ipc || !name || !peer || !fd)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
+	export = lock_own(ipc, name);
 	if (!export)
 		ret = -FI_ENOENT;
 	else if (!is_trusted(export, peer))
@@ -277,10 +277,8 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 
 void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	struct npu_export *export;
+	struct npu_export *export = lock_own(ipc, name);
 
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
 	if (export && export->range.memory == NPU_MEM_HOST)
 		export->trusted_count = 0;
 	npu_ipc_unlock(ipc);
@@ -288,11 +286,9 @@ void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 
 bool npu_ipc_is_current(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	struct npu_export *export;
+	struct npu_export *export = lock_own(ipc, name);
 	bool is_current;
 
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
 	is_current =
 		export && (!method_of(export)->is_mapped ||
 			   method_of(export)->is_mapped(ipc->device, export));
@@ -331,8 +327,7 @@ int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 
 	if (!ipc || !name || !other)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
+	export = lock_own(ipc, name);
 	ret = export ? fall_back(export, other) : -FI_ENOENT;
 	npu_ipc_unlock(ipc);
 	return ret;
@@ -364,17 +359,14 @@ static void destroy_family(struct npu_ipc *ipc, struct npu_export *export)
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
 	struct npu_export *export;
-	int ret;
 
 	if (!ipc || !name)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	export = find_own(ipc, name);
-	ret = export ? 0 : -FI_ENOENT;
+	export = lock_own(ipc, name);
 	if (export)
 		destroy_family(ipc, export);
 	npu_ipc_unlock(ipc);
-	return ret;
+	return export ? 0 : -FI_ENOENT;
 }
 
 void npu_ipc_destroy_all(struct npu_ipc *ipc)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The opener's side: one mapping of a name in a process, however many open it.
- */
+/* The opener's side. A process maps a name once, however many open it. */
 #include "device/share.h"
 #include "ipc/method.h"
 #include "util/log.h"
@@ -79,8 +78,7 @@ static int map_name(struct npu_ipc *ipc, struct npu_ipc_mapping *mapping,
 {
 	const struct npu_ipc_name *name = &mapping->name;
 
-	/* A file is mapped again if it can be, and then outlives its owner's.
-	 */
+	/* Our own file is mapped anew, so that it outlives the export. */
 	if (name->process == ipc->process->token &&
 	    (name->memory == NPU_MEM_DEVICE || fd < 0))
 		return map_own(ipc, mapping);

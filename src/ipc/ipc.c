@@ -20,8 +20,7 @@ const struct npu_ipc_method *const npu_ipc_methods[NPU_IPC_METHOD_COUNT] = {
 static pthread_mutex_t current_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct npu_ipc_process *current;
 
-/* A child is another process: it must not take its parent's names for its own.
- */
+/* A forked child must not take its parent's names for its own. */
 static void forget_parent(void)
 {
 	pthread_mutex_init(&current_lock, NULL);

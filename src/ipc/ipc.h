@@ -29,8 +29,7 @@ struct npu_ipc_range {
 	void *addr;
 	size_t len;
 	enum npu_memory memory;
-	/* Host memory is this part of a file, which stays open until destroy.
-	 */
+	/* Host memory is part of this file. It stays open until destroy. */
 	int fd;
 	uint64_t file_offset;
 	/* If set, device memory is all of this physical handle, which lasts

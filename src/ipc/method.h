@@ -74,8 +74,7 @@ struct npu_ipc_method {
 	int (*export)(struct npu_device *device, struct npu_export *export);
 	int (*trust)(struct npu_device *device, struct npu_export *export,
 		     const struct npu_ipc_peer *peers, size_t count);
-	/* Where an export does not keep its memory mapped: whether it still is.
-	 */
+	/* Whether the application still has the exported memory mapped. */
 	bool (*is_mapped)(struct npu_device *device, struct npu_export *export);
 	void (*destroy)(struct npu_device *device, struct npu_export *export);
 	/* Sets ptr. */

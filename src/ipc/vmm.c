@@ -263,26 +263,16 @@ static void vmm_unimport(struct npu_device *device,
 	vmm->release(device, mapping->state);
 }
 
-const struct npu_ipc_method npu_ipc_fabric_method = {
-	.label = "fabric handle",
-	.memory = NPU_MEM_DEVICE,
-	.export = fabric_export,
-	.trust = vmm_trust,
-	.is_mapped = vmm_is_mapped,
-	.destroy = vmm_destroy,
-	.import = vmm_import,
-	.extend = vmm_extend,
-	.unimport = vmm_unimport,
-};
+#define HANDLE_METHOD(name, export_op)                              \
+	{                                                           \
+		.label = (name), .memory = NPU_MEM_DEVICE,          \
+		.export = (export_op), .trust = vmm_trust,          \
+		.is_mapped = vmm_is_mapped, .destroy = vmm_destroy, \
+		.import = vmm_import, .extend = vmm_extend,         \
+		.unimport = vmm_unimport,                           \
+	}
 
-const struct npu_ipc_method npu_ipc_vmm_method = {
-	.label = "VMM handle",
-	.memory = NPU_MEM_DEVICE,
-	.export = vmm_export,
-	.trust = vmm_trust,
-	.is_mapped = vmm_is_mapped,
-	.destroy = vmm_destroy,
-	.import = vmm_import,
-	.extend = vmm_extend,
-	.unimport = vmm_unimport,
-};
+const struct npu_ipc_method npu_ipc_fabric_method =
+	HANDLE_METHOD("fabric handle", fabric_export);
+const struct npu_ipc_method npu_ipc_vmm_method =
+	HANDLE_METHOD("VMM handle", vmm_export);

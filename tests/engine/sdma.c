@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "engine/sdma/sdma.h"
 #include "device/emulator.h"
+#include "engine/engine.h"
 #include <pthread.h>
 
 #define SIZE (6 * MIB)
@@ -18,7 +18,7 @@ static struct channel *owner;
 static struct domain domain;
 static struct npu_devices devices;
 static struct npu_engine *engine;
-static _Thread_local struct npu_engine_queue *queue;
+static struct npu_engine_queue *queue;
 static struct npu_engine_peer peer;
 static struct npu_remote targets[TARGET_COUNT];
 static char *locals[2]; /* by enum npu_memory */
@@ -110,7 +110,7 @@ static ssize_t move_or_progress(struct npu_remote *remote,
 {
 	ssize_t ret = engine->ops->move(queue, remote, move, &task->job);
 
-	if (ret == -FI_EAGAIN)
+	if (ret == -FI_EAGAIN && queue->busy)
 		engine->ops->progress(queue);
 	return ret;
 }
@@ -443,6 +443,31 @@ TEST_ON(A2, sdma, quiesce_may_run_beside_the_data_path)
 						       1 + random_below(9999)));
 	stop = true;
 	check_ok(pthread_join(thread, NULL));
+	finish();
+}
+
+/* There are more queues than shards, and each fills its shard's staging. */
+TEST_ON(A2, sdma, a_queue_that_makes_no_progress_holds_nobody_up)
+{
+	struct npu_engine_queue *queues[10], *first;
+	struct task tasks[LENGTH(queues)];
+
+	start();
+	first = queue;
+	for (size_t i = 0; i < LENGTH(queues); i++) {
+		queue = queues[i] = npu_engine_queue_open(engine);
+		check_ok(
+			issue(&tasks[i], &targets[IMPORTED],
+			      move_of(NPU_MOVE_PUT, NPU_MEM_HOST, 0, 4 * MIB)));
+	}
+	for (size_t i = LENGTH(queues); i--;) {
+		queue = queues[i];
+		check(!tasks[i].done);
+		check_ok(await(&tasks[i]));
+		npu_engine_queue_close(queue);
+	}
+	check_device_pattern(targets[IMPORTED].mapped, 4 * MIB, 2);
+	queue = first;
 	finish();
 }
 

@@ -282,10 +282,9 @@ static int ascend_open(const struct npu_device_desc *desc,
 	if (ret)
 		goto free_device;
 	ret = inspect(&ascend->device, desc->index, &fault);
-	if (!ret)
-		ret = npu_stage_pool_create(&ascend->device);
 	if (ret)
 		goto destroy_context;
+	pthread_mutex_init(&ascend->device.stage_lock, NULL);
 	*device = &ascend->device;
 	return 0;
 
@@ -300,7 +299,7 @@ free_device:
 
 void npu_ascend_close(struct npu_device *device)
 {
-	npu_stage_pool_destroy(device);
+	npu_stages_destroy(device);
 	npu_context_destroy(npu_context_of(device));
 	free(npu_ascend_of(device));
 }

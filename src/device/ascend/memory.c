@@ -12,8 +12,7 @@ static bool starts_a_page(struct npu_device *device, const void *ptr)
 	return page && (uintptr_t) ptr % page == 0;
 }
 
-/* The runtime carves small blocks out of its own, and those cannot be exported.
- */
+/* Small blocks share a page of the runtime's, which cannot be exported. */
 static int alloc_pages(struct npu_device *device, size_t len, void **ptr)
 {
 	int ret = CANN(NULL, aclrtMalloc, ptr, npu_align_up(len, 4 * NPU_KIB),

@@ -262,6 +262,7 @@ static int queue_submit(struct npu_queue *queue, const struct npu_step *steps,
 	void *saved;
 	int ret;
 
+	npu_assert(queue->submitted - queue->reaped < queue->depth);
 	ret = queue->stream ? 0 : build(queue, fault);
 	if (!ret)
 		ret = npu_context_enter(&queue->context, &saved, fault);

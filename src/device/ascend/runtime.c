@@ -39,8 +39,9 @@ static struct npu_library rt_library = {
 	.table = &npu_cann,
 };
 
-/* Covers the two below. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Covers the two below. Every copy reads the list, on any thread. */
+static pthread_rwlock_t lock =
+	PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static struct npu_list contexts = {&contexts, &contexts};
 static bool initialised;
 
@@ -178,10 +179,10 @@ static bool is_ours(const void *handle)
 	const struct npu_context *context;
 	bool found = false;
 
-	pthread_mutex_lock(&lock);
+	pthread_rwlock_rdlock(&lock);
 	npu_list_foreach (context, &contexts, entry)
 		found |= context->handle == handle;
-	pthread_mutex_unlock(&lock);
+	pthread_rwlock_unlock(&lock);
 	return found;
 }
 
@@ -274,13 +275,13 @@ int npu_cann_initialise(void)
 	struct npu_fault fault;
 	int code = 0;
 
-	pthread_mutex_lock(&lock);
+	pthread_rwlock_wrlock(&lock);
 	if (!initialised && !npu_cann_has_context())
 		code = npu_cann.aclInit(NULL);
 	if (code == NPU_ACL_ERROR_REPEAT_INITIALIZE)
 		code = 0;
 	initialised = !code;
-	pthread_mutex_unlock(&lock);
+	pthread_rwlock_unlock(&lock);
 	if (!npu_cann_check("aclInit", code, &fault))
 		return 0;
 	NPU_WARN(FI_LOG_DOMAIN, "cannot start the runtime: %s\n", fault.text);
@@ -303,20 +304,20 @@ int npu_context_create(struct npu_context *context, int index,
 
 	context->handle = handle;
 	context->fork_count = npu_fork_count();
-	pthread_mutex_lock(&lock);
+	pthread_rwlock_wrlock(&lock);
 	initialised = true;
 	forks_at_context = context->fork_count + 1;
 	npu_list_append(&contexts, &context->entry);
-	pthread_mutex_unlock(&lock);
+	pthread_rwlock_unlock(&lock);
 	return 0;
 }
 
 void npu_context_destroy(struct npu_context *context)
 {
 	/* First, as the runtime may give the same handle to the application. */
-	pthread_mutex_lock(&lock);
+	pthread_rwlock_wrlock(&lock);
 	npu_list_remove(&context->entry);
-	pthread_mutex_unlock(&lock);
+	pthread_rwlock_unlock(&lock);
 	CANN_UNDO(context, aclrtDestroyContext, context->handle);
 	context->handle = NULL;
 }

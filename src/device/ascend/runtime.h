@@ -22,8 +22,7 @@ bool npu_cann_is_inherited(void);
 /* Whether this thread has one, the application's or ours. */
 bool npu_cann_has_context(void);
 
-/* Turns a failed call's code into -FI_E*, logs it, and fills in fault if given.
- */
+/* Turns a failed call's code into -FI_E*, logs it, and fills in any fault. */
 int npu_cann_fail(const char *call, int code, struct npu_fault *fault);
 
 static inline int npu_cann_check(const char *call, int code,
@@ -43,8 +42,7 @@ static inline int npu_cann_check(const char *call, int code,
 				       NPU_ACL_ERROR_RT_FEATURE_NOT_SUPPORT, \
 		       fault)
 
-/* The application never sees these, so their streams and failure mode are ours.
- */
+/* A private context, whose failure mode the application never sees. */
 struct npu_context {
 	void *handle;
 	unsigned int fork_count;
@@ -57,12 +55,10 @@ void npu_context_destroy(struct npu_context *context);
 /* The runtime does not survive a fork. */
 bool npu_context_is_inherited(const struct npu_context *context);
 
-/* Binds a context to the thread; npu_context_leave puts the application's back.
- */
+/* Binds it to the thread. npu_context_leave restores the application's. */
 int npu_context_enter(const struct npu_context *context, void **saved,
 		      struct npu_fault *fault);
-/* Whether it entered. A release cannot report a failure, so this tries again.
- */
+/* For releases, which cannot report a failure: retries. True if it entered. */
 bool npu_context_enter_to_undo(const struct npu_context *context, void **saved);
 void npu_context_leave(void *saved);
 

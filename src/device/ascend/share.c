@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* IPC keys and peer access. Older runtimes have the keys in libruntime alone.
- */
+/* IPC keys and peer access. Older runtimes have keys only in libruntime. */
 #include "device/share.h"
 #include "device/ascend/ascend.h"
 #include "util/log.h"
@@ -190,8 +189,7 @@ static int share_trust_remote(struct npu_device *device, const uint8_t *key,
 		       (const char *) key, sdid, &pid, 1);
 }
 
-/* The import's own peer access flag fails where the owner's device is hidden.
- */
+/* Leaves out the peer access flag, which fails for a hidden device. */
 static int share_import(struct npu_device *device, const uint8_t *key,
 			void **ptr)
 {

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Hands each move to the device that it is for. Streams and staging are too
- * scarce for every worker to have its own, so they come in a few shards.
- * Workers share a shard only when there are more workers than shards. Each then
- * reaps the others' copies too, so one that makes no progress holds nobody up.
+ * The device's copy engine, for moves with device memory at one end or both.
+ * Streams and staging are too scarce for every worker to have its own, so they
+ * come in a few shards. Workers that have to share one reap each other's
+ * copies, so one that makes no progress holds nobody up.
  */
-#include "engine/sdma/sdma.h"
 #include "engine/sdma/sdma_lanes.h"
 #include "util/atomic_op.h"
 #include <pthread.h>

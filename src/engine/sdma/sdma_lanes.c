@@ -44,8 +44,10 @@ void npu_sdma_lanes_free(struct npu_sdma_lanes *lanes)
 {
 	struct npu_device *device = lanes->device;
 
-	for (unsigned int i = 0; i < lanes->count; i++)
+	for (unsigned int i = 0; i < lanes->count; i++) {
+		npu_assert(!lanes->all[i].count);
 		device->ops->queue->close(lanes->all[i].queue);
+	}
 	device->ops->free(device, lanes->staging.scratch);
 	device->ops->free_pinned(device, lanes->staging.pinned);
 	free(lanes);

@@ -39,8 +39,7 @@ bool npu_sdma_can_plan(struct npu_device *device,
 		       npu_queue_can_reduce(&device->desc.id, move->op,
 					    move->datatype) &&
 		       target % npu_datatype_size(move->datatype) == 0;
-	/* Widening a write would race with whoever writes the bytes before it.
-	 */
+	/* Starting a write earlier, to align it, would clobber other bytes. */
 	if (move->kind == NPU_MOVE_PUT && is_import(remote))
 		return !npu_queue_skew(device, target);
 	return move->memory == NPU_MEM_DEVICE ||

@@ -24,8 +24,7 @@ struct npu_sdma_delivery {
 };
 
 struct npu_sdma_plan {
-	size_t taken; /* of the move's bytes; with no steps, they have arrived
-		       */
+	size_t taken; /* bytes; with no steps, they have arrived already */
 	size_t step_count;
 	struct npu_step steps[2];
 	struct npu_sdma_delivery delivery;
