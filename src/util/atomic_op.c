@@ -348,12 +348,13 @@ void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 		apply_8(atomic, target);
 }
 
-static pthread_mutex_t wide_lock;
+static pthread_mutex_t wide_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Zeroed memory is an unlocked mutex on Linux. */
 static struct {
 	_Alignas(NPU_WRITER_GAP) pthread_mutex_t lock;
 } stripes[STRIPES];
-static pthread_once_t locks_once = PTHREAD_ONCE_INIT;
 
+/* A thread that held a lock does not exist in a forked child. */
 static void reset_locks(void)
 {
 	pthread_mutex_init(&wide_lock, NULL);
@@ -361,16 +362,13 @@ static void reset_locks(void)
 		pthread_mutex_init(&stripes[i].lock, NULL);
 }
 
-/* A thread that held a lock does not exist in a forked child. */
-static void init_locks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	reset_locks();
 	pthread_atfork(NULL, NULL, reset_locks);
 }
 
 void npu_atomic_lock(void)
 {
-	pthread_once(&locks_once, init_locks);
 	pthread_mutex_lock(&wide_lock);
 }
 
@@ -379,41 +377,22 @@ void npu_atomic_unlock(void)
 	pthread_mutex_unlock(&wide_lock);
 }
 
-/*
- * The elements start in one stripe, but the last may end in the next. Atomic
- * instructions need the locks too: another region may cover the same memory,
- * and be known as private.
- */
-static void apply_in_stripe(const struct npu_atomic *atomic, char *target,
-			    size_t size, bool is_private)
+NPU_INLINE pthread_mutex_t *lock_of(uintptr_t addr)
 {
-	uintptr_t at = (uintptr_t) target;
-	size_t first = at / STRIPE_SIZE % STRIPES;
-	size_t last = (at + atomic->count * size - 1) / STRIPE_SIZE % STRIPES;
-
-	pthread_mutex_lock(&stripes[npu_min(first, last)].lock);
-	if (npu_unlikely(first != last))
-		pthread_mutex_lock(&stripes[npu_max(first, last)].lock);
-	if (is_private &&
-	    (atomic->count >= VECTOR_MIN || !npu_atomic_is_lock_free(size, at)))
-		npu_atomic_apply_plain(atomic, target);
-	else
-		npu_atomic_apply(atomic, target);
-	if (npu_unlikely(first != last))
-		pthread_mutex_unlock(&stripes[last].lock);
-	pthread_mutex_unlock(&stripes[first].lock);
+	return &stripes[(uint32_t) (addr / STRIPE_SIZE) % STRIPES].lock;
 }
 
-void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
-			       bool is_private)
+/* Each part's elements start in one stripe. The last may end in the next. */
+static NPU_NOINLINE void apply_by_stripes(const struct npu_atomic *atomic,
+					  char *target, bool is_private)
 {
 	size_t size = datatypes[atomic->datatype].size, room;
 	size_t len = atomic->count * size;
 	struct npu_atomic part = *atomic;
+	pthread_mutex_t *first, *last;
 
-	pthread_once(&locks_once, init_locks);
 	for (size_t at = 0; at < len; at += part.count * size) {
-		room = STRIPE_SIZE - ((uintptr_t) target + at) % STRIPE_SIZE;
+		room = STRIPE_SIZE - (uintptr_t) (target + at) % STRIPE_SIZE;
 		part.count = (npu_min(len - at, room) + size - 1) / size;
 		if (atomic->operand)
 			part.operand = (const char *) atomic->operand + at;
@@ -421,6 +400,36 @@ void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
 			part.compare = (const char *) atomic->compare + at;
 		if (atomic->result)
 			part.result = (char *) atomic->result + at;
-		apply_in_stripe(&part, (char *) target + at, size, is_private);
+		first = lock_of((uintptr_t) target + at);
+		last = lock_of((uintptr_t) target + at + part.count * size - 1);
+		pthread_mutex_lock(first < last ? first : last);
+		if (first != last)
+			pthread_mutex_lock(first < last ? last : first);
+		if (is_private &&
+		    (atomic->count >= VECTOR_MIN ||
+		     !npu_atomic_is_lock_free(size, (uintptr_t) target)))
+			npu_atomic_apply_plain(&part, target + at);
+		else
+			npu_atomic_apply(&part, target + at);
+		if (first != last)
+			pthread_mutex_unlock(last);
+		pthread_mutex_unlock(first);
 	}
+}
+
+/* Atomic instructions need the lock too: another region may cover the same
+ * memory, and be known as private. */
+void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
+			       bool is_private)
+{
+	pthread_mutex_t *lock = lock_of((uintptr_t) target);
+
+	if (!npu_atomic_is_counter(atomic) ||
+	    (uintptr_t) target % sizeof(uint64_t)) {
+		apply_by_stripes(atomic, target, is_private);
+		return;
+	}
+	pthread_mutex_lock(lock);
+	npu_atomic_add_to_counter(atomic, target);
+	pthread_mutex_unlock(lock);
 }
