@@ -2,6 +2,7 @@
 /* Picks the back end, and says which devices reach each other. */
 #include "device/backend.h"
 #include "util/log.h"
+#include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -161,4 +162,15 @@ bool npu_device_may_map(const struct npu_device_id *ours,
 		       (same_host || npu_device_spans_servers(ours));
 	nearest.physical = ours->physical;
 	return npu_device_can_map(ours, &nearest, same_host);
+}
+
+void npu_fault_set(struct npu_fault *fault, int err, const char *format, ...)
+{
+	va_list args;
+
+	fault->err = err;
+	fault->code = 0;
+	va_start(args, format);
+	vsnprintf(fault->text, sizeof(fault->text), format, args);
+	va_end(args);
 }

@@ -56,6 +56,13 @@ static inline void npu_fault_clear(struct npu_fault *fault)
 	fault->text[0] = '\0';
 }
 
+__attribute__((format(printf, 3, 4))) void
+npu_fault_set(struct npu_fault *fault, int err, const char *format, ...);
+
+/* The same, as an expression whose value is err. */
+#define npu_fail(fault, err, ...) \
+	(npu_fault_set(fault, err, __VA_ARGS__), (err))
+
 struct npu_device {
 	const struct npu_device_ops *ops;
 	struct npu_device_desc desc;

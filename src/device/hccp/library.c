@@ -3,7 +3,6 @@
 #include "device/loader.h"
 #include "util/fd.h"
 #include "util/log.h"
-#include <stdarg.h>
 #include <stdio.h>
 
 struct npu_hccp npu_hccp;
@@ -62,8 +61,8 @@ static int explain(struct npu_library *library, int err,
 
 	npu_library_status(library, status, sizeof(status));
 	len = strlen(status);
-	return npu_ra_fault(fault, err, "%s%s", len > room ? "..." : "",
-			    status + len - npu_min(len, room));
+	return npu_fail(fault, err, "%s%s", len > room ? "..." : "",
+			status + len - npu_min(len, room));
 }
 
 static int load_all(struct npu_library *libraries, size_t count,
@@ -143,19 +142,8 @@ void npu_ra_fail(const char *call, int code, struct npu_fault *fault)
 
 	if (!fault)
 		fault = &unseen;
-	npu_ra_describe(fault, -FI_EIO, "%s: %s (%d)", call, meaning_of(code),
-			code);
+	npu_fault_set(fault, -FI_EIO, "%s: %s (%d)", call, meaning_of(code),
+		      code);
 	fault->code = code;
 	NPU_INFO(FI_LOG_DOMAIN, "%s\n", fault->text);
-}
-
-void npu_ra_describe(struct npu_fault *fault, int err, const char *format, ...)
-{
-	va_list args;
-
-	fault->err = err;
-	fault->code = 0;
-	va_start(args, format);
-	vsnprintf(fault->text, sizeof(fault->text), format, args);
-	va_end(args);
 }

@@ -39,12 +39,4 @@ static inline int npu_ra_check(const char *call, int code,
 #define HCCP(fault, call, ...) NPU_RA_CALL(npu_hccp, fault, call, __VA_ARGS__)
 #define UDMA(fault, call, ...) NPU_RA_CALL(npu_udma, fault, call, __VA_ARGS__)
 
-/* Fills in a fault that no call has reported. */
-__attribute__((format(printf, 3, 4))) void
-npu_ra_describe(struct npu_fault *fault, int err, const char *format, ...);
-
-/* The same, as an expression whose value is err. */
-#define npu_ra_fault(fault, err, ...) \
-	(npu_ra_describe(fault, err, __VA_ARGS__), (err))
-
 #endif /* NPU_DEVICE_HCCP_LIBRARY_H */

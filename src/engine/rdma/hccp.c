@@ -81,7 +81,7 @@ static int hccp_vet(struct npu_onboard_port *port,
 		return ret;
 	ret = hccp_register(port, spare, &second, &key, fault);
 	if (!ret && second.key == first.key)
-		ret = npu_ra_fault(
+		ret = npu_fail(
 			fault, -FI_ENODEV,
 			"the firmware merges registrations that overlap");
 	else if (!ret)
@@ -129,8 +129,8 @@ static int judge(int status, const char *what, struct npu_fault *fault)
 		return 0;
 	if (status == NPU_RA_UNCONNECTED || status == NPU_RA_CONNECTING)
 		return -FI_EAGAIN;
-	return npu_ra_fault(fault, -FI_ETIMEDOUT,
-			    "the %s did not connect (status %d)", what, status);
+	return npu_fail(fault, -FI_ETIMEDOUT,
+			"the %s did not connect (status %d)", what, status);
 }
 
 static int fetch_socket(struct qp *qp, struct npu_fault *fault)
@@ -198,7 +198,7 @@ static int hccp_qp_open(struct npu_onboard_port *base, uint64_t id,
 	int ret;
 
 	if (!qp)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	ret = HCCP(fault, RaQpCreate, port->rdev, 0, NPU_HCCP_RDMA_OP_MODE_EXT,
 		   &qp->handle);
 	if (ret) {
@@ -316,7 +316,7 @@ static void explain(unsigned int status, struct npu_fault *fault)
 		[NPU_RDMA_LITE_WC_RETRY_EXC_ERR] = "the peer does not answer",
 	};
 
-	npu_ra_describe(
+	npu_fault_set(
 		fault,
 		status == NPU_RDMA_LITE_WC_REM_ACCESS_ERR ? -ESTALE : -FI_EIO,
 		"RoCE completion: %s (%u)",

@@ -41,7 +41,7 @@ static int pick_address(struct npu_hccp_port *port,
 			return 0;
 		}
 	}
-	return npu_ra_fault(
+	return npu_fail(
 		fault, -FI_ENODEV,
 		"the device's port has no IPv4 address (see hccn_tool)");
 }
@@ -60,7 +60,7 @@ static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 		return ret ? ret : pick_address(port, NULL, 0, fault);
 	infos = calloc(room, sizeof(*infos));
 	if (!infos)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	count = room;
 	ret = HCCP(fault, RaGetIfaddrs, &attr, infos, &count);
 	if (!ret)
@@ -92,8 +92,8 @@ static int check_host_can_post(struct npu_hccp_port *port,
 
 	if (ret || has_lite)
 		return ret;
-	return npu_ra_fault(fault, -FI_ENODEV,
-			    "the driver does not let the host post requests");
+	return npu_fail(fault, -FI_ENODEV,
+			"the driver does not let the host post requests");
 }
 
 static int listen_somewhere(struct npu_hccp_port *port, struct npu_fault *fault)
@@ -180,7 +180,7 @@ static struct npu_hccp_port *find_or_set_up(const struct npu_device *device,
 	}
 	port = calloc(1, sizeof(*port));
 	if (!port) {
-		npu_ra_describe(fault, -FI_ENOMEM, "out of memory");
+		npu_fault_set(fault, -FI_ENOMEM, "out of memory");
 		return NULL;
 	}
 	port->place.phyId = device->desc.id.physical;

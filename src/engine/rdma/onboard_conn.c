@@ -93,8 +93,8 @@ static int ring(struct npu_onboard *onboard,
 	if (!onboard->bells)
 		ret = device->ops->queue->open(device, BELLS, &onboard->bells);
 	if (ret)
-		return npu_ra_fault(fault, ret, "no stream for doorbells: %s",
-				    fi_strerror(-ret));
+		return npu_fail(fault, ret, "no stream for doorbells: %s",
+				fi_strerror(-ret));
 	ret = device->ops->queue->submit(onboard->bells, &step, 1, fault);
 	onboard->bells_unreaped += !ret;
 	return ret;
@@ -261,8 +261,8 @@ static uint32_t count_arrivals(struct npu_onboard_conn *conn)
 		count = (mark - conn->landed) % NPU_ONBOARD_BEACON;
 	if (count <= conn->posted - conn->landed)
 		return count;
-	npu_ra_describe(&conn->fault, -FI_EIO,
-			"the port reports more requests than were posted");
+	npu_fault_set(&conn->fault, -FI_EIO,
+		      "the port reports more requests than were posted");
 	return 0;
 }
 
@@ -302,11 +302,11 @@ static int inquire(struct npu_onboard_conn *conn)
 		question.serials[count++] = flight->serial;
 	ret = npu_onboard_ask(conn, &question, &answer);
 	if (ret == -ESTALE)
-		return npu_ra_fault(&conn->fault, ret,
-				    "the peer has closed the region");
+		return npu_fail(&conn->fault, ret,
+				"the peer has closed the region");
 	if (ret == -FI_ENOTCONN || ret == -FI_ECONNREFUSED)
-		return npu_ra_fault(&conn->fault, -FI_ECONNRESET,
-				    "the peer has gone");
+		return npu_fail(&conn->fault, -FI_ECONNRESET,
+				"the peer has gone");
 	/* A call that fails in another way says nothing about the flights. */
 	return ret == -FI_EAGAIN ? ret : 0;
 }
@@ -357,9 +357,9 @@ static int watch(struct npu_onboard_conn *conn)
 		return look_once_more(conn);
 	if (now < deadline)
 		return check_port(conn);
-	return npu_ra_fault(&conn->fault, -FI_ETIMEDOUT,
-			    "nothing has arrived for %d seconds",
-			    NPU_ONBOARD_PATIENCE_MS / 1000);
+	return npu_fail(&conn->fault, -FI_ETIMEDOUT,
+			"nothing has arrived for %d seconds",
+			NPU_ONBOARD_PATIENCE_MS / 1000);
 }
 
 static bool is_time_to_look(struct npu_onboard_conn *conn)

@@ -18,9 +18,9 @@ static int take_slot(struct npu_onboard_conn *conn)
 		memchr(onboard->slot_taken, false, sizeof(onboard->slot_taken));
 
 	if (!unused)
-		return npu_ra_fault(&conn->fault, -FI_ENOSPC,
-				    "a domain has room for %d connections",
-				    NPU_ONBOARD_SLOTS);
+		return npu_fail(&conn->fault, -FI_ENOSPC,
+				"a domain has room for %d connections",
+				NPU_ONBOARD_SLOTS);
 	conn->slot = (int) (unused - onboard->slot_taken);
 	onboard->slot_taken[conn->slot] = true;
 	return device->ops->write(device, &onboard->slots[conn->slot], &zero,
@@ -33,7 +33,7 @@ static int begin(struct npu_onboard_conn *conn)
 	int ret = npu_random(&conn->id, sizeof(conn->id));
 
 	if (ret)
-		return npu_ra_fault(&conn->fault, ret, "no random numbers");
+		return npu_fail(&conn->fault, ret, "no random numbers");
 	conn->state = NPU_ONBOARD_CONNECTING;
 	conn->since = conn->next_try = npu_now_ns();
 	ret = take_slot(conn);
@@ -57,9 +57,9 @@ static int step_theirs(struct npu_onboard_conn *conn)
 	if (ret == -FI_EAGAIN)
 		return ret;
 	if (ret)
-		return npu_ra_fault(
-			&conn->fault, -FI_EIO, "at the peer: %.100s",
-			*answer.reason ? answer.reason : fi_strerror(-ret));
+		return npu_fail(&conn->fault, -FI_EIO, "at the peer: %.100s",
+				*answer.reason ? answer.reason :
+						 fi_strerror(-ret));
 	conn->theirs = answer.hello;
 	conn->beacon_addr = answer.beacon_addr;
 	conn->beacon_key = answer.beacon_key;
@@ -87,7 +87,7 @@ static int start_trial(struct npu_onboard_conn *conn)
 	conn->has_beacon = true;
 	flight = calloc(1, sizeof(*flight));
 	if (!flight)
-		return npu_ra_fault(&conn->fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(&conn->fault, -FI_ENOMEM, "out of memory");
 	flight->request = npu_onboard_fence(conn, 0);
 	conn->state = NPU_ONBOARD_ON_TRIAL;
 	npu_onboard_launch(conn, flight);
@@ -102,9 +102,9 @@ static int step_both(struct npu_onboard_conn *conn)
 	if (now < conn->next_try)
 		return -FI_EAGAIN;
 	if (now - conn->since > NPU_ONBOARD_PATIENCE_MS * NPU_MS)
-		return npu_ra_fault(&conn->fault, -FI_ETIMEDOUT,
-				    "no connection after %d seconds",
-				    NPU_ONBOARD_PATIENCE_MS / 1000);
+		return npu_fail(&conn->fault, -FI_ETIMEDOUT,
+				"no connection after %d seconds",
+				NPU_ONBOARD_PATIENCE_MS / 1000);
 	conn->next_try = now + (now - conn->since) / PAUSE_DIVISOR;
 	ret = conn->lifeline < 0 ? step_theirs(conn) : 0;
 	if (!ret && !conn->is_connected)

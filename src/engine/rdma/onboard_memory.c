@@ -24,7 +24,7 @@ int npu_onboard_memory_new(struct npu_onboard *onboard,
 	int ret;
 
 	if (!memory)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	ret = onboard->driver->register_memory(
 		onboard->port, local, &memory->segment, &memory->key, fault);
 	if (ret) {

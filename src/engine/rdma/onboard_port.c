@@ -29,8 +29,8 @@ static int light_beacon(struct npu_onboard *onboard, struct npu_fault *fault)
 
 	ret = device->ops->alloc(device, BEACON_ROOM + SLOTS_SIZE, &block);
 	if (ret)
-		return npu_ra_fault(fault, ret, "no device memory: %s",
-				    fi_strerror(-ret));
+		return npu_fail(fault, ret, "no device memory: %s",
+				fi_strerror(-ret));
 	onboard->beacon = block;
 	onboard->slots = onboard->beacon + BEACON_ROOM / sizeof(uint32_t);
 	for (uint32_t i = 0; i < NPU_ONBOARD_BEACON; i++)

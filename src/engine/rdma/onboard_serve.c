@@ -35,7 +35,7 @@ static struct guest *admit(struct npu_onboard *onboard,
 	struct guest *guest = calloc(1, sizeof(*guest));
 
 	if (!guest) {
-		npu_ra_describe(fault, -FI_ENOMEM, "out of memory");
+		npu_fault_set(fault, -FI_ENOMEM, "out of memory");
 		return NULL;
 	}
 	if (onboard->driver->qp_open(onboard->port, question->id,

@@ -64,7 +64,7 @@ static int draw_token(uint32_t *token, struct npu_fault *fault)
 {
 	int ret = npu_random(token, sizeof(*token));
 
-	return ret ? npu_ra_fault(fault, ret, "no random numbers") : 0;
+	return ret ? npu_fail(fault, ret, "no random numbers") : 0;
 }
 
 /* The port has no write access without read access. */
@@ -93,8 +93,8 @@ static int check_first_page(struct npu_udma_port *port, void *addr,
 		return ret == -FI_EOPNOTSUPP ? 0 : ret;
 	if ((uintptr_t) addr - (uintptr_t) base >= skew)
 		return 0;
-	return npu_ra_fault(fault, -FI_EOPNOTSUPP,
-			    "its first page begins outside the allocation");
+	return npu_fail(fault, -FI_EOPNOTSUPP,
+			"its first page begins outside the allocation");
 }
 
 /* As the vendor's libraries do, this leaves it to the driver to keep pages. */
@@ -166,7 +166,7 @@ static int udma_import(struct npu_onboard_port *port,
 
 	npu_onboard_unpack(packed, &key);
 	if (key.key.size > sizeof(key.key.value))
-		return npu_ra_fault(fault, -EPROTO, "the key is malformed");
+		return npu_fail(fault, -EPROTO, "the key is malformed");
 	info.in.key = key.key;
 	info.in.ub.flags = (key.access & (NPU_MEM_SEG_ACCESS_READ |
 					  NPU_MEM_SEG_ACCESS_WRITE)) *
@@ -223,9 +223,9 @@ static int create_unlike(struct npu_udma_port *port,
 		rejected[count++] = *handle;
 		ret = count < CANDIDATES ?
 			      create(port, hello, handle, fault) :
-			      npu_ra_fault(fault, -FI_ENOSPC,
-					   "found no queue pair whose id is "
-					   "new to the initiator");
+			      npu_fail(fault, -FI_ENOSPC,
+				       "found no queue pair whose id is "
+				       "new to the initiator");
 	}
 	while (count)
 		UDMA(NULL, RaCtxQpDestroy, rejected[--count]);
@@ -243,7 +243,7 @@ static int udma_qp_open(struct npu_onboard_port *base, uint64_t id,
 	int ret;
 
 	if (!qp)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	memset(&hello, 0, sizeof(hello));
 	if (theirs)
 		npu_onboard_unpack(theirs, &peer);
@@ -277,11 +277,11 @@ static int import_peer(struct qp *qp, const struct hello *peer,
 	int ret;
 
 	if (peer->key.size > sizeof(peer->key.value))
-		return npu_ra_fault(fault, -EPROTO, "the key is malformed");
+		return npu_fail(fault, -EPROTO, "the key is malformed");
 	if (has_id(&port->imported, peer->id))
-		return npu_ra_fault(fault, -FI_EADDRINUSE,
-				    "another peer's queue pair has the id %u",
-				    peer->id);
+		return npu_fail(fault, -FI_EADDRINUSE,
+				"another peer's queue pair has the id %u",
+				peer->id);
 	ret = UDMA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
 	if (ret)
 		return ret;
@@ -355,9 +355,9 @@ static int udma_post(struct npu_onboard_qp *qp,
 		return ret;
 	/* The library returns 0 after a failure on the device. */
 	if (!taken || taken != count)
-		return npu_ra_fault(fault, -FI_EIO,
-				    "RaBatchSendWr took %u of %zu requests",
-				    taken, count);
+		return npu_fail(fault, -FI_EIO,
+				"RaBatchSendWr took %u of %zu requests", taken,
+				count);
 	last = &responses[taken - 1];
 	bell->queue = (last->doorbellInfo.unit & NPU_UB_UNIT_MASK) << 16 |
 		      last->doorbellInfo.jettyId;
@@ -397,10 +397,10 @@ static int udma_check(struct npu_onboard_qp *qp, struct npu_fault *fault)
 	    (attr.state != NPU_JETTY_STATE_SUSPENDED &&
 	     attr.state != NPU_JETTY_STATE_ERROR))
 		return 0;
-	npu_ra_describe(fault, -FI_EIO,
-			"a request has failed, and stopped its queue pair "
-			"(state %u)",
-			attr.state);
+	npu_fault_set(fault, -FI_EIO,
+		      "a request has failed, and stopped its queue pair "
+		      "(state %u)",
+		      attr.state);
 	fault->code = (int) attr.state;
 	return -FI_EIO;
 }

@@ -12,7 +12,7 @@ static int pick_eid(const struct npu_HccpDevEidInfo *eids, size_t count,
 		    struct npu_fault *fault)
 {
 	if (choice >= count)
-		return npu_ra_fault(
+		return npu_fail(
 			fault, -FI_ENODEV,
 			"FI_NPU_UDMA_EID is %zu, and the device has %zu EIDs",
 			choice, count);
@@ -34,10 +34,10 @@ static int find_eid(size_t choice, struct npu_CtxInitAttr *attr,
 	if (ret)
 		return ret;
 	if (!room)
-		return npu_ra_fault(fault, -FI_ENODEV, "the device has no EID");
+		return npu_fail(fault, -FI_ENODEV, "the device has no EID");
 	eids = calloc(room, sizeof(*eids));
 	if (!eids)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	count = room;
 	ret = UDMA(fault, RaGetDevEidInfoList, info, eids, &count);
 	if (!ret)
@@ -89,7 +89,7 @@ int npu_udma_port_open(const struct npu_engine_env *env,
 		return ret;
 	port = calloc(1, sizeof(*port));
 	if (!port)
-		return npu_ra_fault(fault, -FI_ENOMEM, "out of memory");
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	port->physical = env->device->desc.id.physical;
 	port->device = env->device;
 	ret = npu_ra_join(env->device, NULL, fault);
