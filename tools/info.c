@@ -4,7 +4,7 @@
 #include "device/rdma.h"
 #include "device/rdma/library.h"
 #include "endpoint.h"
-#include "engine/rdma/onboard.h"
+#include "engine/rdma/rdma.h"
 #include "hybm/hybm.h"
 #include "link/link.h"
 #include "machine.h"
@@ -216,7 +216,7 @@ static void try_ports(struct npu_hybm *hybm)
 		else if (npu_devices_get_home(hybm->devices, &device))
 			found.paths[path].reason = "the device does not open";
 		else
-			npu_onboard_get(engine, device);
+			npu_rdma_context(engine, device);
 	}
 }
 

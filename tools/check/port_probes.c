@@ -118,7 +118,7 @@ static void hccp_fresh_key(void)
 /* Opens the port before the provider does. */
 static struct npu_hccp_port *open_port(void)
 {
-	struct npu_onboard_port *port;
+	struct rdma_port *port;
 	struct npu_fault fault;
 
 	need_port("hccp");

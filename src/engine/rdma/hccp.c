@@ -2,34 +2,35 @@
 /* Memory, queue pairs and requests on the RoCE port of an A2 or an A3. */
 #include "engine/rdma/hccp.h"
 #include "device/ascend/runtime.h"
+#include "engine/rdma/rdma.h"
 #include <inttypes.h>
 #include <rdma/fi_ext_npu.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-struct hello {
+struct address {
 	struct in_addr ip;
 	uint32_t tcp_port;
 };
 
 /* The library connects it over a socket, which the two ends know by a tag. */
 struct qp {
-	struct npu_onboard_qp base;
+	struct rdma_qp base;
 	void *handle;
 	uint64_t id;
-	struct hello peer;
+	struct address peer;
 	unsigned int role;
 	bool is_expected; /* a server's: the peer is on the white list */
 	bool has_dialled; /* a client's */
 	void *socket;
 };
 
-static struct npu_hccp_port *port_of(struct npu_onboard_port *port)
+static struct npu_hccp_port *port_of(struct rdma_port *port)
 {
 	return container_of(port, struct npu_hccp_port, base);
 }
 
-static struct qp *qp_of(struct npu_onboard_qp *qp)
+static struct qp *qp_of(struct rdma_qp *qp)
 {
 	return container_of(qp, struct qp, base);
 }
@@ -39,10 +40,8 @@ static void *sockets_of(const struct qp *qp)
 	return port_of(qp->base.port)->sockets;
 }
 
-static int hccp_register(struct npu_onboard_port *port,
-			 const struct npu_local *local,
-			 struct npu_onboard_segment *segment,
-			 struct npu_onboard_key *key, struct npu_fault *fault)
+static int hccp_register(struct rdma_port *port, const struct npu_local *local,
+			 struct rdma_mr *mr, struct npu_fault *fault)
 {
 	struct npu_MrInfoT info = {.addr = local->addr,
 				   .size = local->len,
@@ -54,49 +53,39 @@ static int hccp_register(struct npu_onboard_port *port,
 	if (local->access & FI_REMOTE_WRITE)
 		info.access |= NPU_RA_ACCESS_REMOTE_WRITE;
 	ret = HCCP(fault, RaRegisterMr, port_of(port)->rdev, &info,
-		   &segment->handle);
-	segment->key = info.lkey;
-	npu_onboard_pack(key, &info.rkey);
+		   &mr->segment.handle);
+	mr->segment.key = info.lkey;
+	rdma_pack(&mr->key, &info.rkey);
 	return ret;
 }
 
-static void hccp_deregister(struct npu_onboard_port *port,
-			    struct npu_onboard_segment *segment)
+static void hccp_deregister(struct rdma_port *port, struct rdma_mr *mr,
+			    bool is_stale)
 {
-	HCCP(NULL, RaDeregisterMr, port_of(port)->rdev, segment->handle);
+	HCCP(NULL, RaDeregisterMr, port_of(port)->rdev, mr->segment.handle);
 }
 
 /*
  * Old firmware answers a registration inside another with that other one, and
  * counts no users, so to end either would end both, or one of HCCL's.
  */
-static int hccp_vet(struct npu_onboard_port *port,
-		    const struct npu_local *spare, struct npu_fault *fault)
+static int hccp_vet(struct rdma_port *port, const struct npu_local *spare,
+		    struct npu_fault *fault)
 {
-	struct npu_onboard_segment first, second;
-	struct npu_onboard_key key;
-	int ret = hccp_register(port, spare, &first, &key, fault);
+	struct rdma_mr first, second;
+	int ret = hccp_register(port, spare, &first, fault);
 
 	if (ret)
 		return ret;
-	ret = hccp_register(port, spare, &second, &key, fault);
-	if (!ret && second.key == first.key)
+	ret = hccp_register(port, spare, &second, fault);
+	if (!ret && second.segment.key == first.segment.key)
 		ret = npu_fail(
 			fault, -FI_ENODEV,
 			"the firmware merges registrations that overlap");
 	else if (!ret)
-		hccp_deregister(port, &second);
-	hccp_deregister(port, &first);
+		hccp_deregister(port, &second, false);
+	hccp_deregister(port, &first, false);
 	return ret;
-}
-
-static int hccp_import(struct npu_onboard_port *port,
-		       const struct npu_onboard_key *key,
-		       struct npu_onboard_segment *segment,
-		       struct npu_fault *fault)
-{
-	npu_onboard_unpack(key, &segment->key);
-	return 0;
 }
 
 static void write_tag(const struct qp *qp, char *tag)
@@ -150,8 +139,7 @@ static int fetch_socket(struct qp *qp, struct npu_fault *fault)
 	return ret;
 }
 
-/* The device may have taken the peer's call, and keeps it until it is closed.
- */
+/* The device may have taken the peer's call, which must then be closed. */
 static void stop_expecting(struct qp *qp)
 {
 	struct npu_SocketWlistInfoT invitation = invitation_of(qp);
@@ -172,7 +160,7 @@ static void close_socket(struct qp *qp)
 	HCCP(NULL, RaSocketBatchClose, &socket, 1);
 }
 
-static void hccp_qp_close(struct npu_onboard_qp *base)
+static void hccp_qp_close(struct rdma_qp *base)
 {
 	struct qp *qp = qp_of(base);
 	struct npu_SocketConnectInfoT dial = dial_of(qp);
@@ -187,13 +175,13 @@ static void hccp_qp_close(struct npu_onboard_qp *base)
 	free(qp);
 }
 
-static int hccp_qp_open(struct npu_onboard_port *base, uint64_t id,
-			const struct npu_onboard_hello *theirs,
-			struct npu_onboard_hello *ours,
-			struct npu_onboard_qp **opened, struct npu_fault *fault)
+static int hccp_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
+			struct rdma_qp_address *ours, struct rdma_qp **opened,
+			struct npu_fault *fault)
 {
 	struct npu_hccp_port *port = port_of(base);
-	const struct hello hello = {port->place.localIp.addr, port->tcp_port};
+	const struct address address = {port->place.localIp.addr,
+					port->tcp_port};
 	struct qp *qp = calloc(1, sizeof(*qp));
 	int ret;
 
@@ -205,23 +193,23 @@ static int hccp_qp_open(struct npu_onboard_port *base, uint64_t id,
 		free(qp);
 		return ret;
 	}
-	qp->base.port = base;
-	qp->id = id;
-	qp->role = theirs ? NPU_RA_SERVER : NPU_RA_CLIENT;
-	npu_onboard_pack(ours, &hello);
+	qp->base = (struct rdma_qp){.port = base, .depth = RDMA_DEVICE_DEPTH};
+	qp->id = attr->id;
+	qp->role = attr->initiator ? NPU_RA_SERVER : NPU_RA_CLIENT;
+	rdma_pack(ours, &address);
 	*opened = &qp->base;
 	return 0;
 }
 
 /* The server does this before it answers, and so before the client does. */
-static int approach(struct qp *qp, const struct npu_onboard_hello *theirs,
+static int approach(struct qp *qp, const struct rdma_qp_address *theirs,
 		    struct npu_fault *fault)
 {
 	struct npu_SocketWlistInfoT invitation;
 	struct npu_SocketConnectInfoT dial;
 	int ret;
 
-	npu_onboard_unpack(theirs, &qp->peer);
+	rdma_unpack(theirs, &qp->peer);
 	if (qp->role == NPU_RA_SERVER) {
 		invitation = invitation_of(qp);
 		ret = HCCP(fault, RaSocketWhiteListAdd, sockets_of(qp),
@@ -243,8 +231,8 @@ static int await_socket(struct qp *qp, struct npu_fault *fault)
 		     HCCP(fault, RaQpConnectAsync, qp->handle, qp->socket);
 }
 
-static int hccp_qp_connect(struct npu_onboard_qp *base,
-			   const struct npu_onboard_hello *theirs,
+static int hccp_qp_connect(struct rdma_qp *base,
+			   const struct rdma_qp_address *theirs,
 			   struct npu_fault *fault)
 {
 	struct qp *qp = qp_of(base);
@@ -259,55 +247,53 @@ static int hccp_qp_connect(struct npu_onboard_qp *base,
 	return ret ? ret : judge(status, "queue pair", fault);
 }
 
-/* Only a signalled request frees queue entries, whoever takes its completion.
- */
-static int post_one(struct qp *qp, const struct npu_onboard_request *request,
-		    struct npu_SendWrRsp *response, struct npu_fault *fault)
+/* Only a signalled request frees queue entries, whoever polls for it. */
+static int post_one(struct qp *qp, struct rdma_wr *wr, struct npu_fault *fault)
 {
-	struct npu_SgList buffer = {request->local_addr, request->len,
-				    request->local->key};
-	struct npu_SendWrV2 wr = {
+	struct npu_SgList buffer = {(uintptr_t) wr->addr, wr->len,
+				    wr->local.key};
+	struct npu_SendWrV2 send = {
 		.bufList = &buffer,
 		.bufNum = 1,
-		.dstAddr = request->remote_addr,
-		.rkey = request->remote->key,
-		.op = request->is_read ? NPU_RA_WR_RDMA_READ :
-					 NPU_RA_WR_RDMA_WRITE,
+		.dstAddr = wr->remote_addr,
+		.rkey = wr->remote.key,
+		.op = wr->opcode == RDMA_READ ? NPU_RA_WR_RDMA_READ :
+						NPU_RA_WR_RDMA_WRITE,
 	};
+	struct npu_SendWrRsp response = {0};
+	int ret;
 
-	if (request->is_fence)
-		wr.sendFlag |= NPU_RA_SEND_FENCE;
-	if (request->is_fence || qp->base.port->is_polled)
-		wr.sendFlag |= NPU_RA_SEND_SIGNALED;
-	return HCCP(fault, RaSendWrV2, qp->handle, &wr, response);
+	if (wr->is_fence)
+		send.sendFlag |= NPU_RA_SEND_FENCE;
+	if (wr->is_fence || qp->base.port->is_polled)
+		send.sendFlag |= NPU_RA_SEND_SIGNALED;
+	ret = HCCP(fault, RaSendWrV2, qp->handle, &send, &response);
+	wr->doorbell =
+		(struct rdma_doorbell){response.db.dbIndex, response.db.dbInfo};
+	return ret;
 }
 
-/* A doorbell carries the queue's position, so the last one serves for all. */
-static int hccp_post(struct npu_onboard_qp *qp,
-		     const struct npu_onboard_request *requests, size_t count,
-		     struct npu_onboard_bell *bell, struct npu_fault *fault)
+static int hccp_post(struct rdma_qp *qp, struct rdma_wr *const *wrs,
+		     size_t count, struct npu_fault *fault)
 {
-	struct npu_SendWrRsp response = {0};
 	int ret = 0;
 
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = post_one(qp_of(qp), &requests[i], &response, fault);
-	*bell = (struct npu_onboard_bell){response.db.dbIndex,
-					  response.db.dbInfo};
+		ret = post_one(qp_of(qp), wrs[i], fault);
 	return ret;
 }
 
 static int hccp_ring(const void *arg, void *stream, struct npu_fault *fault)
 {
-	const struct npu_onboard_bell *bell = arg;
+	const struct rdma_doorbell *doorbell = arg;
 
-	return npu_cann_check(
-		"rtRDMADBSend",
-		npu_hccp.rtRDMADBSend(bell->queue, bell->position, stream),
-		fault);
+	return npu_cann_check("rtRDMADBSend",
+			      npu_hccp.rtRDMADBSend(doorbell->queue,
+						    doorbell->position, stream),
+			      fault);
 }
 
-static void explain(unsigned int status, struct npu_fault *fault)
+static int explain(unsigned int status, struct npu_fault *fault)
 {
 	static const char *const texts[] = {
 		[NPU_RDMA_LITE_WC_LOC_PROT_ERR] = "local protection error",
@@ -324,39 +310,36 @@ static void explain(unsigned int status, struct npu_fault *fault)
 							    "failed",
 		status);
 	fault->code = (int) status;
+	return fault->err;
 }
 
-static unsigned int hccp_poll(struct npu_onboard_qp *qp,
-			      struct npu_fault *fault)
+static int hccp_poll(struct rdma_qp *qp, unsigned int *count,
+		     struct npu_fault *fault)
 {
-	struct npu_rdma_lite_wc_v2 entries[NPU_ONBOARD_BATCH];
-	int count = npu_ra_is_inherited() ?
-			    -EPERM :
-			    npu_hccp.RaPollCq(qp_of(qp)->handle, true,
-					      NPU_ONBOARD_BATCH, entries);
-	int good = 0;
+	struct npu_rdma_lite_wc_v2 entries[RDMA_DEVICE_BATCH];
+	int got = npu_ra_is_inherited() ?
+			  -EPERM :
+			  npu_hccp.RaPollCq(qp_of(qp)->handle, true,
+					    RDMA_DEVICE_BATCH, entries);
 
 	/* Most of its error codes are positive. */
-	if (count < 0 || count > NPU_ONBOARD_BATCH) {
-		npu_ra_fail("RaPollCq", count, fault);
-		return 0;
+	if (got < 0 || got > RDMA_DEVICE_BATCH)
+		return npu_ra_check("RaPollCq", got, fault);
+	for (int i = 0; i < got; i++, ++*count) {
+		if (entries[i].wc.status)
+			return explain(entries[i].wc.status, fault);
 	}
-	while (good < count && !entries[good].wc.status)
-		good++;
-	if (good < count)
-		explain(entries[good].wc.status, fault);
-	return (unsigned int) good;
+	return 0;
 }
 
-static const struct npu_onboard_driver driver = {
+static const struct rdma_driver driver = {
 	.feature = NPU_FEATURE_HCCP,
 	.socs = 1U << NPU_SOC_A2 | 1U << NPU_SOC_A3,
 	.open = npu_hccp_port_open,
 	.close = npu_hccp_port_close,
 	.vet = hccp_vet,
-	.register_memory = hccp_register,
-	.deregister = hccp_deregister,
-	.import = hccp_import,
+	.reg = hccp_register,
+	.dereg = hccp_deregister,
 	.qp_open = hccp_qp_open,
 	.qp_connect = hccp_qp_connect,
 	.qp_close = hccp_qp_close,
@@ -368,12 +351,12 @@ static const struct npu_onboard_driver driver = {
 static int hccp_open(const struct npu_engine_env *env,
 		     struct npu_engine **engine)
 {
-	return npu_onboard_open(env, &npu_hccp_engine, &driver, engine);
+	return npu_rdma_open(env, &npu_hccp_engine, &driver, engine);
 }
 
 const struct npu_engine_ops npu_hccp_engine = {
 	.path = NPU_PATH_HCCP,
 	.reach = FI_NPU_REACH_ROCE,
 	.open = hccp_open,
-	NPU_ONBOARD_OPS,
+	RDMA_NPU_PORT_OPS,
 };

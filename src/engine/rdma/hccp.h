@@ -4,14 +4,14 @@
 #define NPU_ENGINE_HCCP_H
 
 #include "device/hccp/library.h"
-#include "engine/rdma/onboard_driver.h"
+#include "engine/rdma/driver.h"
 #include "util/list.h"
 
 extern const struct npu_engine_ops npu_hccp_engine;
 
 /* A process opens each device's port once, for all its domains. */
 struct npu_hccp_port {
-	struct npu_onboard_port base;
+	struct rdma_port base;
 	struct npu_list entry;
 	unsigned int users;
 	struct npu_rdev place;
@@ -25,7 +25,7 @@ struct npu_hccp_port {
 };
 
 int npu_hccp_port_open(const struct npu_engine_env *env,
-		       struct npu_onboard_port **port, struct npu_fault *fault);
-void npu_hccp_port_close(struct npu_onboard_port *port);
+		       struct rdma_port **port, struct npu_fault *fault);
+void npu_hccp_port_close(struct rdma_port *port);
 
 #endif /* NPU_ENGINE_HCCP_H */

@@ -46,8 +46,7 @@ static int pick_address(struct npu_hccp_port *port,
 		"the device's port has no IPv4 address (see hccn_tool)");
 }
 
-/* The port's name depends on the control segment, so the service is left to
- * choose. */
+/* The port's name depends on the card, so the service is left to choose. */
 static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 {
 	struct npu_RaGetIfattr attr = {.phyId = port->place.phyId,
@@ -183,6 +182,7 @@ static struct npu_hccp_port *find_or_set_up(const struct npu_device *device,
 		npu_fault_set(fault, -FI_ENOMEM, "out of memory");
 		return NULL;
 	}
+	port->base.write_max = port->base.read_max = RDMA_DEVICE_PIECE;
 	port->place.phyId = device->desc.id.physical;
 	if (set_up(port, device, fault)) {
 		tear_down(port);
@@ -193,8 +193,7 @@ static struct npu_hccp_port *find_or_set_up(const struct npu_device *device,
 }
 
 int npu_hccp_port_open(const struct npu_engine_env *env,
-		       struct npu_onboard_port **opened,
-		       struct npu_fault *fault)
+		       struct rdma_port **opened, struct npu_fault *fault)
 {
 	struct npu_hccp_port *port;
 	int ret = npu_hccp_load(fault);
@@ -211,7 +210,7 @@ int npu_hccp_port_open(const struct npu_engine_env *env,
 	return port ? 0 : fault->err;
 }
 
-void npu_hccp_port_close(struct npu_onboard_port *base)
+void npu_hccp_port_close(struct rdma_port *base)
 {
 	struct npu_hccp_port *port =
 		container_of(base, struct npu_hccp_port, base);

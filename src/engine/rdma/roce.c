@@ -1,271 +1,329 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Turns moves into work requests, and their completions into the ends of jobs.
- */
+/* Queue pairs and work requests on the host's RoCE NIC. */
 #include "engine/rdma/roce.h"
+#include "engine/rdma/rdma.h"
 #include "util/log.h"
 #include <rdma/fi_ext_npu.h>
 #include <stdlib.h>
 
-/* The CQ also has room for what a broken queue pair has left in it. */
-#define CQ_SIZE		    1024
 #define COMPLETIONS_AT_ONCE 16
 #define BOUNCE_SIZE	    (16 * NPU_KIB)
 #define BOUNCE_SLOTS	    128
-/* Below this, copying a buffer is quicker than pinning it. */
-#define PIN_MIN (64 * NPU_KIB)
-/* The next piece is pinned while this one is on the wire. */
-#define PIN_PIECE    NPU_MIB
-#define BOUNCE_SHARE 8
+#define BOUNCE_SHARE	    8
 /* Less locked memory than this is better spent on the verbs link. */
 #define PIN_LIMIT_LEAST (256 * NPU_KIB)
-#define WORD		sizeof(uint64_t)
 
-/* A peer holds no more slots than it leaves, in case it is dead. */
-static int use_bounce(struct roce *roce, struct roce_flight *flight, size_t len,
-		      struct ibv_sge *sge)
+struct qp {
+	struct rdma_qp base;
+	struct npu_qp verbs;
+	struct npu_rdma_cq cq; /* an initiator's */
+	/* A responder's. */
+	struct roce_pd *pd;
+	uint32_t first_psn; /* that it expected */
+	bool is_stopped, has_refused;
+};
+
+static struct qp *qp_of(struct rdma_qp *qp)
 {
-	struct npu_slots *slots = &roce->bounce;
-
-	if (!slots->count &&
-	    npu_slots_open(roce->rdma, BOUNCE_SIZE,
-			   npu_rdma_afford(roce->rdma, BOUNCE_SHARE,
-					   BOUNCE_SIZE, 1, BOUNCE_SLOTS),
-			   1, NPU_PIN_LOCAL, slots))
-		return -FI_EOPNOTSUPP;
-	if (flight->conn->flight_count >= slots->free_count)
-		return -FI_EAGAIN;
-	flight->bounce = npu_slot_take(slots);
-	flight->len = npu_min(len, BOUNCE_SIZE);
-	*sge = npu_pin_sge(&slots->pin, flight->bounce, flight->len);
-	return 0;
+	return container_of(qp, struct qp, base);
 }
 
-/* Returns whether the NIC can use the buffer itself, and for how much of it. */
-static bool use_in_place(struct roce *roce, struct roce_flight *flight,
-			 const struct npu_move *move, size_t len)
+static void roce_qp_close(struct rdma_qp *base)
 {
-	flight->pin =
-		move->region ? npu_roce_pin_region(roce, move->region) : NULL;
-	if (!flight->pin && move->len >= PIN_MIN) {
-		len = npu_min(len, PIN_PIECE);
-		flight->pin = npu_roce_pin(roce, move->buf, len,
-					   move->kind == NPU_MOVE_GET ?
-						   NPU_PIN_LOCAL :
-						   IBV_ACCESS_RELAXED_ORDERING);
-	}
-	flight->len = len;
-	return flight->pin;
+	struct qp *qp = qp_of(base);
+
+	npu_qp_close(&qp->verbs);
+	npu_rdma_cq_close(&qp->cq);
+	npu_roce_pd_put(qp->pd);
+	free(qp);
 }
 
-static int plan_copy(struct roce *roce, struct roce_flight *flight,
-		     const struct npu_remote *remote,
-		     const struct npu_move *move, struct ibv_send_wr *wr)
+/*
+ * With a CQ of its own, a queue pair that fails leaves no completions behind.
+ * An atomic cannot be repeated, so the NIC must see it through an outage.
+ */
+static int open_initiator(struct roce_port *port, struct qp *qp)
 {
-	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
-	bool is_put = move->kind == NPU_MOVE_PUT;
-	size_t len = npu_min(move->len, is_put ? roce->rdma->write_max :
-						 roce->rdma->port.max_msg_sz);
-	int ret;
-
-	wr->opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-	wr->wr.rdma.remote_addr = rkey->addr + move->offset;
-	wr->wr.rdma.rkey = rkey->rkey;
-	if (is_put && len <= flight->conn->qp.inline_size) {
-		flight->len = len;
-		wr->send_flags |= IBV_SEND_INLINE;
-		*wr->sg_list = (struct ibv_sge){(uintptr_t) move->buf,
-						(uint32_t) len, 0};
-		return 0;
-	}
-	if (use_in_place(roce, flight, move, len)) {
-		*wr->sg_list =
-			npu_pin_sge(&flight->pin->pin, move->buf, flight->len);
-		return 0;
-	}
-	ret = use_bounce(roce, flight, len, wr->sg_list);
-	if (!ret && is_put)
-		memcpy(flight->bounce, move->buf, flight->len);
-	flight->destination = is_put ? NULL : move->buf;
-	return ret;
-}
-
-static uint64_t load_word(const void *from)
-{
-	uint64_t word = 0;
-
-	if (from)
-		memcpy(&word, from, sizeof(word));
-	return word;
-}
-
-/* A read adds 0, unless the region cannot be written and so allows no add. */
-static int plan_atomic(struct roce *roce, struct roce_flight *flight,
-		       const struct npu_remote *remote,
-		       const struct npu_move *move, struct ibv_send_wr *wr)
-{
-	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
-	bool swaps = move->op == FI_CSWAP;
-
-	flight->is_atomic = true;
-	flight->destination = move->result;
-	if (rkey->access & IBV_ACCESS_REMOTE_ATOMIC) {
-		wr->opcode = swaps ? IBV_WR_ATOMIC_CMP_AND_SWP :
-				     IBV_WR_ATOMIC_FETCH_AND_ADD;
-		wr->wr.atomic.remote_addr = rkey->addr + move->offset;
-		wr->wr.atomic.rkey = rkey->rkey;
-		wr->wr.atomic.compare_add =
-			load_word(swaps ? move->compare : move->buf);
-		wr->wr.atomic.swap = load_word(swaps ? move->buf : NULL);
-	} else if (move->op == FI_ATOMIC_READ &&
-		   !(rkey->access & IBV_ACCESS_REMOTE_WRITE)) {
-		wr->opcode = IBV_WR_RDMA_READ;
-		wr->wr.rdma.remote_addr = rkey->addr + move->offset;
-		wr->wr.rdma.rkey = rkey->rkey;
-	} else {
-		return -FI_EOPNOTSUPP;
-	}
-	return use_bounce(roce, flight, WORD, wr->sg_list);
-}
-
-static void flight_free(struct roce *roce, struct roce_flight *flight)
-{
-	npu_roce_pin_put(flight->pin);
-	npu_slot_give(&roce->bounce, flight->bounce);
-	npu_pool_put(&roce->flights, flight);
-}
-
-void npu_roce_post(struct roce_flight *flight)
-{
-	struct roce_connection *conn = flight->conn;
-	size_t mtu = npu_mtu_bytes(conn->qp.mtu);
-	struct ibv_send_wr *bad;
-
-	flight->packets = (uint32_t) ((flight->len + mtu - 1) / mtu);
-	conn->next_psn += flight->packets;
-	if (ibv_post_send(conn->qp.verbs, &flight->wr, &bad))
-		conn->status = IBV_WC_FATAL_ERR;
-}
-
-static void take_off(struct roce *roce, struct roce_flight *flight)
-{
-	struct roce_connection *conn = flight->conn;
-
-	npu_roce_post(flight);
-	if (!conn->flight_count++)
-		npu_list_append(&roce->flying, &conn->flying);
-	npu_list_append(&conn->flights, &flight->entry);
-	roce->flight_count++;
-	flight->queue->busy++;
-	flight->job->pending++;
-}
-
-static ssize_t roce_move(struct npu_engine_queue *queue,
-			 struct npu_remote *remote, const struct npu_move *move,
-			 struct npu_job *job)
-{
-	const struct roce_rkey *rkey = remote->state[ROCE_SLOT];
-	struct roce *roce = roce_of(queue->engine);
-	struct roce_connection *conn;
-	struct roce_flight *flight;
-	int ret = npu_roce_connect(roce, remote->peer, rkey->pd, &conn,
-				   &job->fault);
+	struct npu_qp_attr attr = {.pd = port->rdma->pd,
+				   .cq = &qp->cq,
+				   .is_patient = port->base.has_atomics};
+	int ret = npu_rdma_cq_open(port->rdma, RDMA_DEPTH, false, &qp->cq);
 
 	if (ret)
 		return ret;
-	flight = roce->flight_count < (unsigned int) roce->cq.verbs->cqe / 2 ?
-			 npu_pool_get(&roce->flights) :
-			 NULL;
-	if (!flight)
-		return -FI_EAGAIN;
-	*flight = (struct roce_flight){.conn = conn,
-				       .queue = queue,
-				       .job = job,
-				       .wr = {.wr_id = npu_pool_id(flight),
-					      .sg_list = &flight->sge,
-					      .num_sge = 1,
-					      .send_flags = IBV_SEND_SIGNALED}};
-	ret = move->kind == NPU_MOVE_ATOMIC ?
-		      plan_atomic(roce, flight, remote, move, &flight->wr) :
-		      plan_copy(roce, flight, remote, move, &flight->wr);
+	attr.depth =
+		(unsigned int) npu_min(RDMA_DEPTH, (size_t) qp->cq.verbs->cqe);
+	return npu_qp_open(port->rdma, &attr, &qp->verbs);
+}
+
+static int open_responder(struct roce_port *port, struct qp *qp, uint64_t pd)
+{
+	struct npu_qp_attr attr = {
+		.cq = &port->cq,
+		.depth = 1,
+		.access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+			  (port->base.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC :
+						    0)};
+
+	qp->pd = npu_roce_pd_get(port, pd);
+	if (!qp->pd)
+		return -ESTALE;
+	attr.pd = qp->pd->verbs;
+	return npu_qp_open(port->rdma, &attr, &qp->verbs);
+}
+
+static int roce_qp_open(struct rdma_port *port, const struct rdma_qp_attr *attr,
+			struct rdma_qp_address *address,
+			struct rdma_qp **opened, struct npu_fault *fault)
+{
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int ret;
+
+	if (!qp)
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
+	ret = attr->initiator ?
+		      open_responder(roce_port_of(port), qp, attr->pd) :
+		      open_initiator(roce_port_of(port), qp);
 	if (ret) {
-		flight_free(roce, flight);
-		return ret;
+		roce_qp_close(&qp->base);
+		return npu_fail(fault, ret, "%s", fi_strerror(-ret));
 	}
-	take_off(roce, flight);
-	return (ssize_t) flight->len;
+	qp->base = (struct rdma_qp){.port = port,
+				    .depth = qp->verbs.depth,
+				    .inline_size = qp->verbs.inline_size};
+	rdma_pack(address, &qp->verbs.name);
+	*opened = &qp->base;
+	return 0;
 }
 
-void npu_roce_land(struct roce *roce, struct roce_flight *flight,
-		   const struct npu_fault *fault)
+static int roce_qp_connect(struct rdma_qp *qp,
+			   const struct rdma_qp_address *other,
+			   struct npu_fault *fault)
 {
-	struct npu_job *job = flight->job;
+	struct npu_qp_name name;
+	int ret;
 
-	if (!fault && flight->destination)
-		memcpy(flight->destination, flight->bounce, flight->len);
-	npu_list_remove(&flight->entry);
-	if (!--flight->conn->flight_count)
-		npu_list_remove(&flight->conn->flying);
-	flight->queue->busy--;
-	roce->flight_count--;
-	flight_free(roce, flight);
-	npu_job_end_move(job, fault);
+	rdma_unpack(other, &name);
+	qp_of(qp)->first_psn = name.psn;
+	ret = npu_qp_connect(roce_port_of(qp->port)->rdma, &qp_of(qp)->verbs,
+			     &name);
+	return ret ? npu_fail(fault, ret, "%s", fi_strerror(-ret)) : 0;
 }
 
-/* A read whose pages a fork may have taken away is made again. */
-static void note_success(struct roce *roce, struct roce_flight *flight)
+static bool roce_is_obsolete(struct rdma_qp *qp)
 {
-	static const struct npu_fault stale = {.err = -ESTALE};
-	bool may_be_lost = flight->pin &&
-			   flight->wr.opcode == IBV_WR_RDMA_READ &&
-			   npu_pin_is_outdated(&flight->pin->pin);
-
-	flight->conn->outage_deadline = 0;
-	flight->conn->peer->has_answered = true;
-	npu_roce_land(roce, flight, may_be_lost ? &stale : NULL);
+	return qp_of(qp)->pd->is_obsolete;
 }
 
-static void note_completion(struct roce *roce, const struct ibv_wc *wc)
+/*
+ * Only a refused access stops a queue pair that sends nothing. A driver that
+ * does not ask its NIC for the next packet's number gives 0 or the first.
+ */
+static bool roce_stop(struct rdma_qp *base, int32_t *packets)
 {
-	struct roce_flight *flight = npu_pool_find(&roce->flights, wc->wr_id);
+	struct qp *qp = qp_of(base);
+	int psn;
 
-	if (!flight || flight->conn->is_broken)
-		return;
-	if (!wc->status)
-		note_success(roce, flight);
-	else if (!flight->conn->status)
-		flight->conn->status = wc->status;
+	if (!qp->is_stopped)
+		qp->has_refused = npu_qp_has_stopped(&qp->verbs);
+	qp->is_stopped = true;
+	npu_qp_stop(&qp->verbs);
+	psn = npu_qp_expected_psn(&qp->verbs);
+	if (psn > 0 && (uint32_t) psn != qp->first_psn)
+		*packets = (int32_t) (((uint32_t) psn - qp->first_psn) &
+				      NPU_PSN_MASK);
+	return qp->has_refused;
 }
 
-static void roce_progress(struct npu_engine_queue *queue)
+static int post_one(struct qp *qp, struct rdma_wr *wr)
+{
+	static const enum ibv_wr_opcode opcodes[] = {
+		[RDMA_WRITE] = IBV_WR_RDMA_WRITE,
+		[RDMA_READ] = IBV_WR_RDMA_READ,
+		[RDMA_FETCH_ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD,
+		[RDMA_COMPARE_SWAP] = IBV_WR_ATOMIC_CMP_AND_SWP,
+	};
+	struct ibv_sge sge = {(uintptr_t) wr->addr, wr->len, wr->local.key};
+	struct ibv_send_wr *bad,
+		send = {.sg_list = &sge,
+			.num_sge = 1,
+			.opcode = opcodes[wr->opcode],
+			.send_flags = IBV_SEND_SIGNALED |
+				      (wr->is_inline ? IBV_SEND_INLINE : 0),
+			.wr.rdma = {wr->remote_addr, wr->remote.key}};
+	bool swaps = wr->opcode == RDMA_COMPARE_SWAP;
+
+	if (swaps || wr->opcode == RDMA_FETCH_ADD) {
+		send.wr.atomic.compare_add = swaps ? wr->compare : wr->operand;
+		send.wr.atomic.swap = swaps ? wr->operand : 0;
+		send.wr.atomic.rkey = wr->remote.key;
+	}
+	wr->packets = (wr->len - 1) / npu_mtu_bytes(qp->verbs.mtu) + 1;
+	return ibv_post_send(qp->verbs.verbs, &send, &bad);
+}
+
+static int explain(enum ibv_wc_status status, struct npu_fault *fault)
+{
+	*fault = npu_rdma_fault(status);
+	if (status == IBV_WC_REM_ACCESS_ERR)
+		return -ESTALE;
+	return npu_rdma_may_be_outage(status) ? -ENOLINK : fault->err;
+}
+
+static int roce_poll(struct rdma_qp *qp, unsigned int *count,
+		     struct npu_fault *fault)
 {
 	struct ibv_wc wcs[COMPLETIONS_AT_ONCE];
-	struct roce *roce = roce_of(queue->engine);
-	struct roce_connection *conn;
-	int count;
+	int got;
 
 	do {
-		count = ibv_poll_cq(roce->cq.verbs, COMPLETIONS_AT_ONCE, wcs);
-		for (int i = 0; i < count; i++)
-			note_completion(roce, &wcs[i]);
-	} while (count == COMPLETIONS_AT_ONCE);
-	npu_list_foreach_safe (conn, &roce->flying, flying) {
-		if (count < 0)
-			conn->status = IBV_WC_FATAL_ERR;
-		npu_roce_watch(roce, conn);
+		got = ibv_poll_cq(qp_of(qp)->cq.verbs, COMPLETIONS_AT_ONCE,
+				  wcs);
+		for (int i = 0; i < got; i++, ++*count) {
+			if (wcs[i].status)
+				return explain(wcs[i].status, fault);
+		}
+	} while (got == COMPLETIONS_AT_ONCE);
+	return got < 0 ? explain(IBV_WC_FATAL_ERR, fault) : 0;
+}
+
+static int roce_post(struct rdma_qp *qp, struct rdma_wr *const *wrs,
+		     size_t count, struct npu_fault *fault)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (post_one(qp_of(qp), wrs[i]))
+			return explain(IBV_WC_FATAL_ERR, fault);
 	}
+	return 0;
+}
+
+static int roce_open_bounce(struct rdma_port *port, struct npu_slots *slots)
+{
+	struct npu_rdma *rdma = roce_port_of(port)->rdma;
+
+	return npu_slots_open(rdma, BOUNCE_SIZE,
+			      npu_rdma_afford(rdma, BOUNCE_SHARE, BOUNCE_SIZE,
+					      1, BOUNCE_SLOTS),
+			      1, NPU_PIN_LOCAL, slots);
+}
+
+/* An address begins with its port's GID. */
+static bool roce_is_unreachable(struct rdma_port *port,
+				const struct rdma_qp_address *address)
+{
+	return npu_rdma_is_unreachable(roce_port_of(port)->rdma,
+				       address->bytes);
+}
+
+static void roce_note_unreachable(struct rdma_port *port,
+				  const struct rdma_qp_address *address)
+{
+	npu_rdma_note_unreachable(roce_port_of(port)->rdma, address->bytes);
+}
+
+static void roce_port_close(struct rdma_port *base)
+{
+	struct roce_port *port = roce_port_of(base);
+
+	npu_roce_close_pds(port);
+	npu_rdma_cq_close(&port->cq);
+	npu_rdma_put(port->rdma);
+	pthread_mutex_destroy(&port->lock);
+	free(port);
+}
+
+static int start(struct roce_port *port, const struct npu_engine_env *env)
+{
+	int ret = npu_rdma_get(env->options, env->device, &port->rdma);
+	struct npu_rdma *rdma = port->rdma;
+
+	if (ret == -FI_ENODEV)
+		NPU_INFO(FI_LOG_DOMAIN,
+			 "no RoCE engine: there is no active RoCE v2 port\n");
+	if (ret)
+		return ret;
+	if (rdma->pin_limit < PIN_LIMIT_LEAST) {
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "no RoCE engine, as locked memory is limited to "
+			      "%zu KiB (see ulimit -l)\n",
+			      rdma->pin_limit / NPU_KIB);
+		return -FI_ENODEV;
+	}
+	port->base = (struct rdma_port){
+		.is_polled = true,
+		.has_atomics = env->options->atomics == NPU_ATOMICS_ENGINE &&
+			       rdma->limits.atomic_cap != IBV_ATOMIC_NONE,
+		.write_max = rdma->write_max,
+		.read_max = rdma->port.max_msg_sz};
+	ret = npu_rdma_cq_open(rdma, RDMA_DEPTH, false, &port->cq);
+	if (ret)
+		NPU_WARN_ONCE(FI_LOG_DOMAIN,
+			      "no RoCE engine, as it has no completion queue: "
+			      "%s\n",
+			      fi_strerror(-ret));
+	return ret ? -FI_ENODEV : 0;
+}
+
+/* It logs a failure itself, and leaves fault alone. */
+static int roce_port_open(const struct npu_engine_env *env,
+			  struct rdma_port **opened, struct npu_fault *fault)
+{
+	struct roce_port *port = calloc(1, sizeof(*port));
+	int ret;
+
+	if (!port)
+		return -FI_ENOMEM;
+	pthread_mutex_init(&port->lock, NULL);
+	npu_list_init(&port->pds);
+	ret = start(port, env);
+	if (ret)
+		roce_port_close(&port->base);
+	else
+		*opened = &port->base;
+	return ret;
+}
+
+static const struct rdma_driver driver = {
+	.open = roce_port_open,
+	.close = roce_port_close,
+	.reg = npu_roce_reg,
+	.dereg = npu_roce_dereg,
+	.qp_open = roce_qp_open,
+	.qp_connect = roce_qp_connect,
+	.qp_close = roce_qp_close,
+	.post = roce_post,
+	.poll = roce_poll,
+	.open_bounce = roce_open_bounce,
+	.is_outdated = npu_roce_is_outdated,
+	.is_obsolete = roce_is_obsolete,
+	.stop = roce_stop,
+	.is_unreachable = roce_is_unreachable,
+	.note_unreachable = roce_note_unreachable,
+};
+
+static int roce_open(const struct npu_engine_env *env,
+		     struct npu_engine **engine)
+{
+	return npu_rdma_open(env, &npu_roce_engine, &driver, engine);
+}
+
+static bool has_atomics(struct npu_engine *engine)
+{
+	return npu_rdma_context(engine, NULL)->port->has_atomics;
 }
 
 /* Rings serve this host better, unless they are switched off. */
-static bool copies_for(const struct roce *roce, bool same_host)
+static bool copies_for(struct npu_engine *engine, bool same_host)
 {
-	return !same_host || !npu_path_allowed(roce->options, NPU_PATH_RING);
+	return !same_host ||
+	       !npu_path_allowed(rdma_engine_of(engine)->env.options,
+				 NPU_PATH_RING);
 }
 
 static bool roce_reaches(struct npu_engine *engine, const struct npu_addr *peer,
 			 bool same_host)
 {
-	return copies_for(roce_of(engine), same_host) ||
-	       roce_of(engine)->has_atomics;
+	return copies_for(engine, same_host) || has_atomics(engine);
 }
 
 static bool roce_takes(struct npu_engine *engine,
@@ -276,99 +334,25 @@ static bool roce_takes(struct npu_engine *engine,
 	    !remote->peer)
 		return false;
 	return move->kind == NPU_MOVE_ATOMIC ||
-	       copies_for(roce_of(engine), remote->peer->same_host);
+	       copies_for(engine, remote->peer->same_host);
 }
 
 /* One element, so that an atomic with a stale key has not half happened. */
 static size_t roce_atomic_count(struct npu_engine *engine, enum fi_op op,
 				enum fi_datatype datatype, bool fetching)
 {
-	return roce_of(engine)->has_atomics &&
+	return has_atomics(engine) &&
 	       (datatype == FI_UINT64 || datatype == FI_INT64) &&
 	       (op == FI_SUM || op == FI_CSWAP || op == FI_ATOMIC_READ);
 }
 
-static void roce_free(struct roce *roce)
-{
-	npu_slots_close(&roce->bounce);
-	npu_rdma_cq_close(&roce->cq);
-	npu_rdma_put(roce->rdma);
-	npu_pool_destroy(&roce->flights);
-	pthread_mutex_destroy(&roce->regions_lock);
-	free(roce);
-}
-
-static int start(struct roce *roce, struct npu_device *device)
-{
-	int ret = npu_rdma_get(roce->options, device, &roce->rdma);
-
-	if (ret == -FI_ENODEV)
-		NPU_INFO(FI_LOG_DOMAIN,
-			 "no RoCE engine: there is no active RoCE v2 port\n");
-	if (ret)
-		return ret;
-	if (roce->rdma->pin_limit < PIN_LIMIT_LEAST) {
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "no RoCE engine, as locked memory is limited to "
-			      "%zu KiB (see ulimit -l)\n",
-			      roce->rdma->pin_limit / NPU_KIB);
-		return -FI_ENODEV;
-	}
-	roce->has_atomics = roce->options->atomics == NPU_ATOMICS_ENGINE &&
-			    roce->rdma->limits.atomic_cap != IBV_ATOMIC_NONE;
-	ret = npu_rdma_cq_open(roce->rdma, CQ_SIZE, false, &roce->cq);
-	if (!ret)
-		return npu_roce_serve(roce);
-	NPU_WARN_ONCE(FI_LOG_DOMAIN,
-		      "no RoCE engine, as it has no completion queue: %s\n",
-		      fi_strerror(-ret));
-	return -FI_ENODEV;
-}
-
-static int roce_open(const struct npu_engine_env *env,
-		     struct npu_engine **engine)
-{
-	struct roce *roce = calloc(1, sizeof(*roce));
-	int ret;
-
-	if (!roce)
-		return -FI_ENOMEM;
-	roce->options = env->options;
-	roce->ctl = env->ctl;
-	pthread_mutex_init(&roce->regions_lock, NULL);
-	npu_pool_init(&roce->flights, sizeof(struct roce_flight));
-	npu_list_init(&roce->flying);
-	npu_list_init(&roce->pds);
-	ret = start(roce, env->device);
-	if (ret)
-		roce_free(roce);
-	else
-		*engine = &roce->engine;
-	return ret;
-}
-
-static void roce_close(struct npu_engine *engine)
-{
-	npu_roce_stop_serving(roce_of(engine));
-	roce_free(roce_of(engine));
-}
-
 const struct npu_engine_ops npu_roce_engine = {
 	.path = NPU_PATH_ROCE,
-	.reach = FI_NPU_REACH_ROCE,
-	.kind = NPU_ENGINE_BY_RKEY,
-	.is_async = true,
 	.memory = NPU_MEM_HOST,
+	.reach = FI_NPU_REACH_ROCE,
 	.open = roce_open,
-	.close = roce_close,
 	.reaches = roce_reaches,
 	.takes = roce_takes,
-	.move = roce_move,
-	.progress = roce_progress,
-	.expose = npu_roce_expose,
-	.conceal = npu_roce_conceal,
-	.bind = npu_roce_bind,
-	.unbind = npu_roce_unbind,
-	.forget = npu_roce_forget,
 	.atomic_count = roce_atomic_count,
+	RDMA_ENGINE_OPS,
 };

@@ -2,7 +2,7 @@
 /* Memory, queue pairs and requests on a UB port of the 950. */
 #include "engine/rdma/udma.h"
 #include "device/ascend/ascend.h"
-#include "util/system.h"
+#include "engine/rdma/rdma.h"
 #include <limits.h>
 #include <rdma/fi_ext_npu.h>
 #include <stdlib.h>
@@ -24,7 +24,7 @@ struct key {
  * The service finds a request's target by its id alone, which other devices
  * use as well. So the initiator says which ids it has imported already.
  */
-struct hello {
+struct address {
 	struct npu_QpKey key;
 	uint32_t token;
 	uint32_t id;
@@ -32,19 +32,19 @@ struct hello {
 };
 
 struct qp {
-	struct npu_onboard_qp base;
+	struct rdma_qp base;
 	void *handle;
 	bool is_target;
 	void *peer;
 	uint32_t peer_id;
 };
 
-static struct npu_udma_port *port_of(struct npu_onboard_port *port)
+static struct npu_udma_port *port_of(struct rdma_port *port)
 {
 	return container_of(port, struct npu_udma_port, base);
 }
 
-static struct qp *qp_of(struct npu_onboard_qp *qp)
+static struct qp *qp_of(struct rdma_qp *qp)
 {
 	return container_of(qp, struct qp, base);
 }
@@ -72,8 +72,8 @@ static uint32_t access_of(const struct npu_local *local)
 {
 	if (local->access & FI_REMOTE_WRITE)
 		return NPU_MEM_SEG_ACCESS_READ | NPU_MEM_SEG_ACCESS_WRITE;
-	return local->access ? NPU_MEM_SEG_ACCESS_READ :
-			       NPU_MEM_SEG_ACCESS_LOCAL_ONLY;
+	return local->access & FI_REMOTE_READ ? NPU_MEM_SEG_ACCESS_READ :
+						NPU_MEM_SEG_ACCESS_LOCAL_ONLY;
 }
 
 /*
@@ -116,11 +116,8 @@ static struct npu_MrRegInfoT registration_of(const struct npu_local *local,
 }
 
 /* Each has a token of its own, so an old key opens no later region. */
-static int udma_register(struct npu_onboard_port *port,
-			 const struct npu_local *local,
-			 struct npu_onboard_segment *segment,
-			 struct npu_onboard_key *packed,
-			 struct npu_fault *fault)
+static int udma_register(struct rdma_port *port, const struct npu_local *local,
+			 struct rdma_mr *mr, struct npu_fault *fault)
 {
 	void *context = port_of(port)->context;
 	struct npu_HccpTokenId token_id = {0};
@@ -135,36 +132,35 @@ static int udma_register(struct npu_onboard_port *port,
 		ret = draw_token(&key.token, fault);
 	if (!ret)
 		ret = UDMA(fault, RaCtxTokenIdAlloc, context, &token_id,
-			   &segment->token_id);
+			   &mr->token_id);
 	if (ret)
 		return ret;
-	info = registration_of(local, &key, segment->token_id);
-	ret = UDMA(fault, RaCtxLmemRegister, context, &info, &segment->handle);
+	info = registration_of(local, &key, mr->token_id);
+	ret = UDMA(fault, RaCtxLmemRegister, context, &info,
+		   &mr->segment.handle);
 	if (ret)
-		UDMA(NULL, RaCtxTokenIdFree, context, segment->token_id);
+		UDMA(NULL, RaCtxTokenIdFree, context, mr->token_id);
 	key.key = info.out.key;
-	npu_onboard_pack(packed, &key);
+	rdma_pack(&mr->key, &key);
 	return ret;
 }
 
-static void udma_deregister(struct npu_onboard_port *port,
-			    struct npu_onboard_segment *segment)
+static void udma_deregister(struct rdma_port *port, struct rdma_mr *mr,
+			    bool is_stale)
 {
 	void *context = port_of(port)->context;
 
-	UDMA(NULL, RaCtxLmemUnregister, context, segment->handle);
-	UDMA(NULL, RaCtxTokenIdFree, context, segment->token_id);
+	UDMA(NULL, RaCtxLmemUnregister, context, mr->segment.handle);
+	UDMA(NULL, RaCtxTokenIdFree, context, mr->token_id);
 }
 
-static int udma_import(struct npu_onboard_port *port,
-		       const struct npu_onboard_key *packed,
-		       struct npu_onboard_segment *segment,
-		       struct npu_fault *fault)
+static int udma_import(struct rdma_port *port, const struct rdma_key *packed,
+		       struct rdma_segment *segment, struct npu_fault *fault)
 {
 	struct npu_MrImportInfoT info = {0};
 	struct key key;
 
-	npu_onboard_unpack(packed, &key);
+	rdma_unpack(packed, &key);
 	if (key.key.size > sizeof(key.key.value))
 		return npu_fail(fault, -EPROTO, "the key is malformed");
 	info.in.key = key.key;
@@ -176,13 +172,12 @@ static int udma_import(struct npu_onboard_port *port,
 		    &segment->handle);
 }
 
-static void udma_unimport(struct npu_onboard_port *port,
-			  struct npu_onboard_segment *segment)
+static void udma_unimport(struct rdma_port *port, struct rdma_segment *segment)
 {
 	UDMA(NULL, RaCtxRmemUnimport, port_of(port)->context, segment->handle);
 }
 
-static int create(struct npu_udma_port *port, struct hello *hello,
+static int create(struct npu_udma_port *port, struct address *address,
 		  void **handle, struct npu_fault *fault)
 {
 	struct npu_QpCreateAttr attr = {
@@ -196,7 +191,7 @@ static int create(struct npu_udma_port *port, struct hello *hello,
 		       .flag = NPU_UB_JETTY_SHARES_JFR,
 		       .jfsFlag = NPU_UB_JFS_ERROR_SUSPENDS,
 		       .tokenIdHandle = port->token_id,
-		       .tokenValue = hello->token,
+		       .tokenValue = address->token,
 		       .rnrRetry = RNR_RETRIES,
 		       .errTimeout = ERROR_TIMEOUT,
 		       .extMode.sqebbNum = NPU_UDMA_QUEUE_DEPTH},
@@ -205,24 +200,25 @@ static int create(struct npu_udma_port *port, struct hello *hello,
 	int ret =
 		UDMA(fault, RaCtxQpCreate, port->context, &attr, &info, handle);
 
-	hello->key = info.key;
-	hello->id = info.ub.id;
+	address->key = info.key;
+	address->id = info.ub.id;
 	return ret;
 }
 
 /* The rejected ones are held meanwhile, or their ids would come up again. */
 static int create_unlike(struct npu_udma_port *port,
-			 const struct npu_udma_ids *taken, struct hello *hello,
-			 void **handle, struct npu_fault *fault)
+			 const struct npu_udma_ids *taken,
+			 struct address *address, void **handle,
+			 struct npu_fault *fault)
 {
 	void *rejected[CANDIDATES];
 	size_t count = 0;
-	int ret = create(port, hello, handle, fault);
+	int ret = create(port, address, handle, fault);
 
-	while (!ret && has_id(taken, hello->id)) {
+	while (!ret && has_id(taken, address->id)) {
 		rejected[count++] = *handle;
 		ret = count < CANDIDATES ?
-			      create(port, hello, handle, fault) :
+			      create(port, address, handle, fault) :
 			      npu_fail(fault, -FI_ENOSPC,
 				       "found no queue pair whose id is "
 				       "new to the initiator");
@@ -232,39 +228,42 @@ static int create_unlike(struct npu_udma_port *port,
 	return ret;
 }
 
-static int udma_qp_open(struct npu_onboard_port *base, uint64_t id,
-			const struct npu_onboard_hello *theirs,
-			struct npu_onboard_hello *ours,
-			struct npu_onboard_qp **opened, struct npu_fault *fault)
+static int udma_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
+			struct rdma_qp_address *ours, struct rdma_qp **opened,
+			struct npu_fault *fault)
 {
 	struct npu_udma_port *port = port_of(base);
 	struct qp *qp = calloc(1, sizeof(*qp));
-	struct hello hello, peer = {0};
+	struct address address, peer = {0};
 	int ret;
 
 	if (!qp)
 		return npu_fail(fault, -FI_ENOMEM, "out of memory");
-	memset(&hello, 0, sizeof(hello));
-	if (theirs)
-		npu_onboard_unpack(theirs, &peer);
-	else
-		hello.imported = port->imported;
-	ret = draw_token(&hello.token, fault);
+	memset(&address, 0, sizeof(address));
+	if (attr->initiator) {
+		rdma_unpack(attr->initiator, &peer);
+	} else {
+		pthread_mutex_lock(&port->lock);
+		address.imported = port->imported;
+		pthread_mutex_unlock(&port->lock);
+	}
+	ret = draw_token(&address.token, fault);
 	if (!ret)
-		ret = create_unlike(port, &peer.imported, &hello, &qp->handle,
+		ret = create_unlike(port, &peer.imported, &address, &qp->handle,
 				    fault);
 	if (ret) {
 		free(qp);
 		return ret;
 	}
-	qp->base.port = base;
-	qp->is_target = theirs;
-	npu_onboard_pack(ours, &hello);
+	qp->base = (struct rdma_qp){.port = base, .depth = RDMA_DEVICE_DEPTH};
+	qp->is_target = attr->initiator;
+	rdma_pack(ours, &address);
 	*opened = &qp->base;
 	return 0;
 }
 
-static int import_peer(struct qp *qp, const struct hello *peer,
+/* With the lock. */
+static int import_peer(struct qp *qp, const struct address *peer,
 		       struct npu_fault *fault)
 {
 	struct npu_udma_port *port = port_of(qp->base.port);
@@ -290,46 +289,53 @@ static int import_peer(struct qp *qp, const struct hello *peer,
 	return 0;
 }
 
-static int udma_qp_connect(struct npu_onboard_qp *base,
-			   const struct npu_onboard_hello *theirs,
+static int udma_qp_connect(struct rdma_qp *base,
+			   const struct rdma_qp_address *theirs,
 			   struct npu_fault *fault)
 {
+	struct npu_udma_port *port = port_of(base->port);
 	struct qp *qp = qp_of(base);
-	struct hello peer;
+	struct address peer;
+	int ret;
 
 	if (qp->is_target)
 		return 0;
 	/* Each request names its target, so there is nothing to bind. */
-	npu_onboard_unpack(theirs, &peer);
-	return import_peer(qp, &peer, fault);
+	rdma_unpack(theirs, &peer);
+	pthread_mutex_lock(&port->lock);
+	ret = import_peer(qp, &peer, fault);
+	pthread_mutex_unlock(&port->lock);
+	return ret;
 }
 
-static void udma_qp_close(struct npu_onboard_qp *base)
+static void udma_qp_close(struct rdma_qp *base)
 {
 	struct npu_udma_port *port = port_of(base->port);
 	struct qp *qp = qp_of(base);
 
 	if (qp->peer) {
 		UDMA(NULL, RaCtxQpUnimport, port->context, qp->peer);
+		pthread_mutex_lock(&port->lock);
 		flip_id(&port->imported, qp->peer_id);
+		pthread_mutex_unlock(&port->lock);
 	}
 	UDMA(NULL, RaCtxQpDestroy, qp->handle);
 	free(qp);
 }
 
-static void describe(const struct qp *qp,
-		     const struct npu_onboard_request *request,
+static void describe(const struct qp *qp, const struct rdma_wr *request,
 		     struct npu_SendWrData *wr, struct npu_WrSgeList *buffer)
 {
-	*buffer = (struct npu_WrSgeList){request->local_addr, request->len,
-					 request->local->handle};
+	*buffer = (struct npu_WrSgeList){(uintptr_t) request->addr,
+					 request->len, request->local.handle};
 	*wr = (struct npu_SendWrData){
 		.sges = buffer,
 		.numSge = 1,
 		.remoteAddr = request->remote_addr,
-		.rmemHandle = request->remote->handle,
-		.ub = {.opcode = request->is_read ? NPU_RA_UB_OPC_READ :
-						    NPU_RA_UB_OPC_WRITE,
+		.rmemHandle = request->remote.handle,
+		.ub = {.opcode = request->opcode == RDMA_READ ?
+					 NPU_RA_UB_OPC_READ :
+					 NPU_RA_UB_OPC_WRITE,
 		       .flags = request->is_fence ?
 					NPU_UDMA_FENCE_FLAGS :
 					NPU_UB_WR_COMPLETES_IN_ORDER,
@@ -337,18 +343,18 @@ static void describe(const struct qp *qp,
 	};
 }
 
-static int udma_post(struct npu_onboard_qp *qp,
-		     const struct npu_onboard_request *requests, size_t count,
-		     struct npu_onboard_bell *bell, struct npu_fault *fault)
+static int udma_post(struct rdma_qp *qp, struct rdma_wr *const *requests,
+		     size_t count, struct npu_fault *fault)
 {
-	struct npu_SendWrResp responses[NPU_ONBOARD_BATCH], *last;
-	struct npu_WrSgeList buffers[NPU_ONBOARD_BATCH];
-	struct npu_SendWrData wrs[NPU_ONBOARD_BATCH];
+	struct npu_SendWrResp responses[RDMA_DEVICE_BATCH], *last;
+	struct npu_WrSgeList buffers[RDMA_DEVICE_BATCH];
+	struct npu_SendWrData wrs[RDMA_DEVICE_BATCH];
+	struct rdma_doorbell *doorbell = &requests[count - 1]->doorbell;
 	unsigned int taken = 0;
 	int ret;
 
 	for (size_t i = 0; i < count; i++)
-		describe(qp_of(qp), &requests[i], &wrs[i], &buffers[i]);
+		describe(qp_of(qp), requests[i], &wrs[i], &buffers[i]);
 	ret = UDMA(fault, RaBatchSendWr, qp_of(qp)->handle, wrs, responses,
 		   (unsigned int) count, &taken);
 	if (ret)
@@ -359,35 +365,34 @@ static int udma_post(struct npu_onboard_qp *qp,
 				"RaBatchSendWr took %u of %zu requests", taken,
 				count);
 	last = &responses[taken - 1];
-	bell->queue = (last->doorbellInfo.unit & NPU_UB_UNIT_MASK) << 16 |
-		      last->doorbellInfo.jettyId;
-	bell->position = last->doorbellInfo.piVal;
+	doorbell->queue = (last->doorbellInfo.unit & NPU_UB_UNIT_MASK) << 16 |
+			  last->doorbellInfo.jettyId;
+	doorbell->position = last->doorbellInfo.piVal;
 	return 0;
 }
 
 static int udma_ring(const void *arg, void *stream, struct npu_fault *fault)
 {
-	const struct npu_onboard_bell *bell = arg;
+	const struct rdma_doorbell *doorbell = arg;
 	struct npu_rtUbDbInfo_t info = {
 		.dbNum = 1,
-		.info = {{.unit = (uint16_t) (bell->queue >> 16),
-			  .jettyId = (uint16_t) bell->queue,
-			  .piValue = (uint16_t) bell->position}},
+		.info = {{.unit = (uint16_t) (doorbell->queue >> 16),
+			  .jettyId = (uint16_t) doorbell->queue,
+			  .piValue = (uint16_t) doorbell->position}},
 	};
 
 	return npu_cann_check("rtUbDbSend", npu_udma.rtUbDbSend(&info, stream),
 			      fault);
 }
 
-static int udma_retire(struct npu_onboard_qp *qp,
-		       const struct npu_onboard_bell *bell,
+static int udma_retire(struct rdma_qp *qp, const struct rdma_doorbell *doorbell,
 		       struct npu_fault *fault)
 {
 	return UDMA(fault, RaCtxUpdateCi, qp_of(qp)->handle,
-		    (uint16_t) bell->position);
+		    (uint16_t) doorbell->position);
 }
 
-static int udma_check(struct npu_onboard_qp *qp, struct npu_fault *fault)
+static int udma_check(struct rdma_qp *qp, struct npu_fault *fault)
 {
 	struct npu_JettyAttr attr = {0};
 	unsigned int count = 1;
@@ -405,13 +410,13 @@ static int udma_check(struct npu_onboard_qp *qp, struct npu_fault *fault)
 	return -FI_EIO;
 }
 
-static const struct npu_onboard_driver driver = {
+static const struct rdma_driver driver = {
 	.feature = NPU_FEATURE_UDMA,
 	.socs = 1U << NPU_SOC_950,
 	.open = npu_udma_port_open,
 	.close = npu_udma_port_close,
-	.register_memory = udma_register,
-	.deregister = udma_deregister,
+	.reg = udma_register,
+	.dereg = udma_deregister,
 	.import = udma_import,
 	.unimport = udma_unimport,
 	.qp_open = udma_qp_open,
@@ -426,12 +431,12 @@ static const struct npu_onboard_driver driver = {
 static int udma_open(const struct npu_engine_env *env,
 		     struct npu_engine **engine)
 {
-	return npu_onboard_open(env, &npu_udma_engine, &driver, engine);
+	return npu_rdma_open(env, &npu_udma_engine, &driver, engine);
 }
 
 const struct npu_engine_ops npu_udma_engine = {
 	.path = NPU_PATH_UDMA,
 	.reach = FI_NPU_REACH_UDMA,
 	.open = udma_open,
-	NPU_ONBOARD_OPS,
+	RDMA_NPU_PORT_OPS,
 };

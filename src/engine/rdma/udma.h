@@ -4,7 +4,7 @@
 #define NPU_ENGINE_UDMA_H
 
 #include "device/hccp/library.h"
-#include "engine/rdma/onboard_driver.h"
+#include "engine/rdma/driver.h"
 
 extern const struct npu_engine_ops npu_udma_engine;
 
@@ -24,14 +24,14 @@ extern const struct npu_engine_ops npu_udma_engine;
  *                earlier requests.
  * udma-index     Requests that ask for no completion need no polling, and
  *                RaCtxUpdateCi with that same position frees their entries.
- * udma-error     After a refused request the fence does not land, and a new
- *                queue pair works.
+ * udma-error     After a refused request the fence does not land, the queue
+ *                pair says that it has stopped, and a new one works.
  */
 #define NPU_UDMA_FENCE_FLAGS                                     \
 	(NPU_UB_WR_STRONG_ORDER | NPU_UB_WR_COMPLETES_IN_ORDER | \
 	 NPU_UB_WR_FENCE)
 
-/* Room for the flights, with a fence after each. */
+/* Room for the work requests, with a fence after each. */
 #define NPU_UDMA_QUEUE_DEPTH 256
 
 /* A set of queue pairs' ids, in which each stands for all that are alike. */
@@ -41,7 +41,7 @@ struct npu_udma_ids {
 
 /* Each domain has a context of its own on the port. */
 struct npu_udma_port {
-	struct npu_onboard_port base;
+	struct rdma_port base;
 	struct npu_device *device;
 	unsigned int physical;
 	bool has_service;
@@ -49,11 +49,12 @@ struct npu_udma_port {
 	void *token_id; /* for its queue pairs */
 	void *channel;
 	void *cq;
-	struct npu_udma_ids imported; /* the data path's */
+	pthread_mutex_t lock; /* guards imported, which all workers share */
+	struct npu_udma_ids imported;
 };
 
 int npu_udma_port_open(const struct npu_engine_env *env,
-		       struct npu_onboard_port **port, struct npu_fault *fault);
-void npu_udma_port_close(struct npu_onboard_port *port);
+		       struct rdma_port **port, struct npu_fault *fault);
+void npu_udma_port_close(struct rdma_port *port);
 
 #endif /* NPU_ENGINE_UDMA_H */

@@ -79,8 +79,7 @@ static int open_cq(struct npu_udma_port *port, struct npu_fault *fault)
 }
 
 int npu_udma_port_open(const struct npu_engine_env *env,
-		       struct npu_onboard_port **opened,
-		       struct npu_fault *fault)
+		       struct rdma_port **opened, struct npu_fault *fault)
 {
 	struct npu_udma_port *port;
 	int ret = npu_udma_load(fault);
@@ -90,6 +89,8 @@ int npu_udma_port_open(const struct npu_engine_env *env,
 	port = calloc(1, sizeof(*port));
 	if (!port)
 		return npu_fail(fault, -FI_ENOMEM, "out of memory");
+	port->base.write_max = port->base.read_max = RDMA_DEVICE_PIECE;
+	pthread_mutex_init(&port->lock, NULL);
 	port->physical = env->device->desc.id.physical;
 	port->device = env->device;
 	ret = npu_ra_join(env->device, NULL, fault);
@@ -105,7 +106,7 @@ int npu_udma_port_open(const struct npu_engine_env *env,
 	return ret;
 }
 
-void npu_udma_port_close(struct npu_onboard_port *base)
+void npu_udma_port_close(struct rdma_port *base)
 {
 	struct npu_udma_port *port =
 		container_of(base, struct npu_udma_port, base);
@@ -120,5 +121,6 @@ void npu_udma_port_close(struct npu_onboard_port *base)
 		UDMA(NULL, RaCtxDeinit, port->context);
 	if (port->has_service)
 		npu_ra_leave(port->physical);
+	pthread_mutex_destroy(&port->lock);
 	free(port);
 }
