@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <npu_sim_hccp.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -89,6 +90,89 @@ static void many_puts_need_no_target(uint64_t reach)
 	check_eq(port_bytes(side_disconnect()), LEN);
 }
 ON_EACH_PORT(many_puts_need_no_target)
+
+struct half {
+	pthread_t thread;
+	struct node *node;
+	struct buffer *buffer;
+	size_t start;
+};
+
+static void *put_half(void *arg)
+{
+	const struct half *half = arg;
+	const size_t piece = 4 * KIB, end = half->start + LEN / 2;
+	struct node *node = half->node;
+
+	node_drive(node, true);
+	for (size_t at = half->start; at < end; at += piece)
+		post(fi_write(node->ep, half->buffer->addr + at, piece,
+			      half->buffer->desc, node->peer, at, KEY, NULL));
+	for (size_t at = half->start; at < end; at += piece)
+		expect_done(node->tx_cq, NULL);
+	return NULL;
+}
+
+static void two_threads_put_on_two_endpoints(uint64_t reach)
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+	struct node *second = node_open_info(fi_dupinfo(side.home.info),
+					     OPTS(.domain_of = &side.home));
+	struct half halves[2] = {
+		{.node = side.node, .buffer = buffer},
+		{.node = second, .buffer = buffer, .start = LEN / 2}};
+
+	check_eq(side.home.info->domain_attr->threading, FI_THREAD_SAFE);
+	node_connect(second, side.other);
+	buffer_fill(buffer, 0, LEN, !side.rank);
+	side_barrier();
+	drive_nothing();
+	for (size_t i = 0; !side.rank && i < 2; i++)
+		check_ok(pthread_create(&halves[i].thread, NULL, put_half,
+					&halves[i]));
+	for (size_t i = 0; !side.rank && i < 2; i++)
+		check_ok(pthread_join(halves[i].thread, NULL));
+	side_barrier();
+	buffer_check(buffer, 0, LEN, 1);
+	check_eq(port_bytes(node_close(second)), side.rank ? 0 : LEN / 2);
+	check_eq(port_bytes(side_disconnect()), LEN / 2);
+}
+ON_EACH_PORT(two_threads_put_on_two_endpoints)
+
+RIG_TEST(ports, give_up_after_the_timeout, PROFILE_950, UDMA,
+	 .env = BOTH " FI_NPU_TIMEOUT=2")
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+
+	if (side.rank)
+		return;
+	check_ok(buffer_put_now(buffer, LEN, KEY));
+	/* On a very slow machine, the set-up itself may time out. */
+	if (log_count("in time"))
+		return;
+	SIM(npu_sim_hold_network)(true);
+	check_eq(buffer_put_now(buffer, LEN, KEY), FI_ETIMEDOUT);
+	check(log_count("FI_NPU_TIMEOUT"));
+	SIM(npu_sim_hold_network)(false);
+}
+
+RIG_TEST(ports, connect_after_a_long_pause_in_progress, PROFILE_A2, HCCP,
+	 .env = BOTH " FI_NPU_TIMEOUT=8")
+{
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
+
+	if (!side.rank) {
+		drive_nothing();
+		post(buffer_put(buffer, 0, LEN, KEY));
+		wait_until((fi_cq_read(side.node->tx_cq, NULL, 0),
+			    SIM(npu_sim_calls)("RaSocketBatchConnect")));
+		sleep_ms(8500);
+		node_drive(side.node, true);
+		expect_done(side.node->tx_cq, buffer);
+	}
+	side_barrier();
+	check_eq(side_disconnect().hccp, LEN);
+}
 
 static void a_failure_in_flight_is_reported(uint64_t reach)
 {

@@ -10,7 +10,7 @@
 #define KEY    7
 #define ROUNDS 50
 
-static const struct npu_options options = {.disabled = 1U << NPU_PATH_ROCE};
+static struct npu_options options = {.disabled = 1U << NPU_PATH_ROCE};
 
 static struct side {
 	struct npu_devices *devices;
@@ -20,6 +20,8 @@ static struct side {
 } owner, initiator;
 
 static struct npu_ctl_ep owner_ep;
+/* That holds both workers' buffers, or NULL. */
+static struct npu_local *buffers;
 
 static struct worker {
 	struct npu_hybm_worker base;
@@ -59,9 +61,9 @@ static void ignore_end(struct npu_job *job)
 {
 }
 
-static void start(void)
+static void start_on(enum profile profile)
 {
-	emulator_select(PROFILE_A2);
+	emulator_select(profile);
 	open_side(&owner);
 	open_side(&initiator);
 	open_ep(&owner, &owner_ep);
@@ -73,6 +75,11 @@ static void start(void)
 				   &owner_ep.addr);
 		worker->job.done = ignore_end;
 	}
+}
+
+static void start(void)
+{
+	start_on(PROFILE_A2);
 }
 
 static void finish(void)
@@ -134,7 +141,11 @@ static bool start_move(struct worker *worker, enum npu_move_kind kind,
 				.offset = (size_t) (worker - workers) * LEN,
 				.len = LEN,
 				.total = LEN,
-				.buf = buf};
+				.buf = buf,
+				.memory = buffers ? buffers->memory :
+						    NPU_MEM_HOST,
+				.device = buffers ? buffers->device : NULL,
+				.region = buffers};
 	struct npu_import *import;
 	ssize_t ret = retry(npu_import_access(&worker->peer, KEY, move.offset,
 					      LEN, REMOTE_ACCESS, &import));
@@ -207,6 +218,107 @@ Test(workers, device_memory_closes_under_both)
 {
 	SIM(npu_sim_set_delay)(200);
 	close_under_both(heap_alloc(owner.device), NPU_PATH_SDMA);
+}
+
+static void store(void *to, const void *from, size_t len)
+{
+	if (buffers->device)
+		check_ok(SIM(npu_sim_poke)(to, from, len));
+	else
+		memcpy(to, from, len);
+}
+
+static void check_stored(const void *addr, size_t len, uint64_t id)
+{
+	if (buffers->device)
+		check_device_pattern(addr, len, id);
+	else
+		check_pattern(addr, len, id);
+}
+
+/* False if the region has closed, which a move may find out on its way. */
+static bool move_by_rdma(struct worker *worker, enum npu_move_kind kind,
+			 void *buf)
+{
+	if (!start_move(worker, kind, buf))
+		return false;
+	wait_until((npu_hybm_progress(&worker->base), !worker->base.busy));
+	check(!worker->job.fault.err || worker->job.fault.err == -ESTALE);
+	return !worker->job.fault.err;
+}
+
+static void *move_by_rdma_until_closed(void *arg)
+{
+	struct worker *worker = arg;
+	char *buf = buffers->addr + (size_t) (worker - workers) * LEN;
+	uint64_t id = (uint64_t) (worker - workers + 1) << 32;
+	char bytes[LEN];
+
+	for (;; worker->rounds++) {
+		store(buf, fill(bytes, LEN, ++id), LEN);
+		if (!move_by_rdma(worker, NPU_MOVE_PUT, buf))
+			return NULL;
+		store(buf, memset(bytes, 0, LEN), LEN);
+		if (!move_by_rdma(worker, NPU_MOVE_GET, buf))
+			return NULL;
+		check_stored(buf, LEN, id);
+	}
+}
+
+/* The workers share the local region's registration too, which keeps ending. */
+static void close_under_both_on_rdma(enum profile profile, enum npu_path path)
+{
+	bool on_host = path == NPU_PATH_ROCE;
+	struct npu_slice *ours, *theirs;
+	struct npu_engine *engine;
+	void *addr, *local;
+
+	options = (struct npu_options){.disabled = ~(1U << path),
+				       .enabled = ~0U,
+				       .timeout = 600,
+				       .rdma_gid_index = SIZE_MAX};
+	start_on(profile);
+	engine = npu_hybm_engine(initiator.hybm, path);
+	check(engine);
+	addr = heap_alloc(on_host ? NULL : owner.device);
+	check_ok(npu_heap_alloc(initiator.hybm, 2 * LEN,
+				on_host ? NULL : initiator.device, &local));
+	theirs = expose(&owner, addr, KEY);
+	ours = expose(&initiator, local, KEY);
+	buffers = &ours->local;
+	start_both(move_by_rdma_until_closed);
+	for (unsigned int round = 1; round <= ROUNDS; round++) {
+		wait_until(workers[0].rounds >= round &&
+			   workers[1].rounds >= round);
+		engine->ops->conceal(engine, buffers);
+	}
+	npu_slice_deregister(owner.hybm, theirs);
+	store(addr, patterned(2 * LEN, 1), 2 * LEN);
+	join_both();
+	check_stored(addr, 2 * LEN, 1);
+	for (size_t i = 0; i < 2; i++)
+		check(workers[i].base.bytes[path] >= 2 * LEN * ROUNDS);
+	npu_slice_deregister(initiator.hybm, ours);
+	finish();
+}
+
+Test(port_workers, memory_closes_under_both_on_hccp)
+{
+	close_under_both_on_rdma(PROFILE_A2, NPU_PATH_HCCP);
+}
+
+Test(port_workers, memory_closes_under_both_on_udma)
+{
+	close_under_both_on_rdma(PROFILE_950, NPU_PATH_UDMA);
+}
+
+Test(roce_workers, memory_closes_under_both)
+{
+	const char *path = getenv("NPU_TEST_PATH");
+
+	if (!path || strcmp(path, "verbs") != 0)
+		skip("the scripts of tests/roce run this");
+	close_under_both_on_rdma(PROFILE_A2, NPU_PATH_ROCE);
 }
 
 Test(workers, an_idle_worker_leaves_the_others_hazard_mask)

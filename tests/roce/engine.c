@@ -2,6 +2,7 @@
 /* What RDMA does that frames do not. */
 #include "device/emulator.h"
 #include "roce/roce.h"
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -49,6 +50,75 @@ Test(engine, a_registered_transfer_splits_at_the_message_limit)
 	expect_done(a->tx_cq, NULL);
 	check_pattern(to->buf, len, 1);
 	check_eq(node_close(a).roce, len);
+}
+
+#define PIECE  (4 * KIB)
+#define HALF   (32 * PIECE)
+#define ROUNDS 4
+
+struct half {
+	pthread_t thread;
+	struct node *node;
+	struct region *ours, *theirs;
+	size_t start;
+};
+
+static void move_in_pieces(const struct half *half, bool writes)
+{
+	void *desc = fi_mr_desc(half->ours->mr);
+	struct node *node = half->node;
+	uint64_t key = half->theirs->key;
+	char *buf = half->ours->buf;
+
+	for (size_t at = half->start; at < half->start + HALF; at += PIECE)
+		post(writes ? fi_write(node->ep, buf + at, PIECE, desc,
+				       node->peer, at, key, NULL) :
+			      fi_read(node->ep, buf + at, PIECE, desc,
+				      node->peer, at, key, NULL));
+	for (size_t at = 0; at < HALF; at += PIECE)
+		expect_done(node->tx_cq, NULL);
+}
+
+static void *write_and_read(void *arg)
+{
+	const struct half *half = arg;
+	char *buf = (char *) half->ours->buf + half->start;
+
+	node_drive(half->node, true);
+	for (uint64_t id = half->start + 1; id <= half->start + ROUNDS; id++) {
+		fill(buf, HALF, id);
+		move_in_pieces(half, true);
+		memset(buf, 0, HALF);
+		move_in_pieces(half, false);
+		check_pattern(buf, HALF, id);
+	}
+	return NULL;
+}
+
+Test(engine, threads_on_two_endpoints_share_a_region)
+{
+	struct region *ours, *theirs;
+	struct half halves[2];
+	struct node *second;
+
+	node_pair(&a, &b, OPTS(.threading = FI_THREAD_SAFE));
+	second = node_open(OPTS(.threading = FI_THREAD_SAFE, .domain_of = a));
+	second->peer = node_insert(second, b);
+	ours = region_open(a, MEMORY_HEAP, 2 * HALF, FI_READ | FI_WRITE);
+	theirs = region_open(b, MEMORY_HEAP, 2 * HALF, REMOTE_ACCESS);
+	drive_nothing();
+	for (size_t i = 0; i < 2; i++) {
+		halves[i] = (struct half){.node = i ? second : a,
+					  .ours = ours,
+					  .theirs = theirs,
+					  .start = i * HALF};
+		check_ok(pthread_create(&halves[i].thread, NULL, write_and_read,
+					&halves[i]));
+	}
+	for (size_t i = 0; i < 2; i++)
+		check_ok(pthread_join(halves[i].thread, NULL));
+	check_eq(node_close(second).roce, 2 * ROUNDS * HALF);
+	check_eq(node_close(a).roce, 2 * ROUNDS * HALF);
 }
 
 Test(engine, a_large_message_is_read_from_the_senders_buffer)
