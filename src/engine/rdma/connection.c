@@ -364,9 +364,9 @@ int npu_rdma_connect(struct rdma_queue *queue, const struct npu_remote *remote,
 		npu_rdma_advance(conn);
 	if (conn->state == RDMA_CLOSED)
 		return refuse(conn, fault);
-	return conn->state == RDMA_READY && conn->count < conn->qp->depth ?
-		       0 :
-		       -FI_EAGAIN;
+	if (!conn->qp || conn->state != RDMA_READY)
+		return -FI_EAGAIN;
+	return conn->count < conn->qp->depth ? 0 : -FI_EAGAIN;
 }
 
 static void end_in_error(struct rdma_conn *conn)
