@@ -48,7 +48,7 @@ struct npu_ctlseg_ep {
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t summary;
 	_Atomic uint64_t doorbell[NPU_DOORBELL_BITS / 64];
 
-	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t claim; /* see claim.h */
+	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t handoff; /* see handoff.h */
 
 	/* The owner: the memory of a peer that it is copying to or from, or 0.
 	 * Read by that peer when it closes; see hybm/hazard.h. */

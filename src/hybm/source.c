@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/source.h"
-#include "ctl/claim.h"
+#include "ctl/handoff.h"
 #include "hybm/slice.h"
 #include "hybm/staging.h"
 #include <stdlib.h>
@@ -262,7 +262,7 @@ static bool move_all(struct npu_import *import, uint64_t offset,
 	ssize_t moved;
 
 	for (move.offset += offset; move.len; move.len -= (size_t) moved) {
-		if (!npu_claim_is_held(&import->peer->ep->claim, ticket))
+		if (!npu_handoff_is_held(&import->peer->ep->handoff, ticket))
 			return false;
 		moved = npu_import_move(import, &move, &job);
 		if (moved < 0)
@@ -273,9 +273,9 @@ static bool move_all(struct npu_import *import, uint64_t offset,
 	return true;
 }
 
-void npu_source_copy_share(struct npu_hybm_peer *peer,
-			   const struct npu_source *source, uint64_t ticket,
-			   const struct npu_move *move)
+void npu_source_help(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, uint64_t ticket,
+		     const struct npu_move *move)
 {
 	struct npu_import *import;
 	uint64_t offset;
@@ -288,8 +288,8 @@ void npu_source_copy_share(struct npu_hybm_peer *peer,
 	if (peer->ctlseg &&
 	    (source->kind == NPU_SOURCE_ADDRESS ||
 	     (!npu_import_map(import) && import->direct)) &&
-	    npu_claim_take(&peer->ep->claim, ticket))
-		npu_claim_end(&peer->ep->claim, ticket,
-			      move_all(import, offset, *move, ticket));
+	    npu_handoff_take(&peer->ep->handoff, ticket))
+		npu_handoff_end(&peer->ep->handoff, ticket,
+				move_all(import, offset, *move, ticket));
 	npu_import_put(import);
 }

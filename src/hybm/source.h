@@ -55,11 +55,11 @@ bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 /* Describes host memory for npu_pulls_add. False if no engine could. */
 bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
 				 struct npu_source *source);
-/* Makes that move, if the CPU can and the peer's claim with this ticket is
- * still on offer. The claim tells the outcome. */
-void npu_source_copy_share(struct npu_hybm_peer *peer,
-			   const struct npu_source *source, uint64_t ticket,
-			   const struct npu_move *move);
+/* Makes that move, if the CPU can and the peer's handoff with this ticket is
+ * still on offer. The handoff tells the outcome. */
+void npu_source_help(struct npu_hybm_peer *peer,
+		     const struct npu_source *source, uint64_t ticket,
+		     const struct npu_move *move);
 
 #define NPU_PULLS_MAX 16
 

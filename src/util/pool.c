@@ -65,3 +65,15 @@ void *npu_pool_find(const struct npu_pool *pool, uint64_t id)
 	item = item_at(pool, index);
 	return item->generation == generation ? item + 1 : NULL;
 }
+
+void *npu_pool_next(const struct npu_pool *pool, size_t *index)
+{
+	struct npu_pool_item *item;
+
+	while (*index < pool->chunk_count * CHUNK_ITEMS) {
+		item = item_at(pool, (*index)++);
+		if (item->generation & 1)
+			return item + 1;
+	}
+	return NULL;
+}

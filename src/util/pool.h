@@ -26,6 +26,9 @@ void npu_pool_destroy(struct npu_pool *pool);
 int npu_pool_grow(struct npu_pool *pool);
 void *npu_pool_find(const struct npu_pool *pool, uint64_t id);
 
+/* The next object in use from *index on, which starts at 0; or NULL. */
+void *npu_pool_next(const struct npu_pool *pool, size_t *index);
+
 /* The object is not cleared. */
 static inline void *npu_pool_get(struct npu_pool *pool)
 {

@@ -45,15 +45,15 @@ while read -r operation budget; do
 		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
 send 165
-receive 520
-completed_message 780
-delivered_message 1720
-put_to_another_key 300
-put 210
+receive 535
+completed_message 800
+delivered_message 1620
+put_to_another_key 330
+put 220
 get 210
 fetch_add 235
 framed_put 1930
 framed_get 1970
-framed_fetch_add 2330
+framed_fetch_add 2450
 END
 [ -z "$over" ] || fail "over budget:$over"

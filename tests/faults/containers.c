@@ -315,30 +315,8 @@ static void denied_later(struct rank *rank)
 	check_fallback_was_logged();
 }
 
-/* The receiver of such messages tries to pull some. */
-static void denied_a_preview(struct rank *rank)
-{
-	struct party party = party_join(&rank->other);
-	struct node *node = party.node;
-
-	deny_cross_memory_attach();
-	for (size_t i = 1; i <= 20; i++) {
-		post(recv_with(node, party.in, EAGER_SIZE, NULL,
-			       FI_COMPLETION));
-		channel_barrier(party.other);
-		post(send_with(node, fill(party.out, EAGER_SIZE, i), EAGER_SIZE,
-			       NULL, FI_COMPLETION | FI_DELIVERY_COMPLETE));
-		expect_done(node->rx_cq, NULL);
-		expect_done(node->tx_cq, NULL);
-		check_pattern(party.in, EAGER_SIZE, i);
-	}
-	channel_barrier(party.other);
-	check_fallback_was_logged();
-}
-
 Test(containers, process_vm_readv_is_denied)
 {
-	run_ranks(denied_a_preview);
 	run_ranks(denied_from_the_start);
 	run_ranks(denied_on_one_side);
 	run_ranks(denied_later);

@@ -4,8 +4,9 @@
  * calls. The link is a mock, which remembers the ids that the endpoint has
  * sent.
  */
+#include "core/progress.h"
 #include "fuzz.h"
-#include "npu_proto.h"
+#include "proto/wire.h"
 #include "util/copy.h"
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
@@ -25,10 +26,9 @@ static int mock_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 		return -FI_EAGAIN;
 	/* For ASan to see what would go out. */
 	npu_copy(copy, payload, frame.len);
-	if (frame.type == NPU_READY_TO_SEND || frame.type == NPU_PREVIEW)
+	if (frame.type == NPU_RTS)
 		memcpy(&tag, copy, sizeof(tag));
-	ids[id_count++ % count_of(ids)] =
-		frame.type == NPU_CLEAR_TO_SEND ? data : tag;
+	ids[id_count++ % count_of(ids)] = frame.type == NPU_CTS ? data : tag;
 	free(copy);
 	return 0;
 }
@@ -135,9 +135,9 @@ static void deliver(struct npu_channel *channel, struct input *input,
 	payload = malloc(frame.len + !frame.len);
 	require(payload);
 	input_take(input, payload, frame.len);
-	ret = npu_ep_sink.deliver(channel, &frame, payload);
+	ret = npu_worker_sink.deliver(channel, &frame, payload);
 	if (ret && ret != -FI_EAGAIN)
-		npu_ep_sink.ended(channel, ret);
+		npu_worker_sink.ended(channel, ret);
 	free(payload);
 }
 
@@ -149,21 +149,21 @@ void fuzz_frames(struct input input)
 	uint8_t choice;
 
 	victim_open(&victim);
-	link.links = &npu_ep_of(victim.ep)->links;
+	link.links = &npu_ep_of(victim.ep)->worker->links;
 	channel.peer = absent_peer(&victim);
 	memset(ids, 0, sizeof(ids));
 	id_count = 0;
 	is_full = false;
 	require(fi_av_insert(victim.av, &channel.peer, 1, NULL, 0, NULL) == 1);
-	require(!npu_ep_sink.accepted(&channel));
-	require(!npu_ep_sink.deliver(&channel, &(struct npu_frame){0}, NULL));
+	require(!npu_worker_sink.accepted(&channel));
+	require(!npu_worker_sink.deliver(&channel, &(struct npu_frame){0},
+					 NULL));
 	while (input.len && is_open) {
 		choice = input_byte(&input);
 		if (choice & 0x80)
 			call_as_the_user(&victim, choice);
 		else
-			deliver(&channel, &input,
-				choice % (NPU_FRAME_TYPES + 1));
+			deliver(&channel, &input, choice % (NPU_GROUP + 2));
 	}
 	victim_progress(&victim);
 	/* The close would wait for a peer that never reads. */

@@ -121,7 +121,7 @@ void victim_close(struct victim *victim)
 
 struct npu_addr absent_peer(const struct victim *victim)
 {
-	struct npu_addr addr = npu_ep_of(victim->ep)->links.ep.addr;
+	struct npu_addr addr = npu_ep_of(victim->ep)->worker->links.ep.addr;
 
 	addr.id ^= 1 << (NPU_SERIAL_BITS - 1);
 	return addr;

@@ -3,7 +3,7 @@
 #ifndef NPU_TEST_FUZZ_H
 #define NPU_TEST_FUZZ_H
 
-#include "npu_ep.h"
+#include "api/ep.h"
 #include <stdlib.h>
 
 #define REGION_KEY 1

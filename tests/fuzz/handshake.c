@@ -30,7 +30,7 @@ void fuzz_handshake(struct input input)
 	int sock;
 
 	victim_open(&victim);
-	own = wire.to = npu_ep_of(victim.ep)->links.ep.addr;
+	own = wire.to = npu_ep_of(victim.ep)->worker->links.ep.addr;
 	wire.from = absent_peer(&victim);
 	if (wrong & 1)
 		input_take(&input, &wire,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Addresses, options and exported descriptors. */
+#include "api/name.h"
 #include "fuzz.h"
-#include "npu_name.h"
 #include "util/memfd.h"
 #include <stdio.h>
 
@@ -57,9 +57,7 @@ void fuzz_options(struct input input)
 /* Whatever opens lies within the file, so touching it cannot fault. */
 void fuzz_descriptor(struct input input)
 {
-	struct npu_ipc *ipc =
-		container_of(victim_domain(), struct npu_domain, fid)
-			->hybm->ipc;
+	struct npu_ipc *ipc = npu_domain_of(victim_domain())->core.hybm->ipc;
 	static int fd = -1;
 	struct npu_ipc_name name;
 	void *ptr;

@@ -62,7 +62,6 @@ Test(ep, what_is_not_offered_says_so)
 	struct fid_wait *wait;
 	struct fid_poll *poll;
 	struct fid_pep *pep;
-	struct fid_stx *stx;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 
@@ -72,12 +71,6 @@ Test(ep, what_is_not_offered_says_so)
 		 -FI_ENOSYS);
 	check_eq(fi_poll_open(a->domain, &(struct fi_poll_attr){0}, &poll),
 		 -FI_ENOSYS);
-	check_eq(fi_scalable_ep(a->domain, a->info, &ep, NULL), -FI_ENOSYS);
-	check_eq(fi_stx_context(a->domain, a->info->tx_attr, &stx, NULL),
-		 -FI_ENOSYS);
-	check_eq(fi_srx_context(a->domain, a->info->rx_attr, &ep, NULL),
-		 -FI_ENOSYS);
-	check_eq(fi_tx_context(a->ep, 0, NULL, &ep, NULL), -FI_ENOSYS);
 	check_eq(fi_ep_alias(a->ep, &ep, FI_TRANSMIT), -FI_ENOSYS);
 	check_eq(fi_connect(a->ep, node_address(a).bytes, NULL, 0), -FI_ENOSYS);
 	check_eq(fi_shutdown(a->ep, 0), -FI_ENOSYS);

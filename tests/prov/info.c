@@ -45,9 +45,6 @@ Test(info, no_hints_give_the_full_truth)
 	check_eq(info->domain_attr->threading, FI_THREAD_SAFE);
 	check_eq(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
 	check_eq(info->domain_attr->resource_mgmt, FI_RM_ENABLED);
-	check_eq(info->domain_attr->max_ep_tx_ctx, 1);
-	check_eq(info->domain_attr->max_ep_rx_ctx, 1);
-	check_eq(info->domain_attr->max_ep_stx_ctx, 0);
 
 	/* MPICH asks for all of it again, and then uses it. */
 	node = node_open_info(answer(API_VERSION, info), OPTS(0));
@@ -195,12 +192,11 @@ Test(info, a_refusal_names_the_hint)
 	REFUSED(hints, caps, FI_MSG | FI_MULTICAST);
 	REFUSED(hints, caps, FI_COLLECTIVE);
 	REFUSED(hints, caps, FI_MSG | FI_TRIGGER);
-	REFUSED(hints, caps, FI_MSG | FI_NAMED_RX_CTX);
 	REFUSED(hints, addr_format, FI_ADDR_PSMX2);
 	REFUSED(hints->ep_attr, type, FI_EP_MSG);
 	REFUSED(hints->ep_attr, type, FI_EP_DGRAM);
-	REFUSED(hints->ep_attr, tx_ctx_cnt, 2);
-	REFUSED(hints->ep_attr, rx_ctx_cnt, FI_SHARED_CONTEXT);
+	REFUSED(hints->ep_attr, tx_ctx_cnt, 257);
+	REFUSED(hints->ep_attr, rx_ctx_cnt, 257);
 	REFUSED(hints->tx_attr, inject_size, INJECT_SIZE + 1);
 	REFUSED(hints->tx_attr, iov_limit, 5);
 	REFUSED(hints->tx_attr, rma_iov_limit, 5);
@@ -209,7 +205,7 @@ Test(info, a_refusal_names_the_hint)
 	REFUSED(hints->rx_attr, iov_limit, 5);
 	REFUSED(hints->domain_attr, cq_data_size, 9);
 	REFUSED(hints->domain_attr, mr_iov_limit, 2);
-	REFUSED(hints->domain_attr, max_ep_stx_ctx, 1);
+	REFUSED(hints->domain_attr, max_ep_stx_ctx, SIZE_MAX);
 	REFUSED(hints->domain_attr, name, strdup("no such domain"));
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The matcher against two plain lists. */
-#include "../../prov/npu/npu_match.h"
+#include "core/match.h"
 #include "support/check.h"
 
 #define ENTRIES 300

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Event queues. They carry only what the application writes to them. */
+#include "api/nosys.h"
+#include "util/copy.h"
+#include "util/system.h"
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+struct event {
+	struct npu_list entry;
+	uint32_t type;
+	size_t len;
+	char data[];
+};
+
+struct npu_eq {
+	struct fid_eq fid;
+	struct npu_fabric *fabric;
+	enum fi_wait_obj wait_obj;
+	atomic_uint users;
+	pthread_mutex_t lock;
+	struct npu_list events;
+	int fd; /* readable while there are events */
+};
+
+static struct npu_eq *eq_of(struct fid *fid)
+{
+	return container_of(fid, struct npu_eq, fid.fid);
+}
+
+static ssize_t take_event(struct npu_eq *eq, uint32_t *type, void *buf,
+			  size_t len, uint64_t flags)
+{
+	struct event *event = npu_list_first(&eq->events, struct event, entry);
+	eventfd_t count;
+
+	if (npu_list_empty(&eq->events))
+		return -FI_EAGAIN;
+	if (len < event->len)
+		return -FI_ETOOSMALL;
+	*type = event->type;
+	len = event->len;
+	npu_copy(buf, event->data, len);
+	if (!(flags & FI_PEEK))
+		free(npu_list_pop(&eq->events, struct event, entry));
+	if (npu_list_empty(&eq->events) && eq->fd >= 0)
+		eventfd_read(eq->fd, &count);
+	return (ssize_t) len;
+}
+
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf,
+		       size_t len, uint64_t flags)
+{
+	struct npu_eq *eq = eq_of(&fid->fid);
+	ssize_t ret;
+
+	pthread_mutex_lock(&eq->lock);
+	ret = take_event(eq, type, buf, len, flags);
+	pthread_mutex_unlock(&eq->lock);
+	return ret;
+}
+
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf,
+			  uint64_t flags)
+{
+	return -FI_EAGAIN;
+}
+
+static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf,
+			size_t len, uint64_t flags)
+{
+	struct event *event =
+		len < NPU_MAX_MSG_SIZE ? malloc(sizeof(*event) + len) : NULL;
+	struct npu_eq *eq = eq_of(&fid->fid);
+
+	if (!event)
+		return -FI_ENOMEM;
+	event->type = type;
+	event->len = len;
+	npu_copy(event->data, buf, len);
+	pthread_mutex_lock(&eq->lock);
+	npu_list_append(&eq->events, &event->entry);
+	if (eq->fd >= 0)
+		eventfd_write(eq->fd, 1);
+	pthread_mutex_unlock(&eq->lock);
+	return (ssize_t) len;
+}
+
+static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf,
+			size_t len, int timeout, uint64_t flags)
+{
+	struct pollfd ready = {.fd = eq_of(&fid->fid)->fd, .events = POLLIN};
+	uint64_t deadline = npu_deadline(timeout);
+	ssize_t ret;
+
+	if (ready.fd < 0)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EQ,
+				  "the EQ has no wait object\n");
+	while ((ret = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
+	       (timeout = npu_ms_until(deadline))) {
+		if (poll(&ready, 1, timeout) < 0 && errno == EINTR)
+			deadline = 0;
+	}
+	return ret;
+}
+
+static const char *eq_strerror(struct fid_eq *fid, int prov_errno,
+			       const void *err_data, char *buf, size_t len)
+{
+	if (!buf || !len)
+		return fi_strerror(abs(prov_errno));
+	snprintf(buf, len, "%s", fi_strerror(abs(prov_errno)));
+	return buf;
+}
+
+int npu_eq_trywait(struct fid *fid)
+{
+	struct npu_eq *eq = eq_of(fid);
+	bool empty;
+
+	if (eq->fd < 0)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EQ,
+				  "the EQ has no wait object\n");
+	pthread_mutex_lock(&eq->lock);
+	empty = npu_list_empty(&eq->events);
+	pthread_mutex_unlock(&eq->lock);
+	return empty ? 0 : -FI_EAGAIN;
+}
+
+void npu_eq_hold(struct fid *eq)
+{
+	if (eq)
+		eq_of(eq)->users++;
+}
+
+void npu_eq_release(struct fid *eq)
+{
+	if (eq)
+		eq_of(eq)->users--;
+}
+
+static int eq_control(struct fid *fid, int command, void *arg)
+{
+	struct npu_eq *eq = eq_of(fid);
+
+	switch (command) {
+	case FI_GETWAITOBJ:
+		*(enum fi_wait_obj *) arg = eq->wait_obj;
+		return 0;
+	case FI_GETWAIT:
+		if (eq->wait_obj != FI_WAIT_FD)
+			return -FI_ENODATA;
+		*(int *) arg = eq->fd;
+		return 0;
+	default:
+		return npu_no_control(fid, command, arg);
+	}
+}
+
+static int eq_close(struct fid *fid)
+{
+	struct npu_eq *eq = eq_of(fid);
+	struct event *event;
+
+	if (eq->users)
+		return NPU_REFUSE(-FI_EBUSY, FI_LOG_EQ,
+				  "the EQ is still bound\n");
+	npu_list_foreach_safe (event, &eq->events, entry)
+		free(event);
+	npu_fd_close(&eq->fd);
+	pthread_mutex_destroy(&eq->lock);
+	eq->fabric->users--;
+	free(eq);
+	return 0;
+}
+
+static struct fi_ops eq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = eq_close,
+	.bind = npu_no_bind,
+	.control = eq_control,
+	.ops_open = npu_no_ops_open,
+};
+
+static struct fi_ops_eq eq_ops = {
+	.size = sizeof(struct fi_ops_eq),
+	.read = eq_read,
+	.readerr = eq_readerr,
+	.write = eq_write,
+	.sread = eq_sread,
+	.strerror = eq_strerror,
+};
+
+int npu_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
+		struct fid_eq **opened, void *context)
+{
+	struct npu_eq *eq;
+	int ret, fd = -1;
+
+	if (!attr)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EQ, "attr is NULL\n");
+	ret = npu_wait_obj_check(attr->wait_obj);
+	if (ret)
+		return ret;
+	if (attr->wait_obj != FI_WAIT_NONE &&
+	    (fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+		return NPU_SYSCALL_ERROR("eventfd");
+	eq = calloc(1, sizeof(*eq));
+	if (!eq) {
+		npu_fd_close(&fd);
+		return -FI_ENOMEM;
+	}
+	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &eq_fid_ops}, &eq_ops};
+	eq->fabric = container_of(fabric, struct npu_fabric, fid);
+	eq->wait_obj =
+		attr->wait_obj == FI_WAIT_UNSPEC ? FI_WAIT_FD : attr->wait_obj;
+	eq->fd = fd;
+	pthread_mutex_init(&eq->lock, NULL);
+	npu_list_init(&eq->events);
+	eq->fabric->users++;
+	*opened = &eq->fid;
+	return 0;
+}

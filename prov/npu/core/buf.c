@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "core/buf.h"
+
+int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
+		     const struct iovec *iov, void **desc, size_t count)
+{
+	void *piece_desc;
+
+	if (count > NPU_IOV_LIMIT || (count && !iov))
+		return NPU_REFUSE(
+			-FI_EINVAL, FI_LOG_EP_DATA,
+			"the iov is NULL, or its %zu pieces exceed iov_limit\n",
+			count);
+	npu_buf_clear(buf);
+	for (size_t i = 0; i < count; i++) {
+		if (iov[i].iov_len > NPU_MAX_MSG_SIZE - buf->len)
+			return NPU_REFUSE(
+				-FI_EMSGSIZE, FI_LOG_EP_DATA,
+				"the buffer is longer than max_msg_size\n");
+		if (!iov[i].iov_len)
+			continue;
+		piece_desc = desc ? desc[i] : NULL;
+		if (!buf->count)
+			buf->desc = (uintptr_t) piece_desc;
+		npu_buf_append(buf, iov[i].iov_base, iov[i].iov_len,
+			       npu_device_of(worker, iov[i].iov_base,
+					     iov[i].iov_len, piece_desc));
+	}
+	return 0;
+}
+
+struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
+			       size_t max)
+{
+	struct npu_device *device;
+	size_t i = 0;
+
+	while (offset >= buf->iov[i].iov_len)
+		offset -= buf->iov[i++].iov_len;
+	device = buf->on_device >> i & 1 ? buf->devices[i] : NULL;
+	return (struct npu_piece){
+		.addr = (char *) buf->iov[i].iov_base + offset,
+		.len = npu_min(buf->iov[i].iov_len - offset, max),
+		.memory = npu_memory_on(device),
+		.device = device,
+	};
+}
+
+void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
+		   size_t offset, size_t len)
+{
+	struct npu_piece piece;
+
+	npu_buf_clear(part);
+	part->desc = buf->desc;
+	while (part->len < len) {
+		piece = npu_buf_piece(buf, offset + part->len, len - part->len);
+		npu_buf_append(part, piece.addr, piece.len, piece.device);
+	}
+}
+
+struct npu_local *npu_buf_region(const struct npu_buf *buf,
+				 struct npu_hybm_worker *worker,
+				 struct npu_piece piece)
+{
+	struct npu_slice *slice =
+		worker->hybm->has_rkeys ?
+			npu_slice_hinted(worker, buf->desc, piece.addr,
+					 piece.len) :
+			NULL;
+
+	return slice ? &slice->local : NULL;
+}
+
+int npu_buf_read_pieces(const struct npu_buf *buf, void *to, size_t len,
+			struct npu_fault *fault)
+{
+	struct npu_piece piece;
+	int ret = 0;
+
+	for (size_t done = 0; done < len && !ret; done += piece.len) {
+		piece = npu_buf_piece(buf, done, len - done);
+		if (piece.memory == NPU_MEM_DEVICE)
+			ret = piece.device->ops->read(
+				piece.device, (char *) to + done, piece.addr,
+				piece.len, fault);
+		else
+			npu_copy((char *) to + done, piece.addr, piece.len);
+	}
+	return ret;
+}
+
+int npu_buf_write_pieces(const struct npu_buf *buf, const void *from,
+			 size_t len, struct npu_fault *fault)
+{
+	struct npu_piece piece;
+	int ret = 0;
+
+	for (size_t done = 0; done < len && !ret; done += piece.len) {
+		piece = npu_buf_piece(buf, done, len - done);
+		if (piece.memory == NPU_MEM_DEVICE)
+			ret = piece.device->ops->write(
+				piece.device, piece.addr,
+				(const char *) from + done, piece.len, fault);
+		else
+			npu_copy(piece.addr, (const char *) from + done,
+				 piece.len);
+	}
+	return ret;
+}

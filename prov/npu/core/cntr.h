@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A counter's values, under wait.lock. The part that peers' accesses raise is
+ * in the control segment. */
+#ifndef NPU_CORE_CNTR_H
+#define NPU_CORE_CNTR_H
+
+#include "core/wait.h"
+
+/* What an endpoint can count, in the order of libfabric's flags. */
+enum npu_count {
+	NPU_COUNT_READ,
+	NPU_COUNT_WRITE,
+	NPU_COUNT_RECV,
+	NPU_COUNT_SEND,
+	NPU_COUNT_REMOTE_READ,
+	NPU_COUNT_REMOTE_WRITE,
+	NPU_COUNT_KINDS
+};
+
+#define NPU_COUNT_FLAG(count) (FI_READ << (count))
+
+_Static_assert(NPU_COUNT_FLAG(NPU_COUNT_WRITE) == FI_WRITE &&
+		       NPU_COUNT_FLAG(NPU_COUNT_RECV) == FI_RECV &&
+		       NPU_COUNT_FLAG(NPU_COUNT_SEND) == FI_SEND &&
+		       NPU_COUNT_FLAG(NPU_COUNT_REMOTE_READ) ==
+			       FI_REMOTE_READ &&
+		       NPU_COUNT_FLAG(NPU_COUNT_REMOTE_WRITE) ==
+			       FI_REMOTE_WRITE,
+	       "libfabric's flags are in that order");
+
+/* For the flags of an operation. */
+NPU_INLINE enum npu_count npu_count_of(uint64_t flags)
+{
+	return flags & FI_SEND ? NPU_COUNT_SEND :
+	       flags & FI_RECV ? NPU_COUNT_RECV :
+	       flags & FI_READ ? NPU_COUNT_READ :
+				 NPU_COUNT_WRITE;
+}
+
+struct npu_cntr {
+	uint64_t value;
+	uint64_t errors;
+	struct npu_wait wait;
+	uint32_t remote_index; /* 0 until it counts remote accesses */
+	atomic_uint users;
+};
+
+#endif /* NPU_CORE_CNTR_H */

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Connections as their channels come and go, and their turns in progress. */
+#include "core/progress.h"
+#include "core/conn_av.h"
+#include "core/request.h"
+
+static struct npu_worker *worker_of(struct npu_links *links)
+{
+	return container_of(links, struct npu_worker, links);
+}
+
+/* Returns false if the CQ had no memory for it all. */
+static bool fail_dependents(struct npu_conn *conn, int err)
+{
+	npu_requests_abort(conn, err);
+	conn->acks_due = 0;
+	conn->unflushed = false;
+	conn->is_in_doubt = true;
+	if (conn->has_closed || conn->is_replaced || conn->worker->closing)
+		return true;
+	return !npu_conn_report_failure(conn, err);
+}
+
+int npu_on_accepted(struct npu_channel *channel)
+{
+	struct npu_conn *conn =
+		npu_conn_get(worker_of(channel->link->links), &channel->peer);
+	int ret;
+
+	if (!conn)
+		return -FI_ENOMEM;
+	ret = npu_channel_start(channel);
+	if (ret) {
+		npu_conn_put(conn);
+		return ret;
+	}
+	/* Either only the network had failed, or it called before it died. */
+	if (conn->error && npu_list_empty(&conn->channels)) {
+		fail_dependents(conn, conn->error);
+		conn->may_be_back = true;
+	}
+	npu_conn_add_channel(conn, channel);
+	return 0;
+}
+
+void npu_on_closing(struct npu_links *links, const struct npu_addr *addr,
+		    bool has_closed)
+{
+	struct npu_conn *conn = npu_conn_get(worker_of(links), addr);
+
+	if (!conn)
+		return;
+	conn->is_closing = true;
+	if (has_closed && !conn->error)
+		npu_conn_note_closed(conn);
+	npu_conn_put(conn);
+}
+
+void npu_on_ended(struct npu_channel *channel, int err)
+{
+	struct npu_conn *conn = channel->owner;
+	struct npu_channel *other;
+
+	if (err != -FI_ECONNRESET)
+		NPU_WARN(FI_LOG_EP_CTRL,
+			 "the connection to %s has failed: %s\n",
+			 npu_addr_text(&channel->peer).str, fi_strerror(-err));
+	npu_conn_hold(conn);
+	if (channel == conn->tx || (conn->tx && err != -FI_ECONNRESET)) {
+		npu_queue_run(conn, NPU_Q_SETTLE);
+		conn->error =
+			err == -EPROTO ? -FI_ECONNABORTED : -FI_ECONNRESET;
+	}
+	npu_conn_drop_channel(channel);
+	if (conn->error && !conn->may_be_back) {
+		/* What the others hold is delivered before anything fails. */
+		npu_list_foreach (other, &conn->channels, entry)
+			other->ops->shutdown(other);
+	}
+	if (conn->error)
+		npu_conn_mark_busy(conn);
+	npu_conn_put(conn);
+}
+
+static void send_acks(struct npu_conn *conn)
+{
+	if (conn->acks_due &&
+	    !npu_conn_send_owed(conn, npu_frame_word(NPU_ACK, 0, 0), 0,
+				conn->acks_due, NULL))
+		conn->acks_due = 0;
+}
+
+/* The peer may have called us, sent and left, and what it sent comes first. So
+ * the links get one more poll before anything fails. */
+static void give_up_on(struct npu_conn *conn)
+{
+	if (conn->unreachable == -FI_ECONNREFUSED &&
+	    !npu_list_empty(&conn->channels))
+		return;
+	if (conn->drained && fail_dependents(conn, conn->unreachable))
+		conn->unreachable = 0;
+	conn->drained = true;
+	conn->worker->activity++;
+}
+
+static bool has_queued_requests(const struct npu_conn *conn)
+{
+	for (size_t i = 0; i < NPU_Q_COUNT; i++) {
+		if (!npu_list_empty(&conn->queues[i]))
+			return true;
+	}
+	return false;
+}
+
+/* Returns whether there is more to do. */
+static bool attend(struct npu_conn *conn)
+{
+	if (conn->dial)
+		npu_conn_poll_dial(conn, 0);
+	if (conn->error)
+		return npu_list_empty(&conn->channels) &&
+		       !fail_dependents(conn, conn->error);
+	if (conn->unreachable) {
+		give_up_on(conn);
+		return conn->unreachable;
+	}
+	send_acks(conn);
+	if (!conn->request_count)
+		return conn->dial || conn->acks_due;
+	for (enum npu_queue queue = 0; queue < NPU_Q_COUNT; queue++) {
+		if (!npu_list_empty(&conn->queues[queue]))
+			npu_queue_run(conn, queue);
+	}
+	return conn->dial || conn->unreachable || conn->acks_due ||
+	       has_queued_requests(conn);
+}
+
+int npu_worker_work(struct npu_worker *worker)
+{
+	unsigned int before = worker->activity;
+	struct npu_conn *conn;
+
+	if (worker->memory.busy)
+		npu_hybm_progress(&worker->memory);
+	npu_list_foreach_safe (conn, &worker->busy_conns, busy) {
+		conn->turns++;
+		if (attend(conn))
+			continue;
+		conn->turns++;
+		npu_list_detach(&conn->busy);
+		npu_conn_put(conn);
+	}
+	npu_requests_report(worker);
+	return worker->activity != before;
+}
+
+int npu_progress_visitor(struct npu_worker *worker, void *arg)
+{
+	return npu_worker_progress(worker);
+}

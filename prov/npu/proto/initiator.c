@@ -1,0 +1,370 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "core/progress.h"
+#include "proto/access_request.h"
+#include "util/system.h"
+
+/* Then an inject that has begun leaves the rest to progress, or to the close.
+ */
+#define INJECT_PATIENCE_MS 500
+
+struct npu_protocol npu_initiator_protocol = {
+	.request_size = sizeof(struct npu_access_request),
+	.conn_size = sizeof(struct npu_initiator_conn),
+};
+
+static int conclude(struct npu_request *req, struct npu_completion *completion)
+{
+	struct npu_access_request *access = npu_access_of(req);
+
+	/* The target is waiting for data that will not come. */
+	if (access->is_streaming &&
+	    npu_reply(req->conn,
+		      npu_frame_word(NPU_ACCESS_DATA, NPU_FRAME_STREAM, 0),
+		      npu_request_id(req), 0, NULL))
+		return -FI_EAGAIN;
+	access->is_streaming = false;
+	return 0;
+}
+
+static void release(struct npu_request *req)
+{
+	struct npu_access_request *access = npu_access_of(req);
+
+	if (!access->by_frames)
+		npu_route_release(access);
+	else if (req->flags & FI_ATOMIC)
+		npu_initiator_conn(req->conn)->framed_atomics--;
+}
+
+static void end_by_target(struct npu_request *req, int err)
+{
+	struct npu_access_request *access = npu_access_of(req);
+
+	if (!access->by_frames)
+		return;
+	access->is_streaming = false;
+	npu_request_end(req,
+			!err && access->split.transfer.filled ? -EPROTO : err);
+}
+
+static const struct npu_request_ops access_ops = {
+	.stop = npu_split_stop,
+	.conclude = conclude,
+	.release = release,
+	.on_fin = end_by_target,
+	.on_data = npu_transfer_take,
+	.place = npu_transfer_place,
+};
+
+/* For one that is a single frame from the start. */
+static const struct npu_request_ops framed_ops = {
+	.release = release,
+	.on_fin = end_by_target,
+	.on_data = npu_transfer_take,
+	.place = npu_transfer_place,
+};
+
+static struct npu_frame frame_for(uint64_t id, uint64_t flags, uint64_t data)
+{
+	return (struct npu_frame){
+		.word = npu_frame_word(NPU_ACCESS, npu_frame_flags(flags), 0),
+		.tag = id,
+		.data = data};
+}
+
+/* Sends the header, and the input if there is any. */
+NPU_INLINE int send_header(struct npu_conn *conn, struct npu_frame frame,
+			   const struct npu_access_header *header,
+			   const struct npu_buf *input,
+			   const struct npu_buf *more)
+{
+	static const struct npu_buf nothing;
+
+	return npu_send_gathered(conn, frame, header,
+				 npu_access_header_size(header->segment_count),
+				 input ?: &nothing, more);
+}
+
+static void mark_framed(struct npu_request *req)
+{
+	npu_access_of(req)->by_frames = true;
+	if (req->flags & FI_ATOMIC)
+		npu_initiator_conn(req->conn)->framed_atomics++;
+}
+
+/* Its buffer is the one for the answer by now. */
+static void await_answer(struct npu_access_request *access)
+{
+	struct npu_transfer *transfer = &access->split.transfer;
+
+	transfer->req.started = true;
+	transfer->req.is_owed = false;
+	access->holds_caller = false;
+	access->is_streaming = false;
+	transfer->done = 0;
+	if (transfer->req.flags & FI_READ && transfer->len)
+		transfer->filled = npu_request_done;
+}
+
+static int input_has_gone(struct npu_request *req)
+{
+	struct npu_transfer *transfer = npu_transfer_of(req);
+
+	if (req->flags & FI_ATOMIC)
+		transfer->buf = npu_access_of(req)->result;
+	transfer->len = transfer->buf.len;
+	npu_request_park(req);
+	await_answer(npu_access_of(req));
+	return 0;
+}
+
+static int step_stream(struct npu_request *req)
+{
+	return npu_transfer_send(npu_transfer_of(req), NPU_ACCESS_DATA, npu_request_id(req), 0) ?:
+		       input_has_gone(req);
+}
+
+static int step_request(struct npu_request *req)
+{
+	struct npu_access_request *access = npu_access_of(req);
+	struct npu_transfer *transfer = &access->split.transfer;
+	size_t input =
+		access->header.kind == NPU_ACCESS_READ ? 0 : transfer->buf.len;
+	bool encloses = input && input <= NPU_EAGER_SIZE;
+	int ret = npu_conn_connect(req->conn, NPU_CALL_PATIENCE_MS);
+
+	if (!ret && encloses && transfer->buf.on_device)
+		ret = npu_transfer_copy_buf(transfer);
+	if (!ret)
+		ret = send_header(req->conn,
+				  frame_for(npu_request_id(req), req->flags,
+					    access->data),
+				  &access->header,
+				  encloses ? &transfer->buf : NULL, NULL);
+	if (ret || input <= NPU_EAGER_SIZE)
+		return ret ?: input_has_gone(req);
+	req->started = true;
+	access->is_streaming = true;
+	transfer->len = input;
+	transfer->done = 0;
+	return npu_request_go_on(req, step_stream);
+}
+
+/* An atomic keeps its place, as those behind it must not overtake. */
+int npu_access_go_by_frames(struct npu_request *req)
+{
+	npu_route_release(npu_access_of(req));
+	npu_transfer_of(req)->tail = 0;
+	mark_framed(req);
+	if (req->flags & FI_ATOMIC)
+		return npu_request_go_on(req, step_request);
+	npu_request_queue(req, NPU_Q_STREAM, step_request);
+	return 0;
+}
+
+int npu_access_notify(struct npu_request *req)
+{
+	struct npu_access_request *access = npu_access_of(req);
+	struct npu_frame frame =
+		frame_for(npu_request_id(req), req->flags, access->data);
+	int ret = npu_conn_connect(req->conn, NPU_CALL_PATIENCE_MS);
+
+	frame.flags |= NPU_FRAME_MOVED | npu_transmit_settle_flag(req);
+	if (!ret)
+		ret = send_header(req->conn, frame, &access->header, NULL,
+				  NULL);
+	if (ret)
+		return ret;
+	req->is_owed = false;
+	access->holds_caller = false;
+	npu_transmit_await_settling(req);
+	return 0;
+}
+
+static struct npu_access_request *request_new(struct npu_conn *conn,
+					      const struct npu_request_ops *ops,
+					      const struct npu_access *call)
+{
+	struct npu_access_request *access =
+		npu_transmit_new(conn, ops, &call->transmit);
+
+	if (!access)
+		return NULL;
+	npu_split_init(&access->split);
+	memset(access->imports, 0,
+	       offsetof(struct npu_access_request, data) -
+		       offsetof(struct npu_access_request, imports));
+	return access;
+}
+
+/* Whether routing is known to end in one frame, with nothing queued before it.
+ */
+static bool goes_as_frame(struct npu_conn *conn, const struct npu_access *call)
+{
+	const struct fi_rma_iov *segment = call->header.segments;
+	const struct npu_import *import = conn->memory.recent;
+
+	if (!import || call->header.segment_count != 1 ||
+	    import->info.key != segment->key || import->info.backing ||
+	    !npu_import_is_current(import) || call->buf.on_device ||
+	    segment->len > NPU_EAGER_SIZE / 2 ||
+	    !npu_transmit_is_unfenced(conn, call->transmit.flags))
+		return false;
+	if (call->header.kind != NPU_ACCESS_ATOMIC)
+		return segment->len - 1 < import->framed_len;
+	return !call->compare.on_device &&
+	       conn->worker->domain->options.atomics == NPU_ATOMICS_SAFE &&
+	       npu_list_empty(&conn->queues[NPU_Q_ATOMIC]);
+}
+
+/* Sends that frame first, and makes the request while it travels. */
+static bool send_at_once(struct npu_conn *conn, const struct npu_access *call)
+{
+	const struct npu_transmit *transmit = &call->transmit;
+	bool is_atomic = call->header.kind == NPU_ACCESS_ATOMIC;
+	uint64_t id = npu_request_reserve(conn->worker);
+	struct npu_access_request *access;
+
+	if (!id ||
+	    send_header(conn, frame_for(id, transmit->flags, transmit->data),
+			&call->header,
+			call->header.kind == NPU_ACCESS_READ ? NULL :
+							       &call->buf,
+			is_atomic ? &call->compare : NULL))
+		return false;
+	access = request_new(conn, &framed_ops, call);
+	access->split.transfer.len = call->header.segments[0].len;
+	if (transmit->flags & FI_READ)
+		access->split.transfer.buf =
+			is_atomic ? call->result : call->buf;
+	npu_transmit_release(&access->split.transfer.req);
+	mark_framed(&access->split.transfer.req);
+	await_answer(access);
+	return true;
+}
+
+static int take_buffers(struct npu_access_request *access,
+			const struct npu_access *call)
+{
+	struct npu_transfer *transfer = &access->split.transfer;
+	struct npu_request *req = &transfer->req;
+	size_t operands = call->buf.len, input;
+	int ret;
+
+	if (!(req->flags & FI_ATOMIC)) {
+		transfer->buf = call->buf;
+		if (!(req->flags & FI_INJECT))
+			return 0;
+		access->holds_caller = call->buf.on_device;
+		return call->buf.on_device ? 0 :
+					     npu_transfer_copy_buf(transfer);
+	}
+	input = operands + call->compare.len;
+	ret = npu_request_alloc_copy(req, input + call->result.len);
+	if (ret)
+		return ret;
+	npu_buf_set(&transfer->buf, req->copy, input, NULL, NULL);
+	access->result = call->result;
+	return npu_buf_read(&call->buf, req->copy, operands, &req->job.fault) ?:
+		       npu_buf_read(&call->compare, req->copy + operands,
+				    call->compare.len, &req->job.fault);
+}
+
+/* Whether an inject, once its data has moved, could only wait for room to tell
+ * the target. */
+static bool could_not_notify(const struct npu_conn *conn, uint64_t flags)
+{
+	return (flags & FI_REMOTE_CQ_DATA || !conn->memory.ctlseg) &&
+	       conn->tx &&
+	       (!npu_list_empty(&conn->queues[NPU_Q_REPLY]) ||
+		conn->tx->ops->is_full(conn->tx));
+}
+
+/*
+ * An engine may be reading the user's own buffer, which is the user's again on
+ * return. The target may be yet to be told, but might take no frame before this
+ * very thread has posted a receive.
+ */
+static void finish_inject(struct npu_worker *worker, uint64_t id)
+{
+	struct npu_access_request *access;
+	struct npu_transfer *transfer;
+	unsigned int tries = 0;
+	uint64_t deadline = 0;
+
+	while ((access = npu_pool_find(&worker->requests, id)) &&
+	       access->holds_caller) {
+		transfer = &access->split.transfer;
+		if (!deadline)
+			deadline = npu_deadline(INJECT_PATIENCE_MS);
+		if (!transfer->req.job.pending &&
+		    (transfer->req.state == NPU_REQ_ENDED ||
+		     (!npu_ms_until(deadline) &&
+		      (!transfer->buf.on_device ||
+		       !npu_transfer_copy_buf(transfer)))))
+			return;
+		npu_worker_progress(worker);
+		npu_backoff(&tries);
+	}
+}
+
+static int submit(struct npu_conn *conn, const struct npu_access *call)
+{
+	struct npu_access_request *access =
+		request_new(conn, &access_ops, call);
+	struct npu_request *req;
+	int ret;
+
+	if (!access)
+		return -FI_ENOMEM;
+	req = &access->split.transfer.req;
+	req->is_owed = req->flags & FI_INJECT;
+	access->header = call->header;
+	access->data = call->transmit.data;
+	access->split.transfer.len = npu_access_len(&call->header);
+	ret = take_buffers(access, call);
+	if (ret == -FI_ENOMEM) {
+		npu_request_free(req);
+		return ret;
+	}
+	if (ret) {
+		npu_request_end(req, ret);
+		return 0;
+	}
+	return req->flags & FI_ATOMIC ?
+		       npu_transmit_submit(req, NPU_Q_ATOMIC,
+					   npu_route_atomic) :
+		       npu_transmit_submit(req, NPU_Q_ENGINE, npu_route_rma);
+}
+
+static NPU_NOINLINE int start(struct npu_worker *worker,
+			      const struct npu_access *call)
+{
+	uint64_t flags = call->transmit.flags, id;
+	struct npu_conn *conn;
+	int ret = npu_transmit_admit(worker, &call->transmit,
+				     flags & FI_REMOTE_CQ_DATA, &conn);
+
+	if (ret)
+		return ret;
+	if (!(flags & FI_INJECT))
+		return submit(conn, call);
+	if (could_not_notify(conn, flags))
+		return -FI_EAGAIN;
+	id = npu_request_reserve(worker);
+	ret = id ? submit(conn, call) : -FI_ENOMEM;
+	if (!ret)
+		finish_inject(worker, id);
+	return ret;
+}
+
+int npu_access_start(struct npu_worker *worker, const struct npu_access *call)
+{
+	struct npu_conn *conn = npu_conn_known(worker, call->transmit.dest);
+
+	if (conn && conn->tx && worker->tx_cq && goes_as_frame(conn, call) &&
+	    npu_transmit_has_room(conn, call->transmit.flags) &&
+	    send_at_once(conn, call))
+		return 0;
+	return start(worker, call);
+}

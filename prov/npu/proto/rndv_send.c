@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The sender's side of a rendezvous. It says where the data is, and does what
+ * the receiver asks: nothing, the front of a split copy, frames, or staging
+ * buffers to fetch. The receiver ends it with NPU_FIN.
+ */
+#include "hybm/staging.h"
+#include "proto/send.h"
+#include "proto/split.h"
+
+#define STAGED_AT_ONCE 4
+
+/* A part that goes through a staging buffer. Its tag and data are those of its
+ * NPU_STAGED. */
+struct staged {
+	struct npu_send send;
+	struct npu_transfer *whole;
+};
+
+static struct npu_send *send_of(struct npu_request *req)
+{
+	return (struct npu_send *) req;
+}
+
+static void withdraw(struct npu_request *req)
+{
+	struct npu_send *send = send_of(req);
+
+	if (send->temp_reg)
+		npu_source_withdraw(req->conn->memory.hybm, send->temp_reg);
+	send->temp_reg = NULL;
+}
+
+static int conclude_send(struct npu_request *req,
+			 struct npu_completion *completion)
+{
+	return npu_transfer_tell_peer(npu_transfer_of(req));
+}
+
+static void end_send(struct npu_request *req, int err)
+{
+	npu_transfer_of(req)->peer_id = 0;
+	npu_request_end(req, err);
+}
+
+const struct npu_request_ops npu_rndv_send_ops = {
+	.stop = npu_transfer_stop,
+	.conclude = conclude_send,
+	.release = withdraw,
+	.on_fin = end_send,
+	.announces = true,
+};
+
+/* A temporary registration is made afresh at each try, as the link is seldom
+ * full. */
+static int announce(struct npu_request *req, unsigned int type)
+{
+	struct npu_send *send = send_of(req);
+	const struct npu_buf *buf = &send->transfer.buf;
+	struct npu_rts rts;
+
+	if (!req->conn->tx)
+		return -FI_EAGAIN;
+	rts.id = npu_request_id(req);
+	rts.len = buf->len;
+	if (buf->count == 1)
+		npu_source_describe(&req->conn->memory, buf->desc,
+				    buf->iov[0].iov_base, buf->len,
+				    npu_buf_device(buf), &rts.source,
+				    &send->temp_reg);
+	else
+		memset(&rts.source, 0, offsetof(struct npu_source, rkey));
+	if (npu_conn_send(req->conn,
+			  npu_frame_word(type, npu_frame_flags(req->flags),
+					 npu_rts_size(&rts)),
+			  send->tag, send->data, &rts)) {
+		withdraw(req);
+		return -FI_EAGAIN;
+	}
+	npu_transmit_sent(req);
+	npu_request_park(req);
+	return 0;
+}
+
+int npu_rndv_announce(struct npu_request *req)
+{
+	return announce(req, NPU_RTS);
+}
+
+static int step_push(struct npu_request *req)
+{
+	struct npu_transfer *transfer = npu_transfer_of(req);
+	int ret = npu_transfer_send(transfer, NPU_DATA, transfer->peer_id, 0);
+
+	if (!ret)
+		npu_request_park(req);
+	return ret;
+}
+
+static int step_push_staged(struct npu_request *req)
+{
+	struct npu_send *send = send_of(req);
+
+	return npu_transfer_send(&send->transfer, NPU_DATA, send->tag, send->data) ?:
+		       npu_request_done(req);
+}
+
+static void end_staged(struct npu_request *req, int err)
+{
+	if (err == -FI_EOPNOTSUPP)
+		npu_request_queue(req, NPU_Q_STREAM, step_push_staged);
+	else
+		npu_request_end(req, err);
+}
+
+static void release_staged(struct npu_request *req)
+{
+	struct npu_transfer *part = npu_transfer_of(req);
+
+	withdraw(req);
+	npu_staging_give(&req->conn->memory, part->buf.iov[0].iov_base);
+	npu_part_release(part, ((struct staged *) req)->whole);
+}
+
+static const struct npu_request_ops staged_ops = {
+	.stop = npu_transfer_stop,
+	.release = release_staged,
+	.on_fin = end_staged,
+};
+
+static int step_announce_staged(struct npu_request *req)
+{
+	return req->job.fault.err ?: announce(req, NPU_STAGED);
+}
+
+/* Copies the next part of a send into staging. Returns its length. */
+static ssize_t stage_part(struct npu_transfer *whole, struct npu_piece piece,
+			  struct npu_device *device, void *staging)
+{
+	struct npu_move move = {.kind = NPU_MOVE_PUT,
+				.len = piece.len,
+				.total = whole->len,
+				.buf = piece.addr,
+				.memory = piece.memory,
+				.device = device};
+	struct npu_conn *conn = whole->req.conn;
+	struct staged *staged = npu_part_new(whole, &staged_ops);
+	struct npu_transfer *part;
+	ssize_t len;
+
+	if (!staged) {
+		npu_staging_give(&conn->memory, staging);
+		return -FI_EAGAIN;
+	}
+	part = &staged->send.transfer;
+	staged->whole = whole;
+	staged->send.tag = whole->peer_id;
+	staged->send.data = whole->done;
+	staged->send.temp_reg = NULL;
+	len = npu_hybm_move_within(&conn->worker->memory, staging, &move,
+				   &part->req.job);
+	part->len = len > 0 ? (size_t) len : 0;
+	npu_buf_set(&part->buf, staging, part->len, device, NULL);
+	if (len > 0) {
+		npu_request_await_job(&part->req, NPU_Q_REPLY,
+				      step_announce_staged);
+		return len;
+	}
+	whole->req.job.fault = part->req.job.fault;
+	npu_fault_clear(&part->req.job.fault);
+	npu_request_free(&part->req);
+	return len;
+}
+
+/* The staging is on the device that holds the bytes, which needs no peer
+ * access. */
+static ssize_t stage_next(struct npu_transfer *whole)
+{
+	struct npu_piece piece = npu_buf_piece(
+		&whole->buf, whole->done,
+		npu_min(whole->len - whole->done, NPU_STAGING_SIZE));
+	struct npu_device *device = piece.device ?: npu_buf_device(&whole->buf);
+	void *staging;
+	int ret;
+
+	if (whole->req.job.pending >= STAGED_AT_ONCE)
+		return -FI_EAGAIN;
+	if (!device->has_memory)
+		return -FI_EOPNOTSUPP;
+	ret = npu_staging_take(&whole->req.conn->memory, device, &staging);
+	if (ret)
+		return ret == -FI_EAGAIN ? ret : -FI_EOPNOTSUPP;
+	return stage_part(whole, piece, device, staging);
+}
+
+static int step_stage(struct npu_request *req)
+{
+	struct npu_transfer *whole = npu_transfer_of(req);
+	ssize_t ret;
+
+	while (whole->done < whole->len) {
+		ret = stage_next(whole);
+		if (ret == -FI_EOPNOTSUPP) {
+			NPU_WARN_ONCE(
+				FI_LOG_EP_DATA,
+				"device messages go through the host, as there "
+				"is no staging memory on the device\n");
+			npu_fault_clear(&req->job.fault);
+			return npu_request_go_on(req, step_push);
+		}
+		if (ret < 0)
+			return (int) ret;
+		whole->done += (size_t) ret;
+		req->conn->worker->activity++;
+	}
+	npu_request_park(req);
+	return 0;
+}
+
+static bool is_announced(const struct npu_request *req)
+{
+	return req->ops == &npu_rndv_send_ops && req->started;
+}
+
+static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
+		  const void *payload)
+{
+	struct npu_request *req = npu_request_find(conn, frame->tag);
+	struct npu_transfer *transfer;
+	struct npu_device *device;
+	struct npu_cts cts;
+	bool stages;
+
+	if (!req)
+		return 0;
+	transfer = npu_transfer_of(req);
+	if (frame->len != sizeof(cts) || !is_announced(req) ||
+	    transfer->peer_id || !frame->data)
+		return -EPROTO;
+	memcpy(&cts, payload, sizeof(cts));
+	if (cts.len > transfer->len)
+		return -EPROTO;
+	transfer->peer_id = frame->data;
+	transfer->len = cts.len;
+	if (cts.device.soc != NPU_SOC_NONE)
+		conn->memory.device = cts.device;
+	device = npu_buf_device(&transfer->buf);
+	stages = frame->flags & NPU_FRAME_WANTS_STAGING && device &&
+		 npu_source_could_be_staged(&conn->memory, device);
+	npu_request_queue(req, NPU_Q_STREAM, stages ? step_stage : step_push);
+	return 0;
+}
+
+static int on_split(struct npu_conn *conn, const struct npu_frame *frame,
+		    const void *payload)
+{
+	struct npu_request *req = npu_request_find(conn, frame->tag);
+	const struct npu_buf *buf;
+	struct npu_rts offer;
+
+	if (!npu_rts_parse(&offer, frame, payload))
+		return -EPROTO;
+	if (!req)
+		return 0;
+	buf = &npu_transfer_of(req)->buf;
+	if (!is_announced(req) || !npu_buf_is_plain(buf) ||
+	    offer.len > frame->data || frame->data > buf->len)
+		return -EPROTO;
+	npu_split_help(conn, &offer, NPU_MOVE_PUT, buf->iov[0].iov_base,
+		       frame->data);
+	return 0;
+}
+
+struct npu_protocol npu_send_protocol = {
+	.frames = (const struct npu_frame_ops[]){{NPU_CTS, on_cts, NULL},
+						 {NPU_SPLIT, on_split, NULL},
+						 {0}},
+	.request_size = sizeof(struct staged),
+};
