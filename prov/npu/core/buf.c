@@ -72,39 +72,23 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 	return slice ? &slice->local : NULL;
 }
 
-int npu_buf_read_pieces(const struct npu_buf *buf, void *to, size_t len,
-			struct npu_fault *fault)
+int npu_buf_copy_pieces(const struct npu_buf *buf, char *host, size_t len,
+			bool writes, struct npu_fault *fault)
 {
 	struct npu_piece piece;
+	char *to, *from;
 	int ret = 0;
 
 	for (size_t done = 0; done < len && !ret; done += piece.len) {
 		piece = npu_buf_piece(buf, done, len - done);
-		if (piece.memory == NPU_MEM_DEVICE)
-			ret = piece.device->ops->read(
-				piece.device, (char *) to + done, piece.addr,
-				piece.len, fault);
+		to = writes ? piece.addr : host + done;
+		from = writes ? host + done : piece.addr;
+		if (!piece.device)
+			npu_copy(to, from, piece.len);
 		else
-			npu_copy((char *) to + done, piece.addr, piece.len);
-	}
-	return ret;
-}
-
-int npu_buf_write_pieces(const struct npu_buf *buf, const void *from,
-			 size_t len, struct npu_fault *fault)
-{
-	struct npu_piece piece;
-	int ret = 0;
-
-	for (size_t done = 0; done < len && !ret; done += piece.len) {
-		piece = npu_buf_piece(buf, done, len - done);
-		if (piece.memory == NPU_MEM_DEVICE)
-			ret = piece.device->ops->write(
-				piece.device, piece.addr,
-				(const char *) from + done, piece.len, fault);
-		else
-			npu_copy(piece.addr, (const char *) from + done,
-				 piece.len);
+			ret = (writes ? piece.device->ops->write :
+					piece.device->ops->read)(
+				piece.device, to, from, piece.len, fault);
 	}
 	return ret;
 }

@@ -76,10 +76,8 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 				 struct npu_hybm_worker *worker,
 				 struct npu_piece piece);
 
-int npu_buf_read_pieces(const struct npu_buf *buf, void *to, size_t len,
-			struct npu_fault *fault);
-int npu_buf_write_pieces(const struct npu_buf *buf, const void *from,
-			 size_t len, struct npu_fault *fault);
+int npu_buf_copy_pieces(const struct npu_buf *buf, char *host, size_t len,
+			bool writes, struct npu_fault *fault);
 
 /* Whether it is one piece of host memory. */
 NPU_INLINE bool npu_buf_is_plain(const struct npu_buf *buf)
@@ -93,7 +91,7 @@ static inline int npu_buf_read(const struct npu_buf *buf, void *to, size_t len,
 			       struct npu_fault *fault)
 {
 	if (!npu_buf_is_plain(buf))
-		return npu_buf_read_pieces(buf, to, len, fault);
+		return npu_buf_copy_pieces(buf, to, len, false, fault);
 	npu_copy(to, buf->iov[0].iov_base, len);
 	return 0;
 }
@@ -102,7 +100,8 @@ static inline int npu_buf_write(const struct npu_buf *buf, const void *from,
 				size_t len, struct npu_fault *fault)
 {
 	if (!npu_buf_is_plain(buf))
-		return npu_buf_write_pieces(buf, from, len, fault);
+		return npu_buf_copy_pieces(buf, (char *) from, len, true,
+					   fault);
 	npu_copy(buf->iov[0].iov_base, from, len);
 	return 0;
 }
