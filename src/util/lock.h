@@ -28,7 +28,7 @@ struct npu_lock_state {
 	void *_Atomic holder; /* while by_mutex is set */
 	/* The only thread that can be the favourite. A revoked one may still be
 	 * about to write held, so any other gets a successor. */
-	void *owner;
+	void *_Atomic owner;
 	void *last; /* the thread that took it streak times in a row */
 	unsigned int streak;
 	unsigned int revocations;
