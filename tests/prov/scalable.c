@@ -2,6 +2,7 @@
 /* Scalable endpoints with named receive contexts. */
 #include "support/harness.h"
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #define CAPS	     (ALL_CAPS | FI_NAMED_RX_CTX)
@@ -707,6 +708,173 @@ Test(scalable, a_peer_outlives_one_of_its_contexts)
 	post(fi_tinject(a->tx[1].ep, "x", 1, aim(a, 1, 0)->peer, TAG));
 	expect_done(b->rx[0].rx_cq, &in);
 	check_eq(in, 'x');
+	close_pair();
+}
+
+/* Nothing receives it, so the peer may fetch it at any time. */
+static void announce_long_send(size_t tx)
+{
+	check_delivery(aim(a, tx, 0), &b->rx[0], 8);
+	post(fi_tsend(a->tx[tx].ep, scratch(MIB), MIB, NULL, a->tx[tx].peer,
+		      TAG, NULL));
+}
+
+Test(scalable, a_long_send_ends_the_receive_context_with_its_own)
+{
+	struct node *rx;
+	struct fid_ep *ep;
+
+	open_pair(2, 2, OPTS(0));
+	rx = &a->rx[0];
+	post(recv_with(rx, scratch(8), 8, CTX(1), FI_COMPLETION));
+	announce_long_send(0);
+	context_close(&a->tx[0]);
+	expect_error(rx->rx_cq, CTX(1), FI_ECANCELED);
+	check_eq(fi_recv(rx->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL),
+		 -FI_EOPBADSTATE);
+	check_eq(fi_trecv(rx->ep, NULL, 0, NULL, a->peer, TAG, 0, NULL),
+		 -FI_EOPBADSTATE);
+	context_close(rx);
+	check_eq(fi_tx_context(a->ep, 0, NULL, &ep, NULL), -FI_EOPBADSTATE);
+	check_eq(fi_rx_context(a->ep, 0, NULL, &ep, NULL), -FI_EOPBADSTATE);
+	/* The others need nothing of context 0, even for a first contact. */
+	check_delivery(aim(b, 1, 1), &a->rx[1], MIB);
+	check_delivery(aim(a, 1, 0), &b->rx[0], MIB);
+	close_pair();
+}
+
+/* A receive that has met its message, but lacks the data, is no longer posted.
+ */
+Test(scalable, an_ended_context_reports_a_receive_under_way)
+{
+	struct iovec iov[] = {{scratch(MIB), MIB}, {scratch(MIB), MIB}};
+	struct fi_msg_tagged peek = {.addr = FI_ADDR_UNSPEC, .tag = TAG};
+	struct fi_cq_err_entry entry = {.err = FI_ENOMSG};
+
+	open_pair(1, 1, OPTS(0));
+	announce_long_send(0);
+	/* Only its sender can move a message in pieces. */
+	post(fi_tsendv(b->tx[0].ep, iov, NULL, 2, b->peer, TAG, NULL));
+	while (entry.err == FI_ENOMSG) {
+		progress();
+		post(fi_trecvmsg(a->rx[0].ep, &peek, FI_PEEK));
+		wait_until(poll_entry(a->rx[0].rx_cq, &entry, NULL));
+	}
+	post(fi_trecv(a->rx[0].ep, scratch(2 * MIB), 2 * MIB, NULL,
+		      FI_ADDR_UNSPEC, TAG, 0, CTX(1)));
+	context_close(&a->tx[0]);
+	expect_error(a->rx[0].rx_cq, CTX(1), FI_ECANCELED);
+	expect_quiet(a->rx[0].rx_cq);
+	wait_until(poll_entry(b->tx[0].tx_cq, &entry, NULL));
+	check(entry.err);
+	close_pair();
+}
+
+static atomic_size_t receives_posted;
+
+/* The bound is for a machine on which the close is long in coming. */
+static void *post_until_refused(void *rx)
+{
+	ssize_t ret = 0;
+
+	while (receives_posted < 50000 &&
+	       !(ret = fi_recv(rx, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL)))
+		receives_posted++;
+	check(!ret || ret == -FI_EOPBADSTATE);
+	return NULL;
+}
+
+Test(scalable, no_receive_is_lost_as_its_context_ends)
+{
+	const size_t count = 16;
+	pthread_t thread;
+
+	open_pair(count, count, OPTS(.threading = FI_THREAD_SAFE));
+	for (size_t i = 0; i < count; i++) {
+		struct fi_cq_err_entry entry;
+		size_t cancelled = 0;
+
+		announce_long_send(i);
+		receives_posted = 0;
+		check_ok(pthread_create(&thread, NULL, post_until_refused,
+					a->rx[i].ep));
+		while (!receives_posted)
+			sched_yield();
+		context_close(&a->tx[i]);
+		check_ok(pthread_join(thread, NULL));
+		while (poll_entry(a->rx[i].rx_cq, &entry, NULL))
+			cancelled += entry.err == FI_ECANCELED;
+		check_eq(cancelled, receives_posted);
+	}
+	close_pair();
+}
+
+Test(scalable, a_transmit_context_does_not_close_under_a_window)
+{
+	struct fi_npu_window *window;
+	fi_addr_t self;
+
+	open_pair(1, 1, OPTS(0));
+	self = insert(a->av, name_of(a->ep));
+	check_ok(a->host->npu->window_open(
+		a->ep,
+		&(struct fi_npu_window_attr){
+			.size = sizeof(struct fi_npu_window_attr),
+			.group = &self,
+			.count = 1,
+			.len = MIB},
+		patience_ms(), &window));
+	announce_long_send(0);
+	check_eq(fi_close(&a->tx[0].ep->fid), -FI_EBUSY);
+	check_ok(a->host->npu->window_barrier(window, patience_ms()));
+	check_ok(a->host->npu->window_close(window, patience_ms()));
+	close_pair();
+}
+
+/* Sends until the peer and the link take no more, and then some that have to
+ * queue. Returns the count. Each has its number for a tag. */
+static uint64_t overfill(struct node *tx)
+{
+	const uint64_t more_than_a_link_holds = 64 * MIB / INJECT_SIZE;
+	char *out = scratch(INJECT_SIZE);
+	uint64_t sent = 0;
+	ssize_t ret;
+
+	for (int refusals = 0; refusals < 20; sent += !ret) {
+		ret = fi_tinject(tx->ep, out, INJECT_SIZE, tx->peer, sent);
+		check(!ret || ret == -FI_EAGAIN);
+		check(sent < more_than_a_link_holds);
+		refusals = ret ? refusals + 1 : 0;
+		if (ret)
+			progress_for(1);
+	}
+	for (int i = 0; i < 100; i++)
+		post(fi_tsend(tx->ep, out, INJECT_SIZE, NULL, tx->peer, sent++,
+			      NULL));
+	return sent;
+}
+
+/* The second round shows that the limit holds again. */
+Test(scalable, a_closing_context_gets_through_to_a_peer_at_its_limit)
+{
+	char *in = scratch(INJECT_SIZE);
+	uint64_t sent;
+
+	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
+	open_pair(1, 1, OPTS(0));
+	for (int round = 0; round < 2; round++) {
+		note("round %d", round);
+		check_delivery(aim(a, 0, 0), &b->rx[0], 8);
+		sent = overfill(&a->tx[0]);
+		context_close(&a->tx[0]);
+		tx_open(a, 0);
+		for (uint64_t tag = 0; tag < sent; tag++) {
+			post(fi_trecv(b->rx[0].ep, in, INJECT_SIZE, NULL,
+				      FI_ADDR_UNSPEC, 0, ~0ULL, in));
+			check_eq(expect_done(b->rx[0].rx_cq, in).tag, tag);
+		}
+		expect_quiet(a->tx[0].tx_cq);
+	}
 	close_pair();
 }
 

@@ -433,6 +433,35 @@ Test(shared_ctx, a_directed_receive_takes_its_peer_at_any_endpoint)
 	close_all();
 }
 
+static void meet_host(struct channel *parent, void *arg)
+{
+	node_connect(node_open(OPTS(0)), parent);
+	channel_barrier(parent);
+	channel_barrier(parent);
+}
+
+/* Only the member that closes has had a channel to the peer. */
+Test(shared_ctx, a_directed_receive_fails_with_its_peer_after_a_member_closes)
+{
+	struct channel *child = child_start(meet_host, NULL);
+	struct fi_cq_err_entry entry;
+
+	open_all(FI_RECV, OPTS(0));
+	post(fi_trecv(srx, scratch(8), 8, NULL, node_connect(host, child), TAG,
+		      0, CTX(1)));
+	channel_barrier(child);
+	expect_all_quiet();
+	close_member(0);
+	expect_all_quiet();
+	child_kill(child);
+	wait_until(poll_members(&entry) < MEMBERS);
+	check(entry.op_context == CTX(1));
+	/* It may have died before the next member's call was answered. */
+	check(entry.err == FI_ECONNRESET || entry.err == FI_ECONNREFUSED);
+	expect_all_quiet();
+	close_all();
+}
+
 Test(shared_ctx, the_contexts_outlive_an_endpoint)
 {
 	char *in = scratch(8);

@@ -3,6 +3,7 @@
 #include "api/ep.h"
 #include "api/info.h"
 #include "api/nosys.h"
+#include "coll/group.h"
 #include "core/close.h"
 #include "proto/recv.h"
 #include <stdlib.h>
@@ -39,6 +40,9 @@ static int context_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
+	/* It may end the worker, whose connections a window holds. */
+	if (ep->sides == FI_TRANSMIT && npu_groups_check_closed(ep->worker))
+		return -FI_EBUSY;
 	close_side(ep->worker, ep->sides, ep->index);
 	pthread_mutex_lock(&domain->lock);
 	ep->owner->workers[ep->index].open_sides &= ~ep->sides;
@@ -59,11 +63,13 @@ static struct fi_ops context_fid_ops = {
 static int take_side(struct npu_ep *sep, size_t index, uint64_t side)
 {
 	pthread_mutex_t *lock = &sep->domain->core.lock;
+	struct npu_worker *worker = sep->workers[index].worker;
 	bool is_free;
 
 	pthread_mutex_lock(lock);
-	is_free = !(sep->workers[index].open_sides & side) &&
-		  !sep->workers[index].worker->closing;
+	npu_lock(&worker->lock);
+	is_free = !(sep->workers[index].open_sides & side) && !worker->closing;
+	npu_unlock(&worker->lock);
 	if (is_free)
 		sep->workers[index].open_sides |= side;
 	pthread_mutex_unlock(lock);

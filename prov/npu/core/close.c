@@ -20,6 +20,8 @@
 /* A peer that is reading needs less than this. */
 #define TELL_AFTER_MS 100
 #define LOG_AFTER_MS  1000
+/* A frame from an earlier close of a context may undo a call. */
+#define TELL_EVERY_MS 1000
 /* For a peer that is owed nothing, and neither reads nor answers a call. */
 #define GOODBYE_PATIENCE_MS 2000
 
@@ -166,7 +168,8 @@ static bool is_owed_more(struct npu_conn *conn)
  */
 static bool tell(struct npu_conn *conn, bool is_paid)
 {
-	bool is_due = is_paid ? !conn->close.is_told_all : !conn->close.is_told;
+	bool is_due = is_paid ? !conn->close.is_told_all :
+				!npu_ms_until(conn->close.next_tell);
 	bool may_miss = conn->close.has_discarded || conn->close.has_announced;
 	struct npu_worker *worker = conn->worker;
 	int ret;
@@ -175,7 +178,8 @@ static bool tell(struct npu_conn *conn, bool is_paid)
 		conn->call = npu_links_closing_call(&worker->links,
 						    npu_conn_addr(conn),
 						    is_paid && !may_miss);
-		conn->close.is_told = conn->call;
+		if (conn->call)
+			conn->close.next_tell = npu_deadline(TELL_EVERY_MS);
 		conn->close.is_told_all = conn->call && is_paid;
 	}
 	ret = conn->call ? npu_call_poll(conn->call, 0) : -FI_EAGAIN;
@@ -189,7 +193,8 @@ static bool tell(struct npu_conn *conn, bool is_paid)
 /* For a peer that has yet to take what it is owed. */
 static void press(struct npu_conn *conn, uint64_t waited_ms)
 {
-	tell(conn, false);
+	if (waited_ms >= TELL_AFTER_MS)
+		tell(conn, false);
 	if (waited_ms >= LOG_AFTER_MS && !conn->close.is_logged) {
 		NPU_WARN(FI_LOG_EP_CTRL,
 			 "fi_close waits for %s to take what was sent to it\n",
@@ -315,7 +320,7 @@ void npu_worker_close(struct npu_worker *worker)
 {
 	struct npu_domain *domain = worker->domain;
 
-	if (worker->closing)
+	if (worker->links.sink == &closing_sink)
 		return;
 	pthread_mutex_lock(&domain->lock);
 	npu_lock(&worker->lock);
@@ -394,24 +399,34 @@ static bool silence(struct npu_worker *worker, uint64_t kinds)
 	return has_jobs;
 }
 
+/* The worker goes on, so the peer's limit on unexpected messages holds again.
+ */
+static void stop_pressing(struct npu_conn *conn)
+{
+	if (!conn->close.next_tell)
+		return;
+	npu_call_free(conn->call);
+	conn->call = NULL;
+	memset(&conn->close, 0, sizeof(conn->close));
+	npu_reply(conn, npu_frame_word(NPU_HELLO, 0, 0), true, 0, NULL);
+}
+
 bool npu_worker_discard(struct npu_worker *worker, uint64_t side)
 {
 	uint64_t kinds = side == FI_RECV ? FI_RECV : NPU_TX_KINDS;
 	struct patience patience = {0};
+	bool is_busy, goes_on = true;
 	struct npu_conn *conn;
-	bool is_busy;
 
 	if (!worker->enabled)
 		return true;
 	silence(worker, kinds);
 	npu_worker_progress(worker);
 	if (side == FI_TRANSMIT && has_announced(worker)) {
-		npu_list_foreach_safe (conn, &worker->conns, entry) {
-			npu_conn_hold(conn);
-			discard_kinds(conn, FI_RECV);
-			npu_conn_put(conn);
-		}
-		return false;
+		/* At once, as nobody would report a receive posted later. */
+		worker->closing = true;
+		goes_on = false;
+		kinds = FI_RECV;
 	}
 	for (;; let_others_run(worker, &patience)) {
 		is_busy = false;
@@ -419,12 +434,13 @@ bool npu_worker_discard(struct npu_worker *worker, uint64_t side)
 			npu_conn_hold(conn);
 			if (discard_kinds(conn, kinds)) {
 				is_busy = true;
-				if (patience.waited_ms >= TELL_AFTER_MS)
-					press(conn, patience.waited_ms);
+				press(conn, patience.waited_ms);
+			} else if (kinds != FI_RECV) {
+				stop_pressing(conn);
 			}
 			npu_conn_put(conn);
 		}
 		if (!is_busy && !silence(worker, kinds))
-			return true;
+			return goes_on;
 	}
 }

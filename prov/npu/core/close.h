@@ -16,8 +16,8 @@ void npu_worker_close(struct npu_worker *worker);
  * The same for its transmits or its receives alone (FI_TRANSMIT or FI_RECV), as
  * one of its contexts closes. It needs the lock, and drops it while it waits.
  * False if a peer may still fetch from a buffer. Only npu_worker_close can
- * forbid that, so the receives under way have been cancelled to make way for
- * it.
+ * forbid that, so the worker has cancelled the receives under way, and takes no
+ * more.
  */
 bool npu_worker_discard(struct npu_worker *worker, uint64_t side);
 

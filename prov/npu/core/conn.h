@@ -71,14 +71,14 @@ struct npu_conn {
 	uint64_t
 		turns; /* rises as progress comes to it, and as it falls idle */
 
-	/* While our worker closes. */
+	/* While our worker, or its transmit context, closes. */
 	struct {
 		bool has_discarded; /* messages for the peer */
 		bool has_announced; /* messages that the peer may never hear of
 				     */
-		bool is_told;
 		bool is_told_all; /* that nothing more is owed */
 		bool is_logged;
+		uint64_t next_tell; /* 0 until the peer has been called */
 		uint64_t deadline; /* once nothing is owed; 0 before */
 	} close;
 

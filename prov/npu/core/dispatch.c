@@ -7,6 +7,9 @@
 static int on_hello(struct npu_conn *conn, const struct npu_frame *frame,
 		    const void *payload)
 {
+	/* Only its transmit context was closing, and that is over. */
+	if (frame->tag)
+		conn->is_closing = false;
 	return 0;
 }
 
