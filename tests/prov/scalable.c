@@ -498,6 +498,23 @@ Test(scalable, a_transfer_to_a_context_out_of_range_fails)
 	close_pair();
 }
 
+Test(scalable, a_missing_context_is_not_the_death_of_its_peer)
+{
+	struct node *tx;
+
+	open_pair(1, 1, OPTS(0));
+	check_all_deliveries(a, b, 8);
+	post(fi_recv(a->rx[0].ep, scratch(1), 1, NULL, a->peer, CTX(2)));
+	tx = aim(a, 0, 4);
+	expect_failure(tx,
+		       retry(send_with(tx, scratch(8), 8, CTX(1),
+				       FI_COMPLETION | FI_DELIVERY_COMPLETE)));
+	expect_quiet(a->rx[0].rx_cq);
+	post(fi_inject(b->tx[0].ep, "x", 1, b->peer));
+	expect_done(a->rx[0].rx_cq, CTX(2));
+	close_pair();
+}
+
 Test(scalable, a_context_closes_and_opens_again)
 {
 	char *discarded = scratch(8);

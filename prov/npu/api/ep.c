@@ -53,7 +53,7 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 
 	if (fid->fclass == FI_CLASS_SRX_CTX)
 		return refuse_nameless();
-	if (ep->worker->enabled)
+	if (ep->worker->av)
 		return NPU_REFUSE(-FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				  "an enabled endpoint keeps its name\n");
 	if (npu_name_read(ep->domain->addr_format, addr, len, &place))

@@ -13,7 +13,8 @@ struct npu_conn;
 struct npu_worker;
 
 enum npu_core_frame {
-	/* The caller's first frame: it has confirmed the channel. */
+	/* The caller's first frame: it has confirmed the channel. With a tag:
+	 * the close that it called about was a context's, and is over. */
 	NPU_HELLO,
 	/* The last frame of a worker that closes. tag: whether it has discarded
 	 * messages for this peer; data: as for NPU_ACK. */
@@ -85,10 +86,12 @@ extern struct npu_protocols {
 void npu_protocol_register(struct npu_protocol *protocol);
 
 /* Over those that have the hook. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define npu_foreach_protocol(protocol, hook)                            \
 	for (const struct npu_protocol *protocol = npu_protocols.first; \
 	     protocol; protocol = protocol->next)                       \
 		if (protocol->hook)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void *npu_conn_state(const struct npu_conn *conn,
 				   const struct npu_protocol *protocol)

@@ -237,8 +237,22 @@ static bool is_shared(const struct npu_worker *worker)
 	return worker->rx_queue != &state_of(worker)->queue;
 }
 
+/* A live peer may lack one context. A channel to another shows its death. */
+static bool is_reached_otherwise(const struct npu_conn *conn)
+{
+	struct npu_conn *other;
+
+	npu_list_foreach (other, &conn->worker->conns, entry) {
+		if (other->source == conn->source && other->tx)
+			return true;
+	}
+	return false;
+}
+
 static int fail_directed(struct npu_conn *conn, int err)
 {
+	if (err == conn->unreachable && is_reached_otherwise(conn))
+		return 0;
 	return conn->worker->directed || is_shared(conn->worker) ?
 		       withdraw_each(conn->worker->rx_queue, conn->source,
 				     err) :
