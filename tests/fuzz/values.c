@@ -57,7 +57,8 @@ void fuzz_options(struct input input)
 /* Whatever opens lies within the file, so touching it cannot fault. */
 void fuzz_descriptor(struct input input)
 {
-	struct npu_ipc *ipc = npu_domain_of(victim_domain())->core.hybm->ipc;
+	struct npu_ipc *ipc =
+		npu_domain_of(victim_domain())->core.hybm->host_ipc;
 	static int fd = -1;
 	struct npu_ipc_name name;
 	void *ptr;
