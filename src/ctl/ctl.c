@@ -179,48 +179,42 @@ void npu_ctl_close(struct npu_ctl *ctl)
 void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
 		   npu_handler *handler, void *context)
 {
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	ctl->services[service].handler = handler;
 	ctl->services[service].context = context;
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch)
 {
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	if (npu_list_empty(&ctl->watches))
 		eventfd_write(ctl->kick, 1);
 	npu_list_append(&ctl->watches, &watch->entry);
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch)
 {
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	if (watch->entry.next)
 		npu_list_detach(&watch->entry);
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 int npu_ctl_counter_take(struct npu_ctl *ctl)
 {
-	int index = 1;
-
-	pthread_mutex_lock(&ctl->lock);
-	while (index < NPU_CTLSEG_COUNTERS && ctl->counter_taken[index])
-		index++;
-	if (index < NPU_CTLSEG_COUNTERS) {
+	npu_guard(&ctl->lock);
+	for (int index = 1; index < NPU_CTLSEG_COUNTERS; index++) {
+		if (ctl->counter_taken[index])
+			continue;
 		ctl->counter_taken[index] = true;
 		atomic_store(&ctl->ctlseg->counters[index].value, 0);
+		return index;
 	}
-	pthread_mutex_unlock(&ctl->lock);
-	return index < NPU_CTLSEG_COUNTERS ? index : -FI_ENOSPC;
+	return -FI_ENOSPC;
 }
 
 void npu_ctl_counter_give(struct npu_ctl *ctl, uint32_t index)
 {
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	npu_assert(ctl->counter_taken[index]);
 	ctl->counter_taken[index] = false;
-	pthread_mutex_unlock(&ctl->lock);
 }

@@ -70,11 +70,23 @@ void npu_ctlsegs_destroy(struct npu_ctlsegs *ctlsegs)
 	pthread_mutex_destroy(&ctlsegs->lock);
 }
 
-/* Doubling keeps the mappings of one control segment few. */
-static int map_eps(struct mapped_ctlseg *mapped, int fd, size_t ep)
+static void retire(struct npu_ctlsegs *ctlsegs, struct mapped_ctlseg *mapped)
+{
+	if (mapped->is_longest)
+		npu_hash_remove(&ctlsegs->by_domain, &mapped->by_domain);
+	mapped->is_longest = false;
+}
+
+/*
+ * Replaces *longest, which may be NULL. Those who use that one keep it.
+ * Doubling keeps the mappings of one control segment few.
+ */
+static int map(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd, size_t ep,
+	       struct mapped_ctlseg **longest)
 {
 	ssize_t file_size = npu_memfd_size(fd);
 	size_t eps = LEAST_EPS_MAPPED;
+	struct mapped_ctlseg *mapped;
 	void *addr;
 	int ret;
 
@@ -83,44 +95,24 @@ static int map_eps(struct mapped_ctlseg *mapped, int fd, size_t ep)
 	while (eps <= ep)
 		eps *= 2;
 	eps = npu_min(eps, eps_within((size_t) file_size));
-	if (eps <= ep)
-		return -EFBIG;
-	ret = npu_memfd_map(fd, 0, size_with(eps), true, &addr);
+	ret = eps > ep ? npu_memfd_map(fd, 0, size_with(eps), true, &addr) :
+			 -EFBIG;
 	if (ret)
 		return ret;
-	if (((struct npu_ctlseg *) addr)->version != NPU_WIRE_VERSION) {
+	if (((struct npu_ctlseg *) addr)->version != NPU_WIRE_VERSION)
+		ret = -EPROTONOSUPPORT;
+	mapped = ret ? NULL : malloc(sizeof(*mapped));
+	if (!mapped) {
 		munmap(addr, size_with(eps));
-		return -EPROTONOSUPPORT;
-	}
-	mapped->ctlseg = addr;
-	mapped->eps = eps;
-	return 0;
-}
-
-static void retire(struct npu_ctlsegs *ctlsegs, struct mapped_ctlseg *mapped)
-{
-	if (mapped->is_longest)
-		npu_hash_remove(&ctlsegs->by_domain, &mapped->by_domain);
-	mapped->is_longest = false;
-}
-
-/* Replaces *longest, which may be NULL. Those who use that one keep it. */
-static int map(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd, size_t ep,
-	       struct mapped_ctlseg **longest)
-{
-	struct mapped_ctlseg *mapped = calloc(1, sizeof(*mapped));
-	int ret = mapped ? map_eps(mapped, fd, ep) : -FI_ENOMEM;
-
-	if (ret) {
-		free(mapped);
-		return ret;
+		return ret ? ret : -FI_ENOMEM;
 	}
 	if (*longest)
 		retire(ctlsegs, *longest);
-	mapped->is_longest = true;
+	*mapped = (struct mapped_ctlseg){
+		.ctlseg = addr, .eps = eps, .is_longest = true};
 	npu_hash_insert(&ctlsegs->by_domain, &mapped->by_domain, domain);
 	npu_hash_insert(&ctlsegs->by_address, &mapped->by_address,
-			(uintptr_t) mapped->ctlseg);
+			(uintptr_t) addr);
 	*longest = mapped;
 	return 0;
 }
@@ -131,7 +123,7 @@ int npu_ctlseg_get(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd,
 	struct mapped_ctlseg *mapped;
 	int ret = 0;
 
-	pthread_mutex_lock(&ctlsegs->lock);
+	npu_guard(&ctlsegs->lock);
 	mapped = npu_hash_get(&ctlsegs->by_domain, domain, struct mapped_ctlseg,
 			      by_domain);
 	if (!mapped || mapped->eps <= ep)
@@ -140,7 +132,6 @@ int npu_ctlseg_get(struct npu_ctlsegs *ctlsegs, uint64_t domain, int fd,
 		mapped->users++;
 		*ctlseg = mapped->ctlseg;
 	}
-	pthread_mutex_unlock(&ctlsegs->lock);
 	return ret;
 }
 
@@ -148,7 +139,7 @@ void npu_ctlseg_put(struct npu_ctlsegs *ctlsegs, struct npu_ctlseg *ctlseg)
 {
 	struct mapped_ctlseg *mapped;
 
-	pthread_mutex_lock(&ctlsegs->lock);
+	npu_guard(&ctlsegs->lock);
 	mapped = npu_hash_get(&ctlsegs->by_address, (uintptr_t) ctlseg,
 			      struct mapped_ctlseg, by_address);
 	if (mapped && !--mapped->users) {
@@ -157,5 +148,4 @@ void npu_ctlseg_put(struct npu_ctlsegs *ctlsegs, struct npu_ctlseg *ctlseg)
 		munmap(ctlseg, size_with(mapped->eps));
 		free(mapped);
 	}
-	pthread_mutex_unlock(&ctlsegs->lock);
 }

@@ -299,7 +299,7 @@ int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
 	ep->addr.host = npu_host_id();
 	ep->addr.device = ctl->device;
 
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	ret = ep_take_slot(ctl, ep);
 	if (!ret)
 		ret = ep_listen(ctl, ep, &place);
@@ -309,7 +309,6 @@ int npu_ctl_ep_open(struct npu_ctl *ctl, struct npu_ctl_ep *ep,
 		ep_unlisten(ctl, ep);
 	else
 		ep_publish(ep);
-	pthread_mutex_unlock(&ctl->lock);
 	return ret;
 }
 
@@ -346,14 +345,13 @@ int npu_ctl_ep_open_context(struct npu_ctl_ep *ep,
 	ep->is_local_only = first->is_local_only;
 	ep->context_count = first->context_count;
 
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	ret = npu_ctl_ep_find(ctl, -1, &addr) ? -FI_EBUSY :
 						ep_take_slot(ctl, ep);
 	if (!ret) {
 		ep_join(ep, first, context);
 		ep_publish(ep);
 	}
-	pthread_mutex_unlock(&ctl->lock);
 	return ret;
 }
 
@@ -380,32 +378,25 @@ int npu_ctl_ep_move(struct npu_ctl_ep *ep, const struct npu_addr *place)
 	ret = npu_ctl_ep_open(ctl, &moved, place);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	retire(ep);
 	npu_list_remove(&moved.entry);
 	*ep = moved;
 	npu_list_append(&ctl->eps, &ep->entry);
-	pthread_mutex_unlock(&ctl->lock);
 	return 0;
 }
 
 void npu_ctl_ep_follow(struct npu_ctl_ep *ep, const struct npu_ctl_ep *first)
 {
-	struct npu_ctl *ctl = ep->ctl;
-
 	npu_assert(ep != first);
-	pthread_mutex_lock(&ctl->lock);
-	ep_unlisten(ctl, ep);
+	npu_guard(&ep->ctl->lock);
+	ep_unlisten(ep->ctl, ep);
 	ep_join(ep, first, ep->addr.context);
 	atomic_store(&ep->shared->id, ep->addr.id);
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 void npu_ctl_ep_close(struct npu_ctl_ep *ep)
 {
-	struct npu_ctl *ctl = ep->ctl;
-
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ep->ctl->lock);
 	retire(ep);
-	pthread_mutex_unlock(&ctl->lock);
 }

@@ -159,26 +159,23 @@ static int bind_symbols(struct npu_library *library, void *handle)
 int npu_library_load(struct npu_library *library, unsigned int flags)
 {
 	void *handle;
-	int ret = 0;
+	int ret;
 
-	pthread_mutex_lock(&lock);
-	if (!library->loaded) {
-		ret = open_library(library, flags, &handle);
-		if (!ret)
-			ret = bind_symbols(library, handle);
-		library->loaded = !ret;
-		NPU_INFO(FI_LOG_CORE, "%s%s\n", ret ? "" : "using ",
-			 library->status);
-		/* The application's next dlerror is not about our probes. */
-		dlerror();
-	}
-	pthread_mutex_unlock(&lock);
+	npu_guard(&lock);
+	if (library->loaded)
+		return 0;
+	ret = open_library(library, flags, &handle);
+	if (!ret)
+		ret = bind_symbols(library, handle);
+	library->loaded = !ret;
+	NPU_INFO(FI_LOG_CORE, "%s%s\n", ret ? "" : "using ", library->status);
+	/* The application's next dlerror is not about our probes. */
+	dlerror();
 	return ret;
 }
 
 void npu_library_status(struct npu_library *library, char *buf, size_t len)
 {
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	snprintf(buf, len, "%s", library->status);
-	pthread_mutex_unlock(&lock);
 }

@@ -63,9 +63,17 @@ static int open_device(struct npu_devices *devices, int index)
 {
 	struct npu_device_desc desc;
 	struct npu_device *device;
-	uint64_t began = npu_now_ns();
+	uint64_t began;
 	int ret;
 
+	if (index < 0 || index >= NPU_DEVICES_MAX)
+		return -FI_ENODEV;
+	if (devices->opened[index])
+		return 0;
+	npu_guard(&devices->lock);
+	if (devices->opened[index])
+		return 0;
+	began = npu_now_ns();
 	if (began < devices->next_try[index])
 		return -FI_ENODEV;
 	devices->backend->describe(index, &desc);
@@ -80,27 +88,9 @@ static int open_device(struct npu_devices *devices, int index)
 	return 0;
 }
 
-static int get(struct npu_devices *devices, int index,
-	       struct npu_device **device)
-{
-	int ret = 0;
-
-	if (index < 0 || index >= NPU_DEVICES_MAX)
-		return -FI_ENODEV;
-	if (!devices->opened[index]) {
-		pthread_mutex_lock(&devices->lock);
-		ret = devices->opened[index] ? 0 : open_device(devices, index);
-		pthread_mutex_unlock(&devices->lock);
-	}
-	*device = devices->opened[index];
-	return ret;
-}
-
 static struct npu_device *try_get(struct npu_devices *devices, int index)
 {
-	struct npu_device *device;
-
-	return get(devices, index, &device) ? NULL : device;
+	return open_device(devices, index) ? NULL : devices->opened[index];
 }
 
 bool npu_devices_may_exist(const struct npu_devices *devices)
@@ -144,23 +134,21 @@ struct npu_device *npu_devices_identify(struct npu_devices *devices,
 	return device ? device : &npu_unusable_device;
 }
 
-static bool home_is_a_device(const struct npu_devices *devices)
-{
-	return devices->home.index >= 0;
-}
-
 int npu_devices_get_home(struct npu_devices *devices,
 			 struct npu_device **device)
 {
 	int ret;
 
-	if (!home_is_a_device(devices)) {
+	if (devices->home.index < 0) {
 		NPU_WARN(FI_LOG_MR, "the %s back end has no device memory\n",
 			 devices->home.backend);
 		return -FI_ENODEV;
 	}
 	ret = devices->backend->initialise();
-	return ret ? ret : get(devices, devices->home.index, device);
+	if (!ret)
+		ret = open_device(devices, devices->home.index);
+	*device = devices->opened[devices->home.index];
+	return ret;
 }
 
 struct npu_device *npu_devices_try_home(struct npu_devices *devices)

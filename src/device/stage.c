@@ -73,7 +73,7 @@ struct npu_stage *npu_stage_open(struct npu_device *device)
 
 	if (!device->has_memory)
 		return NULL;
-	pthread_mutex_lock(&device->stage_lock);
+	npu_guard(&device->stage_lock);
 	stage = device->idle_stages;
 	if (stage) {
 		device->idle_stages = stage->next_idle;
@@ -81,7 +81,6 @@ struct npu_stage *npu_stage_open(struct npu_device *device)
 		stage = create_stage(device);
 		device->stage_count += stage != NULL;
 	}
-	pthread_mutex_unlock(&device->stage_lock);
 	return stage;
 }
 
@@ -274,8 +273,7 @@ void npu_stage_close(struct npu_stage *stage)
 	retire_landed(stage);
 	stage->fault = (struct npu_fault){0};
 
-	pthread_mutex_lock(&device->stage_lock);
+	npu_guard(&device->stage_lock);
 	stage->next_idle = device->idle_stages;
 	device->idle_stages = stage;
-	pthread_mutex_unlock(&device->stage_lock);
 }

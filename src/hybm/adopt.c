@@ -277,12 +277,11 @@ int npu_page_ref_get(const struct npu_vmas *vmas, void *addr, size_t len,
 		return -FI_ENOMEM;
 	ref->vmas = vmas;
 	pthread_once(&once, watch_forks);
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	if (adopt)
 		try_to_adopt(vmas, addr, len);
 	npu_ranges_insert(&refs, &ref->range, addr, len);
 	ref->touches_adopted = touches_adopted(&ref->range);
-	pthread_mutex_unlock(&lock);
 	*made = ref;
 	return 0;
 }
@@ -298,7 +297,7 @@ void npu_page_ref_put(struct npu_page_ref *ref)
 
 	if (!ref)
 		return;
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	npu_ranges_remove(&refs, &ref->range);
 	npu_list_foreach_safe (adoption, &adoptions, entry) {
 		if (overlaps(&ref->range, &adoption->pages) &&
@@ -306,6 +305,5 @@ void npu_page_ref_put(struct npu_page_ref *ref)
 					 adoption->pages.len))
 			move_back(ref->vmas, adoption);
 	}
-	pthread_mutex_unlock(&lock);
 	free(ref);
 }

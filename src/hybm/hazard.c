@@ -86,7 +86,7 @@ static void forget_the_gone(struct npu_watch *watch)
 		container_of(watch, struct npu_hazards, watch);
 	struct initiator *initiator;
 
-	pthread_mutex_lock(&hazards->lock);
+	npu_guard(&hazards->lock);
 	npu_list_foreach_safe (initiator, &hazards->initiators, entry) {
 		if (!initiator->waiters &&
 		    (initiator->was_gone || has_closed(initiator)))
@@ -95,7 +95,6 @@ static void forget_the_gone(struct npu_watch *watch)
 			initiator->was_gone =
 				!npu_ctlseg_is_alive(initiator->ctlseg);
 	}
-	pthread_mutex_unlock(&hazards->lock);
 }
 
 void npu_hazards_open(struct npu_hazards *hazards, struct npu_ctl *ctl)
@@ -127,12 +126,21 @@ void npu_hazards_close(struct npu_hazards *hazards)
 	pthread_mutex_destroy(&hazards->lock);
 }
 
-static int add(struct npu_hazards *hazards,
-	       const struct npu_ctl_request *request, uint64_t ep_slot)
+int npu_hazards_add(struct npu_hazards *hazards,
+		    const struct npu_ctl_request *request, uint64_t ep_slot)
 {
-	struct initiator *initiator = malloc(sizeof(*initiator));
+	struct initiator *initiator;
 	int ret;
 
+	if (request->in->fd_count != 1 || ep_slot >= NPU_CTLSEG_EPS)
+		return -EPROTO;
+	/* npu_ctl_watch would take the lock that a handler holds. */
+	if (npu_list_empty(&hazards->watch.entry))
+		npu_list_append(&hazards->ctl->watches, &hazards->watch.entry);
+	npu_guard(&hazards->lock);
+	if (npu_hash_find(&hazards->by_id, request->in->wire.from.id))
+		return 0;
+	initiator = malloc(sizeof(*initiator));
 	if (!initiator)
 		return -FI_ENOMEM;
 	*initiator = (struct initiator){.addr = request->in->wire.from,
@@ -149,23 +157,6 @@ static int add(struct npu_hazards *hazards,
 	npu_list_append(&hazards->initiators, &initiator->entry);
 	npu_hash_insert(&hazards->by_id, &initiator->node, initiator->addr.id);
 	return 0;
-}
-
-int npu_hazards_add(struct npu_hazards *hazards,
-		    const struct npu_ctl_request *request, uint64_t ep_slot)
-{
-	int ret = 0;
-
-	if (request->in->fd_count != 1 || ep_slot >= NPU_CTLSEG_EPS)
-		return -EPROTO;
-	/* npu_ctl_watch would take the lock that a handler holds. */
-	if (npu_list_empty(&hazards->watch.entry))
-		npu_list_append(&hazards->ctl->watches, &hazards->watch.entry);
-	pthread_mutex_lock(&hazards->lock);
-	if (!npu_hash_find(&hazards->by_id, request->in->wire.from.id))
-		ret = add(hazards, request, ep_slot);
-	pthread_mutex_unlock(&hazards->lock);
-	return ret;
 }
 
 static bool is_copying(const struct initiator *initiator,

@@ -47,12 +47,12 @@ static size_t arena_room(const struct npu_hybm *hybm)
 	return most - npu_min(hybm->arena_size, most);
 }
 
-/* With the lock. */
 static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
 {
 	struct npu_ipc_range *range = &segment->range;
 	int ret;
 
+	npu_guard(&hybm->lock);
 	if (range->len > arena_room(hybm)) {
 		NPU_WARN_ONCE(FI_LOG_MR,
 			      "mem_alloc gives memory that peers cannot map, "
@@ -80,14 +80,11 @@ static int segment_fill(struct npu_hybm *hybm, struct segment *segment)
 	struct npu_slice_attr attr = {.len = segment->range.len};
 	int ret;
 
-	if (segment->device) {
+	if (segment->device)
 		ret = segment->device->ops->alloc(segment->device, attr.len,
 						  &segment->range.addr);
-	} else {
-		pthread_mutex_lock(&hybm->lock);
+	else
 		ret = grow_arena(hybm, segment);
-		pthread_mutex_unlock(&hybm->lock);
-	}
 	attr.addr = segment->range.addr;
 	return ret ? ret : npu_slice_register(hybm, &attr, &segment->slice);
 }
@@ -115,25 +112,23 @@ static int alloc_in_new_segment(struct npu_hybm *hybm, size_t size, size_t len,
 		return ret;
 	}
 	*addr = segment->range.addr;
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	if (segment->slice->backing)
 		segment->slice->backing->whole = npu_slice_id(segment->slice);
 	npu_list_append(&hybm->segments, &segment->entry);
-	pthread_mutex_unlock(&hybm->lock);
 	return 0;
 }
 
 /* Whole pages go back to the kernel. */
 static void zero(char *addr, size_t len)
 {
-	size_t page = npu_page_size();
-	size_t head = npu_min(len, -(uintptr_t) addr & (page - 1)),
-	       body = (len - head) & ~(page - 1);
+	struct npu_span pages = npu_whole_pages((uintptr_t) addr, len);
 
-	if (body && madvise(addr + head, body, MADV_REMOVE))
-		body = 0;
-	memset(addr, 0, head);
-	memset(addr + head + body, 0, len - head - body);
+	if (pages.len && madvise(addr + pages.offset, pages.len, MADV_REMOVE))
+		pages.len = 0;
+	memset(addr, 0, pages.offset);
+	memset(addr + pages.offset + pages.len, 0,
+	       len - pages.offset - pages.len);
 }
 
 static bool exceeds_host_memory(size_t len)
@@ -208,12 +203,13 @@ static bool is_shared_with_a_region(const struct segment *segment)
 	       backing->users > 1;
 }
 
-/* With the lock. Returns a segment that is no longer needed in *spent. */
+/* Returns a segment that is no longer needed in *spent. */
 static int give_back(struct npu_hybm *hybm, char *addr, struct segment **spent)
 {
 	struct segment *segment;
 	size_t offset, len;
 
+	npu_guard(&hybm->lock);
 	npu_list_foreach (segment, &hybm->segments, entry) {
 		offset = (uintptr_t) addr - (uintptr_t) segment->range.addr;
 		len = npu_extents_len(&segment->extents, offset);
@@ -237,11 +233,8 @@ static int give_back(struct npu_hybm *hybm, char *addr, struct segment **spent)
 int npu_heap_free(struct npu_hybm *hybm, void *addr)
 {
 	struct segment *spent = NULL;
-	int ret;
+	int ret = give_back(hybm, addr, &spent);
 
-	pthread_mutex_lock(&hybm->lock);
-	ret = give_back(hybm, addr, &spent);
-	pthread_mutex_unlock(&hybm->lock);
 	if (spent)
 		segment_free(hybm, spent);
 	if (ret)

@@ -9,9 +9,8 @@ void npu_hybm_worker_init(struct npu_hybm_worker *worker, struct npu_hybm *hybm,
 	npu_list_init(&worker->unswept);
 	npu_list_init(&worker->mappings);
 	pthread_mutex_init(&worker->mapping_lock, NULL);
-	pthread_mutex_lock(&hybm->workers_lock);
+	npu_guard(&hybm->workers_lock);
 	npu_list_append(&hybm->workers, &worker->entry);
-	pthread_mutex_unlock(&hybm->workers_lock);
 }
 
 void npu_hybm_worker_fini(struct npu_hybm_worker *worker)

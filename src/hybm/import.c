@@ -544,12 +544,10 @@ static ssize_t move_mapped(struct npu_engine_queue *queue,
 	remote.mapped = block.mapped;
 	part.len = npu_min(move->len,
 			   block.range.end - (remote.addr + move->offset));
-	pthread_mutex_lock(&worker->mapping_lock);
-	ret = block.mapping->revoked || !npu_import_is_current(import->first) ?
-		      -ESTALE :
-		      move_piece(queue, import, &remote, part, job);
-	pthread_mutex_unlock(&worker->mapping_lock);
-	return ret;
+	npu_guard(&worker->mapping_lock);
+	if (block.mapping->revoked || !npu_import_is_current(import->first))
+		return -ESTALE;
+	return move_piece(queue, import, &remote, part, job);
 }
 
 static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,

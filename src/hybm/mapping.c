@@ -93,9 +93,8 @@ struct npu_mapping *npu_mapping_get(struct npu_hybm_peer *peer,
 	mapping->is_counted = device && is_known;
 	worker->device_mapping_count += mapping->is_counted;
 	worker->hybm->device_mapping_count += mapping->is_counted;
-	pthread_mutex_lock(&worker->mapping_lock);
+	npu_guard(&worker->mapping_lock);
 	npu_list_append(&worker->mappings, &mapping->entry);
-	pthread_mutex_unlock(&worker->mapping_lock);
 	return mapping;
 }
 
@@ -179,15 +178,13 @@ int npu_mapping_locate(struct npu_mapping *mapping,
 	uint64_t offset;
 	int ret;
 
-	pthread_mutex_lock(&worker->mapping_lock);
+	npu_guard(&worker->mapping_lock);
 	ret = map(mapping, reply);
 	offset = slice->addr + backed.offset - mapping->name.addr;
-	if (!ret && !npu_range_fits(offset, backed.len, mapping->name.len))
-		ret = -EPROTO;
-	if (!ret)
-		*addr = mapping->base + offset - backed.offset;
-	pthread_mutex_unlock(&worker->mapping_lock);
-	return ret;
+	if (ret || !npu_range_fits(offset, backed.len, mapping->name.len))
+		return ret ? ret : -EPROTO;
+	*addr = mapping->base + offset - backed.offset;
+	return 0;
 }
 
 static void quiesce(struct npu_hybm *hybm)
@@ -219,7 +216,7 @@ static void revoke_from(struct npu_hybm_worker *worker, uint64_t owner,
 	struct npu_mapping *mapping;
 	uint64_t bits;
 
-	pthread_mutex_lock(&worker->mapping_lock);
+	npu_guard(&worker->mapping_lock);
 	npu_list_foreach (mapping, &worker->mappings, entry) {
 		bits = mapping->owner == owner && mapping->is_revocable ?
 			       matches(body, mapping) :
@@ -234,7 +231,6 @@ static void revoke_from(struct npu_hybm_worker *worker, uint64_t owner,
 			mapping->revoked = true;
 		}
 	}
-	pthread_mutex_unlock(&worker->mapping_lock);
 }
 
 int npu_serve_revoke(void *context, struct npu_ctl_request *request)
@@ -249,9 +245,8 @@ int npu_serve_revoke(void *context, struct npu_ctl_request *request)
 		quiesce(hybm);
 		return 0;
 	}
-	pthread_mutex_lock(&hybm->workers_lock);
+	npu_guard(&hybm->workers_lock);
 	npu_list_foreach (worker, &hybm->workers, entry)
 		revoke_from(worker, owner, &body);
-	pthread_mutex_unlock(&hybm->workers_lock);
 	return 0;
 }

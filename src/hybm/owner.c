@@ -31,9 +31,8 @@ int npu_serve_resolve(void *context, struct npu_ctl_request *request)
 	int ret;
 
 	npu_message_get(request->in, &ref);
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	ret = npu_table_find(hybm->table, ref, &reply.info, &generation);
-	pthread_mutex_unlock(&hybm->lock);
 	if (!ret)
 		npu_message_put(&request->out, &reply);
 	return ret;
@@ -45,33 +44,15 @@ int npu_serve_import(void *context, struct npu_ctl_request *request)
 	struct npu_import_request body;
 	struct npu_backing *backing;
 	struct npu_slice *slice;
-	int ret = -ESTALE;
 
 	npu_message_get(request->in, &body);
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);
-	if (slice) {
-		backing = npu_slice_backing_at(slice, body.addr);
-		ret = backing ?
-			      npu_backing_grant(hybm, backing, &body, request) :
-			      -FI_EOPNOTSUPP;
-	}
-	pthread_mutex_unlock(&hybm->lock);
-	return ret;
-}
-
-/* A NIC would go on using the pages that it has pinned. */
-static int expose(struct npu_hybm *hybm, struct npu_engine *engine,
-		  struct npu_slice *slice, struct npu_rkey *rkey)
-{
-	if (!npu_table_record(hybm->table, npu_slice_id(slice))
-		     ->info.by_address)
-		return engine->ops->expose(engine, &slice->local, rkey);
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "accesses to the region at %p go as frames, as the "
-		      "domain's mr_mode lacks FI_MR_ALLOCATED\n",
-		      (void *) slice->local.addr);
-	return -FI_EOPNOTSUPP;
+	if (!slice)
+		return -ESTALE;
+	backing = npu_slice_backing_at(slice, body.addr);
+	return backing ? npu_backing_grant(hybm, backing, &body, request) :
+			 -FI_EOPNOTSUPP;
 }
 
 int npu_serve_expose(void *context, struct npu_ctl_request *request)
@@ -81,17 +62,26 @@ int npu_serve_expose(void *context, struct npu_ctl_request *request)
 	struct npu_expose_request body;
 	struct npu_engine *engine;
 	struct npu_slice *slice;
-	int ret = -ESTALE;
+	int ret;
 
 	npu_message_get(request->in, &body);
 	engine = npu_hybm_engine(hybm, (unsigned int) body.path);
 	if (!engine || engine->ops->kind != NPU_ENGINE_BY_RKEY)
 		return -FI_ENODEV;
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	slice = npu_slice_find(hybm, body.slice);
-	if (slice)
-		ret = expose(hybm, engine, slice, &rkey);
-	pthread_mutex_unlock(&hybm->lock);
+	if (!slice)
+		return -ESTALE;
+	/* A NIC would go on using the pages that it has pinned. */
+	if (npu_table_record(hybm->table, body.slice)->info.by_address) {
+		NPU_WARN_ONCE(
+			FI_LOG_MR,
+			"accesses to the region at %p go as frames, as the "
+			"domain's mr_mode lacks FI_MR_ALLOCATED\n",
+			(void *) slice->local.addr);
+		return -FI_EOPNOTSUPP;
+	}
+	ret = engine->ops->expose(engine, &slice->local, &rkey);
 	npu_message_put(&request->out, &rkey);
 	return ret;
 }

@@ -192,14 +192,13 @@ void npu_local_conceal(struct npu_hybm *hybm, struct npu_local *local)
 
 void npu_slice_close(struct npu_hybm *hybm, struct npu_slice *slice)
 {
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	npu_assert(!slice->is_closed);
 	slice->is_closed = true;
 	npu_table_remove(hybm->table, npu_slice_id(slice));
 	if (slice->listed_in)
 		npu_ranges_remove(slice->listed_in, &slice->range);
 	npu_local_conceal(hybm, &slice->local);
-	pthread_mutex_unlock(&hybm->lock);
 }
 
 void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice)
@@ -223,9 +222,8 @@ void npu_slice_await_peers(struct npu_hybm *hybm, struct npu_slice *slice)
 void npu_slice_free(struct npu_hybm *hybm, struct npu_slice *slice)
 {
 	npu_page_ref_put(slice->page_ref);
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	npu_pool_put(&hybm->slices, slice);
-	pthread_mutex_unlock(&hybm->lock);
 }
 
 void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
@@ -238,12 +236,11 @@ void npu_slice_deregister(struct npu_hybm *hybm, struct npu_slice *slice)
 void npu_slice_set_counter(struct npu_hybm *hybm, struct npu_slice *slice,
 			   uint32_t counter)
 {
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	npu_table_set_counter(hybm->table, npu_slice_id(slice), counter);
 	/* Peers without the table look the slice up again when its rkey
 	 * fails. */
 	npu_local_conceal(hybm, &slice->local);
-	pthread_mutex_unlock(&hybm->lock);
 }
 
 /* Whether the slice with this id is open and holds the buffer. */
@@ -264,10 +261,9 @@ struct npu_slice *npu_slice_hinted(struct npu_hybm_worker *worker,
 	if (!holds(hybm, hint, addr, len, &info) || info.by_address)
 		return NULL;
 	if (worker->hinted[i].id != hint) {
-		pthread_mutex_lock(&hybm->lock);
+		npu_guard(&hybm->lock);
 		worker->hinted[i].id = hint;
 		worker->hinted[i].slice = npu_slice_find(hybm, hint);
-		pthread_mutex_unlock(&hybm->lock);
 	}
 	return worker->hinted[i].slice;
 }
@@ -291,31 +287,29 @@ static void narrow(struct npu_lookup *gap, const struct npu_ranges *set,
 static struct npu_lookup search(struct npu_hybm *hybm, const void *addr,
 				size_t len)
 {
-	struct npu_lookup found = {.end = UINTPTR_MAX};
+	struct npu_lookup gap = {.end = UINTPTR_MAX};
 	struct npu_backing *backing;
 	struct npu_range *range;
 
-	pthread_mutex_lock(&hybm->lock);
+	npu_guard(&hybm->lock);
 	backing = npu_backing_find(hybm, addr, len);
-	if (backing && backing->whole) {
-		found = (struct npu_lookup){backing->range.start,
-					    backing->range.end, backing->whole,
-					    0};
-	} else if ((range = npu_ranges_covering(&hybm->regions, addr, len)) ||
-		   (range = npu_ranges_covering(&hybm->keyless, addr, len))) {
-		found = (struct npu_lookup){
+	if (backing && backing->whole)
+		return (struct npu_lookup){backing->range.start,
+					   backing->range.end, backing->whole,
+					   0};
+	range = npu_ranges_covering(&hybm->regions, addr, len) ?:
+			npu_ranges_covering(&hybm->keyless, addr, len);
+	if (range)
+		return (struct npu_lookup){
 			range->start, range->end,
 			npu_slice_id(
 				container_of(range, struct npu_slice, range)),
 			0};
-	} else {
-		found.sequence = hybm->table->header->sequence;
-		narrow(&found, &hybm->backings, (uintptr_t) addr);
-		narrow(&found, &hybm->regions, (uintptr_t) addr);
-		narrow(&found, &hybm->keyless, (uintptr_t) addr);
-	}
-	pthread_mutex_unlock(&hybm->lock);
-	return found;
+	gap.sequence = hybm->table->header->sequence;
+	narrow(&gap, &hybm->backings, (uintptr_t) addr);
+	narrow(&gap, &hybm->regions, (uintptr_t) addr);
+	narrow(&gap, &hybm->keyless, (uintptr_t) addr);
+	return gap;
 }
 
 /* Finds some slice that holds the buffer. */
@@ -357,10 +351,9 @@ bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
 	struct npu_backing *backing;
 	struct npu_slice *slice;
 
-	pthread_mutex_lock(&hybm->lock);
-	slice = npu_pool_find(&hybm->slices, id);
-	for (; slice && !slice->is_closed && at < end;
-	     at = backing->range.end) {
+	npu_guard(&hybm->lock);
+	slice = npu_slice_find(hybm, id);
+	for (; slice && at < end; at = backing->range.end) {
 		backing = npu_slice_backing_at(slice, at);
 		if (!backing ||
 		    (backing->name.id &&
@@ -368,7 +361,6 @@ bool npu_slice_is_current(struct npu_hybm *hybm, uint64_t id, const void *addr,
 					 &backing->name)))
 			break;
 	}
-	pthread_mutex_unlock(&hybm->lock);
 	return at >= end;
 }
 

@@ -61,16 +61,16 @@ int npu_staging_take(struct npu_hybm_peer *peer, struct npu_device *device,
 
 	if (peer->staging_held == BUFFERS_PER_PEER)
 		return -FI_EAGAIN;
-	pthread_mutex_lock(&peer->hybm->staging_lock);
+	npu_guard(&peer->hybm->staging_lock);
 	ret = find_room(peer->hybm, device, &chunk);
-	if (!ret) {
-		index = __builtin_ctz(~chunk->taken);
-		chunk->taken |= 1U << index;
-		peer->staging_held++;
-		*buf = chunk->buffers + (size_t) index * NPU_STAGING_SIZE;
-	}
-	pthread_mutex_unlock(&peer->hybm->staging_lock);
-	return ret == -FI_ENOSPC && peer->staging_held ? -FI_EAGAIN : ret;
+	if (ret)
+		return ret == -FI_ENOSPC && peer->staging_held ? -FI_EAGAIN :
+								 ret;
+	index = __builtin_ctz(~chunk->taken);
+	chunk->taken |= 1U << index;
+	peer->staging_held++;
+	*buf = chunk->buffers + (size_t) index * NPU_STAGING_SIZE;
+	return 0;
 }
 
 void npu_staging_give(struct npu_hybm_peer *peer, void *buf)
@@ -79,14 +79,13 @@ void npu_staging_give(struct npu_hybm_peer *peer, void *buf)
 	size_t index;
 
 	npu_assert(peer->staging_held);
-	pthread_mutex_lock(&peer->hybm->staging_lock);
+	npu_guard(&peer->hybm->staging_lock);
 	npu_list_foreach (chunk, &peer->hybm->staging, entry) {
 		index = ((uintptr_t) buf - (uintptr_t) chunk->buffers) /
 			NPU_STAGING_SIZE;
 		if (index < CHUNK_BUFFERS)
 			chunk->taken &= ~(1U << index);
 	}
-	pthread_mutex_unlock(&peer->hybm->staging_lock);
 	peer->staging_held--;
 }
 

@@ -23,14 +23,12 @@ struct npu_export *npu_export_find(struct npu_ipc_process *process,
 	return export && export->name.process == name->process ? export : NULL;
 }
 
-/* Takes the lock, whether or not the name is one of this domain's exports. */
-static struct npu_export *lock_own(struct npu_ipc *ipc,
+/* With the lock. NULL unless the name is one of this domain's exports. */
+static struct npu_export *find_own(struct npu_ipc *ipc,
 				   const struct npu_ipc_name *name)
 {
-	struct npu_export *export;
+	struct npu_export *export = npu_export_find(ipc->process, name);
 
-	npu_ipc_lock(ipc);
-	export = npu_export_find(ipc->process, name);
 	return export && export->ipc == ipc ? export : NULL;
 }
 
@@ -110,12 +108,11 @@ int npu_ipc_export(struct npu_ipc *ipc, const struct npu_ipc_range *range,
 	if (range->memory != NPU_MEM_HOST && !ipc->device->has_memory)
 		return -FI_EOPNOTSUPP;
 
-	npu_ipc_lock(ipc);
+	npu_guard(&ipc->process->lock);
 	ret = create_export(ipc, range, !(flags & NPU_IPC_NO_PID_CHECK), 0,
 			    &export);
 	if (!ret)
 		*name = export->name;
-	npu_ipc_unlock(ipc);
 	return ret;
 }
 
@@ -165,26 +162,18 @@ static int extend_trust(struct npu_export *export,
 	return ret;
 }
 
-static int allow_peers(struct npu_device *device,
-		       const struct npu_ipc_peer *peers, size_t count)
-{
-	int ret = 0;
-
-	for (size_t i = 0; i < count && !ret; i++) {
-		if (!peers[i].other_server)
-			ret = device->ops->share->allow_peer(device,
-							     peers[i].physical);
-	}
-	return ret;
-}
-
 static int trust(struct npu_export *export, const struct npu_ipc_peer *peers,
 		 size_t count)
 {
+	struct npu_device *device = export->ipc->device;
 	int ret = 0;
 
-	if (export->range.memory == NPU_MEM_DEVICE)
-		ret = allow_peers(export->ipc->device, peers, count);
+	for (size_t i = 0; i < count && !ret; i++) {
+		if (export->range.memory == NPU_MEM_DEVICE &&
+		    !peers[i].other_server)
+			ret = device->ops->share->allow_peer(device,
+							     peers[i].physical);
+	}
 	return ret ? ret : extend_trust(export, peers, count);
 }
 
@@ -192,14 +181,12 @@ int npu_ipc_trust(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peers, size_t count)
 {
 	struct npu_export *export;
-	int ret;
 
 	if (!ipc || !name || !peers || !count)
 		return npu_ipc_refuse("an argument is NULL or zero");
-	export = lock_own(ipc, name);
-	ret = export ? trust(export, peers, count) : -FI_ENOENT;
-	npu_ipc_unlock(ipc);
-	return ret;
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	return export ? trust(export, peers, count) : -FI_ENOENT;
 }
 
 /* Whether the peer's process was given this key for another of its devices. */
@@ -217,13 +204,18 @@ static bool is_taken(const struct npu_export *export,
 	return false;
 }
 
-static int offer(struct npu_export *export, const struct npu_ipc_peer *peer,
-		 struct npu_ipc_name *name)
+int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		  const struct npu_ipc_peer *peer, struct npu_ipc_name *offered)
 {
-	struct npu_ipc *ipc = export->ipc;
-	struct npu_export *twin;
+	struct npu_export *export, *twin;
 	int ret;
 
+	if (!ipc || !name || !peer || !offered)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	if (!export)
+		return -FI_ENOENT;
 	for (; is_taken(export, peer); export = twin) {
 		twin = find_id(ipc->process, export->twin_id);
 		if (twin)
@@ -236,21 +228,7 @@ static int offer(struct npu_export *export, const struct npu_ipc_peer *peer,
 	}
 	ret = trust(export, peer, 1);
 	if (!ret)
-		*name = export->name;
-	return ret;
-}
-
-int npu_ipc_offer(struct npu_ipc *ipc, const struct npu_ipc_name *name,
-		  const struct npu_ipc_peer *peer, struct npu_ipc_name *offered)
-{
-	struct npu_export *export;
-	int ret;
-
-	if (!ipc || !name || !peer || !offered)
-		return npu_ipc_refuse("an argument is NULL");
-	export = lock_own(ipc, name);
-	ret = export ? offer(export, peer, offered) : -FI_ENOENT;
-	npu_ipc_unlock(ipc);
+		*offered = export->name;
 	return ret;
 }
 
@@ -258,102 +236,79 @@ int npu_ipc_grant(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		  const struct npu_ipc_peer *peer, int *fd)
 {
 	struct npu_export *export;
-	int ret = 0;
 
 	if (!ipc || !name || !peer || !fd)
 		return npu_ipc_refuse("an argument is NULL");
-	export = lock_own(ipc, name);
-	if (!export)
-		ret = -FI_ENOENT;
-	else if (!is_trusted(export, peer))
-		ret = -FI_EACCES;
-	else if (export->range.memory == NPU_MEM_HOST)
-		*fd = export->range.fd;
-	else
-		*fd = -1;
-	npu_ipc_unlock(ipc);
-	return ret;
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	if (!export || !is_trusted(export, peer))
+		return export ? -FI_EACCES : -FI_ENOENT;
+	*fd = export->range.memory == NPU_MEM_HOST ? export->range.fd : -1;
+	return 0;
 }
 
 void npu_ipc_distrust(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	struct npu_export *export = lock_own(ipc, name);
+	struct npu_export *export;
 
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
 	if (export && export->range.memory == NPU_MEM_HOST)
 		export->trusted_count = 0;
-	npu_ipc_unlock(ipc);
 }
 
 bool npu_ipc_is_current(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	struct npu_export *export = lock_own(ipc, name);
-	bool is_current;
+	struct npu_export *export;
 
-	is_current =
-		export && (!method_of(export)->is_mapped ||
-			   method_of(export)->is_mapped(ipc->device, export));
-	npu_ipc_unlock(ipc);
-	return is_current;
-}
-
-static int fall_back(struct npu_export *export, struct npu_ipc_name *name)
-{
-	struct npu_ipc *ipc = export->ipc;
-	struct npu_export *other = find_id(ipc->process, export->fallback_id);
-	int ret;
-
-	if (!other) {
-		ret = create_export(ipc, &export->range, export->check_pid,
-				    export->name.method + 1U, &other);
-		if (ret)
-			return ret == -FI_ENOMEM ? ret : -FI_EOPNOTSUPP;
-		export->fallback_id = other->name.id;
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "a peer could not open an %s: offering a %s\n",
-			      method_of(export)->label,
-			      method_of(other)->label);
-	}
-	ret = extend_trust(other, export->trusted, export->trusted_count);
-	if (!ret)
-		*name = other->name;
-	return ret;
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	return export && (!method_of(export)->is_mapped ||
+			  method_of(export)->is_mapped(ipc->device, export));
 }
 
 int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		     struct npu_ipc_name *other)
 {
-	struct npu_export *export;
+	struct npu_export *export, *next;
 	int ret;
 
 	if (!ipc || !name || !other)
 		return npu_ipc_refuse("an argument is NULL");
-	export = lock_own(ipc, name);
-	ret = export ? fall_back(export, other) : -FI_ENOENT;
-	npu_ipc_unlock(ipc);
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	if (!export)
+		return -FI_ENOENT;
+	next = find_id(ipc->process, export->fallback_id);
+	if (!next) {
+		ret = create_export(ipc, &export->range, export->check_pid,
+				    export->name.method + 1U, &next);
+		if (ret)
+			return ret == -FI_ENOMEM ? ret : -FI_EOPNOTSUPP;
+		export->fallback_id = next->name.id;
+		NPU_WARN_ONCE(FI_LOG_MR,
+			      "a peer could not open an %s: offering a %s\n",
+			      method_of(export)->label, method_of(next)->label);
+	}
+	ret = extend_trust(next, export->trusted, export->trusted_count);
+	if (!ret)
+		*other = next->name;
 	return ret;
 }
 
-static void destroy_export(struct npu_ipc *ipc, struct npu_export *export)
+/* With its twins and fallbacks. export may be NULL. */
+static void destroy_family(struct npu_ipc *ipc, struct npu_export *export)
 {
+	if (!export)
+		return;
 	if (method_of(export)->destroy)
 		method_of(export)->destroy(ipc->device, export);
 	npu_hash_remove(&ipc->process->exports, &export->by_id);
 	npu_list_remove(&export->entry);
+	destroy_family(ipc, find_id(ipc->process, export->fallback_id));
+	destroy_family(ipc, find_id(ipc->process, export->twin_id));
 	free(export->trusted);
 	free(export);
-}
-
-static void destroy_family(struct npu_ipc *ipc, struct npu_export *export)
-{
-	uint64_t fallback_id = export->fallback_id, twin_id = export->twin_id;
-
-	destroy_export(ipc, export);
-	export = find_id(ipc->process, fallback_id);
-	if (export)
-		destroy_family(ipc, export);
-	export = find_id(ipc->process, twin_id);
-	if (export)
-		destroy_family(ipc, export);
 }
 
 int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
@@ -362,10 +317,9 @@ int npu_ipc_destroy(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 
 	if (!ipc || !name)
 		return npu_ipc_refuse("an argument is NULL");
-	export = lock_own(ipc, name);
-	if (export)
-		destroy_family(ipc, export);
-	npu_ipc_unlock(ipc);
+	npu_guard(&ipc->process->lock);
+	export = find_own(ipc, name);
+	destroy_family(ipc, export);
 	return export ? 0 : -FI_ENOENT;
 }
 
@@ -374,5 +328,5 @@ void npu_ipc_destroy_all(struct npu_ipc *ipc)
 	struct npu_export *export;
 
 	while ((export = npu_list_pop(&ipc->exports, struct npu_export, entry)))
-		destroy_export(ipc, export);
+		destroy_family(ipc, export);
 }

@@ -211,10 +211,8 @@ static int check_and_open(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 	if (ret)
 		return ret;
 
-	npu_ipc_lock(ipc);
-	ret = open_name(ipc, name, fd, place, ptr);
-	npu_ipc_unlock(ipc);
-	return ret;
+	npu_guard(&ipc->process->lock);
+	return open_name(ipc, name, fd, place, ptr);
 }
 
 int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
@@ -251,27 +249,19 @@ static int close_once(struct npu_ipc *ipc, struct opened *opened)
 
 int npu_ipc_close(struct npu_ipc *ipc, void *ptr)
 {
-	int ret;
-
 	if (!ipc || !ptr)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	ret = close_once(ipc, npu_hash_get(&ipc->opens_by_ptr, (uintptr_t) ptr,
-					   struct opened, by_ptr));
-	npu_ipc_unlock(ipc);
-	return ret;
+	npu_guard(&ipc->process->lock);
+	return close_once(ipc, npu_hash_get(&ipc->opens_by_ptr, (uintptr_t) ptr,
+					    struct opened, by_ptr));
 }
 
 int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
-	int ret;
-
 	if (!ipc || !name)
 		return npu_ipc_refuse("an argument is NULL");
-	npu_ipc_lock(ipc);
-	ret = close_once(ipc, find_name(ipc, name));
-	npu_ipc_unlock(ipc);
-	return ret;
+	npu_guard(&ipc->process->lock);
+	return close_once(ipc, find_name(ipc, name));
 }
 
 void npu_ipc_close_all(struct npu_ipc *ipc)

@@ -32,32 +32,24 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_parent);
 }
 
-static int create_current(void)
-{
-	uint64_t token;
-	int ret = npu_random(&token, sizeof(token));
-
-	if (ret)
-		return ret;
-	current = calloc(1, sizeof(*current));
-	if (!current)
-		return -FI_ENOMEM;
-	pthread_mutex_init(&current->lock, NULL);
-	current->token = token;
-	return 0;
-}
-
 static int join_process(struct npu_ipc *ipc)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	uint64_t token;
 	int ret;
 
 	pthread_once(&once, watch_forks);
-	pthread_mutex_lock(&current_lock);
-	ret = current ? 0 : create_current();
+	npu_guard(&current_lock);
+	if (!current) {
+		ret = npu_random(&token, sizeof(token));
+		current = ret ? NULL : calloc(1, sizeof(*current));
+		if (!current)
+			return ret ? ret : -FI_ENOMEM;
+		pthread_mutex_init(&current->lock, NULL);
+		current->token = token;
+	}
 	ipc->process = current;
-	pthread_mutex_unlock(&current_lock);
-	return ret;
+	return 0;
 }
 
 int npu_ipc_refuse(const char *cause)
@@ -92,10 +84,9 @@ void npu_ipc_fini(struct npu_ipc *ipc)
 {
 	if (!ipc)
 		return;
-	npu_ipc_lock(ipc);
+	npu_guard(&ipc->process->lock);
 	npu_ipc_close_all(ipc);
 	npu_ipc_destroy_all(ipc);
-	npu_ipc_unlock(ipc);
 	npu_hash_destroy(&ipc->opens_by_name);
 	npu_hash_destroy(&ipc->opens_by_ptr);
 	free(ipc);

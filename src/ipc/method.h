@@ -102,14 +102,4 @@ struct npu_export *npu_export_find(struct npu_ipc_process *process,
 void npu_ipc_destroy_all(struct npu_ipc *ipc);
 void npu_ipc_close_all(struct npu_ipc *ipc);
 
-static inline void npu_ipc_lock(struct npu_ipc *ipc)
-{
-	pthread_mutex_lock(&ipc->process->lock);
-}
-
-static inline void npu_ipc_unlock(struct npu_ipc *ipc)
-{
-	pthread_mutex_unlock(&ipc->process->lock);
-}
-
 #endif /* NPU_IPC_METHOD_H */

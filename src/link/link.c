@@ -166,10 +166,9 @@ static void postpone(struct npu_links *links, struct npu_list *channels,
 
 	NPU_WARN_ONCE(FI_LOG_EP_CTRL, "new peers must wait: %s\n",
 		      fi_strerror(-err));
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	npu_list_splice(&links->inbox, channels);
 	atomic_store(&links->inbox_filled, true);
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 /* Hands new channels and notices to the sink. The service thread holds the lock
@@ -284,10 +283,9 @@ static void check_watches_now(struct npu_ctl *ctl)
 {
 	struct npu_watch *watch;
 
-	pthread_mutex_lock(&ctl->lock);
+	npu_guard(&ctl->lock);
 	npu_list_foreach (watch, &ctl->watches, entry)
 		watch->check(watch);
-	pthread_mutex_unlock(&ctl->lock);
 }
 
 void npu_links_close(struct npu_links *links)

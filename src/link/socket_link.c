@@ -35,14 +35,10 @@ static void socket_close(struct npu_link *base)
 /* Before a peer is let in: later, the peers may have taken every descriptor. */
 static int open_epoll(struct socket_link *link)
 {
-	int ret;
-
-	pthread_mutex_lock(&link->lock);
+	npu_guard(&link->lock);
 	if (link->epoll < 0)
 		link->epoll = epoll_create1(EPOLL_CLOEXEC);
-	ret = link->epoll < 0 ? npu_errno() : 0;
-	pthread_mutex_unlock(&link->lock);
-	return ret;
+	return link->epoll < 0 ? npu_errno() : 0;
 }
 
 static int socket_new(struct npu_link *link, int sock,

@@ -135,36 +135,30 @@ void npu_verbs_close_receives(struct verbs_channel *conn)
 	npu_slots_close(&conn->receives);
 }
 
-static int open_qp(struct verbs_link *link, struct verbs_channel *conn)
+int npu_verbs_open_qp(struct verbs_channel *conn)
 {
-	struct verbs_slot *slots = (void *) conn->receives.bytes;
+	struct verbs_link *link = verbs_owner(conn);
 	struct npu_qp_attr attr = {.pd = link->rdma->pd,
 				   .cq = &link->cq,
-				   .srq = link->srq,
-				   .receives = conn->receives.count,
 				   .depth = VERBS_DEPTH,
 				   .access = IBV_ACCESS_REMOTE_WRITE};
-	int ret = npu_qp_open(link->rdma, &attr, &conn->qp);
+	struct verbs_slot *slots;
+	int ret;
 
+	npu_guard(&link->lock);
+	ret = link->cq.verbs ? 0 : open_queues(link);
+	if (!ret && !link->srq && !conn->receives.count)
+		ret = open_receives(link, conn);
+	if (ret)
+		return ret;
+	attr.srq = link->srq;
+	attr.receives = conn->receives.count;
+	ret = npu_qp_open(link->rdma, &attr, &conn->qp);
+	slots = (void *) conn->receives.bytes;
 	for (size_t i = 0; !ret && i < conn->receives.count; i++)
 		ret = npu_verbs_post_receive(link, conn, &slots[i]);
 	if (ret)
 		npu_qp_close(&conn->qp);
-	return ret;
-}
-
-int npu_verbs_open_qp(struct verbs_channel *conn)
-{
-	struct verbs_link *link = verbs_owner(conn);
-	int ret;
-
-	pthread_mutex_lock(&link->lock);
-	ret = link->cq.verbs ? 0 : open_queues(link);
-	if (!ret && !link->srq && !conn->receives.count)
-		ret = open_receives(link, conn);
-	if (!ret)
-		ret = open_qp(link, conn);
-	pthread_mutex_unlock(&link->lock);
 	return ret;
 }
 

@@ -6,6 +6,7 @@
 #include "config.h"
 #include <assert.h>
 #include <errno.h>
+#include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 #include <stdatomic.h>
@@ -92,6 +93,17 @@ static inline int npu_errno(void)
 
 	return err < 0 ? err : -FI_EOTHER;
 }
+
+static inline void npu_guard_end(pthread_mutex_t **held)
+{
+	pthread_mutex_unlock(*held);
+}
+
+/* Holds a mutex until its block is left, after any value to return is made. */
+#define npu_guard(mutex)                                                 \
+	pthread_mutex_t *held_ __attribute__((cleanup(npu_guard_end))) = \
+		mutex;                                                   \
+	pthread_mutex_lock(held_)
 
 /* Whether an atomic exchange also orders later plain loads. */
 #ifdef __x86_64__

@@ -118,45 +118,39 @@ static int start(struct service *service, struct npu_fault *fault)
 	return ret;
 }
 
-static int start_or_borrow(struct service *service,
-			   const struct npu_device_desc *desc,
-			   struct npu_fault *fault)
-{
-	int ret;
-
-	*service = (struct service){
-		.index = (uint32_t) desc->index,
-		.config = {.phyId = desc->id.physical,
-			   .nicPosition = NPU_NETWORK_OFFLINE,
-			   .enableHdcAsync = desc->id.soc == NPU_SOC_950},
-	};
-	ret = has_session(service) ? 0 : start(service, fault);
-	if (!ret && !service->owns_session)
-		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open service of %s\n",
-			 desc->name);
-	return ret;
-}
-
-int npu_ra_join(const struct npu_device *device, bool *is_borrowed,
+int npu_ra_join(const struct npu_device *device, bool *is_owned,
 		struct npu_fault *fault)
 {
-	struct service *service = &services[device->desc.id.physical];
-	int ret = 0;
+	const struct npu_device_desc *desc = &device->desc;
+	struct service *service = &services[desc->id.physical];
+	int ret;
 
-	pthread_mutex_lock(&lock);
-	if (!service->users)
-		ret = start_or_borrow(service, &device->desc, fault);
-	service->users += !ret;
-	if (is_borrowed)
-		*is_borrowed = !service->owns_session;
-	pthread_mutex_unlock(&lock);
-	return ret;
+	npu_guard(&lock);
+	if (!service->users) {
+		*service = (struct service){
+			.index = (uint32_t) desc->index,
+			.config = {.phyId = desc->id.physical,
+				   .nicPosition = NPU_NETWORK_OFFLINE,
+				   .enableHdcAsync =
+					   desc->id.soc == NPU_SOC_950},
+		};
+		ret = has_session(service) ? 0 : start(service, fault);
+		if (ret)
+			return ret;
+		if (!service->owns_session)
+			NPU_INFO(FI_LOG_DOMAIN,
+				 "borrowing the open service of %s\n",
+				 desc->name);
+	}
+	service->users++;
+	if (is_owned)
+		*is_owned = service->owns_session;
+	return 0;
 }
 
 void npu_ra_leave(unsigned int physical)
 {
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	if (!--services[physical].users)
 		stop(&services[physical]);
-	pthread_mutex_unlock(&lock);
 }

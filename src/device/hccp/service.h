@@ -12,7 +12,7 @@
  * Starts both, or borrows HCCL's. Any thread may call these, once the libraries
  * of either kind of port are loaded. They need no context of the runtime's.
  */
-int npu_ra_join(const struct npu_device *device, bool *is_borrowed,
+int npu_ra_join(const struct npu_device *device, bool *is_owned,
 		struct npu_fault *fault);
 /* The last to leave ends what the first has started. */
 void npu_ra_leave(unsigned int physical);

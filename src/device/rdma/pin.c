@@ -160,11 +160,10 @@ int npu_pin(struct npu_rdma *rdma, struct ibv_pd *pd, void *addr, size_t len,
 
 	if (!fork_outdates)
 		return npu_pin_private(rdma, pd, addr, len, access, pin);
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	ret = npu_pin_private(rdma, pd, addr, len, access, pin);
 	if (!ret)
 		npu_list_append(&pins, &pin->entry);
-	pthread_mutex_unlock(&lock);
 	return ret;
 }
 
@@ -174,11 +173,10 @@ void npu_unpin(struct npu_pin *pin)
 		deregister(pin);
 		return;
 	}
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	if (pin->entry.next)
 		npu_list_detach(&pin->entry);
 	deregister(pin);
-	pthread_mutex_unlock(&lock);
 }
 
 int npu_pd_open(struct npu_rdma *rdma, struct ibv_pd **pd)

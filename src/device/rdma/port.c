@@ -264,12 +264,11 @@ int npu_rdma_get(const struct npu_options *options, struct npu_device *device,
 {
 	int ret;
 
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	ret = device->rdma ? 0 : choose_and_open(options, device);
 	if (device->rdma)
 		device->rdma->users++;
 	*rdma = device->rdma;
-	pthread_mutex_unlock(&lock);
 	return ret;
 }
 
@@ -277,35 +276,33 @@ void npu_rdma_put(struct npu_rdma *rdma)
 {
 	if (!rdma)
 		return;
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	if (!--rdma->users) {
 		rdma->device->rdma = NULL;
 		port_free(rdma);
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 void npu_rdma_note_unreachable(struct npu_rdma *rdma, const uint8_t *gid)
 {
 	unsigned int i;
 
-	pthread_mutex_lock(&rdma->unreachable_lock);
+	npu_guard(&rdma->unreachable_lock);
 	i = rdma->unreachable_count++ % NPU_RDMA_UNREACHABLE_MAX;
 	memcpy(rdma->unreachable[i].gid, gid, sizeof(rdma->unreachable[i].gid));
 	rdma->unreachable[i].until = npu_deadline((int) rdma->timeout_ms);
-	pthread_mutex_unlock(&rdma->unreachable_lock);
 }
 
 bool npu_rdma_is_unreachable(struct npu_rdma *rdma, const uint8_t *gid)
 {
 	uint64_t now = npu_now_ns();
-	bool found = false;
 
-	pthread_mutex_lock(&rdma->unreachable_lock);
-	for (size_t i = 0; i < NPU_RDMA_UNREACHABLE_MAX && !found; i++)
-		found = now < rdma->unreachable[i].until &&
-			!memcmp(rdma->unreachable[i].gid, gid,
-				sizeof(rdma->unreachable[i].gid));
-	pthread_mutex_unlock(&rdma->unreachable_lock);
-	return found;
+	npu_guard(&rdma->unreachable_lock);
+	for (size_t i = 0; i < NPU_RDMA_UNREACHABLE_MAX; i++) {
+		if (now < rdma->unreachable[i].until &&
+		    !memcmp(rdma->unreachable[i].gid, gid,
+			    sizeof(rdma->unreachable[i].gid)))
+			return true;
+	}
+	return false;
 }

@@ -5,14 +5,12 @@
 
 #include "device/hccp/library.h"
 #include "engine/rdma/driver.h"
-#include "util/list.h"
 
 extern const struct npu_engine_ops npu_hccp_engine;
 
 /* A process opens each device's port once, for all its domains. */
 struct npu_hccp_port {
 	struct rdma_port base;
-	struct npu_list entry;
 	unsigned int users;
 	struct npu_rdev place;
 	void *rdev;

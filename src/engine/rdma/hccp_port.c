@@ -11,24 +11,12 @@
 #define TCP_PORTS      64
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct npu_list ports = {&ports, &ports};
+static struct npu_hccp_port *ports[UINT8_MAX + 1]; /* by physical id */
 /*
  * RaSocketDeinit closes every socket at the address, HCCL's too. So a borrowed
  * port's handle is kept for the next domain.
  */
 static void *kept_sockets[UINT8_MAX + 1];
-
-static int join_service(struct npu_hccp_port *port,
-			const struct npu_device *device,
-			struct npu_fault *fault)
-{
-	bool is_borrowed;
-	int ret = npu_ra_join(device, &is_borrowed, fault);
-
-	port->has_service = !ret;
-	port->owns_service = !ret && !is_borrowed;
-	return ret;
-}
 
 static int pick_address(struct npu_hccp_port *port,
 			const struct npu_InterfaceInfo *infos, size_t count,
@@ -140,7 +128,8 @@ static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
 		NPU_INFO(FI_LOG_DOMAIN, "borrowing the open port of %s\n",
 			 device->desc.name);
 	else
-		ret = join_service(port, device, fault);
+		ret = npu_ra_join(device, &port->owns_service, fault);
+	port->has_service = !is_borrowed && !ret;
 	if (!ret)
 		ret = find_address(port, fault);
 	if (!ret && !is_borrowed)
@@ -168,46 +157,31 @@ static void tear_down(struct npu_hccp_port *port)
 	free(port);
 }
 
-static struct npu_hccp_port *find_or_set_up(const struct npu_device *device,
-					    struct npu_fault *fault)
-{
-	struct npu_hccp_port *port;
-
-	npu_list_foreach (port, &ports, entry) {
-		if (port->place.phyId == device->desc.id.physical)
-			return port;
-	}
-	port = calloc(1, sizeof(*port));
-	if (!port) {
-		npu_fault_set(fault, -FI_ENOMEM, "out of memory");
-		return NULL;
-	}
-	port->base.write_max = port->base.read_max = RDMA_DEVICE_PIECE;
-	port->place.phyId = device->desc.id.physical;
-	if (set_up(port, device, fault)) {
-		tear_down(port);
-		return NULL;
-	}
-	npu_list_append(&ports, &port->entry);
-	return port;
-}
-
 int npu_hccp_port_open(const struct npu_engine_env *env,
 		       struct rdma_port **opened, struct npu_fault *fault)
 {
+	unsigned int physical = env->device->desc.id.physical;
 	struct npu_hccp_port *port;
 	int ret = npu_hccp_load(fault);
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&lock);
-	port = find_or_set_up(env->device, fault);
-	if (port) {
-		port->users++;
-		*opened = &port->base;
+	npu_guard(&lock);
+	if (!ports[physical]) {
+		port = calloc(1, sizeof(*port));
+		if (!port)
+			return npu_fail(fault, -FI_ENOMEM, "out of memory");
+		port->base.write_max = port->base.read_max = RDMA_DEVICE_PIECE;
+		port->place.phyId = physical;
+		if (set_up(port, env->device, fault)) {
+			tear_down(port);
+			return fault->err;
+		}
+		ports[physical] = port;
 	}
-	pthread_mutex_unlock(&lock);
-	return port ? 0 : fault->err;
+	ports[physical]->users++;
+	*opened = &ports[physical]->base;
+	return 0;
 }
 
 void npu_hccp_port_close(struct rdma_port *base)
@@ -215,10 +189,9 @@ void npu_hccp_port_close(struct rdma_port *base)
 	struct npu_hccp_port *port =
 		container_of(base, struct npu_hccp_port, base);
 
-	pthread_mutex_lock(&lock);
+	npu_guard(&lock);
 	if (!--port->users) {
-		npu_list_remove(&port->entry);
+		ports[port->place.phyId] = NULL;
 		tear_down(port);
 	}
-	pthread_mutex_unlock(&lock);
 }

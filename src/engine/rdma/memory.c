@@ -19,14 +19,11 @@ struct region {
 	bool has_given_rkey; /* that a peer keeps, unlike a message's */
 };
 
-static pthread_mutex_t *lock_region(struct rdma_engine *engine,
-				    const struct npu_local *local)
+static pthread_mutex_t *lock_of(struct rdma_engine *engine,
+				const struct npu_local *local)
 {
-	size_t index = (uintptr_t) local % RDMA_REGION_LOCKS;
-	pthread_mutex_t *lock = &engine->region_locks[index].mutex;
-
-	pthread_mutex_lock(lock);
-	return lock;
+	return &engine->region_locks[(uintptr_t) local % RDMA_REGION_LOCKS]
+			.mutex;
 }
 
 /* With the region's lock. NULL if memory is short. */
@@ -104,13 +101,13 @@ static void drop_own(struct region *region)
 static struct rdma_pin *pin_region(struct rdma_context *context,
 				   struct npu_local *local)
 {
-	pthread_mutex_t *lock = lock_region(context->engine, local);
-	struct region *region = region_of(context->engine, local);
-	struct rdma_pin *pin = NULL;
 	struct npu_fault fault;
+	struct region *region;
 
+	npu_guard(lock_of(context->engine, local));
+	region = region_of(context->engine, local);
 	if (!region)
-		goto out;
+		return NULL;
 	if (npu_rdma_is_outdated(region->own))
 		drop_own(region);
 	if (!region->own && !region->cannot_pin) {
@@ -118,14 +115,11 @@ static struct rdma_pin *pin_region(struct rdma_context *context,
 					 FI_READ | FI_WRITE, &fault);
 		region->cannot_pin = !region->own;
 	}
-	pin = region->own;
-	if (pin) {
-		pin->region = local;
-		pin->users++;
+	if (region->own) {
+		region->own->region = local;
+		region->own->users++;
 	}
-out:
-	pthread_mutex_unlock(lock);
-	return pin;
+	return region->own;
 }
 
 /*
@@ -169,12 +163,8 @@ bool npu_rdma_pin_buffer(struct rdma_conn *conn, const struct npu_move *move,
 
 bool npu_rdma_is_exposed(struct rdma_engine *engine, uint32_t serial)
 {
-	bool found;
-
-	pthread_mutex_lock(&engine->exposed_lock);
-	found = npu_hash_find(&engine->exposed, serial);
-	pthread_mutex_unlock(&engine->exposed_lock);
-	return found;
+	npu_guard(&engine->exposed_lock);
+	return npu_hash_find(&engine->exposed, serial);
 }
 
 /* Makes the pin's rkeys fail at once, even those of messages that borrow it. */
@@ -210,11 +200,10 @@ static int make_rkey(struct rdma_context *context,
 				      &fault);
 		if (!*exposed)
 			return context->device ? -FI_EIO : fault.err;
-		pthread_mutex_lock(&engine->exposed_lock);
+		npu_guard(&engine->exposed_lock);
 		engine->last_serial = engine->last_serial % UINT32_MAX + 1;
 		npu_hash_insert(&engine->exposed, &(*exposed)->serial,
 				engine->last_serial);
-		pthread_mutex_unlock(&engine->exposed_lock);
 	}
 	if (context->port->has_atomics && access & FI_REMOTE_WRITE)
 		access |= FI_ATOMIC;
@@ -230,23 +219,21 @@ static int make_rkey(struct rdma_context *context,
 static struct rdma_pin *borrow(struct rdma_context *context,
 			       struct npu_local *parent, struct rdma_rkey *rkey)
 {
-	pthread_mutex_t *lock = lock_region(context->engine, parent);
-	struct region *region = region_of(context->engine, parent);
 	bool is_readable = parent->access & FI_REMOTE_READ;
-	struct rdma_pin **exposed, *pin = NULL;
+	struct rdma_pin **exposed;
+	struct region *region;
 
-	if (region && !region->cannot_pin) {
-		exposed = is_readable ? &region->exposed : &region->readable;
-		region->cannot_pin =
-			make_rkey(context, parent,
-				  is_readable ? parent->access : FI_REMOTE_READ,
-				  exposed, rkey);
-		pin = *exposed;
-	}
-	if (pin)
-		pin->users++;
-	pthread_mutex_unlock(lock);
-	return pin;
+	npu_guard(lock_of(context->engine, parent));
+	region = region_of(context->engine, parent);
+	if (!region || region->cannot_pin)
+		return NULL;
+	exposed = is_readable ? &region->exposed : &region->readable;
+	region->cannot_pin = make_rkey(
+		context, parent, is_readable ? parent->access : FI_REMOTE_READ,
+		exposed, rkey);
+	if (*exposed)
+		(*exposed)->users++;
+	return *exposed;
 }
 
 /*
@@ -260,12 +247,15 @@ static int expose(struct rdma_context *context, struct npu_local *local,
 		local->parent && !context->device ?
 			borrow(context, local->parent, rkey) :
 			NULL;
-	pthread_mutex_t *lock = lock_region(context->engine, local);
 	void **state = &RDMA_STATE(&context->engine->base, local);
-	bool is_new = !*state;
-	struct region *region = region_of(context->engine, local);
-	int ret = region ? 0 : -FI_ENOMEM;
+	struct region *region;
+	bool is_new;
+	int ret;
 
+	npu_guard(lock_of(context->engine, local));
+	is_new = !*state;
+	region = region_of(context->engine, local);
+	ret = region ? 0 : -FI_ENOMEM;
 	if (!region)
 		npu_rdma_pin_put(borrowed);
 	else if (borrowed)
@@ -279,7 +269,6 @@ static int expose(struct rdma_context *context, struct npu_local *local,
 		*state = NULL;
 		free(region);
 	}
-	pthread_mutex_unlock(lock);
 	return ret;
 }
 
@@ -304,17 +293,17 @@ int npu_rdma_expose(struct npu_engine *engine, struct npu_local *local,
 
 void npu_rdma_conceal(struct npu_engine *engine, struct npu_local *local)
 {
-	pthread_mutex_t *lock = lock_region(rdma_engine_of(engine), local);
-	struct region *region = RDMA_STATE(engine, local);
+	struct region *region;
 
+	npu_guard(lock_of(rdma_engine_of(engine), local));
+	region = RDMA_STATE(engine, local);
+	if (!region)
+		return;
 	RDMA_STATE(engine, local) = NULL;
-	if (region) {
-		withdraw(&region->exposed, region->has_given_rkey);
-		withdraw(&region->readable, false);
-		drop_own(region);
-		npu_rdma_pin_put(region->borrowed);
-	}
-	pthread_mutex_unlock(lock);
+	withdraw(&region->exposed, region->has_given_rkey);
+	withdraw(&region->readable, false);
+	drop_own(region);
+	npu_rdma_pin_put(region->borrowed);
 	free(region);
 }
 

@@ -54,7 +54,7 @@ struct rdma_context *npu_rdma_context(struct npu_engine *base,
 	index = device->desc.index;
 	if (engine->contexts[index])
 		return engine->contexts[index];
-	pthread_mutex_lock(&engine->open_lock);
+	npu_guard(&engine->open_lock);
 	if (!engine->contexts[index] && !engine->has_failed[index] &&
 	    context_open(engine, device, &fault)) {
 		engine->has_failed[index] = true;
@@ -64,7 +64,6 @@ struct rdma_context *npu_rdma_context(struct npu_engine *base,
 			      npu_path_names[base->ops->path],
 			      device->desc.name, fault.text);
 	}
-	pthread_mutex_unlock(&engine->open_lock);
 	return engine->contexts[index];
 }
 

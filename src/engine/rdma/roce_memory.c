@@ -30,17 +30,16 @@ void npu_roce_pd_put(struct roce_pd *pd)
 
 struct roce_pd *npu_roce_pd_get(struct roce_port *port, uint64_t id)
 {
-	struct roce_pd *pd, *found = NULL;
+	struct roce_pd *pd;
 
-	pthread_mutex_lock(&port->lock);
+	npu_guard(&port->lock);
 	npu_list_foreach (pd, &port->pds, entry) {
-		if (pd->id == id)
-			found = pd;
+		if (pd->id == id) {
+			pd->users++;
+			return pd;
+		}
 	}
-	if (found)
-		found->users++;
-	pthread_mutex_unlock(&port->lock);
-	return found;
+	return NULL;
 }
 
 /* It takes no new pins, and goes with its last one. */
@@ -111,7 +110,7 @@ static int pin_for_peers(struct roce_port *port, struct roce_mr *mr, int access)
 {
 	int ret;
 
-	pthread_mutex_lock(&port->lock);
+	npu_guard(&port->lock);
 	for (;;) {
 		ret = choose_pd(port, mr);
 		if (!ret)
@@ -123,7 +122,6 @@ static int pin_for_peers(struct roce_port *port, struct roce_mr *mr, int access)
 	}
 	if (!ret)
 		mr->pd->pins++;
-	pthread_mutex_unlock(&port->lock);
 	return ret;
 }
 

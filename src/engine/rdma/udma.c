@@ -243,9 +243,8 @@ static int udma_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
 	if (attr->initiator) {
 		rdma_unpack(attr->initiator, &peer);
 	} else {
-		pthread_mutex_lock(&port->lock);
+		npu_guard(&port->lock);
 		address.imported = port->imported;
-		pthread_mutex_unlock(&port->lock);
 	}
 	ret = draw_token(&address.token, fault);
 	if (!ret)
@@ -262,38 +261,15 @@ static int udma_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
 	return 0;
 }
 
-/* With the lock. */
-static int import_peer(struct qp *qp, const struct address *peer,
-		       struct npu_fault *fault)
-{
-	struct npu_udma_port *port = port_of(qp->base.port);
-	struct npu_QpImportInfoT info = {
-		.in = {.key = peer->key,
-		       .ub = {.tokenValue = peer->token,
-			      .type = NPU_TARGET_TYPE_JETTY,
-			      .flag = NPU_UB_JETTY_PLAIN_TOKEN,
-			      .tpType = NPU_UB_TP_TYPE_CTP}}};
-	int ret;
-
-	if (peer->key.size > sizeof(peer->key.value))
-		return npu_fail(fault, -EPROTO, "the key is malformed");
-	if (has_id(&port->imported, peer->id))
-		return npu_fail(fault, -FI_EADDRINUSE,
-				"another peer's queue pair has the id %u",
-				peer->id);
-	ret = UDMA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
-	if (ret)
-		return ret;
-	qp->peer_id = peer->id;
-	flip_id(&port->imported, peer->id);
-	return 0;
-}
-
 static int udma_qp_connect(struct rdma_qp *base,
 			   const struct rdma_qp_address *theirs,
 			   struct npu_fault *fault)
 {
 	struct npu_udma_port *port = port_of(base->port);
+	struct npu_QpImportInfoT info = {
+		.in.ub = {.type = NPU_TARGET_TYPE_JETTY,
+			  .flag = NPU_UB_JETTY_PLAIN_TOKEN,
+			  .tpType = NPU_UB_TP_TYPE_CTP}};
 	struct qp *qp = qp_of(base);
 	struct address peer;
 	int ret;
@@ -302,10 +278,21 @@ static int udma_qp_connect(struct rdma_qp *base,
 		return 0;
 	/* Each request names its target, so there is nothing to bind. */
 	rdma_unpack(theirs, &peer);
-	pthread_mutex_lock(&port->lock);
-	ret = import_peer(qp, &peer, fault);
-	pthread_mutex_unlock(&port->lock);
-	return ret;
+	if (peer.key.size > sizeof(peer.key.value))
+		return npu_fail(fault, -EPROTO, "the key is malformed");
+	info.in.key = peer.key;
+	info.in.ub.tokenValue = peer.token;
+	npu_guard(&port->lock);
+	if (has_id(&port->imported, peer.id))
+		return npu_fail(fault, -FI_EADDRINUSE,
+				"another peer's queue pair has the id %u",
+				peer.id);
+	ret = UDMA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
+	if (ret)
+		return ret;
+	qp->peer_id = peer.id;
+	flip_id(&port->imported, peer.id);
+	return 0;
 }
 
 static void udma_qp_close(struct rdma_qp *base)
@@ -315,9 +302,8 @@ static void udma_qp_close(struct rdma_qp *base)
 
 	if (qp->peer) {
 		UDMA(NULL, RaCtxQpUnimport, port->context, qp->peer);
-		pthread_mutex_lock(&port->lock);
+		npu_guard(&port->lock);
 		flip_id(&port->imported, qp->peer_id);
-		pthread_mutex_unlock(&port->lock);
 	}
 	UDMA(NULL, RaCtxQpDestroy, qp->handle);
 	free(qp);
