@@ -332,6 +332,12 @@ void npu_call_free(struct npu_call *call)
 	free(call);
 }
 
+void npu_call_end(struct npu_call **call)
+{
+	npu_call_free(*call);
+	*call = NULL;
+}
+
 int npu_call_identity(struct npu_call *call, int timeout_ms,
 		      struct npu_addr *found)
 {

@@ -68,6 +68,8 @@ void npu_call_pause(struct npu_call *call, unsigned int setbacks);
 /* After the reply: the connection, for the caller to keep. */
 int npu_call_take_sock(struct npu_call *call);
 void npu_call_free(struct npu_call *call);
+/* The same, and clears *call. */
+void npu_call_end(struct npu_call **call);
 
 /* Polls a call for NPU_SERVICE_IDENTIFY: who is at a well-known address. */
 int npu_call_identity(struct npu_call *call, int timeout_ms,

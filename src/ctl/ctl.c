@@ -82,6 +82,10 @@ static int open_descriptors(struct npu_ctl *ctl)
 	ctl->spare = eventfd(0, EFD_CLOEXEC);
 	if (ctl->spare < 0)
 		return NPU_SYSCALL_ERROR("eventfd");
+	/* If this were refused, callers would wait in the backlog for ever. */
+	accept4(ctl->kick, NULL, NULL, SOCK_CLOEXEC);
+	if (errno != ENOTSOCK)
+		return NPU_SYSCALL_ERROR("accept4");
 	return npu_listen_to(ctl, ctl->kick);
 }
 
@@ -115,13 +119,6 @@ static void sweep_once(const char *dir)
 		npu_unix_sweep(dir);
 }
 
-/* If a sandbox refused accept4, callers would wait in the backlog for ever. */
-static int check_accept(const struct npu_ctl *ctl)
-{
-	accept4(ctl->kick, NULL, NULL, SOCK_CLOEXEC);
-	return errno == ENOTSOCK ? 0 : NPU_SYSCALL_ERROR("accept4");
-}
-
 int npu_ctl_open(const struct npu_options *options,
 		 const struct npu_device_id *device, struct npu_ctl **opened)
 {
@@ -136,7 +133,7 @@ int npu_ctl_open(const struct npu_options *options,
 	ctl->ctlseg_fd = ctl->wakeup_sock = ctl->epoll = ctl->kick =
 		ctl->spare = -1;
 	pthread_mutex_init(&ctl->lock, NULL);
-	npu_ctlsegs_init(&ctl->peer_ctlsegs);
+	pthread_mutex_init(&ctl->peer_ctlsegs.lock, NULL);
 	npu_list_init(&ctl->eps);
 	npu_list_init(&ctl->listeners);
 	npu_list_init(&ctl->callers);
@@ -145,25 +142,20 @@ int npu_ctl_open(const struct npu_options *options,
 	ctl->calls_at_once = calls_at_once();
 	sweep_once(options->socket_dir);
 	ret = npu_random(&ctl->id, sizeof(ctl->id));
-	if (ret)
-		goto err;
 	ctl->id = ctl->id >> NPU_SERIAL_BITS | 1;
-	ret = open_descriptors(ctl);
 	if (!ret)
-		ret = check_accept(ctl);
-	if (ret)
-		goto err;
-	ret = npu_thread_start(&ctl->thread, "fi_npu-service", service_thread,
-			       ctl);
-	if (ret)
-		goto err;
+		ret = open_descriptors(ctl);
+	if (!ret)
+		ret = npu_thread_start(&ctl->thread, "fi_npu-service",
+				       service_thread, ctl);
+	if (ret) {
+		release(ctl);
+		return ret;
+	}
 	while (!npu_ctlseg_is_alive(ctl->ctlseg))
 		npu_backoff(&tries);
 	*opened = ctl;
 	return 0;
-err:
-	release(ctl);
-	return ret;
 }
 
 void npu_ctl_close(struct npu_ctl *ctl)

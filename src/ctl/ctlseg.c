@@ -58,11 +58,6 @@ void npu_ctlseg_destroy(struct npu_ctlseg *ctlseg)
 		munmap(ctlseg, sizeof(*ctlseg));
 }
 
-void npu_ctlsegs_init(struct npu_ctlsegs *ctlsegs)
-{
-	*ctlsegs = (struct npu_ctlsegs){.lock = PTHREAD_MUTEX_INITIALIZER};
-}
-
 void npu_ctlsegs_destroy(struct npu_ctlsegs *ctlsegs)
 {
 	npu_hash_destroy(&ctlsegs->by_domain);

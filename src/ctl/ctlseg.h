@@ -11,7 +11,6 @@
 #include "ctl/message.h"
 #include "util/hash.h"
 #include <linux/futex.h>
-#include <pthread.h>
 
 #define NPU_CTLSEG_EPS	    4096
 #define NPU_CTLSEG_COUNTERS 4096
@@ -92,7 +91,6 @@ struct npu_ctlsegs {
 	struct npu_hash by_address;
 };
 
-void npu_ctlsegs_init(struct npu_ctlsegs *ctlsegs);
 void npu_ctlsegs_destroy(struct npu_ctlsegs *ctlsegs);
 /* For any thread. get maps at least up to slot ep, or gives -EFBIG if that is
  * not shared; fd stays the caller's. put accepts NULL. */

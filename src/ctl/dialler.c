@@ -24,9 +24,3 @@ bool npu_dialler_may_repeat(struct npu_dialler *dialler, int err)
 	dialler->setbacks += may;
 	return may;
 }
-
-void npu_dialler_hang_up(struct npu_dialler *dialler)
-{
-	npu_call_free(dialler->call);
-	dialler->call = NULL;
-}

@@ -17,14 +17,13 @@ struct npu_dialler {
 };
 
 /*
- * Makes dialler->call, for the owner to fill in and poll. -FI_EAGAIN if it must
- * wait its turn.
+ * Makes dialler->call, for the owner to fill in, poll and end. -FI_EAGAIN if
+ * it must wait its turn.
  */
 int npu_dialler_start(struct npu_dialler *dialler,
 		      const struct npu_ctl_ep *from, const struct npu_addr *to,
 		      unsigned int service, enum npu_route routes);
 /* Whether an attempt that ended so is worth making again, as a setback. */
 bool npu_dialler_may_repeat(struct npu_dialler *dialler, int err);
-void npu_dialler_hang_up(struct npu_dialler *dialler);
 
 #endif /* NPU_CTL_DIALLER_H */

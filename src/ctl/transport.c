@@ -35,25 +35,24 @@ void npu_unix_name(struct npu_unix_name *name, const char *dir,
 				 (size_t) len);
 }
 
-static int close_on_error(int sock, int err)
+static int close_and_fail(int sock, int err)
 {
-	if (!err)
-		return sock;
 	npu_socket_close(sock);
 	return err;
 }
 
+static int connect_to(const struct sockaddr *name, socklen_t len)
+{
+	int sock = npu_socket(name->sa_family, SOCK_STREAM);
+
+	if (sock < 0 || !connect(sock, name, len) || errno == EINPROGRESS)
+		return sock;
+	return close_and_fail(sock, NPU_SYSCALL_REFUSAL("connect"));
+}
+
 int npu_unix_connect(const struct npu_unix_name *name)
 {
-	int sock = npu_socket(AF_UNIX, SOCK_STREAM);
-
-	if (sock < 0)
-		return sock;
-	return close_on_error(
-		sock,
-		connect(sock, (const struct sockaddr *) &name->sun, name->len) ?
-			NPU_SYSCALL_REFUSAL("connect") :
-			0);
+	return connect_to((const struct sockaddr *) &name->sun, name->len);
 }
 
 /*
@@ -120,12 +119,9 @@ int npu_unix_bind(const struct npu_unix_name *name, int type)
 	if (name->sun.sun_path[0])
 		remove_if_stale(name);
 	sock = npu_socket(AF_UNIX, type);
-	if (sock >= 0)
-		sock = close_on_error(
-			sock, bind(sock, (const struct sockaddr *) &name->sun,
-				   name->len) ?
-				      NPU_SYSCALL_REFUSAL("bind") :
-				      0);
+	if (sock >= 0 &&
+	    bind(sock, (const struct sockaddr *) &name->sun, name->len))
+		return close_and_fail(sock, NPU_SYSCALL_REFUSAL("bind"));
 	if (sock < 0 || type != SOCK_STREAM || !listen(sock, BACKLOG))
 		return sock;
 	ret = NPU_SYSCALL_ERROR("listen");
@@ -187,14 +183,12 @@ int npu_tcp_bind(struct npu_addr *place, bool listens)
 		return sock;
 	/* Only for listeners: two other sockets could then share a port. */
 	setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse));
-	sock = close_on_error(
-		sock,
-		bind(sock, name, len) || (listens && listen(sock, BACKLOG)) ||
-				getsockname(sock, name, &len) ?
-			NPU_SYSCALL_REFUSAL("bind, listen or getsockname") :
-			0);
-	if (sock >= 0)
-		npu_addr_from_sockaddr(place, name);
+	if (bind(sock, name, len) || (listens && listen(sock, BACKLOG)) ||
+	    getsockname(sock, name, &len))
+		return close_and_fail(
+			sock,
+			NPU_SYSCALL_REFUSAL("bind, listen or getsockname"));
+	npu_addr_from_sockaddr(place, name);
 	return sock;
 }
 
@@ -202,14 +196,8 @@ int npu_tcp_connect(const struct npu_addr *addr)
 {
 	struct sockaddr_storage sa;
 	socklen_t len = npu_addr_to_sockaddr(addr, &sa);
-	int sock = npu_socket(sa.ss_family, SOCK_STREAM);
 
-	if (sock < 0)
-		return sock;
-	return close_on_error(sock, connect(sock, (struct sockaddr *) &sa,
-					    len) && errno != EINPROGRESS ?
-					    NPU_SYSCALL_REFUSAL("connect") :
-					    0);
+	return connect_to((struct sockaddr *) &sa, len);
 }
 
 int npu_tcp_ping(const struct npu_addr *host)

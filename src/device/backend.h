@@ -19,8 +19,8 @@ struct npu_backend {
 
 	/* The rest are NULL on the host back end. */
 
-	/* The runtime that count uses, or why it finds no device. */
-	void (*explain)(bool demanded, char *buf, size_t len);
+	/* As count, and says which runtime it uses, or why it finds none. */
+	int (*explain)(bool demanded, char *buf, size_t len);
 	/* Notices a runtime that was loaded late. Quick unless there is one. */
 	bool (*is_loaded)(void);
 	/* Initialises the runtime, unless the application has. */

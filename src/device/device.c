@@ -31,33 +31,25 @@ const struct npu_backend *npu_device_backend(const struct npu_options *options)
 	return NULL;
 }
 
-static void describe_all(const struct npu_backend *backend, int count,
-			 struct npu_device_desc *descs)
-{
-	int current = backend->current ? backend->current() : -1;
-
-	if (current >= 0 && current < count)
-		backend->describe(current, descs++);
-	for (int index = 0; index < count; index++) {
-		if (index != current)
-			backend->describe(index, descs++);
-	}
-}
-
 static int list_devices(const struct npu_options *options,
 			struct npu_device_desc *descs,
 			const struct npu_backend **backend)
 {
 	bool demanded = options->backend != NPU_BACKEND_AUTO;
-	int count = -FI_ENODEV;
+	int count = -FI_ENODEV, current;
 
 	for (size_t i = 0; i < count_of(backends) && count < 0; i++) {
 		*backend = backends[i];
 		if (is_allowed(backends[i], options))
 			count = backends[i]->count(demanded);
 	}
-	if (count > 0)
-		describe_all(*backend, count, descs);
+	current = count > 0 && (*backend)->current ? (*backend)->current() : -1;
+	if (current >= 0 && current < count)
+		(*backend)->describe(current, descs++);
+	for (int index = 0; index < count; index++) {
+		if (index != current)
+			(*backend)->describe(index, descs++);
+	}
 	return count;
 }
 

@@ -4,7 +4,6 @@
 #define NPU_DEVICE_DEVICE_H
 
 #include "util/options.h"
-#include <pthread.h>
 
 enum npu_memory {
 	NPU_MEM_HOST,

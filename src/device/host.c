@@ -2,7 +2,6 @@
 /* The host, as one device with no memory of its own. */
 #include "device/backend.h"
 #include "device/topology.h"
-#include <stdlib.h>
 #include <unistd.h>
 
 static void host_close(struct npu_device *device)

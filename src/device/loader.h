@@ -31,6 +31,16 @@ struct npu_library {
 	char status[384];
 };
 
+/* Parts of a library's initialiser. */
+#define NPU_SONAMES(...)                 \
+	.sonames = (const char *const[]) \
+	{                                \
+		__VA_ARGS__, NULL        \
+	}
+#define NPU_IN_CANN .home_variable = "ASCEND_HOME_PATH", .home_folder = "lib64"
+#define NPU_GIVES(list, calls) \
+	.symbols = (list), .symbol_count = count_of(list), .table = &(calls)
+
 /* Flag of npu_library_load: try the dynamic linker's own search last. */
 #define NPU_LOAD_SEARCH (1U << 0)
 

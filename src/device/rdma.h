@@ -10,7 +10,6 @@
 #include "device/device.h"
 #include "util/list.h"
 #include <infiniband/verbs.h>
-#include <pthread.h>
 
 #define NPU_RDMA_UNREACHABLE_MAX 64
 

@@ -3,7 +3,6 @@
 #include "device/backend.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 
 #define TIME_PER_TRY 16
 

@@ -9,7 +9,6 @@
 
 #include "device/device.h"
 #include "device/granule.h"
-#include <pthread.h>
 
 struct npu_devices {
 	/* What the domain is named after, and where it allocates. */

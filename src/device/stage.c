@@ -3,7 +3,6 @@
 #include "device/backend.h"
 #include "device/queue.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 #define CHUNK_SIZE (512 * NPU_KIB)
 #define CHUNKS	   4

@@ -4,6 +4,7 @@
 #include "util/log.h"
 #include "util/system.h"
 #include <hwloc.h>
+#include <stdio.h>
 
 /* Set once and then only read, which hwloc allows on many threads. */
 static hwloc_topology_t topology;
@@ -46,6 +47,15 @@ static bool have_topology(void)
 
 	pthread_once(&once, load_topology);
 	return topology;
+}
+
+bool npu_pci_parse(const char *text, struct fi_pci_attr *pci)
+{
+	char excess;
+
+	return sscanf(text, "%hx:%hhx:%hhx.%hhx%c", &pci->domain_id,
+		      &pci->bus_id, &pci->device_id, &pci->function_id,
+		      &excess) == 4;
 }
 
 static hwloc_obj_t find_pci(const struct fi_pci_attr *pci)

@@ -5,6 +5,8 @@
 
 #include "util/base.h"
 
+/* From domain:bus:device.function. */
+bool npu_pci_parse(const char *text, struct fi_pci_attr *pci);
 bool npu_topology_has(const struct fi_pci_attr *pci);
 /* The one NUMA node that is local to a PCI address, or -1. */
 int npu_topology_numa_node(const struct fi_pci_attr *pci);

@@ -4,7 +4,6 @@
 #include "engine/rdma/roce.h"
 #include "engine/rdma/udma.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 const struct npu_engine_ops *const npu_engines[] = {
 	&npu_mte_engine,

@@ -5,7 +5,6 @@
 #include "util/log.h"
 #include "util/memfd.h"
 #include "util/ranges.h"
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>

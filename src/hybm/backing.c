@@ -5,7 +5,6 @@
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 
 #define REVOKE_TIMEOUT_MS 2000
 
@@ -336,10 +335,8 @@ static void revoke(struct npu_list *importers,
 		if (!importer->call)
 			continue;
 		npu_message_put(&importer->call->request, body);
-		if (npu_call_poll(importer->call, 0) != -FI_EAGAIN) {
-			npu_call_free(importer->call);
-			importer->call = NULL;
-		}
+		if (npu_call_poll(importer->call, 0) != -FI_EAGAIN)
+			npu_call_end(&importer->call);
 	}
 	npu_list_foreach_safe (importer, importers, entry) {
 		if (importer->call &&

@@ -57,6 +57,11 @@ struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 struct npu_backing *npu_backing_get(struct npu_hybm *hybm,
 				    const struct npu_local *local,
 				    struct npu_backings *many);
+/* Finds or exports the application's shared mapping that holds the memory; NULL
+ * if peers cannot map it. Adopted memory may move, unless there is a reference.
+ */
+struct npu_backing *npu_shared_get(struct npu_hybm *hybm,
+				   const struct npu_local *local, bool has_ref);
 /* The one that holds an address, or NULL. */
 struct npu_backing *npu_backings_at(const struct npu_backings *many,
 				    uint64_t addr);

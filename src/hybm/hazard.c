@@ -4,7 +4,6 @@
 #include "util/log.h"
 #include "util/system.h"
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define LOG_AFTER_MS 1000
@@ -197,10 +196,8 @@ static void await_moves(const struct initiator *initiator,
 					    NPU_ROUTE_LOCAL);
 		ret = call ? npu_call_poll(call, NPU_CALL_PATIENCE_MS) :
 			     -FI_ENOMEM;
-		if (ret != -FI_EAGAIN) {
-			npu_call_free(call);
-			call = NULL;
-		}
+		if (ret != -FI_EAGAIN)
+			npu_call_end(&call);
 	}
 	npu_call_free(call);
 }

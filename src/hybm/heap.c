@@ -5,7 +5,6 @@
 #include "util/log.h"
 #include "util/memfd.h"
 #include "util/system.h"
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 

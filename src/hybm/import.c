@@ -4,7 +4,6 @@
 #include "util/copy.h"
 #include "util/log.h"
 #include "util/memcheck.h"
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -6,7 +6,6 @@
  */
 #include "hybm/import_map.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 /* Sets *addr to the address here of what part describes. */
 static int ask_for_mapping(struct npu_import *import,

@@ -22,12 +22,6 @@ extern const _Atomic uint32_t npu_unchanging;
 int npu_hybm_peer_ask(struct npu_hybm_peer *peer, struct npu_call **call,
 		      enum npu_service service, const void *body, size_t len);
 
-static inline void npu_call_end(struct npu_call **call)
-{
-	npu_call_free(*call);
-	*call = NULL;
-}
-
 /* An import makes one call at a time. Another engine's is started again when it
  * is next needed. */
 static inline void npu_import_call_for(struct npu_import *import,

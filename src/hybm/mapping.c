@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/mapping.h"
 #include <stdio.h>
-#include <stdlib.h>
 
 #define DEFAULT_MAX_MAP_COUNT 65530
 /* The application and the links need the other parts. */

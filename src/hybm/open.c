@@ -5,7 +5,6 @@
 #include "hybm/mapping.h"
 #include "hybm/owner.h"
 #include "hybm/staging.h"
-#include <stdlib.h>
 
 static const struct {
 	enum npu_service service;

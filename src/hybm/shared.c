@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "hybm/shared.h"
+/* The application's own shared mappings, as backings. */
 #include "hybm/adopt.h"
+#include "hybm/backing.h"
 #include "util/log.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/slice.h"
 #include "hybm/adopt.h"
-#include "hybm/shared.h"
 #include "util/log.h"
 
 static int find_own(struct npu_hybm *hybm, struct npu_slice_ref ref,

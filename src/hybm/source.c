@@ -3,7 +3,6 @@
 #include "ctl/handoff.h"
 #include "hybm/slice.h"
 #include "hybm/staging.h"
-#include <stdlib.h>
 
 /* Pinning host memory for one transfer does not pay below this. */
 #define TEMP_REG_MIN (64 * NPU_KIB)

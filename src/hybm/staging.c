@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/staging.h"
 #include "hybm/heap.h"
-#include <stdlib.h>
 
 #define CHUNK_BUFFERS	  16
 #define CHUNKS_PER_DEVICE 8

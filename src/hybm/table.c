@@ -4,7 +4,6 @@
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/memfd.h"
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #define READ_TRIES 64

@@ -8,7 +8,6 @@
 #define NPU_HYBM_TABLE_H
 
 #include "util/system.h"
-#include <rdma/fabric.h>
 
 #define NPU_TABLE_FIRST_RECORDS 512U
 #define NPU_TABLE_PIECES	12

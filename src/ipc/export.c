@@ -3,7 +3,6 @@
 #include "device/share.h"
 #include "ipc/method.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 static const struct npu_ipc_method *method_of(const struct npu_export *export)
 {

@@ -3,14 +3,12 @@
 #include "device/share.h"
 #include "ipc/method.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 /* One domain's uses of a mapping. */
 struct opened {
 	struct npu_ipc_mapping *mapping;
 	unsigned int count;
 	struct npu_hash_node by_name;
-	struct npu_hash_node by_ptr;
 	struct npu_list entry;
 };
 
@@ -174,8 +172,6 @@ static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		}
 		npu_hash_insert(&ipc->opens_by_name, &opened->by_name,
 				name_hash(name));
-		npu_hash_insert(&ipc->opens_by_ptr, &opened->by_ptr,
-				(uintptr_t) opened->mapping->ptr);
 		npu_list_append(&ipc->opens, &opened->entry);
 	}
 	opened->count++;
@@ -232,36 +228,24 @@ int npu_ipc_open_at(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 static void forget(struct npu_ipc *ipc, struct opened *opened)
 {
 	npu_hash_remove(&ipc->opens_by_name, &opened->by_name);
-	npu_hash_remove(&ipc->opens_by_ptr, &opened->by_ptr);
 	npu_list_remove(&opened->entry);
 	put_mapping(ipc, opened->mapping);
 	free(opened);
 }
 
-static int close_once(struct npu_ipc *ipc, struct opened *opened)
+int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name)
 {
+	struct opened *opened;
+
+	if (!ipc || !name)
+		return npu_ipc_refuse("an argument is NULL");
+	npu_guard(&ipc->process->lock);
+	opened = find_name(ipc, name);
 	if (!opened)
 		return -FI_ENOENT;
 	if (!--opened->count)
 		forget(ipc, opened);
 	return 0;
-}
-
-int npu_ipc_close(struct npu_ipc *ipc, void *ptr)
-{
-	if (!ipc || !ptr)
-		return npu_ipc_refuse("an argument is NULL");
-	npu_guard(&ipc->process->lock);
-	return close_once(ipc, npu_hash_get(&ipc->opens_by_ptr, (uintptr_t) ptr,
-					    struct opened, by_ptr));
-}
-
-int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name)
-{
-	if (!ipc || !name)
-		return npu_ipc_refuse("an argument is NULL");
-	npu_guard(&ipc->process->lock);
-	return close_once(ipc, find_name(ipc, name));
 }
 
 void npu_ipc_close_all(struct npu_ipc *ipc)

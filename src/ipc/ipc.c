@@ -4,7 +4,6 @@
 #include "ipc/method.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 
 _Static_assert(sizeof(((struct npu_ipc_name *) 0)->key) == NPU_KEY_SIZE,
 	       "a name holds any key of the driver's");
@@ -88,7 +87,6 @@ void npu_ipc_fini(struct npu_ipc *ipc)
 	npu_ipc_close_all(ipc);
 	npu_ipc_destroy_all(ipc);
 	npu_hash_destroy(&ipc->opens_by_name);
-	npu_hash_destroy(&ipc->opens_by_ptr);
 	free(ipc);
 }
 

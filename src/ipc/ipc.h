@@ -126,7 +126,6 @@ int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
  */
 int npu_ipc_open_at(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		    struct npu_ipc_space *space, size_t offset, void **ptr);
-int npu_ipc_close(struct npu_ipc *ipc, void *ptr);
 int npu_ipc_close_name(struct npu_ipc *ipc, const struct npu_ipc_name *name);
 
 int npu_ipc_space_reserve(struct npu_device *device, size_t len,

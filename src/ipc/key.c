@@ -2,7 +2,6 @@
 /* Ordinary device allocations, by the driver's IPC keys. */
 #include "device/share.h"
 #include "ipc/method.h"
-#include <stdlib.h>
 
 static int key_export(struct npu_device *device, struct npu_export *export)
 {

@@ -6,7 +6,6 @@
 #include "ipc/ipc.h"
 #include "util/hash.h"
 #include "util/list.h"
-#include <pthread.h>
 
 /*
  * Drivers keep exports and imports by process, so the domains of a process
@@ -28,7 +27,6 @@ struct npu_ipc {
 	struct npu_list exports;
 	struct npu_list opens;
 	struct npu_hash opens_by_name;
-	struct npu_hash opens_by_ptr;
 };
 
 struct npu_export {

@@ -3,7 +3,6 @@
 #include "device/vmm.h"
 #include "ipc/method.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 static enum npu_vmm_scope scope_of(const struct npu_ipc_name *name)
 {

@@ -68,6 +68,15 @@ int npu_channel_start(struct npu_channel *channel)
 	return 0;
 }
 
+int npu_send_by_sendv(struct npu_channel *channel, uint64_t word, uint64_t tag,
+		      uint64_t data, const void *payload)
+{
+	struct npu_frame frame = {.word = word, .tag = tag, .data = data};
+	struct iovec iov = {(void *) payload, frame.len};
+
+	return channel->ops->sendv(channel, &frame, &iov, 1);
+}
+
 bool npu_channel_finish(struct npu_channel *channel, uint64_t word,
 			uint64_t tag, uint64_t data)
 {
@@ -223,6 +232,7 @@ static void close_links(struct npu_links *links)
 	for (size_t path = 0; path < NPU_LINK_COUNT; path++) {
 		if (links->all[path])
 			links->all[path]->ops->close(links->all[path]);
+		free(links->all[path]);
 		links->all[path] = NULL;
 	}
 }
@@ -239,15 +249,17 @@ static int open_links(struct npu_links *links, struct npu_ctl *ctl)
 	links->ep.owner = links;
 	for (size_t i = 0; i < count_of(link_table); i++) {
 		ops = link_table[i];
-		ret = npu_path_allowed(ctl->options, ops->path) ?
-			      ops->open(links, &link) :
-			      -FI_ENODEV;
-		if (ret == -FI_ENODEV)
+		if (!npu_path_allowed(ctl->options, ops->path))
 			continue;
-		if (ret)
+		link = npu_alloc_apart(ops->size);
+		if (!link)
+			return -FI_ENOMEM;
+		*link = (struct npu_link){.ops = ops, .links = links};
+		ret = ops->open(link);
+		if (ret) {
+			free(link);
 			return ret;
-		link->ops = ops;
-		link->links = links;
+		}
 		links->all[ops->path] = link;
 	}
 	return 0;
@@ -332,7 +344,7 @@ struct npu_dial *npu_dial_new(struct npu_links *links,
 
 static void abandon_attempt(struct npu_dial *dial)
 {
-	npu_dialler_hang_up(&dial->dialler);
+	npu_call_end(&dial->dialler.call);
 	dial->has_answer = false;
 	if (dial->channel)
 		dial->channel->ops->close_channel(dial->channel);

@@ -136,8 +136,8 @@ struct npu_link_ops {
 	enum npu_route route;
 	/* Once for each domain, before its threads start. Optional. */
 	void (*prepare)(void);
-	/* -FI_ENODEV, with the reason logged, if this host lacks the link. */
-	int (*open)(struct npu_links *links, struct npu_link **link);
+	size_t size; /* of the struct that starts with the link */
+	int (*open)(struct npu_link *link); /* which is otherwise zeroed */
 	void (*close)(struct npu_link *link);
 
 	/* The handshake: the caller offers, the service thread accepts, the
@@ -210,6 +210,9 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 		  struct npu_channel **channel);
 void npu_dial_free(struct npu_dial *dial);
 
+/* The send of a link that has no quicker way than its sendv. */
+int npu_send_by_sendv(struct npu_channel *channel, uint64_t word, uint64_t tag,
+		      uint64_t data, const void *payload);
 int npu_channel_start(struct npu_channel *channel);
 /*
  * Sends a last frame, which has no payload. The caller repeats this until it

@@ -26,24 +26,16 @@ static void ring_prepare(void)
 			      fi_strerror(errno));
 }
 
-static int ring_open(struct npu_links *links, struct npu_link **opened)
+static int ring_open(struct npu_link *link)
 {
-	struct ring_link *link = npu_alloc_apart(sizeof(*link));
-
-	if (!link)
-		return -FI_ENOMEM;
-	npu_list_init(&link->cooling);
-	*opened = &link->link;
+	npu_list_init(&link_of(link)->cooling);
 	return 0;
 }
 
-static void ring_close(struct npu_link *base)
+static void ring_close(struct npu_link *link)
 {
-	struct ring_link *link = link_of(base);
-
-	npu_hash_destroy(&link->by_bit);
-	npu_hash_destroy(&link->by_peer);
-	free(link);
+	npu_hash_destroy(&link_of(link)->by_bit);
+	npu_hash_destroy(&link_of(link)->by_peer);
 }
 
 static void check_peer(struct npu_watch *watch)
@@ -250,6 +242,7 @@ const struct npu_link_ops npu_ring_link = {
 	.path = NPU_PATH_RING,
 	.route = NPU_ROUTE_LOCAL,
 	.prepare = ring_prepare,
+	.size = sizeof(struct ring_link),
 	.open = ring_open,
 	.close = ring_close,
 	.offer = ring_offer,

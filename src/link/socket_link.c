@@ -4,19 +4,16 @@
 #include "util/fd.h"
 #include "util/log.h"
 
-static int socket_open(struct npu_links *links, struct npu_link **opened)
+static int socket_open(struct npu_link *base)
 {
-	struct socket_link *link = npu_alloc_apart(sizeof(*link));
+	struct socket_link *link = link_of(base);
 
-	if (!link)
-		return -FI_ENOMEM;
 	pthread_mutex_init(&link->lock, NULL);
 	link->epoll = -1;
 	npu_list_init(&link->channels);
 	npu_list_init(&link->bursting);
 	npu_list_init(&link->owing);
 	npu_list_init(&link->stalled);
-	*opened = &link->link;
 	return 0;
 }
 
@@ -29,7 +26,6 @@ static void socket_close(struct npu_link *base)
 	free(link->buffer);
 	for (size_t i = 0; i < SPARES; i++)
 		free(link->spares[i]);
-	free(link);
 }
 
 /* Before a peer is let in: later, the peers may have taken every descriptor. */
@@ -151,7 +147,7 @@ static void socket_close_channel(struct npu_channel *channel)
 }
 
 const struct npu_link_ops npu_socket_link = {
-	.send = npu_sock_send,
+	.send = npu_send_by_sendv,
 	.sendv = npu_sock_sendv,
 	.poll = npu_sock_poll,
 	.settled = npu_sock_settled,
@@ -159,6 +155,7 @@ const struct npu_link_ops npu_socket_link = {
 	.stream_payload = STREAM_PAYLOAD,
 	.path = NPU_PATH_SOCKET,
 	.route = NPU_ROUTE_NETWORK,
+	.size = sizeof(struct socket_link),
 	.open = socket_open,
 	.close = socket_close,
 	.offer = socket_offer,

@@ -104,8 +104,6 @@ static inline bool would_block(void)
 }
 
 /* socket_send.c */
-int npu_sock_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
-		  uint64_t data, const void *payload);
 int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		   const struct iovec *payload, size_t count);
 uint64_t npu_sock_settled(struct npu_channel *channel);

@@ -190,15 +190,6 @@ int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	return ret ? stop_sending(conn, ret) : 0;
 }
 
-int npu_sock_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
-		  uint64_t data, const void *payload)
-{
-	struct npu_frame frame = {.word = word, .tag = tag, .data = data};
-	struct iovec iov = {(void *) payload, frame.len};
-
-	return npu_sock_sendv(channel, &frame, &iov, 1);
-}
-
 bool npu_sock_is_full(struct npu_channel *channel)
 {
 	struct pollfd output = {.fd = socket_of(channel)->sock,

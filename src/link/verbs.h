@@ -197,8 +197,6 @@ void npu_verbs_close_queues(struct verbs_link *link);
 int npu_verbs_post_receive(struct verbs_link *link, struct verbs_channel *conn,
 			   struct verbs_slot *slot);
 
-int npu_verbs_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
-		   uint64_t data, const void *payload);
 int npu_verbs_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		    const struct iovec *iov, size_t count);
 void npu_verbs_send_last(struct npu_channel *channel, uint64_t word,

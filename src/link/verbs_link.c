@@ -4,7 +4,6 @@
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 #include <sys/socket.h>
 
 /* An idle queue pair notices nothing, so it is probed about once a second. */
@@ -273,25 +272,21 @@ static void verbs_close_channel(struct npu_channel *channel)
 	channel_free(conn);
 }
 
-static int verbs_open(struct npu_links *links, struct npu_link **opened)
+static int verbs_open(struct npu_link *base)
 {
-	struct verbs_link *link = calloc(1, sizeof(*link));
-	int ret = link ? npu_rdma_get(links->ep.ctl->options, links->device,
-				      &link->rdma) :
-			 -FI_ENOMEM;
+	struct verbs_link *link = verbs_link_of(base);
+	int ret = npu_rdma_get(ctl_of(link)->options, base->links->device,
+			       &link->rdma);
 
 	/* Without a port it stays, to say so if another host is ever called. */
-	if (ret && ret != -FI_ENODEV) {
-		free(link);
+	if (ret && ret != -FI_ENODEV)
 		return ret;
-	}
 	pthread_mutex_init(&link->lock, NULL);
 	link->socks = -1;
 	link->watch.check = tick;
 	npu_list_init(&link->channels);
 	npu_list_init(&link->chores);
 	npu_list_init(&link->arrivals);
-	*opened = &link->link;
 	return 0;
 }
 
@@ -303,11 +298,10 @@ static void verbs_close(struct npu_link *base)
 	npu_rdma_put(link->rdma);
 	npu_hash_destroy(&link->by_number);
 	pthread_mutex_destroy(&link->lock);
-	free(link);
 }
 
 const struct npu_link_ops npu_verbs_link = {
-	.send = npu_verbs_send,
+	.send = npu_send_by_sendv,
 	.sendv = npu_verbs_sendv,
 	.send_last = npu_verbs_send_last,
 	.poll = verbs_poll,
@@ -316,6 +310,7 @@ const struct npu_link_ops npu_verbs_link = {
 	.stream_payload = 16 * NPU_KIB,
 	.path = NPU_PATH_VERBS,
 	.route = NPU_ROUTE_NETWORK,
+	.size = sizeof(struct verbs_link),
 	.open = verbs_open,
 	.close = verbs_close,
 	.offer = verbs_offer,

@@ -7,7 +7,6 @@
 #include "link/verbs.h"
 #include "util/log.h"
 #include <endian.h>
-#include <stdlib.h>
 
 #define COMPLETIONS_AT_ONCE 16
 

@@ -160,15 +160,6 @@ int npu_verbs_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	return send_frame(conn, frame, iov, count);
 }
 
-int npu_verbs_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
-		   uint64_t data, const void *payload)
-{
-	struct npu_frame frame = {.word = word, .tag = tag, .data = data};
-	struct iovec iov = {(void *) payload, frame.len};
-
-	return npu_verbs_sendv(channel, &frame, &iov, 1);
-}
-
 /* It counts as sent from now on, so that the close waits for it. */
 void npu_verbs_send_last(struct npu_channel *channel, uint64_t word,
 			 uint64_t tag, uint64_t data)

@@ -46,6 +46,12 @@ void npu_free_counted(void *object);
 #define count_of(array) (sizeof(array) / sizeof((array)[0]))
 #endif
 
+/* As container_of, but NULL stays NULL. */
+static inline void *npu_owner_of(void *member, size_t offset)
+{
+	return member ? (char *) member - offset : NULL;
+}
+
 #define NPU_KIB ((size_t) 1 << 10)
 #define NPU_MIB ((size_t) 1 << 20)
 #define NPU_GIB ((size_t) 1 << 30)

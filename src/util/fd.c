@@ -2,7 +2,6 @@
 #include "util/fd.h"
 #include "util/system.h"
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

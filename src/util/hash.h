@@ -45,15 +45,10 @@ static inline struct npu_hash_node *npu_hash_find(struct npu_hash *hash,
 	return node;
 }
 
-static inline void *npu_hash_owner(struct npu_hash_node *node, size_t offset)
-{
-	return node ? (char *) node - offset : NULL;
-}
-
 /* The owner of a node with that key, or NULL. */
-#define npu_hash_get(hash, key, type, member)              \
-	((type *) npu_hash_owner(npu_hash_find(hash, key), \
-				 offsetof(type, member)))
+#define npu_hash_get(hash, key, type, member)            \
+	((type *) npu_owner_of(npu_hash_find(hash, key), \
+			       offsetof(type, member)))
 
 void npu_hash_insert(struct npu_hash *hash, struct npu_hash_node *node,
 		     uint64_t key);

@@ -68,17 +68,12 @@ static inline struct npu_list *npu_list_shift(struct npu_list *head)
 	return item;
 }
 
-static inline void *npu_list_owner(struct npu_list *item, size_t offset)
-{
-	return item ? (char *) item - offset : NULL;
-}
-
 #define npu_list_first(head, type, member) \
 	container_of((head)->next, type, member)
 
 /* The owner of the detached first item, or NULL. */
 #define npu_list_pop(head, type, member) \
-	((type *) npu_list_owner(npu_list_shift(head), offsetof(type, member)))
+	((type *) npu_owner_of(npu_list_shift(head), offsetof(type, member)))
 
 #define npu_list_foreach(pos, head, member)                                 \
 	for (struct npu_list *at_ = (head)->next;                           \

@@ -52,7 +52,7 @@ struct variable {
 	bool (*parse)(const struct variable *var, const char *text, size_t len,
 		      void *field);
 	size_t offset;
-	const char *const *words;
+	const void *words; /* or the units of an amount */
 	size_t max;
 };
 
@@ -131,9 +131,11 @@ static uint64_t read_fraction(char **text)
 }
 
 /* A fraction needs a unit that is larger than 1. */
-static bool parse_amount(const struct unit *unit, size_t max, const char *text,
-			 size_t len, size_t *amount)
+static bool parse_amount(const struct variable *var, const char *text,
+			 size_t len, void *field)
 {
+	const struct unit *unit = var->words;
+	size_t *amount = field, max = var->max;
 	const char *end = text + len;
 	uint64_t whole, fraction;
 	char *at;
@@ -155,23 +157,10 @@ static bool parse_amount(const struct unit *unit, size_t max, const char *text,
 	return *amount <= max;
 }
 
-static bool parse_number(const struct variable *var, const char *text,
-			 size_t len, void *field)
-{
-	return parse_amount(no_units, var->max, text, len, field);
-}
-
-static bool parse_size(const struct variable *var, const char *text, size_t len,
-		       void *field)
-{
-	return parse_amount(size_units, var->max, text, len, field);
-}
-
 static bool parse_time(const struct variable *var, const char *text, size_t len,
 		       void *field)
 {
-	return parse_amount(time_units, var->max, text, len, field) &&
-	       *(size_t *) field;
+	return parse_amount(var, text, len, field) && *(size_t *) field;
 }
 
 #define FIELD(name)    offsetof(struct npu_options, name)
@@ -188,11 +177,11 @@ static const struct variable variables[] = {
 	{"port_low_range",
 	 "Lowest TCP port to listen on, up to 65535 (default: the kernel "
 	 "picks)",
-	 parse_number, FIELD(port_low), NULL, UINT16_MAX},
+	 parse_amount, FIELD(port_low), no_units, UINT16_MAX},
 	{"port_high_range",
 	 "Highest TCP port to listen on, up to 65535 (default: the kernel "
 	 "picks)",
-	 parse_number, FIELD(port_high), NULL, UINT16_MAX},
+	 parse_amount, FIELD(port_high), no_units, UINT16_MAX},
 	{"disable",
 	 "Comma list of links and engines that must carry no data: ring, "
 	 "socket, verbs, mte, cma, sdma, roce, hccp, udma",
@@ -213,7 +202,7 @@ static const struct variable variables[] = {
 	{"unexpected_limit",
 	 "Bytes of unexpected messages that an endpoint keeps before senders "
 	 "must wait; a unit such as k, MB or GiB may follow (default: 1g)",
-	 parse_size, FIELD(unexpected_limit), NULL, SIZE_MAX / 2},
+	 parse_amount, FIELD(unexpected_limit), size_units, SIZE_MAX / 2},
 	{"socket_dir",
 	 "Directory for Unix sockets, at most 71 bytes long, for peers in "
 	 "different network namespaces (default: abstract sockets)",
@@ -221,19 +210,19 @@ static const struct variable variables[] = {
 	{"timeout",
 	 "Seconds of silence from another host before its peers count as "
 	 "lost, 1 to 86400; s, min or h may follow (default: 60)",
-	 parse_time, FIELD(timeout), NULL, 86400},
+	 parse_time, FIELD(timeout), time_units, 86400},
 	{"rdma_port",
 	 "RDMA port, as device or device:port (default: the nearest)",
 	 parse_text, FIELD(rdma_port), NULL, TEXT_MAX(rdma_port)},
 	{"rdma_gid_index",
 	 "GID index of the RDMA port, 0 to 255 (default: a RoCE v2 one)",
-	 parse_number, FIELD(rdma_gid_index), NULL, 255},
+	 parse_amount, FIELD(rdma_gid_index), no_units, 255},
 	{"rdma_traffic_class",
-	 "Traffic class of RDMA packets, 0 to 255 (default: 0)", parse_number,
-	 FIELD(rdma_traffic_class), NULL, 255},
+	 "Traffic class of RDMA packets, 0 to 255 (default: 0)", parse_amount,
+	 FIELD(rdma_traffic_class), no_units, 255},
 	{"udma_eid",
 	 "Which of a 950's EIDs the udma engine uses, from 0 (default: 0)",
-	 parse_number, FIELD(udma_eid), NULL, 255},
+	 parse_amount, FIELD(udma_eid), no_units, 255},
 };
 
 /* All as strings: libfabric's own parsers accept nonsense silently. */

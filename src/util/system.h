@@ -5,7 +5,6 @@
 
 #include "util/base.h"
 #include <linux/membarrier.h>
-#include <pthread.h>
 #include <sys/syscall.h>
 
 /* Linux 5.3's, which older headers lack and older kernels refuse. */

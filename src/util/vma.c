@@ -124,20 +124,16 @@ static bool take_first(const struct npu_vma *vma, void *first)
 	return false;
 }
 
-static int find_by_reading(const void *addr, struct npu_vma *vma)
-{
-	int ret;
-
-	vma->end = NULL;
-	ret = npu_vma_each(addr, take_first, vma);
-	return ret || vma->end ? ret : -FI_ENOENT;
-}
-
 int npu_vma_from(const struct npu_vmas *vmas, const void *addr,
 		 struct npu_vma *vma)
 {
-	return vmas->can_query ? find_by_query(vmas, addr, vma) :
-				 find_by_reading(addr, vma);
+	int ret;
+
+	if (vmas->can_query)
+		return find_by_query(vmas, addr, vma);
+	vma->end = NULL;
+	ret = npu_vma_each(addr, take_first, vma);
+	return ret || vma->end ? ret : -FI_ENOENT;
 }
 
 /* The first object is the program. */

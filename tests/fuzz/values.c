@@ -70,5 +70,5 @@ void fuzz_descriptor(struct input input)
 		return;
 	require(name.len && name.len <= FILE_LEN);
 	memset(ptr, 1, name.len);
-	require(!npu_ipc_close(ipc, ptr));
+	require(!npu_ipc_close_name(ipc, &name));
 }

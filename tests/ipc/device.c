@@ -64,8 +64,8 @@ static void share(const struct owner_opts *opts, enum npu_ipc_method_id method)
 	check(open_name(&domain, &name) == ptr);
 	check_ok(npu_ipc_close_name(domain.ipc, &name));
 	advance_pattern(&domain, ptr, 1);
-	check_ok(npu_ipc_close(domain.ipc, ptr));
-	check_eq(npu_ipc_close(domain.ipc, ptr), -FI_ENOENT);
+	check_ok(npu_ipc_close_name(domain.ipc, &name));
+	check_eq(npu_ipc_close_name(domain.ipc, &name), -FI_ENOENT);
 	if (opts->server)
 		check_eq(CALLS("rtEnableP2P"), 0);
 	domain_close(&domain);
@@ -339,7 +339,7 @@ static void fail_each_call_of_open(const struct owner_opts *opts)
 				 &ptr))
 			errors++;
 		else
-			check_ok(npu_ipc_close(domain.ipc, ptr));
+			check_ok(npu_ipc_close_name(domain.ipc, &name));
 		check_eq(SIM(npu_sim_leaks)(), leaks);
 	} while (SIM(npu_sim_injected)() > injected);
 	SIM(npu_sim_fail_call)(NULL, 0, 0);

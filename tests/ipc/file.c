@@ -87,7 +87,7 @@ Test(file, only_trusted_peers_get_the_descriptor)
 	check_eq(npu_ipc_grant(ipc, &name, &namesake, &fd), -FI_EACCES);
 }
 
-Test(file, opens_are_counted_by_domain_and_closed_either_way)
+Test(file, opens_are_counted_by_domain)
 {
 	void *first, *again, *other;
 	struct npu_ipc *second;
@@ -98,12 +98,11 @@ Test(file, opens_are_counted_by_domain_and_closed_either_way)
 	check_ok(npu_ipc_open(second, &name, range.fd, 0, &other));
 	check(first == again && first == other);
 
-	check_ok(npu_ipc_close(ipc, first));
 	check_ok(npu_ipc_close_name(ipc, &name));
-	check_eq(npu_ipc_close(ipc, first), -FI_ENOENT);
+	check_ok(npu_ipc_close_name(ipc, &name));
 	check_eq(npu_ipc_close_name(ipc, &name), -FI_ENOENT);
 	check_pattern(other, LEN, 1);
-	check_ok(npu_ipc_close(second, other));
+	check_ok(npu_ipc_close_name(second, &name));
 	check(!is_mapped(other));
 	npu_ipc_fini(second);
 }
@@ -148,7 +147,6 @@ Test(file, null_zero_and_unknown_arguments_are_refused)
 	check_eq(npu_ipc_open(ipc, NULL, range.fd, 0, &ptr), -FI_EINVAL);
 	check_eq(npu_ipc_open(ipc, &name, range.fd, 0, NULL), -FI_EINVAL);
 	check_eq(npu_ipc_open(ipc, &name, range.fd, 2, &ptr), -FI_EINVAL);
-	check_eq(npu_ipc_close(ipc, NULL), -FI_EINVAL);
 	check_eq(npu_ipc_close_name(ipc, NULL), -FI_EINVAL);
 	check_eq(npu_ipc_destroy(ipc, NULL), -FI_EINVAL);
 	check_eq(npu_ipc_extent(ipc, &ptr, 1, &bad[0]), -FI_EOPNOTSUPP);

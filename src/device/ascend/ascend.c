@@ -6,7 +6,6 @@
 #include "util/log.h"
 #include <fnmatch.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 /*
@@ -40,7 +39,7 @@ static enum npu_soc find_soc(void)
 
 int npu_ascend_physical(int index)
 {
-	uint32_t unsigned_id;
+	uint32_t unsigned_id = 0;
 	int32_t id = -1;
 
 	/* Despite their names, all three take a user id. */
@@ -79,7 +78,7 @@ int npu_ascend_logical(int index)
 /* UINT32_MAX if the device does not say. */
 static uint32_t pod_attribute(int index, unsigned int acl_attr, int rt_info)
 {
-	int64_t value;
+	int64_t value = 0;
 
 	if (CANN(NULL, aclrtGetDeviceInfo, (uint32_t) index, acl_attr,
 		 &value) &&
@@ -111,33 +110,10 @@ static struct npu_device_id identify(int index)
 	return id;
 }
 
-/* Reads a hexadecimal field that ends in the given character. */
-static bool parse_field(char **text, char end, unsigned long *value)
-{
-	char *start = *text;
-
-	*value = strtoul(start, text, 16);
-	return *text != start && *(*text)++ == end;
-}
-
-/* There is none where the link to the host is not PCIe. */
-static bool find_pci(int index, struct fi_pci_attr *pci)
-{
-	unsigned long domain, bus, slot, function;
-	char buf[32] = "", *text = buf;
-
-	if (CANN(NULL, aclrtDeviceGetPCIBusId, index, buf, sizeof(buf) - 1) ||
-	    !parse_field(&text, ':', &domain) ||
-	    !parse_field(&text, ':', &bus) || !parse_field(&text, '.', &slot) ||
-	    !parse_field(&text, '\0', &function))
-		return false;
-	*pci = (struct fi_pci_attr){(uint16_t) domain, (uint8_t) bus,
-				    (uint8_t) slot, (uint8_t) function};
-	return true;
-}
-
 static void describe(int index, struct npu_device_desc *desc)
 {
+	char pci[32] = "";
+
 	*desc = (struct npu_device_desc){
 		.backend = "ascend",
 		.index = index,
@@ -146,7 +122,10 @@ static void describe(int index, struct npu_device_desc *desc)
 		.numa_node = -1,
 	};
 	snprintf(desc->name, sizeof(desc->name), "ascend%d", index);
-	desc->has_pci = find_pci(index, &desc->pci);
+	/* There is none where the link to the host is not PCIe. */
+	desc->has_pci = !CANN(NULL, aclrtDeviceGetPCIBusId, index, pci,
+			      sizeof(pci) - 1) &&
+			npu_pci_parse(pci, &desc->pci);
 }
 
 /* The number of devices, or -FI_E*. Either way, why says how it came about. */
@@ -165,11 +144,6 @@ static int count_devices(bool demanded, char *why, size_t len)
 	used = strlen(why);
 	snprintf(why + used, len - used, ": %s", fault.text);
 	return -FI_ENODEV;
-}
-
-static void ascend_explain(bool demanded, char *buf, size_t len)
-{
-	count_devices(demanded, buf, len);
 }
 
 static int ascend_count(bool demanded)
@@ -309,7 +283,7 @@ const struct npu_backend npu_ascend_backend = {
 	.count = ascend_count,
 	.describe = describe,
 	.open = ascend_open,
-	.explain = ascend_explain,
+	.explain = count_devices,
 	.is_loaded = npu_cann_is_loaded,
 	.initialise = npu_cann_initialise,
 	.current = npu_cann_current_device,

@@ -31,6 +31,9 @@ static inline struct npu_context *npu_context_of(struct npu_device *device)
 	return &npu_ascend_of(device)->context;
 }
 
+/* One call in the device's context, for a caller that needs no fault. */
+#define CANN_ON(device, ...) CANN_IN(npu_context_of(device), NULL, __VA_ARGS__)
+
 /* The physical id of a user id, or -FI_E*. */
 int npu_ascend_physical(int index);
 /* The user id of a physical id; -1 if this process cannot see that device. */

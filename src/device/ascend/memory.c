@@ -54,32 +54,25 @@ static void ascend_free(struct npu_device *device, void *ptr)
 		CANN_UNDO(npu_context_of(device), aclrtFree, ptr);
 }
 
-static int copy_now(struct npu_device *device, void *to, const void *from,
-		    size_t len, unsigned int kind, struct npu_fault *fault)
-{
-	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, to, len,
-		       from, len, kind);
-}
-
 static int ascend_read(struct npu_device *device, void *host, const void *ptr,
 		       size_t len, struct npu_fault *fault)
 {
-	return copy_now(device, host, ptr, len, NPU_ACL_MEMCPY_DEVICE_TO_HOST,
-			fault);
+	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, host, len,
+		       ptr, len, NPU_ACL_MEMCPY_DEVICE_TO_HOST);
 }
 
 static int ascend_write(struct npu_device *device, void *ptr, const void *host,
 			size_t len, struct npu_fault *fault)
 {
-	return copy_now(device, ptr, host, len, NPU_ACL_MEMCPY_HOST_TO_DEVICE,
-			fault);
+	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, ptr, len,
+		       host, len, NPU_ACL_MEMCPY_HOST_TO_DEVICE);
 }
 
 static int ascend_copy(struct npu_device *device, void *to, const void *from,
 		       size_t len, struct npu_fault *fault)
 {
-	return copy_now(device, to, from, len, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE,
-			fault);
+	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, to, len,
+		       from, len, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
 }
 
 struct pinning {
@@ -93,8 +86,8 @@ static void pin(void *arg)
 {
 	struct pinning *pinning = arg;
 
-	pinning->ret = CANN_IN(npu_context_of(pinning->device), NULL,
-			       aclrtMallocHost, pinning->host, pinning->len);
+	pinning->ret = CANN_ON(pinning->device, aclrtMallocHost, pinning->host,
+			       pinning->len);
 }
 
 /* The pages are pinned at once, so they cannot be placed afterwards. */

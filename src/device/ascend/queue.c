@@ -8,7 +8,6 @@
 #include "device/ascend/ascend.h"
 #include "util/log.h"
 #include "util/system.h"
-#include <stdlib.h>
 
 /* A stream that finishes nothing for this long is given up. */
 #define STALL_MS 60000

@@ -4,7 +4,6 @@
 #include "util/fd.h"
 #include "util/log.h"
 #include <link.h>
-#include <pthread.h>
 #include <stdio.h>
 
 /* For calls whose failure there is nobody to report to. */
@@ -17,27 +16,13 @@ struct npu_cann npu_cann;
 
 static const struct npu_symbol acl_symbols[] = {NPU_ACL_CALLS(SYMBOL)};
 static const struct npu_symbol rt_symbols[] = {NPU_RT_CALLS(SYMBOL)};
-static const char *const acl_sonames[] = {"libacl_rt.so", "libascendcl.so",
-					  NULL};
-static const char *const rt_sonames[] = {"libruntime.so", NULL};
 
 static struct npu_library acl_library = {
-	.sonames = acl_sonames,
-	.home_variable = "ASCEND_HOME_PATH",
-	.home_folder = "lib64",
-	.symbols = acl_symbols,
-	.symbol_count = count_of(acl_symbols),
-	.table = &npu_cann,
-};
-
-static struct npu_library rt_library = {
-	.sonames = rt_sonames,
-	.home_variable = "ASCEND_HOME_PATH",
-	.home_folder = "lib64",
-	.symbols = rt_symbols,
-	.symbol_count = count_of(rt_symbols),
-	.table = &npu_cann,
-};
+	NPU_SONAMES("libacl_rt.so", "libascendcl.so"), NPU_IN_CANN,
+	NPU_GIVES(acl_symbols, npu_cann)};
+static struct npu_library rt_library = {NPU_SONAMES("libruntime.so"),
+					NPU_IN_CANN,
+					NPU_GIVES(rt_symbols, npu_cann)};
 
 /* Covers the two below. Every copy reads the list, on any thread. */
 static pthread_rwlock_t lock =

@@ -43,8 +43,8 @@ static int share_extent(struct npu_device *device, const void *addr, size_t len,
 	if (!page || len > SIZE_MAX / 2)
 		return -FI_EOPNOTSUPP;
 
-	if (CANN_IN(npu_context_of(device), NULL, aclrtMemGetAddressRange,
-		    (void *) addr, base, size)) {
+	if (CANN_ON(device, aclrtMemGetAddressRange, (void *) addr, base,
+		    size)) {
 		NPU_WARN_ONCE(FI_LOG_MR, "the driver does not tell where "
 					 "allocations end: exporting pages\n");
 		offset = (uintptr_t) addr % page;
@@ -158,17 +158,16 @@ static int share_export(struct npu_device *device, void *addr, size_t len,
 static int share_trust(struct npu_device *device, const uint8_t *key,
 		       const int32_t *pids, size_t count)
 {
-	struct npu_context *context = npu_context_of(device);
 	int ret = 0;
 
 	for (size_t some; count && !ret; count -= some, pids += some) {
 		some = npu_min(count, NPU_PIDS_PER_CALL);
 		if (keys == KEYS_ACL)
-			ret = CANN_IN(context, NULL, aclrtIpcMemSetImportPid,
+			ret = CANN_ON(device, aclrtIpcMemSetImportPid,
 				      (const char *) key, (int32_t *) pids,
 				      some);
 		else
-			ret = CANN_IN(context, NULL, rtSetIpcMemPid,
+			ret = CANN_ON(device, rtSetIpcMemPid,
 				      (const char *) key, (int32_t *) pids,
 				      (int32_t) some);
 	}
@@ -179,14 +178,13 @@ static int share_trust_remote(struct npu_device *device, const uint8_t *key,
 			      uint32_t sdid, int32_t pid)
 {
 	struct npu_aclrtServerPid server = {sdid, &pid, 1};
-	int ret = CANN_IN(npu_context_of(device), NULL,
-			  aclrtIpcMemImportPidInterServer, (const char *) key,
-			  &server, 1);
+	int ret = CANN_ON(device, aclrtIpcMemImportPidInterServer,
+			  (const char *) key, &server, 1);
 
 	if (ret != -FI_EOPNOTSUPP)
 		return ret;
-	return CANN_IN(npu_context_of(device), NULL, rtSetIpcMemorySuperPodPid,
-		       (const char *) key, sdid, &pid, 1);
+	return CANN_ON(device, rtSetIpcMemorySuperPodPid, (const char *) key,
+		       sdid, &pid, 1);
 }
 
 /* Leaves out the peer access flag, which fails for a hidden device. */

@@ -25,15 +25,13 @@ static int vmm_granularity(struct npu_device *device, size_t *size)
 {
 	struct npu_aclrtPhysicalMemProp properties = properties_of(device);
 
-	return CANN_IN(npu_context_of(device), NULL,
-		       aclrtMemGetAllocationGranularity, &properties,
+	return CANN_ON(device, aclrtMemGetAllocationGranularity, &properties,
 		       NPU_ACL_RT_MEM_ALLOC_GRANULARITY_MINIMUM, size);
 }
 
 static int vmm_reserve(struct npu_device *device, size_t len, void **addr)
 {
-	return CANN_IN(npu_context_of(device), NULL, aclrtReserveMemAddress,
-		       addr, len, 0, NULL, 0);
+	return CANN_ON(device, aclrtReserveMemAddress, addr, len, 0, NULL, 0);
 }
 
 static void vmm_unreserve(struct npu_device *device, void *addr)
@@ -45,14 +43,13 @@ static int vmm_create(struct npu_device *device, size_t len, void **handle)
 {
 	struct npu_aclrtPhysicalMemProp properties = properties_of(device);
 
-	return CANN_IN(npu_context_of(device), NULL, aclrtMallocPhysical,
-		       handle, len, &properties, 0);
+	return CANN_ON(device, aclrtMallocPhysical, handle, len, &properties,
+		       0);
 }
 
 static int vmm_retain(struct npu_device *device, void *addr, void **handle)
 {
-	return CANN_IN(npu_context_of(device), NULL,
-		       aclrtMemRetainAllocationHandle, addr, handle);
+	return CANN_ON(device, aclrtMemRetainAllocationHandle, addr, handle);
 }
 
 static void vmm_release(struct npu_device *device, void *handle)
@@ -71,11 +68,10 @@ static int vmm_export(struct npu_device *device, void *handle,
 
 	memset(key, 0, NPU_KEY_SIZE);
 	if (scope == NPU_VMM_SUPERPOD)
-		return CANN_IN(npu_context_of(device), NULL,
-			       aclrtMemExportToShareableHandleV2, handle, flags,
+		return CANN_ON(device, aclrtMemExportToShareableHandleV2,
+			       handle, flags,
 			       NPU_ACL_MEM_SHARE_HANDLE_TYPE_FABRIC, key);
-	ret = CANN_IN(npu_context_of(device), NULL,
-		      aclrtMemExportToShareableHandle, handle,
+	ret = CANN_ON(device, aclrtMemExportToShareableHandle, handle,
 		      NPU_ACL_MEM_HANDLE_TYPE_NONE, flags, &id);
 	memcpy(key, &id, sizeof(id));
 	return ret;
@@ -92,20 +88,17 @@ static uint64_t id_of(const uint8_t *key)
 static int vmm_trust(struct npu_device *device, enum npu_vmm_scope scope,
 		     const uint8_t *key, const int32_t *pids, size_t count)
 {
-	struct npu_context *context = npu_context_of(device);
 	int ret = 0;
 
 	for (size_t some; count && !ret; count -= some, pids += some) {
 		some = npu_min(count, NPU_PIDS_PER_CALL);
 		if (scope == NPU_VMM_SUPERPOD)
-			ret = CANN_IN(context, NULL,
-				      aclrtMemSetPidToShareableHandleV2,
+			ret = CANN_ON(device, aclrtMemSetPidToShareableHandleV2,
 				      (void *) key,
 				      NPU_ACL_MEM_SHARE_HANDLE_TYPE_FABRIC,
 				      (int32_t *) pids, some);
 		else
-			ret = CANN_IN(context, NULL,
-				      aclrtMemSetPidToShareableHandle,
+			ret = CANN_ON(device, aclrtMemSetPidToShareableHandle,
 				      id_of(key), (int32_t *) pids, some);
 	}
 	return ret;
@@ -129,20 +122,17 @@ static int vmm_import(struct npu_device *device, enum npu_vmm_scope scope,
 		      const uint8_t *key, void **handle)
 {
 	if (scope == NPU_VMM_SUPERPOD)
-		return CANN_IN(npu_context_of(device), NULL,
-			       aclrtMemImportFromShareableHandleV2,
+		return CANN_ON(device, aclrtMemImportFromShareableHandleV2,
 			       (void *) key,
 			       NPU_ACL_MEM_SHARE_HANDLE_TYPE_FABRIC, 0, handle);
-	return CANN_IN(npu_context_of(device), NULL,
-		       aclrtMemImportFromShareableHandle, id_of(key),
+	return CANN_ON(device, aclrtMemImportFromShareableHandle, id_of(key),
 		       device->desc.index, handle);
 }
 
 static int vmm_map(struct npu_device *device, void *addr, size_t len,
 		   void *handle)
 {
-	return CANN_IN(npu_context_of(device), NULL, aclrtMapMem, addr, len, 0,
-		       handle, 0);
+	return CANN_ON(device, aclrtMapMem, addr, len, 0, handle, 0);
 }
 
 static int vmm_allow(struct npu_device *device, void *addr, size_t len)
@@ -152,14 +142,12 @@ static int vmm_allow(struct npu_device *device, void *addr, size_t len)
 		.location = location_of(device),
 	};
 
-	return CANN_IN(npu_context_of(device), NULL, aclrtMemSetAccess, addr,
-		       len, &access, 1);
+	return CANN_ON(device, aclrtMemSetAccess, addr, len, &access, 1);
 }
 
 static int vmm_clear(struct npu_device *device, void *addr, size_t len)
 {
-	return CANN_IN(npu_context_of(device), NULL, aclrtMemset, addr, len, 0,
-		       len);
+	return CANN_ON(device, aclrtMemset, addr, len, 0, len);
 }
 
 static void vmm_unmap(struct npu_device *device, void *addr)
@@ -170,8 +158,8 @@ static void vmm_unmap(struct npu_device *device, void *addr)
 static int vmm_host_register(struct npu_device *device, void *host, size_t len,
 			     void **alias)
 {
-	return CANN_IN(npu_context_of(device), NULL, aclrtHostRegister, host,
-		       len, NPU_ACL_HOST_REGISTER_MAPPED, alias);
+	return CANN_ON(device, aclrtHostRegister, host, len,
+		       NPU_ACL_HOST_REGISTER_MAPPED, alias);
 }
 
 static void vmm_host_unregister(struct npu_device *device, void *host)

@@ -280,19 +280,8 @@ struct npu_TypicalQp {
 
 #define NPU_RA_POINTER(result, name, other, ...) result (*name)(__VA_ARGS__);
 
-struct npu_ra_service {
-	NPU_RA_SERVICE_CALLS(NPU_RA_POINTER)
-	NPU_TSD_CALLS(NPU_RA_POINTER)
-	NPU_TSD_PROCESS_CALLS(NPU_RA_POINTER)
-};
-
 struct npu_hccp_typical {
 	NPU_HCCP_TYPICAL_CALLS(NPU_RA_POINTER)
-};
-
-struct npu_hccp {
-	NPU_HCCP_RA_CALLS(NPU_RA_POINTER)
-	NPU_HCCP_RT_CALLS(NPU_RA_POINTER)
 };
 
 #endif /* NPU_DEVICE_HCCP_ABI_H */

@@ -5,48 +5,34 @@
 #include "util/log.h"
 #include <stdio.h>
 
-struct npu_hccp npu_hccp;
-struct npu_udma npu_udma;
-struct npu_ra_service npu_ra_service;
+struct npu_ra npu_ra;
 
-#define HCCP_SYMBOL(result, name, other, ...) \
-	{#name, #other, offsetof(struct npu_hccp, name), NPU_REQUIRED},
-#define UDMA_SYMBOL(result, name, other, ...) \
-	{#name, #other, offsetof(struct npu_udma, name), NPU_REQUIRED},
-#define SERVICE_SYMBOL(result, name, other, ...) \
-	{#name, #other, offsetof(struct npu_ra_service, name), NPU_REQUIRED},
-#define PROCESS_SYMBOL(result, name, other, ...) \
-	{#name, #other, offsetof(struct npu_ra_service, name), NPU_OPTIONAL},
+#define REQUIRED(result, name, other, ...) \
+	{#name, #other, offsetof(struct npu_ra, name), NPU_REQUIRED},
+#define OPTIONAL(result, name, other, ...) \
+	{#name, #other, offsetof(struct npu_ra, name), NPU_OPTIONAL},
 
-static const struct npu_symbol service_ra[] = {
-	NPU_RA_SERVICE_CALLS(SERVICE_SYMBOL)};
+static const struct npu_symbol service_ra[] = {NPU_RA_SERVICE_CALLS(REQUIRED)};
 static const struct npu_symbol service_tsd[] = {
-	NPU_TSD_CALLS(SERVICE_SYMBOL) NPU_TSD_PROCESS_CALLS(PROCESS_SYMBOL)};
-static const struct npu_symbol hccp_ra[] = {NPU_HCCP_RA_CALLS(HCCP_SYMBOL)};
-static const struct npu_symbol hccp_rt[] = {NPU_HCCP_RT_CALLS(HCCP_SYMBOL)};
-static const struct npu_symbol udma_ra[] = {NPU_UDMA_RA_CALLS(UDMA_SYMBOL)};
-static const struct npu_symbol udma_rt[] = {NPU_UDMA_RT_CALLS(UDMA_SYMBOL)};
+	NPU_TSD_CALLS(REQUIRED) NPU_TSD_PROCESS_CALLS(OPTIONAL)};
+static const struct npu_symbol hccp_ra[] = {NPU_HCCP_RA_CALLS(REQUIRED)};
+static const struct npu_symbol hccp_rt[] = {NPU_HCCP_RT_CALLS(REQUIRED)};
+static const struct npu_symbol udma_ra[] = {NPU_UDMA_RA_CALLS(REQUIRED)};
+static const struct npu_symbol udma_rt[] = {NPU_UDMA_RT_CALLS(REQUIRED)};
 
-#define IN_CANN(soname)                                 \
-	.sonames = (const char *const[]){soname, NULL}, \
-	.home_variable = "ASCEND_HOME_PATH", .home_folder = "lib64"
-#define GIVES(list, calls) \
-	.symbols = (list), .symbol_count = count_of(list), .table = &(calls)
+#define LIBRARY(soname, list)                                             \
+	&(struct npu_library)                                             \
+	{                                                                 \
+		NPU_SONAMES(soname), NPU_IN_CANN, NPU_GIVES(list, npu_ra) \
+	}
 
-static struct npu_library service_libraries[] = {
-	{IN_CANN("libra.so"), GIVES(service_ra, npu_ra_service)},
-	{IN_CANN("libtsdclient.so"), GIVES(service_tsd, npu_ra_service)},
-};
-
-static struct npu_library hccp_libraries[] = {
-	{IN_CANN("libra.so"), GIVES(hccp_ra, npu_hccp)},
-	{IN_CANN("libruntime.so"), GIVES(hccp_rt, npu_hccp)},
-};
-
-static struct npu_library udma_libraries[] = {
-	{IN_CANN("libra.so"), GIVES(udma_ra, npu_udma)},
-	{IN_CANN("libruntime.so"), GIVES(udma_rt, npu_udma)},
-};
+static struct npu_library *const service_libraries[] = {
+	LIBRARY("libra.so", service_ra),
+	LIBRARY("libtsdclient.so", service_tsd), NULL};
+static struct npu_library *const hccp_libraries[] = {
+	LIBRARY("libra.so", hccp_ra), LIBRARY("libruntime.so", hccp_rt), NULL};
+static struct npu_library *const udma_libraries[] = {
+	LIBRARY("libra.so", udma_ra), LIBRARY("libruntime.so", udma_rt), NULL};
 
 /* npu_fork_count() plus one, as of the first load. */
 static atomic_uint loaded_in;
@@ -65,44 +51,32 @@ static int explain(struct npu_library *library, int err,
 			status + len - npu_min(len, room));
 }
 
-static int load_all(struct npu_library *libraries, size_t count,
+static int load_all(struct npu_library *const *libraries,
 		    struct npu_fault *fault)
 {
 	int ret;
 
-	for (size_t i = 0; i < count; i++) {
-		ret = npu_library_load(&libraries[i], NPU_LOAD_SEARCH);
+	for (; *libraries; libraries++) {
+		ret = npu_library_load(*libraries, NPU_LOAD_SEARCH);
 		if (ret)
-			return explain(&libraries[i], ret, fault);
+			return explain(*libraries, ret, fault);
 	}
 	return 0;
 }
 
-static int load_with_service(struct npu_library *libraries, size_t count,
-			     struct npu_fault *fault)
+int npu_ra_load(enum npu_feature port, struct npu_fault *fault)
 {
 	unsigned int never = 0;
-	int ret =
-		load_all(service_libraries, count_of(service_libraries), fault);
+	int ret = load_all(service_libraries, fault);
 
 	if (!ret)
-		ret = load_all(libraries, count, fault);
+		ret = load_all(port == NPU_FEATURE_HCCP ? hccp_libraries :
+							  udma_libraries,
+			       fault);
 	if (!ret)
 		atomic_compare_exchange_strong(&loaded_in, &never,
 					       npu_fork_count() + 1);
 	return ret;
-}
-
-int npu_hccp_load(struct npu_fault *fault)
-{
-	return load_with_service(hccp_libraries, count_of(hccp_libraries),
-				 fault);
-}
-
-int npu_udma_load(struct npu_fault *fault)
-{
-	return load_with_service(udma_libraries, count_of(udma_libraries),
-				 fault);
 }
 
 bool npu_ra_is_inherited(void)

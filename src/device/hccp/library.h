@@ -6,15 +6,19 @@
 #include "device/device.h"
 #include "device/hccp/udma_abi.h"
 
-/* Each is whole, and constant, once its load has returned 0. */
-extern struct npu_hccp npu_hccp;
-extern struct npu_udma npu_udma;
-/* Either load fills this in. */
-extern struct npu_ra_service npu_ra_service;
+/* A load fills in the service's calls and its own, which are then constant. */
+extern struct npu_ra {
+	NPU_RA_SERVICE_CALLS(NPU_RA_POINTER)
+	NPU_TSD_CALLS(NPU_RA_POINTER)
+	NPU_TSD_PROCESS_CALLS(NPU_RA_POINTER)
+	NPU_HCCP_RA_CALLS(NPU_RA_POINTER)
+	NPU_HCCP_RT_CALLS(NPU_RA_POINTER)
+	NPU_UDMA_RA_CALLS(NPU_RA_POINTER)
+	NPU_UDMA_RT_CALLS(NPU_RA_POINTER)
+} npu_ra;
 
 /* Any thread. The fault names the file or the symbol that is missing. */
-int npu_hccp_load(struct npu_fault *fault);
-int npu_udma_load(struct npu_fault *fault);
+int npu_ra_load(enum npu_feature port, struct npu_fault *fault);
 
 /* A forked child shares its parent's ports, and must leave them alone. */
 bool npu_ra_is_inherited(void);
@@ -36,7 +40,15 @@ static inline int npu_ra_check(const char *call, int code,
 		     npu_ra_is_inherited() ? -EPERM :                         \
 					     (int) (table).call(__VA_ARGS__), \
 		     fault)
-#define HCCP(fault, call, ...) NPU_RA_CALL(npu_hccp, fault, call, __VA_ARGS__)
-#define UDMA(fault, call, ...) NPU_RA_CALL(npu_udma, fault, call, __VA_ARGS__)
+#define RA(fault, call, ...) NPU_RA_CALL(npu_ra, fault, call, __VA_ARGS__)
+
+/*
+ * Starts the device's network service and a session, or borrows HCCL's. Any
+ * thread may call these after a load. They need no runtime context.
+ */
+int npu_ra_join(const struct npu_device *device, bool *is_owned,
+		struct npu_fault *fault);
+/* The last to leave ends what the first has started. */
+void npu_ra_leave(unsigned int physical);
 
 #endif /* NPU_DEVICE_HCCP_LIBRARY_H */

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "device/hccp/service.h"
+/*
+ * The network service that runs on a device, and this process's one session
+ * with it. HCCL needs the same session, and fails if it is not the first.
+ */
+#include "device/hccp/library.h"
 #include "util/log.h"
 #include "util/system.h"
 #include <unistd.h>
@@ -9,9 +13,6 @@
 /* The service limits its rate of calls. A transfer waits meanwhile. */
 #define BUSY_PATIENCE_MS 2000
 #define BUSY_PAUSE_US	 1000
-
-#define SERVICE(fault, call, ...) \
-	NPU_RA_CALL(npu_ra_service, fault, call, __VA_ARGS__)
 
 struct service {
 	unsigned int users;
@@ -37,18 +38,17 @@ static bool has_session(const struct service *service)
 				       .nicPosition = NPU_NETWORK_OFFLINE};
 	unsigned int count;
 
-	return !SERVICE(NULL, RaGetIfnum, &attr, &count);
+	return !RA(NULL, RaGetIfnum, &attr, &count);
 }
 
 static bool can_have_own_process(const struct service *service)
 {
 	bool can = false;
 
-	return npu_ra_service.TsdCapabilityGet &&
-	       npu_ra_service.TsdProcessOpen &&
-	       npu_ra_service.TsdProcessClose &&
-	       !SERVICE(NULL, TsdCapabilityGet, service->index,
-			NPU_TSD_CAPABILITY_MUTIPLE_HCCP, (uintptr_t) &can) &&
+	return npu_ra.TsdCapabilityGet && npu_ra.TsdProcessOpen &&
+	       npu_ra.TsdProcessClose &&
+	       !RA(NULL, TsdCapabilityGet, service->index,
+		   NPU_TSD_CAPABILITY_MUTIPLE_HCCP, (uintptr_t) &can) &&
 	       can;
 }
 
@@ -60,7 +60,7 @@ static int open_process(struct service *service, struct npu_fault *fault)
 					.extParamList = &param,
 					.extParamCnt = 1,
 					.subPid = &service->pid};
-	int ret = SERVICE(fault, TsdProcessOpen, service->index, &args);
+	int ret = RA(fault, TsdProcessOpen, service->index, &args);
 
 	service->config.hdcType = NPU_HDC_SERVICE_TYPE_RDMA_V2;
 	service->owns_process = !ret;
@@ -73,7 +73,7 @@ static int open_shared_process(struct service *service, struct npu_fault *fault)
 	NPU_INFO(FI_LOG_DOMAIN,
 		 "the firmware has no network service for each process\n");
 	service->config.hdcType = NPU_HDC_SERVICE_TYPE_RDMA;
-	return SERVICE(fault, TsdOpen, service->index, RANKS);
+	return RA(fault, TsdOpen, service->index, RANKS);
 }
 
 static int open_session(struct service *service, struct npu_fault *fault)
@@ -81,7 +81,7 @@ static int open_session(struct service *service, struct npu_fault *fault)
 	uint64_t deadline = npu_deadline(BUSY_PATIENCE_MS);
 	int ret;
 
-	while ((ret = SERVICE(fault, RaInit, &service->config)) &&
+	while ((ret = RA(fault, RaInit, &service->config)) &&
 	       fault->code == NPU_HCCP_EAGAIN && npu_ms_until(deadline))
 		usleep(BUSY_PAUSE_US);
 	service->owns_session = !ret;
@@ -91,9 +91,9 @@ static int open_session(struct service *service, struct npu_fault *fault)
 static void stop(struct service *service)
 {
 	if (service->owns_session)
-		SERVICE(NULL, RaDeinit, &service->config);
+		RA(NULL, RaDeinit, &service->config);
 	if (service->owns_process)
-		SERVICE(NULL, TsdProcessClose, service->index, service->pid);
+		RA(NULL, TsdProcessClose, service->index, service->pid);
 }
 
 static int start(struct service *service, struct npu_fault *fault)

@@ -296,9 +296,4 @@ struct npu_rtUbDbInfo_t {
 	X(int, rtUbDbSend, rtUbDbSend, NPU_CANN_TYPE(rtUbDbInfo_t) *, void *)
 /* clang-format on */
 
-struct npu_udma {
-	NPU_UDMA_RA_CALLS(NPU_RA_POINTER)
-	NPU_UDMA_RT_CALLS(NPU_RA_POINTER)
-};
-
 #endif /* NPU_DEVICE_HCCP_UDMA_ABI_H */

@@ -9,20 +9,15 @@
 
 struct npu_verbs npu_verbs;
 
+static const struct npu_symbol symbols[] = {
+	{"ibv_is_fork_initialized", NULL,
+	 offsetof(struct npu_verbs, is_fork_initialized), NPU_OPTIONAL},
+	NPU_VERBS_CALLS(SYMBOL)};
+static struct npu_library library = {NPU_SONAMES("libibverbs.so.1"),
+				     NPU_GIVES(symbols, npu_verbs)};
+
 int npu_verbs_load(void)
 {
-	static const struct npu_symbol symbols[] = {
-		{"ibv_is_fork_initialized", NULL,
-		 offsetof(struct npu_verbs, is_fork_initialized), NPU_OPTIONAL},
-		NPU_VERBS_CALLS(SYMBOL)};
-	static const char *const sonames[] = {"libibverbs.so.1", NULL};
-	static struct npu_library library = {
-		.sonames = sonames,
-		.symbols = symbols,
-		.symbol_count = count_of(symbols),
-		.table = &npu_verbs,
-	};
-
 	return npu_library_load(&library, NPU_LOAD_SEARCH);
 }
 

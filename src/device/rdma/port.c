@@ -7,9 +7,7 @@
 #include "util/system.h"
 #include <limits.h>
 #include <netinet/in.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define GIDS_MAX 1024
@@ -84,22 +82,15 @@ static int address_rank(const struct ibv_gid_entry *gid)
 	return ip.s6_addr[12] == 169 && ip.s6_addr[13] == 254 ? 0 : 2;
 }
 
-static bool find_pci(const struct ibv_device *nic, struct fi_pci_attr *pci)
-{
-	char path[PATH_MAX], target[PATH_MAX] = "";
-
-	snprintf(path, sizeof(path), "%s/device", nic->ibdev_path);
-	return readlink(path, target, sizeof(target) - 1) > 0 &&
-	       sscanf(basename(target), "%hx:%hhx:%hhx.%hhx", &pci->domain_id,
-		      &pci->bus_id, &pci->device_id, &pci->function_id) == 4;
-}
-
 static unsigned int nearness(const struct npu_device *device,
 			     const struct ibv_device *nic)
 {
+	char path[PATH_MAX], target[PATH_MAX] = "";
 	struct fi_pci_attr pci;
 
-	if (!find_pci(nic, &pci))
+	snprintf(path, sizeof(path), "%s/device", nic->ibdev_path);
+	if (readlink(path, target, sizeof(target) - 1) <= 0 ||
+	    !npu_pci_parse(basename(target), &pci))
 		return 0;
 	return npu_topology_nearness(
 		&pci, device->desc.has_pci ? &device->desc.pci : NULL);

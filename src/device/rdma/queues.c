@@ -38,24 +38,21 @@ static int cq_size(const struct npu_rdma *rdma, int wanted)
 int npu_rdma_cq_open(struct npu_rdma *rdma, int size, bool wakes,
 		     struct npu_rdma_cq *cq)
 {
-	int ret;
+	int ret = 0;
 
 	*cq = (struct npu_rdma_cq){0};
 	if (wakes) {
 		cq->events = npu_verbs.create_comp_channel(rdma->context);
-		if (!cq->events)
-			return npu_errno();
-		if (fcntl(cq->events->fd, F_SETFL, O_NONBLOCK)) {
+		if (!cq->events || fcntl(cq->events->fd, F_SETFL, O_NONBLOCK))
 			ret = npu_errno();
-			npu_rdma_cq_close(cq);
-			return ret;
-		}
 	}
-	cq->verbs = npu_verbs.create_cq(rdma->context, cq_size(rdma, size),
-					NULL, cq->events, 0);
+	if (!ret)
+		cq->verbs =
+			npu_verbs.create_cq(rdma->context, cq_size(rdma, size),
+					    NULL, cq->events, 0);
 	if (cq->verbs)
 		return 0;
-	ret = npu_verbs_failure();
+	ret = ret ? ret : npu_verbs_failure();
 	npu_rdma_cq_close(cq);
 	return ret;
 }

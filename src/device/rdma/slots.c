@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The provider's own pinned buffers. */
 #include "device/rdma/library.h"
-#include <stdlib.h>
 #include <sys/mman.h>
 
 static int pin_slots(struct npu_rdma *rdma, int access, struct npu_slots *slots)

@@ -12,7 +12,6 @@
 #include "engine/rdma/rdma.h"
 #include "util/fd.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 #define CHECK_EVERY_NS (100 * NPU_MS)
 /* Moves fail at once for this long, so that those queued do not each wait. */
@@ -44,7 +43,7 @@ static unsigned int path_bit(const struct rdma_conn *conn)
 
 static void close_qp(struct rdma_conn *conn)
 {
-	npu_dialler_hang_up(&conn->dialler);
+	npu_call_end(&conn->dialler.call);
 	if (conn->qp && conn->context->device)
 		npu_port_stop(conn);
 	else if (conn->qp)
@@ -134,7 +133,7 @@ static int call_owner(struct rdma_conn *conn, struct rdma_reply *reply,
 		npu_socket_close(conn->sock);
 		conn->sock = npu_call_take_sock(dialler->call);
 	}
-	npu_dialler_hang_up(dialler);
+	npu_call_end(&dialler->call);
 	if (npu_dialler_may_repeat(dialler, ret))
 		return -FI_EAGAIN;
 	if (ret)
@@ -205,7 +204,7 @@ static int connect_ends(struct rdma_conn *conn, struct npu_fault *fault)
 		return ret;
 	conn->theirs = reply.address;
 	if (!context->device && !conn->count && may_do_without(conn) &&
-	    context->driver->is_unreachable(context->port, &conn->theirs))
+	    npu_rdma_is_unreachable(context->port->nic, conn->theirs.bytes))
 		return npu_fail(fault, -ENOLINK, "its port does not answer");
 	ret = rdma_qp_connect(context, conn->qp, &conn->theirs, fault);
 	if (ret && ret != -FI_EAGAIN)
@@ -506,7 +505,8 @@ static int drain(struct rdma_conn *conn, struct npu_fault *fault)
 	}
 	finish_arrived(conn, packets_taken(conn, reply.packets));
 	if (should_fall_back(conn)) {
-		context->driver->note_unreachable(context->port, &conn->theirs);
+		npu_rdma_note_unreachable(context->port->nic,
+					  conn->theirs.bytes);
 		do_without(conn, &conn->fault);
 	} else if (conn->count) {
 		conn->state = RDMA_CONNECTING;

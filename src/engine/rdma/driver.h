@@ -24,6 +24,8 @@ struct rdma_port {
 	bool is_polled; /* if not, a fence shows what has completed */
 	bool has_atomics;
 	size_t write_max, read_max; /* in one work request */
+	/* The host's. Its queue pairs' addresses begin with its GID. */
+	struct npu_rdma *nic;
 };
 
 struct rdma_qp {
@@ -161,11 +163,6 @@ struct rdma_driver {
 	 * *packets to the count that it took, modulo 2^24, if it can tell.
 	 */
 	bool (*stop)(struct rdma_qp *qp, int32_t *packets);
-	/* Whether another peer behind that address's port got no answer. */
-	bool (*is_unreachable)(struct rdma_port *port,
-			       const struct rdma_qp_address *address);
-	void (*note_unreachable)(struct rdma_port *port,
-				 const struct rdma_qp_address *address);
 
 	/* The rest of an NPU's port. */
 

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <rdma/fi_ext_npu.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 struct address {
 	struct in_addr ip;
@@ -17,9 +16,10 @@ struct address {
 struct qp {
 	struct rdma_qp base;
 	void *handle;
-	uint64_t id;
-	struct address peer;
 	unsigned int role;
+	/* Both name the peer and the tag. The first is a server's. */
+	struct npu_SocketWlistInfoT invitation;
+	struct npu_SocketConnectInfoT dial;
 	bool is_expected; /* a server's: the peer is on the white list */
 	bool has_dialled; /* a client's */
 	void *socket;
@@ -35,11 +35,6 @@ static struct qp *qp_of(struct rdma_qp *qp)
 	return container_of(qp, struct qp, base);
 }
 
-static void *sockets_of(const struct qp *qp)
-{
-	return port_of(qp->base.port)->sockets;
-}
-
 static int hccp_register(struct rdma_port *port, const struct npu_local *local,
 			 struct rdma_mr *mr, struct npu_fault *fault)
 {
@@ -52,8 +47,8 @@ static int hccp_register(struct rdma_port *port, const struct npu_local *local,
 		info.access |= NPU_RA_ACCESS_REMOTE_READ;
 	if (local->access & FI_REMOTE_WRITE)
 		info.access |= NPU_RA_ACCESS_REMOTE_WRITE;
-	ret = HCCP(fault, RaRegisterMr, port_of(port)->rdev, &info,
-		   &mr->segment.handle);
+	ret = RA(fault, RaRegisterMr, port_of(port)->rdev, &info,
+		 &mr->segment.handle);
 	mr->segment.key = info.lkey;
 	rdma_pack(&mr->key, &info.rkey);
 	return ret;
@@ -62,7 +57,7 @@ static int hccp_register(struct rdma_port *port, const struct npu_local *local,
 static void hccp_deregister(struct rdma_port *port, struct rdma_mr *mr,
 			    bool is_stale)
 {
-	HCCP(NULL, RaDeregisterMr, port_of(port)->rdev, mr->segment.handle);
+	RA(NULL, RaDeregisterMr, port_of(port)->rdev, mr->segment.handle);
 }
 
 /*
@@ -88,30 +83,6 @@ static int hccp_vet(struct rdma_port *port, const struct npu_local *spare,
 	return ret;
 }
 
-static void write_tag(const struct qp *qp, char *tag)
-{
-	snprintf(tag, NPU_SOCK_CONN_TAG_SIZE, "fi_npu-%016" PRIx64, qp->id);
-}
-
-static struct npu_SocketWlistInfoT invitation_of(const struct qp *qp)
-{
-	struct npu_SocketWlistInfoT info = {.connLimit = 1};
-
-	info.remoteIp.addr = qp->peer.ip;
-	write_tag(qp, info.tag);
-	return info;
-}
-
-static struct npu_SocketConnectInfoT dial_of(const struct qp *qp)
-{
-	struct npu_SocketConnectInfoT info = {.socketHandle = sockets_of(qp),
-					      .port = qp->peer.tcp_port};
-
-	info.remoteIp.addr = qp->peer.ip;
-	write_tag(qp, info.tag);
-	return info;
-}
-
 static int judge(int status, const char *what, struct npu_fault *fault)
 {
 	if (status == NPU_RA_CONNECTED)
@@ -124,13 +95,13 @@ static int judge(int status, const char *what, struct npu_fault *fault)
 
 static int fetch_socket(struct qp *qp, struct npu_fault *fault)
 {
-	struct npu_SocketInfoT info = {.socketHandle = sockets_of(qp)};
+	struct npu_SocketInfoT info = {.socketHandle = qp->dial.socketHandle,
+				       .remoteIp = qp->dial.remoteIp};
 	unsigned int count = 0;
 	int ret;
 
-	info.remoteIp.addr = qp->peer.ip;
-	write_tag(qp, info.tag);
-	ret = HCCP(fault, RaGetSockets, qp->role, &info, 1, &count);
+	memcpy(info.tag, qp->dial.tag, sizeof(info.tag));
+	ret = RA(fault, RaGetSockets, qp->role, &info, 1, &count);
 	if (ret)
 		return fault->code == NPU_SOCK_EAGAIN ? -FI_EAGAIN : ret;
 	ret = judge(info.status, "port's socket", fault);
@@ -139,39 +110,28 @@ static int fetch_socket(struct qp *qp, struct npu_fault *fault)
 	return ret;
 }
 
-/* The device may have taken the peer's call, which must then be closed. */
-static void stop_expecting(struct qp *qp)
-{
-	struct npu_SocketWlistInfoT invitation = invitation_of(qp);
-	struct npu_fault fault;
-
-	HCCP(NULL, RaSocketWhiteListDel, sockets_of(qp), &invitation, 1);
-	if (!qp->socket)
-		fetch_socket(qp, &fault);
-}
-
-/* Lingering for a lost peer would hold up every call, HCCL's too, for 5 s. */
-static void close_socket(struct qp *qp)
-{
-	struct npu_SocketCloseInfoT socket = {.socketHandle = sockets_of(qp),
-					      .fdHandle = qp->socket,
-					      .disuseLinger = true};
-
-	HCCP(NULL, RaSocketBatchClose, &socket, 1);
-}
-
 static void hccp_qp_close(struct rdma_qp *base)
 {
 	struct qp *qp = qp_of(base);
-	struct npu_SocketConnectInfoT dial = dial_of(qp);
+	/* Lingering for a lost peer would hold up every call, HCCL's too, for 5
+	 * s. */
+	struct npu_SocketCloseInfoT socket = {
+		.socketHandle = qp->dial.socketHandle, .disuseLinger = true};
+	struct npu_fault fault;
 
-	HCCP(NULL, RaQpDestroy, qp->handle);
+	RA(NULL, RaQpDestroy, qp->handle);
 	if (qp->is_expected)
-		stop_expecting(qp);
+		RA(NULL, RaSocketWhiteListDel, qp->dial.socketHandle,
+		   &qp->invitation, 1);
+	/* The device may have taken the peer's call, which must then be closed.
+	 */
+	if (qp->is_expected && !qp->socket)
+		fetch_socket(qp, &fault);
+	socket.fdHandle = qp->socket;
 	if (qp->socket)
-		close_socket(qp);
+		RA(NULL, RaSocketBatchClose, &socket, 1);
 	else if (qp->has_dialled)
-		HCCP(NULL, RaSocketBatchAbort, &dial, 1);
+		RA(NULL, RaSocketBatchAbort, &qp->dial, 1);
 	free(qp);
 }
 
@@ -187,14 +147,18 @@ static int hccp_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
 
 	if (!qp)
 		return npu_fail(fault, -FI_ENOMEM, "out of memory");
-	ret = HCCP(fault, RaQpCreate, port->rdev, 0, NPU_HCCP_RDMA_OP_MODE_EXT,
-		   &qp->handle);
+	ret = RA(fault, RaQpCreate, port->rdev, 0, NPU_HCCP_RDMA_OP_MODE_EXT,
+		 &qp->handle);
 	if (ret) {
 		free(qp);
 		return ret;
 	}
 	qp->base = (struct rdma_qp){.port = base, .depth = RDMA_DEVICE_DEPTH};
-	qp->id = attr->id;
+	qp->dial.socketHandle = port->sockets;
+	snprintf(qp->dial.tag, sizeof(qp->dial.tag), "fi_npu-%016" PRIx64,
+		 attr->id);
+	memcpy(qp->invitation.tag, qp->dial.tag, sizeof(qp->dial.tag));
+	qp->invitation.connLimit = 1;
 	qp->role = attr->initiator ? NPU_RA_SERVER : NPU_RA_CLIENT;
 	rdma_pack(ours, &address);
 	*opened = &qp->base;
@@ -205,30 +169,21 @@ static int hccp_qp_open(struct rdma_port *base, const struct rdma_qp_attr *attr,
 static int approach(struct qp *qp, const struct rdma_qp_address *theirs,
 		    struct npu_fault *fault)
 {
-	struct npu_SocketWlistInfoT invitation;
-	struct npu_SocketConnectInfoT dial;
+	struct address peer;
 	int ret;
 
-	rdma_unpack(theirs, &qp->peer);
+	rdma_unpack(theirs, &peer);
+	qp->invitation.remoteIp.addr = qp->dial.remoteIp.addr = peer.ip;
+	qp->dial.port = peer.tcp_port;
 	if (qp->role == NPU_RA_SERVER) {
-		invitation = invitation_of(qp);
-		ret = HCCP(fault, RaSocketWhiteListAdd, sockets_of(qp),
-			   &invitation, 1);
+		ret = RA(fault, RaSocketWhiteListAdd, qp->dial.socketHandle,
+			 &qp->invitation, 1);
 		qp->is_expected = !ret;
 	} else {
-		dial = dial_of(qp);
-		ret = HCCP(fault, RaSocketBatchConnect, &dial, 1);
+		ret = RA(fault, RaSocketBatchConnect, &qp->dial, 1);
 		qp->has_dialled = !ret;
 	}
 	return ret;
-}
-
-static int await_socket(struct qp *qp, struct npu_fault *fault)
-{
-	int ret = fetch_socket(qp, fault);
-
-	return ret ? ret :
-		     HCCP(fault, RaQpConnectAsync, qp->handle, qp->socket);
 }
 
 static int hccp_qp_connect(struct rdma_qp *base,
@@ -241,9 +196,11 @@ static int hccp_qp_connect(struct rdma_qp *base,
 	if (!qp->is_expected && !qp->has_dialled)
 		ret = approach(qp, theirs, fault);
 	if (!ret && !qp->socket)
-		ret = await_socket(qp, fault);
+		ret = fetch_socket(qp, fault) ?:
+			      RA(fault, RaQpConnectAsync, qp->handle,
+				 qp->socket);
 	if (!ret)
-		ret = HCCP(fault, RaGetQpStatus, qp->handle, &status);
+		ret = RA(fault, RaGetQpStatus, qp->handle, &status);
 	return ret ? ret : judge(status, "queue pair", fault);
 }
 
@@ -267,7 +224,7 @@ static int post_one(struct qp *qp, struct rdma_wr *wr, struct npu_fault *fault)
 		send.sendFlag |= NPU_RA_SEND_FENCE;
 	if (wr->is_fence || qp->base.port->is_polled)
 		send.sendFlag |= NPU_RA_SEND_SIGNALED;
-	ret = HCCP(fault, RaSendWrV2, qp->handle, &send, &response);
+	ret = RA(fault, RaSendWrV2, qp->handle, &send, &response);
 	wr->doorbell =
 		(struct rdma_doorbell){response.db.dbIndex, response.db.dbInfo};
 	return ret;
@@ -288,8 +245,8 @@ static int hccp_ring(const void *arg, void *stream, struct npu_fault *fault)
 	const struct rdma_doorbell *doorbell = arg;
 
 	return npu_cann_check("rtRDMADBSend",
-			      npu_hccp.rtRDMADBSend(doorbell->queue,
-						    doorbell->position, stream),
+			      npu_ra.rtRDMADBSend(doorbell->queue,
+						  doorbell->position, stream),
 			      fault);
 }
 
@@ -319,8 +276,8 @@ static int hccp_poll(struct rdma_qp *qp, unsigned int *count,
 	struct npu_rdma_lite_wc_v2 entries[RDMA_DEVICE_BATCH];
 	int got = npu_ra_is_inherited() ?
 			  -EPERM :
-			  npu_hccp.RaPollCq(qp_of(qp)->handle, true,
-					    RDMA_DEVICE_BATCH, entries);
+			  npu_ra.RaPollCq(qp_of(qp)->handle, true,
+					  RDMA_DEVICE_BATCH, entries);
 
 	/* Most of its error codes are positive. */
 	if (got < 0 || got > RDMA_DEVICE_BATCH)

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opens a RoCE port, or borrows the one that HCCL has opened. */
-#include "device/hccp/service.h"
 #include "engine/rdma/hccp.h"
 #include "util/log.h"
-#include <pthread.h>
-#include <stdlib.h>
 
 /* Clear of HCCL's default, 16666, and of ephemeral ports. */
 #define FIRST_TCP_PORT 17200
@@ -41,7 +38,7 @@ static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 				       .nicPosition = NPU_NETWORK_OFFLINE};
 	struct npu_InterfaceInfo *infos;
 	unsigned int room = 0, count;
-	int ret = NPU_RA_CALL(npu_ra_service, fault, RaGetIfnum, &attr, &room);
+	int ret = RA(fault, RaGetIfnum, &attr, &room);
 
 	if (ret || !room)
 		return ret ? ret : pick_address(port, NULL, 0, fault);
@@ -49,7 +46,7 @@ static int find_address(struct npu_hccp_port *port, struct npu_fault *fault)
 	if (!infos)
 		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	count = room;
-	ret = HCCP(fault, RaGetIfaddrs, &attr, infos, &count);
+	ret = RA(fault, RaGetIfaddrs, &attr, infos, &count);
 	if (!ret)
 		ret = pick_address(port, infos, npu_min(count, room), fault);
 	free(infos);
@@ -65,7 +62,7 @@ static int open_rdev(struct npu_hccp_port *port, struct npu_fault *fault)
 		.disabledLiteThread = true,
 		.enabled2mbLite = true,
 	};
-	int ret = HCCP(fault, RaRdevInitV2, info, port->place, &port->rdev);
+	int ret = RA(fault, RaRdevInitV2, info, port->place, &port->rdev);
 
 	port->owns_rdev = port->base.is_polled = !ret;
 	return ret;
@@ -75,7 +72,7 @@ static int check_host_can_post(struct npu_hccp_port *port,
 			       struct npu_fault *fault)
 {
 	int has_lite = 0;
-	int ret = HCCP(fault, RaRdevGetSupportLite, port->rdev, &has_lite);
+	int ret = RA(fault, RaRdevGetSupportLite, port->rdev, &has_lite);
 
 	if (ret || has_lite)
 		return ret;
@@ -92,7 +89,7 @@ static int listen_somewhere(struct npu_hccp_port *port, struct npu_fault *fault)
 		info = (struct npu_SocketListenInfoT){
 			.socketHandle = port->sockets,
 			.port = FIRST_TCP_PORT + i};
-		ret = HCCP(fault, RaSocketListenStart, &info, 1);
+		ret = RA(fault, RaSocketListenStart, &info, 1);
 		if (!ret)
 			port->tcp_port = FIRST_TCP_PORT + i;
 		if (!ret || fault->code != NPU_SOCK_EADDRINUSE)
@@ -105,8 +102,8 @@ static int open_sockets(struct npu_hccp_port *port, struct npu_fault *fault)
 {
 	void *sockets = kept_sockets[port->place.phyId];
 	int ret = sockets ? 0 :
-			    HCCP(fault, RaSocketInit, NPU_NETWORK_OFFLINE,
-				 port->place, &sockets);
+			    RA(fault, RaSocketInit, NPU_NETWORK_OFFLINE,
+			       port->place, &sockets);
 
 	if (ret)
 		return ret;
@@ -119,7 +116,7 @@ static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
 		  struct npu_fault *fault)
 {
 	bool is_borrowed =
-		!HCCP(fault, RaRdevGetHandle, port->place.phyId, &port->rdev);
+		!RA(fault, RaRdevGetHandle, port->place.phyId, &port->rdev);
 	int ret = 0;
 
 	if (!is_borrowed && fault->code != -ENODEV)
@@ -145,13 +142,13 @@ static void tear_down(struct npu_hccp_port *port)
 						 .port = port->tcp_port};
 
 	if (port->tcp_port)
-		HCCP(NULL, RaSocketListenStop, &listener, 1);
+		RA(NULL, RaSocketListenStop, &listener, 1);
 	if (port->sockets && port->owns_service)
-		HCCP(NULL, RaSocketDeinit, port->sockets);
+		RA(NULL, RaSocketDeinit, port->sockets);
 	else if (port->sockets)
 		kept_sockets[port->place.phyId] = port->sockets;
 	if (port->owns_rdev)
-		HCCP(NULL, RaRdevDeinit, port->rdev, NPU_NOTIFY);
+		RA(NULL, RaRdevDeinit, port->rdev, NPU_NOTIFY);
 	if (port->has_service)
 		npu_ra_leave(port->place.phyId);
 	free(port);
@@ -162,7 +159,7 @@ int npu_hccp_port_open(const struct npu_engine_env *env,
 {
 	unsigned int physical = env->device->desc.id.physical;
 	struct npu_hccp_port *port;
-	int ret = npu_hccp_load(fault);
+	int ret = npu_ra_load(NPU_FEATURE_HCCP, fault);
 
 	if (ret)
 		return ret;

@@ -2,7 +2,6 @@
 /* A region is registered when it is first needed, and until it closes. */
 #include "engine/rdma/rdma.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 /* Below this, copying host memory is quicker than pinning it. */
 #define PIN_MIN (64 * NPU_KIB)

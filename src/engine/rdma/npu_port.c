@@ -9,7 +9,6 @@
  */
 #include "device/queue.h"
 #include "engine/rdma/rdma.h"
-#include <stdlib.h>
 
 #define NUMBERS 256
 /* A page, since a port may grant access to whole pages. */

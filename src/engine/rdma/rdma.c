@@ -2,7 +2,6 @@
 /* An RDMA engine, the ports that it opens, and its workers' queues. */
 #include "engine/rdma/rdma.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 static void context_close(struct rdma_context *context)
 {

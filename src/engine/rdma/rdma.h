@@ -54,7 +54,11 @@ struct rdma_engine {
 	struct npu_engine base;
 	const struct rdma_driver *driver;
 	struct npu_engine_env env;
-	struct npu_responders responders;
+
+	/* Under the service thread's lock. */
+	struct npu_list responders;
+	int responder_socks; /* the set of their liveness sockets */
+	struct npu_watch sweeper;
 
 	/* By device index, or 0 for the host's port. Written under open_lock,
 	 * and read without it. */

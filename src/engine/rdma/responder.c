@@ -4,35 +4,64 @@
  * the application need make no progress.
  */
 #include "engine/rdma/rdma.h"
+#include "util/fd.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 struct responder {
-	struct npu_responder base;
-	const struct rdma_driver *driver;
+	struct npu_list entry;
+	uint64_t id; /* the caller's choice */
+	int sock; /* the liveness socket, or -1 */
+	/* The endpoint that was called, which is open while these two agree. */
+	const struct npu_ctlseg_ep *ep;
+	uint64_t ep_id;
 	struct rdma_qp *qp;
 	struct rdma_qp_address address;
 };
 
-static struct responder *responder_of(struct npu_responder *base)
+static struct responder *find(struct rdma_engine *engine, uint64_t id)
 {
-	return base ? container_of(base, struct responder, base) : NULL;
+	struct responder *responder;
+
+	npu_list_foreach (responder, &engine->responders, entry) {
+		if (responder->id == id)
+			return responder;
+	}
+	return NULL;
 }
 
-static bool is_obsolete(struct npu_responder *base)
+static void hang_up(struct rdma_engine *engine, struct responder *responder)
 {
-	struct responder *responder = responder_of(base);
-
-	return responder->driver->is_obsolete &&
-	       responder->driver->is_obsolete(responder->qp);
+	if (responder->sock >= 0)
+		npu_liveness_remove(engine->responder_socks, responder->sock);
+	npu_socket_close(responder->sock);
 }
 
-static void responder_free(struct npu_responder *base)
+static void drop(struct rdma_engine *engine, struct responder *responder)
 {
-	struct responder *responder = responder_of(base);
-
-	responder->driver->qp_close(responder->qp);
+	hang_up(engine, responder);
+	npu_list_remove(&responder->entry);
+	engine->driver->qp_close(responder->qp);
 	free(responder);
+}
+
+/*
+ * Drops those whose caller has gone, whose endpoint has closed, or that are
+ * obsolete. A caller sends nothing more on its socket, so any event is the end.
+ */
+static void sweep(struct npu_watch *watch)
+{
+	struct rdma_engine *engine =
+		container_of(watch, struct rdma_engine, sweeper);
+	struct responder *responder;
+
+	while ((responder = npu_liveness_next(engine->responder_socks)))
+		drop(engine, responder);
+	npu_list_foreach_safe (responder, &engine->responders, entry) {
+		if (responder->ep->id != responder->ep_id ||
+		    (engine->driver->is_obsolete &&
+		     engine->driver->is_obsolete(responder->qp)))
+			drop(engine, responder);
+	}
 }
 
 static struct responder *responder_new(struct rdma_context *context,
@@ -46,15 +75,15 @@ static struct responder *responder_new(struct rdma_context *context,
 		npu_fault_set(fault, -FI_ENOMEM, "out of memory");
 		return NULL;
 	}
-	npu_responders_sweep(&context->engine->responders);
-	responder->driver = context->driver;
+	sweep(&context->engine->sweeper);
 	if (context->driver->qp_open(context->port, &attr, &responder->address,
 				     &responder->qp, fault)) {
 		free(responder);
 		return NULL;
 	}
-	npu_responders_add(&context->engine->responders, &responder->base,
-			   body->id);
+	responder->id = body->id;
+	responder->sock = -1;
+	npu_list_append(&context->engine->responders, &responder->entry);
 	return responder;
 }
 
@@ -65,7 +94,7 @@ static int serve_connect(struct rdma_context *context,
 			 struct npu_ctl_request *request,
 			 struct rdma_reply *reply, struct npu_fault *fault)
 {
-	struct npu_responders *responders = &context->engine->responders;
+	struct rdma_engine *engine = context->engine;
 	int ret;
 
 	if (!responder)
@@ -74,14 +103,19 @@ static int serve_connect(struct rdma_context *context,
 		return fault->err;
 	ret = rdma_qp_connect(context, responder->qp, &body->address, fault);
 	if (!ret || ret == -FI_EAGAIN) {
-		ret = npu_responders_keep(responders, &responder->base,
-					  request);
+		ret = npu_liveness_add(engine->responder_socks, request->sock,
+				       responder);
 		npu_fault_set(fault, ret, "%s", fi_strerror(-ret));
 	}
 	if (ret) {
-		npu_responders_drop(responders, &responder->base);
+		drop(engine, responder);
 		return ret;
 	}
+	hang_up(engine, responder);
+	responder->sock = request->sock;
+	responder->ep = request->ep->shared;
+	responder->ep_id = request->ep->addr.id;
+	request->keep_sock = true;
 	reply->is_connected = responder->qp->is_connected;
 	reply->address = responder->address;
 	if (context->device) {
@@ -124,8 +158,7 @@ static int serve(void *arg, struct npu_ctl_request *request)
 						NULL;
 	if (!context)
 		return -FI_ENODEV;
-	responder =
-		responder_of(npu_responders_find(&engine->responders, body.id));
+	responder = find(engine, body.id);
 	if (body.kind == RDMA_DRAIN)
 		serve_drain(engine, responder, &body, &reply);
 	else if (body.kind == RDMA_CONNECT)
@@ -147,21 +180,26 @@ static int serve(void *arg, struct npu_ctl_request *request)
 
 int npu_rdma_serve(struct rdma_engine *engine)
 {
-	int ret;
-
-	engine->responders.is_obsolete = is_obsolete;
-	engine->responders.free = responder_free;
-	ret = npu_responders_open(&engine->responders, engine->env.ctl);
-	if (!ret)
-		npu_ctl_serve(engine->env.ctl,
-			      NPU_SERVICE_ENGINE + engine->base.ops->path,
-			      serve, engine);
-	return ret;
+	npu_list_init(&engine->responders);
+	engine->responder_socks = npu_liveness_set_open();
+	if (engine->responder_socks < 0)
+		return engine->responder_socks;
+	engine->sweeper.check = sweep;
+	npu_ctl_watch(engine->env.ctl, &engine->sweeper);
+	npu_ctl_serve(engine->env.ctl,
+		      NPU_SERVICE_ENGINE + engine->base.ops->path, serve,
+		      engine);
+	return 0;
 }
 
 void npu_rdma_stop_serving(struct rdma_engine *engine)
 {
+	struct responder *responder;
+
 	npu_ctl_serve(engine->env.ctl,
 		      NPU_SERVICE_ENGINE + engine->base.ops->path, NULL, NULL);
-	npu_responders_close(&engine->responders, engine->env.ctl);
+	npu_ctl_unwatch(engine->env.ctl, &engine->sweeper);
+	npu_list_foreach_safe (responder, &engine->responders, entry)
+		drop(engine, responder);
+	npu_fd_close(&engine->responder_socks);
 }

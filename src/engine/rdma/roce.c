@@ -4,7 +4,6 @@
 #include "engine/rdma/rdma.h"
 #include "util/log.h"
 #include <rdma/fi_ext_npu.h>
-#include <stdlib.h>
 
 #define COMPLETIONS_AT_ONCE 16
 #define BOUNCE_SIZE	    (16 * NPU_KIB)
@@ -44,16 +43,16 @@ static void roce_qp_close(struct rdma_qp *base)
  */
 static int open_initiator(struct roce_port *port, struct qp *qp)
 {
-	struct npu_qp_attr attr = {.pd = port->rdma->pd,
+	struct npu_qp_attr attr = {.pd = port->base.nic->pd,
 				   .cq = &qp->cq,
 				   .is_patient = port->base.has_atomics};
-	int ret = npu_rdma_cq_open(port->rdma, RDMA_DEPTH, false, &qp->cq);
+	int ret = npu_rdma_cq_open(port->base.nic, RDMA_DEPTH, false, &qp->cq);
 
 	if (ret)
 		return ret;
 	attr.depth =
 		(unsigned int) npu_min(RDMA_DEPTH, (size_t) qp->cq.verbs->cqe);
-	return npu_qp_open(port->rdma, &attr, &qp->verbs);
+	return npu_qp_open(port->base.nic, &attr, &qp->verbs);
 }
 
 static int open_responder(struct roce_port *port, struct qp *qp, uint64_t pd)
@@ -69,7 +68,7 @@ static int open_responder(struct roce_port *port, struct qp *qp, uint64_t pd)
 	if (!qp->pd)
 		return -ESTALE;
 	attr.pd = qp->pd->verbs;
-	return npu_qp_open(port->rdma, &attr, &qp->verbs);
+	return npu_qp_open(port->base.nic, &attr, &qp->verbs);
 }
 
 static int roce_qp_open(struct rdma_port *port, const struct rdma_qp_attr *attr,
@@ -105,8 +104,7 @@ static int roce_qp_connect(struct rdma_qp *qp,
 
 	rdma_unpack(other, &name);
 	qp_of(qp)->first_psn = name.psn;
-	ret = npu_qp_connect(roce_port_of(qp->port)->rdma, &qp_of(qp)->verbs,
-			     &name);
+	ret = npu_qp_connect(qp->port->nic, &qp_of(qp)->verbs, &name);
 	return ret ? npu_fail(fault, ret, "%s", fi_strerror(-ret)) : 0;
 }
 
@@ -199,26 +197,12 @@ static int roce_post(struct rdma_qp *qp, struct rdma_wr *const *wrs,
 
 static int roce_open_bounce(struct rdma_port *port, struct npu_slots *slots)
 {
-	struct npu_rdma *rdma = roce_port_of(port)->rdma;
+	struct npu_rdma *rdma = port->nic;
 
 	return npu_slots_open(rdma, BOUNCE_SIZE,
 			      npu_rdma_afford(rdma, BOUNCE_SHARE, BOUNCE_SIZE,
 					      1, BOUNCE_SLOTS),
 			      1, NPU_PIN_LOCAL, slots);
-}
-
-/* An address begins with its port's GID. */
-static bool roce_is_unreachable(struct rdma_port *port,
-				const struct rdma_qp_address *address)
-{
-	return npu_rdma_is_unreachable(roce_port_of(port)->rdma,
-				       address->bytes);
-}
-
-static void roce_note_unreachable(struct rdma_port *port,
-				  const struct rdma_qp_address *address)
-{
-	npu_rdma_note_unreachable(roce_port_of(port)->rdma, address->bytes);
 }
 
 static void roce_port_close(struct rdma_port *base)
@@ -227,15 +211,15 @@ static void roce_port_close(struct rdma_port *base)
 
 	npu_roce_close_pds(port);
 	npu_rdma_cq_close(&port->cq);
-	npu_rdma_put(port->rdma);
+	npu_rdma_put(port->base.nic);
 	pthread_mutex_destroy(&port->lock);
 	free(port);
 }
 
 static int start(struct roce_port *port, const struct npu_engine_env *env)
 {
-	int ret = npu_rdma_get(env->options, env->device, &port->rdma);
-	struct npu_rdma *rdma = port->rdma;
+	int ret = npu_rdma_get(env->options, env->device, &port->base.nic);
+	struct npu_rdma *rdma = port->base.nic;
 
 	if (ret == -FI_ENODEV)
 		NPU_INFO(FI_LOG_DOMAIN,
@@ -250,6 +234,7 @@ static int start(struct roce_port *port, const struct npu_engine_env *env)
 		return -FI_ENODEV;
 	}
 	port->base = (struct rdma_port){
+		.nic = rdma,
 		.is_polled = true,
 		.has_atomics = env->options->atomics == NPU_ATOMICS_ENGINE &&
 			       rdma->limits.atomic_cap != IBV_ATOMIC_NONE,
@@ -297,8 +282,6 @@ static const struct rdma_driver driver = {
 	.is_outdated = npu_roce_is_outdated,
 	.is_obsolete = roce_is_obsolete,
 	.stop = roce_stop,
-	.is_unreachable = roce_is_unreachable,
-	.note_unreachable = roce_note_unreachable,
 };
 
 static int roce_open(const struct npu_engine_env *env,

@@ -15,7 +15,6 @@ extern const struct npu_engine_ops npu_roce_engine;
 
 struct roce_port {
 	struct rdma_port base;
-	struct npu_rdma *rdma;
 	struct npu_rdma_cq cq; /* the responders', where nothing completes */
 
 	pthread_mutex_t lock; /* guards the protection domains */

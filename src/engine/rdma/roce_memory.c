@@ -7,7 +7,6 @@
  * pinned in a domain in which a peer may hold a stale rkey for it.
  */
 #include "engine/rdma/roce.h"
-#include <stdlib.h>
 
 /* Bounds what a domain remembers. After that many, it takes no new pins. */
 #define RETIRED_MAX 4096
@@ -75,7 +74,7 @@ static int add_pd(struct roce_port *port, struct roce_pd **added)
 	int ret;
 
 	npu_roce_close_pds(port);
-	ret = pd ? npu_pd_open(port->rdma, &pd->verbs) : -FI_ENOMEM;
+	ret = pd ? npu_pd_open(port->base.nic, &pd->verbs) : -FI_ENOMEM;
 	if (ret) {
 		free(pd);
 		return ret;
@@ -114,7 +113,7 @@ static int pin_for_peers(struct roce_port *port, struct roce_mr *mr, int access)
 	for (;;) {
 		ret = choose_pd(port, mr);
 		if (!ret)
-			ret = npu_pin(port->rdma, mr->pd->verbs, mr->addr,
+			ret = npu_pin(port->base.nic, mr->pd->verbs, mr->addr,
 				      mr->len, access, &mr->pin);
 		if (ret || mr->pin.forks == mr->pd->forks)
 			break;
@@ -150,8 +149,8 @@ int npu_roce_reg(struct rdma_port *base, const struct npu_local *local,
 	*mr = (struct roce_mr){.addr = local->addr, .len = local->len};
 	ret = local->access & (FI_REMOTE_READ | FI_REMOTE_WRITE) ?
 		      pin_for_peers(port, mr, access) :
-		      npu_pin(port->rdma, port->rdma->pd, mr->addr, mr->len,
-			      access, &mr->pin);
+		      npu_pin(port->base.nic, port->base.nic->pd, mr->addr,
+			      mr->len, access, &mr->pin);
 	if (ret) {
 		free(mr);
 		return npu_fail(fault, ret, "%s", fi_strerror(-ret));

@@ -5,7 +5,6 @@
 #include "engine/rdma/rdma.h"
 #include <limits.h>
 #include <rdma/fi_ext_npu.h>
-#include <stdlib.h>
 
 #define SEGMENT_ALIGN (4 * NPU_KIB)
 /* As HCCL sets them: the most retries, and 8 seconds. */
@@ -131,15 +130,14 @@ static int udma_register(struct rdma_port *port, const struct npu_local *local,
 	if (!ret)
 		ret = draw_token(&key.token, fault);
 	if (!ret)
-		ret = UDMA(fault, RaCtxTokenIdAlloc, context, &token_id,
-			   &mr->token_id);
+		ret = RA(fault, RaCtxTokenIdAlloc, context, &token_id,
+			 &mr->token_id);
 	if (ret)
 		return ret;
 	info = registration_of(local, &key, mr->token_id);
-	ret = UDMA(fault, RaCtxLmemRegister, context, &info,
-		   &mr->segment.handle);
+	ret = RA(fault, RaCtxLmemRegister, context, &info, &mr->segment.handle);
 	if (ret)
-		UDMA(NULL, RaCtxTokenIdFree, context, mr->token_id);
+		RA(NULL, RaCtxTokenIdFree, context, mr->token_id);
 	key.key = info.out.key;
 	rdma_pack(&mr->key, &key);
 	return ret;
@@ -150,8 +148,8 @@ static void udma_deregister(struct rdma_port *port, struct rdma_mr *mr,
 {
 	void *context = port_of(port)->context;
 
-	UDMA(NULL, RaCtxLmemUnregister, context, mr->segment.handle);
-	UDMA(NULL, RaCtxTokenIdFree, context, mr->token_id);
+	RA(NULL, RaCtxLmemUnregister, context, mr->segment.handle);
+	RA(NULL, RaCtxTokenIdFree, context, mr->token_id);
 }
 
 static int udma_import(struct rdma_port *port, const struct rdma_key *packed,
@@ -168,13 +166,13 @@ static int udma_import(struct rdma_port *port, const struct rdma_key *packed,
 					  NPU_MEM_SEG_ACCESS_WRITE)) *
 			   NPU_UB_IMPORT_ACCESS_UNIT;
 	info.in.ub.tokenValue = key.token;
-	return UDMA(fault, RaCtxRmemImport, port_of(port)->context, &info,
-		    &segment->handle);
+	return RA(fault, RaCtxRmemImport, port_of(port)->context, &info,
+		  &segment->handle);
 }
 
 static void udma_unimport(struct rdma_port *port, struct rdma_segment *segment)
 {
-	UDMA(NULL, RaCtxRmemUnimport, port_of(port)->context, segment->handle);
+	RA(NULL, RaCtxRmemUnimport, port_of(port)->context, segment->handle);
 }
 
 static int create(struct npu_udma_port *port, struct address *address,
@@ -197,8 +195,7 @@ static int create(struct npu_udma_port *port, struct address *address,
 		       .extMode.sqebbNum = NPU_UDMA_QUEUE_DEPTH},
 	};
 	struct npu_QpCreateInfo info = {0};
-	int ret =
-		UDMA(fault, RaCtxQpCreate, port->context, &attr, &info, handle);
+	int ret = RA(fault, RaCtxQpCreate, port->context, &attr, &info, handle);
 
 	address->key = info.key;
 	address->id = info.ub.id;
@@ -224,7 +221,7 @@ static int create_unlike(struct npu_udma_port *port,
 				       "new to the initiator");
 	}
 	while (count)
-		UDMA(NULL, RaCtxQpDestroy, rejected[--count]);
+		RA(NULL, RaCtxQpDestroy, rejected[--count]);
 	return ret;
 }
 
@@ -287,7 +284,7 @@ static int udma_qp_connect(struct rdma_qp *base,
 		return npu_fail(fault, -FI_EADDRINUSE,
 				"another peer's queue pair has the id %u",
 				peer.id);
-	ret = UDMA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
+	ret = RA(fault, RaCtxQpImport, port->context, &info, &qp->peer);
 	if (ret)
 		return ret;
 	qp->peer_id = peer.id;
@@ -301,11 +298,11 @@ static void udma_qp_close(struct rdma_qp *base)
 	struct qp *qp = qp_of(base);
 
 	if (qp->peer) {
-		UDMA(NULL, RaCtxQpUnimport, port->context, qp->peer);
+		RA(NULL, RaCtxQpUnimport, port->context, qp->peer);
 		npu_guard(&port->lock);
 		flip_id(&port->imported, qp->peer_id);
 	}
-	UDMA(NULL, RaCtxQpDestroy, qp->handle);
+	RA(NULL, RaCtxQpDestroy, qp->handle);
 	free(qp);
 }
 
@@ -341,8 +338,8 @@ static int udma_post(struct rdma_qp *qp, struct rdma_wr *const *requests,
 
 	for (size_t i = 0; i < count; i++)
 		describe(qp_of(qp), requests[i], &wrs[i], &buffers[i]);
-	ret = UDMA(fault, RaBatchSendWr, qp_of(qp)->handle, wrs, responses,
-		   (unsigned int) count, &taken);
+	ret = RA(fault, RaBatchSendWr, qp_of(qp)->handle, wrs, responses,
+		 (unsigned int) count, &taken);
 	if (ret)
 		return ret;
 	/* The library returns 0 after a failure on the device. */
@@ -367,15 +364,15 @@ static int udma_ring(const void *arg, void *stream, struct npu_fault *fault)
 			  .piValue = (uint16_t) doorbell->position}},
 	};
 
-	return npu_cann_check("rtUbDbSend", npu_udma.rtUbDbSend(&info, stream),
+	return npu_cann_check("rtUbDbSend", npu_ra.rtUbDbSend(&info, stream),
 			      fault);
 }
 
 static int udma_retire(struct rdma_qp *qp, const struct rdma_doorbell *doorbell,
 		       struct npu_fault *fault)
 {
-	return UDMA(fault, RaCtxUpdateCi, qp_of(qp)->handle,
-		    (uint16_t) doorbell->position);
+	return RA(fault, RaCtxUpdateCi, qp_of(qp)->handle,
+		  (uint16_t) doorbell->position);
 }
 
 static int udma_check(struct rdma_qp *qp, struct npu_fault *fault)
@@ -384,7 +381,7 @@ static int udma_check(struct rdma_qp *qp, struct npu_fault *fault)
 	unsigned int count = 1;
 
 	/* A query that fails says nothing about the requests. */
-	if (UDMA(NULL, RaCtxQpQueryBatch, &qp_of(qp)->handle, &attr, &count) ||
+	if (RA(NULL, RaCtxQpQueryBatch, &qp_of(qp)->handle, &attr, &count) ||
 	    (attr.state != NPU_JETTY_STATE_SUSPENDED &&
 	     attr.state != NPU_JETTY_STATE_ERROR))
 		return 0;

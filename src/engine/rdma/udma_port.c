@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opens a context on one of a 950's EIDs. */
-#include "device/hccp/service.h"
 #include "engine/rdma/udma.h"
 #include "util/log.h"
-#include <stdlib.h>
 
 #define CQ_DEPTH 16384
 
@@ -29,7 +27,7 @@ static int find_eid(size_t choice, struct npu_CtxInitAttr *attr,
 	const struct npu_RaInfo info = {NPU_NETWORK_OFFLINE, attr->phyId};
 	struct npu_HccpDevEidInfo *eids;
 	unsigned int room = 0, count;
-	int ret = UDMA(fault, RaGetDevEidInfoNum, info, &room);
+	int ret = RA(fault, RaGetDevEidInfoNum, info, &room);
 
 	if (ret)
 		return ret;
@@ -39,7 +37,7 @@ static int find_eid(size_t choice, struct npu_CtxInitAttr *attr,
 	if (!eids)
 		return npu_fail(fault, -FI_ENOMEM, "out of memory");
 	count = room;
-	ret = UDMA(fault, RaGetDevEidInfoList, info, eids, &count);
+	ret = RA(fault, RaGetDevEidInfoList, info, eids, &count);
 	if (!ret)
 		ret = pick_eid(eids, npu_min(count, room), choice, attr, fault);
 	free(eids);
@@ -55,10 +53,10 @@ static int open_context(struct npu_udma_port *port, size_t eid,
 	int ret = find_eid(eid, &attr, fault);
 
 	if (!ret)
-		ret = UDMA(fault, RaCtxInit, &config, &attr, &port->context);
+		ret = RA(fault, RaCtxInit, &config, &attr, &port->context);
 	if (!ret)
-		ret = UDMA(fault, RaCtxTokenIdAlloc, port->context, &token_id,
-			   &port->token_id);
+		ret = RA(fault, RaCtxTokenIdAlloc, port->context, &token_id,
+			 &port->token_id);
 	return ret;
 }
 
@@ -69,20 +67,20 @@ static int open_cq(struct npu_udma_port *port, struct npu_fault *fault)
 	struct npu_CqInfoT cq = {
 		.in = {.depth = CQ_DEPTH,
 		       .ub.mode = NPU_JFC_MODE_USER_CTL_NORMAL}};
-	int ret = UDMA(fault, RaCtxChanCreate, port->context, &channel,
-		       &port->channel);
+	int ret = RA(fault, RaCtxChanCreate, port->context, &channel,
+		     &port->channel);
 
 	if (ret)
 		return ret;
 	cq.in.chanHandle = port->channel;
-	return UDMA(fault, RaCtxCqCreate, port->context, &cq, &port->cq);
+	return RA(fault, RaCtxCqCreate, port->context, &cq, &port->cq);
 }
 
 int npu_udma_port_open(const struct npu_engine_env *env,
 		       struct rdma_port **opened, struct npu_fault *fault)
 {
 	struct npu_udma_port *port;
-	int ret = npu_udma_load(fault);
+	int ret = npu_ra_load(NPU_FEATURE_UDMA, fault);
 
 	if (ret)
 		return ret;
@@ -112,13 +110,13 @@ void npu_udma_port_close(struct rdma_port *base)
 		container_of(base, struct npu_udma_port, base);
 
 	if (port->cq)
-		UDMA(NULL, RaCtxCqDestroy, port->context, port->cq);
+		RA(NULL, RaCtxCqDestroy, port->context, port->cq);
 	if (port->channel)
-		UDMA(NULL, RaCtxChanDestroy, port->context, port->channel);
+		RA(NULL, RaCtxChanDestroy, port->context, port->channel);
 	if (port->token_id)
-		UDMA(NULL, RaCtxTokenIdFree, port->context, port->token_id);
+		RA(NULL, RaCtxTokenIdFree, port->context, port->token_id);
 	if (port->context)
-		UDMA(NULL, RaCtxDeinit, port->context);
+		RA(NULL, RaCtxDeinit, port->context);
 	if (port->has_service)
 		npu_ra_leave(port->physical);
 	pthread_mutex_destroy(&port->lock);
