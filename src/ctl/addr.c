@@ -103,22 +103,6 @@ bool npu_addr_is_wildcard(const struct npu_addr *addr)
 	return !memcmp(addr->ip, &in6addr_any, sizeof(addr->ip));
 }
 
-static int interface_addr(const char *list, struct npu_addr *addr)
-{
-	struct npu_iface iface;
-	int ret = npu_iface_choose(list, &iface);
-
-	*addr = (struct npu_addr){.version = NPU_WIRE_VERSION,
-				  .family = iface.ip.family};
-	memcpy(addr->ip, iface.ip.bytes, sizeof(addr->ip));
-	if (ret)
-		NPU_WARN(FI_LOG_CORE,
-			 "FI_NPU_IFACE=\"%s\" matches no IP address of this "
-			 "host\n",
-			 list);
-	return ret;
-}
-
 static int lookup(const char *node, const char *service, bool numeric,
 		  struct npu_addr *addr)
 {
@@ -147,6 +131,7 @@ static int lookup(const char *node, const char *service, bool numeric,
 int npu_addr_resolve(const char *node, const char *service, const char *iface,
 		     bool numeric, struct npu_addr *addr)
 {
+	struct npu_iface chosen;
 	uint16_t port = 0;
 	int ret;
 
@@ -156,8 +141,16 @@ int npu_addr_resolve(const char *node, const char *service, const char *iface,
 			return ret;
 		port = addr->port;
 	}
-	ret = interface_addr(iface, addr);
-	addr->port = port;
+	ret = npu_iface_choose(iface, &chosen);
+	*addr = (struct npu_addr){.version = NPU_WIRE_VERSION,
+				  .family = chosen.ip.family,
+				  .port = port};
+	memcpy(addr->ip, chosen.ip.bytes, sizeof(addr->ip));
+	if (ret)
+		NPU_WARN(FI_LOG_CORE,
+			 "FI_NPU_IFACE=\"%s\" matches no IP address of this "
+			 "host\n",
+			 iface);
 	return ret;
 }
 

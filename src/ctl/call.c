@@ -86,11 +86,6 @@ static int connect_locally(struct npu_call *call)
 	return sock;
 }
 
-static bool has_reached_peer(const struct npu_call *call)
-{
-	return call->request.done;
-}
-
 /* A stopped process with a full listen queue looks as silent as a lost host. So
  * once a round has gone unanswered, the next also pings the host. */
 static void begin_round(struct npu_call *call)
@@ -253,7 +248,7 @@ static int await_reply(struct npu_call *call)
 /* Takes the result of a step over the network, and returns the call's. */
 static int outlast_outage(struct npu_call *call, int ret)
 {
-	if (has_reached_peer(call))
+	if (call->request.done)
 		return ret == -FI_EAGAIN ? await_reply(call) : ret;
 	if (ret == -FI_EAGAIN && round_is_over(call))
 		ret = -FI_ETIMEDOUT;

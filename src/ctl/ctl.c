@@ -102,27 +102,12 @@ static void release(struct npu_ctl *ctl)
 	free(ctl);
 }
 
-/* Calls may use a quarter of the descriptors, and each holds up to two. */
-static size_t calls_at_once(void)
-{
-	struct rlimit limit = {0};
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	return npu_max(limit.rlim_cur / 8, 4);
-}
-
-static void sweep_once(const char *dir)
-{
-	static atomic_flag swept = ATOMIC_FLAG_INIT;
-
-	if (*dir && !atomic_flag_test_and_set(&swept))
-		npu_unix_sweep(dir);
-}
-
 int npu_ctl_open(const struct npu_options *options,
 		 const struct npu_device_id *device, struct npu_ctl **opened)
 {
+	static atomic_flag swept = ATOMIC_FLAG_INIT;
 	struct npu_ctl *ctl = calloc(1, sizeof(*ctl));
+	struct rlimit limit = {0};
 	unsigned int tries = 0;
 	int ret;
 
@@ -139,8 +124,11 @@ int npu_ctl_open(const struct npu_options *options,
 	npu_list_init(&ctl->callers);
 	npu_list_init(&ctl->watches);
 
-	ctl->calls_at_once = calls_at_once();
-	sweep_once(options->socket_dir);
+	/* Calls may use a quarter of the descriptors, at up to two each. */
+	getrlimit(RLIMIT_NOFILE, &limit);
+	ctl->calls_at_once = npu_max(limit.rlim_cur / 8, 4);
+	if (*options->socket_dir && !atomic_flag_test_and_set(&swept))
+		npu_unix_sweep(options->socket_dir);
 	ret = npu_random(&ctl->id, sizeof(ctl->id));
 	ctl->id = ctl->id >> NPU_SERIAL_BITS | 1;
 	if (!ret)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/listen.h"
+#include "ctl/silence.h"
 #include "util/fd.h"
 #include "util/log.h"
 #include "util/system.h"
@@ -115,13 +116,6 @@ static void reply(int sock, struct npu_message *out, int status)
 		shutdown(sock, SHUT_RDWR);
 }
 
-static void refuse(int sock, int status)
-{
-	struct npu_message out = {0};
-
-	reply(sock, &out, status);
-}
-
 static void read_request(struct npu_ctl *ctl, struct caller *caller)
 {
 	struct npu_ctl_request request = {.in = &caller->in,
@@ -144,7 +138,7 @@ static void admit(struct npu_ctl *ctl, int sock, int listener, bool local)
 	int ret = caller ? npu_listen_to(ctl, sock) : -FI_ENOMEM;
 
 	if (ret) {
-		refuse(sock, ret);
+		reply(sock, &(struct npu_message){0}, ret);
 		npu_socket_close(sock);
 		free(caller);
 		return;
@@ -182,7 +176,7 @@ static void refuse_for_lack_of_descriptors(struct npu_ctl *ctl, int listener,
 		FI_LOG_EP_CTRL,
 		"refusing peers: out of file descriptors (see ulimit -n)\n");
 	if (sock >= 0)
-		refuse(sock, -FI_EMFILE);
+		reply(sock, &(struct npu_message){0}, -FI_EMFILE);
 	else if (sock != -FI_EAGAIN)
 		poll(NULL, 0, 1);
 	npu_socket_close(sock);

@@ -20,11 +20,12 @@
 /* Time for an answer, and for ARP to ask again first. */
 #define ANSWER_MS 1200
 
-void npu_silence_probe(int sock, size_t timeout)
+void npu_tcp_configure(int sock, size_t timeout)
 {
 	int seconds = (int) timeout;
 	int pause = (seconds + PROBES_PER_TIMEOUT - 1) / PROBES_PER_TIMEOUT;
 
+	npu_tcp_set(sock, TCP_NODELAY, 1);
 	npu_tcp_set(sock, TCP_KEEPIDLE, IDLE_SECONDS);
 	npu_tcp_set(sock, TCP_KEEPINTVL, pause);
 	npu_tcp_set(sock, TCP_KEEPCNT, (seconds + pause - 1) / pause + 1);

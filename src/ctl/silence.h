@@ -18,11 +18,11 @@ struct npu_silence {
 };
 
 /*
- * Has the kernel probe the other host, and end an idle connection when that is
- * lost. This is all that a connection needs which carries no data. Timeouts are
- * in seconds.
+ * For both ends of every connection. Has the kernel probe the other host, and
+ * end an idle connection when that is lost. This is all that a connection needs
+ * which carries no data. Timeouts are in seconds.
  */
-void npu_silence_probe(int sock, size_t timeout);
+void npu_tcp_configure(int sock, size_t timeout);
 /* For a connection with data. Ask a few times a second. */
 bool npu_silence_is_final(struct npu_silence *silence, int sock,
 			  size_t timeout);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "ctl/transport.h"
-#include "ctl/silence.h"
 #include "util/fd.h"
 #include "util/system.h"
 #include <dirent.h>
@@ -150,12 +149,6 @@ int npu_unix_peer(int sock, pid_t *pid)
 void npu_tcp_set(int sock, int option, int value)
 {
 	setsockopt(sock, IPPROTO_TCP, option, &value, sizeof(value));
-}
-
-void npu_tcp_configure(int sock, size_t timeout)
-{
-	npu_tcp_set(sock, TCP_NODELAY, 1);
-	npu_silence_probe(sock, timeout);
 }
 
 bool npu_tcp_is_loopback(int sock)

@@ -57,8 +57,6 @@ int npu_tcp_connect(const struct npu_addr *addr);
 int npu_tcp_ping(const struct npu_addr *host);
 /* True only once. sock may be an error. */
 bool npu_tcp_ping_is_answered(int sock);
-/* For both ends of every connection. timeout is FI_NPU_TIMEOUT. */
-void npu_tcp_configure(int sock, size_t timeout);
 void npu_tcp_set(int sock, int option, int value);
 /* Whether both ends of the connection have the same IP address. */
 bool npu_tcp_is_loopback(int sock);

@@ -32,12 +32,8 @@ struct npu_library {
 };
 
 /* Parts of a library's initialiser. */
-#define NPU_SONAMES(...)                 \
-	.sonames = (const char *const[]) \
-	{                                \
-		__VA_ARGS__, NULL        \
-	}
-#define NPU_IN_CANN .home_variable = "ASCEND_HOME_PATH", .home_folder = "lib64"
+#define NPU_SONAMES(...) .sonames = ((const char *const[]){__VA_ARGS__, NULL})
+#define NPU_IN_CANN	 .home_variable = "ASCEND_HOME_PATH", .home_folder = "lib64"
 #define NPU_GIVES(list, calls) \
 	.symbols = (list), .symbol_count = count_of(list), .table = &(calls)
 

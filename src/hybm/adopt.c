@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/adopt.h"
 #include "hybm/pages.h"
+#include "util/fd.h"
 #include "util/list.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -193,36 +194,22 @@ static bool suits(const struct npu_vmas *vmas, const struct npu_pages *pages)
 	return true;
 }
 
-static int create_file(struct adoption *adoption)
-{
-	struct stat file;
-	int fd;
-
-	fd = npu_memfd_create(FILE_NAME, adoption->pages.len);
-	if (fd < 0)
-		return fd;
-	if (fstat(fd, &file)) {
-		close(fd);
-		return -FI_EIO;
-	}
-	adoption->pages.fd = fd;
-	adoption->inode = file.st_ino;
-	return 0;
-}
-
 static int move_in(const struct npu_vmas *vmas, const struct npu_pages *pages)
 {
 	struct adoption *adoption = malloc(sizeof(*adoption));
+	int fd =
+		adoption ? npu_memfd_create(FILE_NAME, pages->len) : -FI_ENOMEM;
+	struct stat file;
 	int ret;
 
-	if (!adoption)
-		return -FI_ENOMEM;
-	adoption->pages = *pages;
-	ret = create_file(adoption);
-	if (ret) {
+	if (fd < 0 || fstat(fd, &file)) {
+		ret = fd < 0 ? fd : -FI_EIO;
+		npu_fd_close(&fd);
 		free(adoption);
 		return ret;
 	}
+	*adoption = (struct adoption){.pages = *pages, .inode = file.st_ino};
+	adoption->pages.fd = fd;
 	npu_list_append(&adoptions, &adoption->entry);
 	ret = npu_pages_to_file(vmas, &adoption->pages);
 	if (ret)

@@ -263,16 +263,6 @@ static int admit_device(struct npu_hybm *hybm, struct npu_backing *backing,
 	return note_importer(backing, request, body->has_table);
 }
 
-/* A mapping of the caller's may be freed once it closes, but not while a peer
- * has it mapped too. The heap gives its pages back by itself. */
-static int admit_host(struct npu_backing *backing,
-		      const struct npu_ctl_request *request)
-{
-	if (!request->local)
-		return -FI_EOPNOTSUPP;
-	return backing->fd < 0 ? 0 : note_importer(backing, request, true);
-}
-
 int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 		      struct npu_import_request *body,
 		      struct npu_ctl_request *request)
@@ -282,10 +272,15 @@ int npu_backing_grant(struct npu_hybm *hybm, struct npu_backing *backing,
 	struct npu_ipc_peer *peer = &body->importer;
 	int fd, ret;
 
+	if (!backing->device && !request->local)
+		return -FI_EOPNOTSUPP;
+	/* A mapping of the caller's may be freed once it closes, but not while
+	 * a peer has it mapped too. The heap gives its pages back by itself. */
 	if (backing->device)
 		ret = admit_device(hybm, backing, body, request);
 	else
-		ret = admit_host(backing, request);
+		ret = backing->fd < 0 ? 0 :
+					note_importer(backing, request, true);
 	if (ret)
 		return ret;
 	ret = npu_ipc_offer(ipc, &backing->name, peer, &reply.name);

@@ -89,13 +89,6 @@ static int open_by_descriptor(const struct npu_vma *vma)
 	return fd;
 }
 
-static int open_file_of(const struct npu_vma *vma)
-{
-	int fd = open_by_path(vma);
-
-	return fd >= 0 ? fd : open_by_descriptor(vma);
-}
-
 static bool continues(const struct npu_vma *low, const struct npu_vma *high)
 {
 	return high->start == low->end && high->shared &&
@@ -168,8 +161,10 @@ static struct npu_backing *export_mapping(struct npu_hybm *hybm,
 					  const struct npu_local *local)
 {
 	struct npu_backing *backing;
-	int fd = open_file_of(vma);
+	int fd = open_by_path(vma);
 
+	if (fd < 0)
+		fd = open_by_descriptor(vma);
 	if (fd < 0) {
 		DECLINE(local->addr,
 			"no writable descriptor or path leads to a file of "

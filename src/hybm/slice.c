@@ -130,17 +130,6 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	return 0;
 }
 
-static int hold_pages(struct npu_hybm *hybm, const struct npu_local *local,
-		      struct npu_page_ref **page_ref)
-{
-	*page_ref = NULL;
-	if (!npu_feature_enabled(hybm->options, NPU_FEATURE_ADOPT) ||
-	    local->memory != NPU_MEM_HOST || !local->addr || !local->len)
-		return 0;
-	return npu_page_ref_get(&hybm->vmas, local->addr, local->len,
-				is_for_peers(hybm, local), page_ref);
-}
-
 int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		       struct npu_slice **registered)
 {
@@ -155,12 +144,15 @@ int npu_slice_register(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 		.access = attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE),
 	};
 	struct npu_slice *slice;
-	struct npu_page_ref *page_ref;
-	int ret;
+	struct npu_page_ref *page_ref = NULL;
+	int ret = 0;
 
 	if (device == &npu_unusable_device)
 		return -FI_ENODEV;
-	ret = hold_pages(hybm, &local, &page_ref);
+	if (npu_feature_enabled(hybm->options, NPU_FEATURE_ADOPT) && !device &&
+	    local.addr && local.len)
+		ret = npu_page_ref_get(&hybm->vmas, local.addr, local.len,
+				       is_for_peers(hybm, &local), &page_ref);
 	if (ret)
 		return ret;
 	ret = -FI_ENOMEM;

@@ -7,13 +7,6 @@
 /* Pinning host memory for one transfer does not pay below this. */
 #define TEMP_REG_MIN (64 * NPU_KIB)
 
-static bool takes(struct npu_hybm_peer *peer, struct npu_engine *engine,
-		  const struct npu_remote *remote, const struct npu_move *move)
-{
-	return peer->paths & 1U << engine->ops->path &&
-	       engine->ops->takes(engine, remote, move);
-}
-
 /* Until the peer has said where it receives, it is worth a try. */
 static bool may_join(struct npu_hybm_peer *peer, struct npu_engine *engine,
 		     struct npu_device *device)
@@ -38,7 +31,8 @@ static bool would_take(struct npu_hybm_peer *peer, struct npu_engine *engine,
 				.memory = memory,
 				.device = device};
 
-	return takes(peer, engine, &remote, &move) &&
+	return peer->paths & 1U << engine->ops->path &&
+	       engine->ops->takes(engine, &remote, &move) &&
 	       may_join(peer, engine, device);
 }
 
@@ -117,13 +111,19 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 		source->addr = (uintptr_t) addr;
 }
 
-bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
-				 struct npu_source *source)
+bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
+				void *addr, size_t len,
+				struct npu_source *source)
 {
-	const struct npu_engine *engine = peer->hybm->by_address;
+	struct npu_engine *engine = peer->hybm->by_address;
 
-	if (!engine || !(peer->paths & 1U << engine->ops->path) ||
-	    npu_is_known_unpinnable(addr))
+	if (atomic_load_explicit(&peer->hybm->has_backings,
+				 memory_order_relaxed)) {
+		npu_source_describe(peer, hint, addr, len, NULL, source, NULL);
+		return npu_source_is_for_cpu(source);
+	}
+	if (!engine || npu_is_known_unpinnable(addr) ||
+	    !would_take(peer, engine, len, NULL))
 		return false;
 	memset(source, 0, offsetof(struct npu_source, rkey));
 	source->addr = (uintptr_t) addr;
@@ -131,18 +131,6 @@ bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
 	source->memory = NPU_MEM_HOST;
 	source->path = (uint8_t) engine->ops->path;
 	return true;
-}
-
-bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
-				void *addr, size_t len,
-				struct npu_source *source)
-{
-	if (!atomic_load_explicit(&peer->hybm->has_backings,
-				  memory_order_relaxed))
-		return npu_source_describe_address(peer, addr, source) &&
-		       would_take(peer, peer->hybm->by_address, len, NULL);
-	npu_source_describe(peer, hint, addr, len, NULL, source, NULL);
-	return npu_source_is_for_cpu(source);
 }
 
 void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *temp_reg)

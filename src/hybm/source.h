@@ -52,9 +52,6 @@ void npu_source_withdraw(struct npu_hybm *hybm, struct npu_local *temp_reg);
 bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 				void *addr, size_t len,
 				struct npu_source *source);
-/* Describes host memory for npu_pulls_add. False if no engine could. */
-bool npu_source_describe_address(struct npu_hybm_peer *peer, const void *addr,
-				 struct npu_source *source);
 /* Makes that move, if the CPU can and the peer's handoff with this ticket is
  * still on offer. The handoff tells the outcome. */
 void npu_source_help(struct npu_hybm_peer *peer,

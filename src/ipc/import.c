@@ -155,30 +155,6 @@ static struct opened *find_name(struct npu_ipc *ipc,
 			    by_name);
 }
 
-static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
-		     int fd, struct npu_ipc_place place, void **ptr)
-{
-	struct opened *opened = find_name(ipc, name);
-	int ret;
-
-	if (!opened) {
-		opened = calloc(1, sizeof(*opened));
-		if (!opened)
-			return -FI_ENOMEM;
-		ret = get_mapping(ipc, name, fd, place, &opened->mapping);
-		if (ret) {
-			free(opened);
-			return ret;
-		}
-		npu_hash_insert(&ipc->opens_by_name, &opened->by_name,
-				name_hash(name));
-		npu_list_append(&ipc->opens, &opened->entry);
-	}
-	opened->count++;
-	*ptr = opened->mapping->ptr;
-	return 0;
-}
-
 static int prepare_device(struct npu_device *device,
 			  const struct npu_ipc_name *name, unsigned int flags)
 {
@@ -191,10 +167,11 @@ static int prepare_device(struct npu_device *device,
 	return device->ops->share->allow_peer(device, name->physical);
 }
 
-static int check_and_open(struct npu_ipc *ipc, const struct npu_ipc_name *name,
-			  int fd, unsigned int flags,
-			  struct npu_ipc_place place, void **ptr)
+static int open_name(struct npu_ipc *ipc, const struct npu_ipc_name *name,
+		     int fd, unsigned int flags, struct npu_ipc_place place,
+		     void **ptr)
 {
+	struct opened *opened;
 	int ret;
 
 	if (!ipc || !name || !ptr)
@@ -208,21 +185,36 @@ static int check_and_open(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		return ret;
 
 	npu_guard(&ipc->process->lock);
-	return open_name(ipc, name, fd, place, ptr);
+	opened = find_name(ipc, name);
+	if (!opened) {
+		opened = calloc(1, sizeof(*opened));
+		ret = opened ? get_mapping(ipc, name, fd, place,
+					   &opened->mapping) :
+			       -FI_ENOMEM;
+		if (ret) {
+			free(opened);
+			return ret;
+		}
+		npu_hash_insert(&ipc->opens_by_name, &opened->by_name,
+				name_hash(name));
+		npu_list_append(&ipc->opens, &opened->entry);
+	}
+	opened->count++;
+	*ptr = opened->mapping->ptr;
+	return 0;
 }
 
 int npu_ipc_open(struct npu_ipc *ipc, const struct npu_ipc_name *name, int fd,
 		 unsigned int flags, void **ptr)
 {
-	return check_and_open(ipc, name, fd, flags, (struct npu_ipc_place){0},
-			      ptr);
+	return open_name(ipc, name, fd, flags, (struct npu_ipc_place){0}, ptr);
 }
 
 int npu_ipc_open_at(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		    struct npu_ipc_space *space, size_t offset, void **ptr)
 {
-	return check_and_open(ipc, name, -1, NPU_IPC_PEER_ACCESS,
-			      (struct npu_ipc_place){space, offset}, ptr);
+	return open_name(ipc, name, -1, NPU_IPC_PEER_ACCESS,
+			 (struct npu_ipc_place){space, offset}, ptr);
 }
 
 static void forget(struct npu_ipc *ipc, struct opened *opened)

@@ -105,6 +105,9 @@ static int vmm_export(struct npu_device *device, struct npu_export *export)
 	struct shared_handle *shared;
 	int ret = 0;
 
+	if (export->name.method == NPU_IPC_FABRIC &&
+	    !npu_device_spans_servers(&device->desc.id))
+		return -FI_EOPNOTSUPP;
 	if (!handle)
 		ret = device->ops->vmm->retain(device, export->range.addr,
 					       &handle);
@@ -122,13 +125,6 @@ static int vmm_export(struct npu_device *device, struct npu_export *export)
 	export->state = shared;
 	memcpy(export->name.key, shared->key, NPU_KEY_SIZE);
 	return 0;
-}
-
-static int fabric_export(struct npu_device *device, struct npu_export *export)
-{
-	if (!npu_device_spans_servers(&device->desc.id))
-		return -FI_EOPNOTSUPP;
-	return vmm_export(device, export);
 }
 
 static int vmm_trust(struct npu_device *device, struct npu_export *export,
@@ -262,16 +258,15 @@ static void vmm_unimport(struct npu_device *device,
 	vmm->release(device, mapping->state);
 }
 
-#define HANDLE_METHOD(name, export_op)                              \
+#define HANDLE_METHOD(name)                                         \
 	{                                                           \
 		.label = (name), .memory = NPU_MEM_DEVICE,          \
-		.export = (export_op), .trust = vmm_trust,          \
+		.export = vmm_export, .trust = vmm_trust,           \
 		.is_mapped = vmm_is_mapped, .destroy = vmm_destroy, \
 		.import = vmm_import, .extend = vmm_extend,         \
 		.unimport = vmm_unimport,                           \
 	}
 
 const struct npu_ipc_method npu_ipc_fabric_method =
-	HANDLE_METHOD("fabric handle", fabric_export);
-const struct npu_ipc_method npu_ipc_vmm_method =
-	HANDLE_METHOD("VMM handle", vmm_export);
+	HANDLE_METHOD("fabric handle");
+const struct npu_ipc_method npu_ipc_vmm_method = HANDLE_METHOD("VMM handle");

@@ -157,16 +157,6 @@ static int serve_closing(void *context, struct npu_ctl_request *request)
 	return 0;
 }
 
-static void pass_on_notices(struct npu_links *links, struct npu_list *notices)
-{
-	struct notice *notice;
-
-	npu_list_foreach_safe (notice, notices, entry) {
-		links->sink->closing(links, &notice->peer, notice->has_closed);
-		free(notice);
-	}
-}
-
 /* The peer's sends on these may have completed, so they must not be dropped. */
 static void postpone(struct npu_links *links, struct npu_list *channels,
 		     int err)
@@ -187,6 +177,7 @@ int npu_links_adopt(struct npu_links *links)
 	struct npu_ctl *ctl = links->ep.ctl;
 	struct npu_channel *channel;
 	struct npu_list arrived, notices;
+	struct notice *notice;
 	int count = 0, ret;
 
 	npu_list_init(&arrived);
@@ -208,7 +199,10 @@ int npu_links_adopt(struct npu_links *links)
 		if (ret)
 			channel->ops->close_channel(channel);
 	}
-	pass_on_notices(links, &notices);
+	npu_list_foreach_safe (notice, &notices, entry) {
+		links->sink->closing(links, &notice->peer, notice->has_closed);
+		free(notice);
+	}
 	return count;
 }
 

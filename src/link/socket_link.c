@@ -28,23 +28,19 @@ static void socket_close(struct npu_link *base)
 		free(link->spares[i]);
 }
 
-/* Before a peer is let in: later, the peers may have taken every descriptor. */
-static int open_epoll(struct socket_link *link)
+static int socket_new(struct npu_link *base, int sock,
+		      struct npu_channel **channel)
 {
+	struct socket_link *link = link_of(base);
+	struct socket_channel *conn;
+
+	/* Before a peer is let in: later, the peers may have taken every
+	 * descriptor. */
 	npu_guard(&link->lock);
 	if (link->epoll < 0)
 		link->epoll = epoll_create1(EPOLL_CLOEXEC);
-	return link->epoll < 0 ? npu_errno() : 0;
-}
-
-static int socket_new(struct npu_link *link, int sock,
-		      struct npu_channel **channel)
-{
-	struct socket_channel *conn;
-	int ret = open_epoll(link_of(link));
-
-	if (ret)
-		return ret;
+	if (link->epoll < 0)
+		return npu_errno();
 	conn = npu_alloc_apart(sizeof(*conn));
 	if (!conn)
 		return -FI_ENOMEM;

@@ -224,6 +224,7 @@ void npu_verbs_listen(struct verbs_channel *conn);
 void npu_verbs_restart(struct verbs_channel *conn);
 /* About once a second: probes the peer, or goes on with a restart. */
 void npu_verbs_check(struct verbs_channel *conn);
-void npu_verbs_say_goodbye(struct verbs_channel *conn);
+/* Sends a notice of that kind. */
+void npu_verbs_tell(struct verbs_channel *conn, int kind);
 
 #endif /* NPU_LINK_VERBS_H */

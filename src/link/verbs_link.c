@@ -136,19 +136,6 @@ static int try_path(struct verbs_link *link, struct verbs_channel *conn)
 	return -FI_ETIMEDOUT;
 }
 
-static int await_path(struct verbs_link *link, struct verbs_channel *conn,
-		      int timeout_ms)
-{
-	uint64_t deadline = npu_deadline(timeout_ms);
-	unsigned int tries = 0;
-	int ret;
-
-	while ((ret = try_path(link, conn)) == -FI_EAGAIN &&
-	       npu_ms_until(deadline))
-		npu_backoff(&tries);
-	return ret;
-}
-
 /* That TCP reaches a host does not show that RoCE does. With no other link to
  * try, a path that fails is borne as an outage. */
 static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
@@ -156,6 +143,8 @@ static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
 {
 	struct verbs_link *link = verbs_link_of(channel->link);
 	struct verbs_channel *conn = verbs_channel_of(channel);
+	unsigned int tries = 0;
+	uint64_t deadline;
 	int ret;
 
 	if (conn->other_is_ready)
@@ -166,7 +155,11 @@ static int verbs_confirm(struct npu_channel *channel, struct npu_call *call,
 	if (ret || !may_use_sockets(link))
 		return ret;
 	npu_verbs_list(conn);
-	return await_path(link, conn, NPU_CALL_PATIENCE_MS);
+	deadline = npu_deadline(NPU_CALL_PATIENCE_MS);
+	while ((ret = try_path(link, conn)) == -FI_EAGAIN &&
+	       npu_ms_until(deadline))
+		npu_backoff(&tries);
+	return ret;
 }
 
 static void tick(struct npu_watch *watch)
@@ -247,7 +240,8 @@ static void verbs_shutdown(struct npu_channel *channel)
 
 static void stop(struct verbs_link *link, struct verbs_channel *conn)
 {
-	npu_verbs_say_goodbye(conn);
+	/* The peer's last acknowledgement may have been lost. */
+	npu_verbs_tell(conn, VERBS_GOODBYE);
 	npu_liveness_remove(link->socks, conn->sock);
 	npu_list_remove(&conn->entry);
 	npu_list_remove(&conn->chores);

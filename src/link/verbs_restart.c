@@ -13,7 +13,7 @@
 #include "util/system.h"
 
 /* Neither end gets more than two notices ahead, so there is always room. */
-static void tell(struct verbs_channel *conn, int kind)
+void npu_verbs_tell(struct verbs_channel *conn, int kind)
 {
 	struct verbs_notice notice = {
 		.kind = kind, .received = conn->received, .qp = conn->qp.name};
@@ -21,12 +21,6 @@ static void tell(struct verbs_channel *conn, int kind)
 	if (send(conn->sock, &notice, sizeof(notice), MSG_NOSIGNAL) !=
 	    sizeof(notice))
 		verbs_fail(conn, -FI_ECONNRESET);
-}
-
-/* The peer's last acknowledgement may have been lost. */
-void npu_verbs_say_goodbye(struct verbs_channel *conn)
-{
-	tell(conn, VERBS_GOODBYE);
 }
 
 /* Ends the channel if a try that began after the time limit has failed. The
@@ -64,7 +58,7 @@ static void replace_qp(struct verbs_channel *conn)
 	conn->state = VERBS_AWAITS_NAME;
 	conn->has_heard_ready = false;
 	if (!conn->err)
-		tell(conn, VERBS_RESTART);
+		npu_verbs_tell(conn, VERBS_RESTART);
 }
 
 void npu_verbs_restart(struct verbs_channel *conn)
@@ -99,7 +93,7 @@ static void try_to_connect(struct verbs_channel *conn)
 		verbs_fail(conn, ret);
 	} else {
 		conn->state = VERBS_AWAITS_READY;
-		tell(conn, VERBS_READY);
+		npu_verbs_tell(conn, VERBS_READY);
 		resume_if_ready(conn);
 	}
 }

@@ -123,35 +123,22 @@ int npu_memfd_map_next(size_t size, char **piece, char **stub)
 	return 0;
 }
 
-/* Puts private memory where the mapping reaches past the end of its file. */
-static int map_padded(int fd, size_t file_size, size_t size, void **addr)
-{
-	void *mapped;
-	int ret = map(fd, 0, size, true, &mapped);
-
-	if (ret)
-		return ret;
-	if (file_size < size && mmap((char *) mapped + file_size,
-				     size - file_size, PROT_READ | PROT_WRITE,
-				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-				     -1, 0) == MAP_FAILED) {
-		ret = map_error(NPU_SYSCALL_ERROR("mmap"));
-		munmap(mapped, size);
-		return ret;
-	}
-	*addr = mapped;
-	return 0;
-}
-
 int npu_memfd_alloc(const char *name, size_t size, void **addr)
 {
 	size_t file_size = npu_min(size, npu_memfd_max_size());
-	int fd = npu_memfd_create(name, file_size), ret;
+	int fd = npu_memfd_create(name, file_size);
+	int ret = fd < 0 ? fd : map(fd, 0, size, true, addr);
 
-	if (fd < 0)
-		return fd;
-	ret = map_padded(fd, file_size, size, addr);
-	if (ret)
+	/* Private memory goes where the mapping reaches past the file's end. */
+	if (!ret && file_size < size &&
+	    mmap((char *) *addr + file_size, size - file_size,
+		 PROT_READ | PROT_WRITE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+		 0) == MAP_FAILED) {
+		ret = map_error(NPU_SYSCALL_ERROR("mmap"));
+		munmap(*addr, size);
+	}
+	if (ret && fd >= 0)
 		close(fd);
 	return ret ? ret : fd;
 }

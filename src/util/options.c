@@ -260,15 +260,6 @@ bool npu_options_include(const char *entry)
 	return false;
 }
 
-static int refuse(const struct variable *var, const char *text,
-		  struct npu_complaint *complaint)
-{
-	snprintf(complaint->text, sizeof(complaint->text),
-		 "%s=\"%.256s\" is not valid. %s", name_of(var).text, text,
-		 var->help);
-	return -FI_EINVAL;
-}
-
 /* One end is enough to make a range. */
 static int complete_port_range(struct npu_options *options,
 			       struct npu_complaint *complaint)
@@ -307,9 +298,13 @@ int npu_options_parse(struct npu_options *options,
 		len = strlen(text);
 		while (len && strchr(BLANKS, text[len - 1]))
 			len--;
-		if (len &&
-		    !var->parse(var, text, len, (char *) options + var->offset))
-			return refuse(var, text, complaint);
+		if (!len ||
+		    var->parse(var, text, len, (char *) options + var->offset))
+			continue;
+		snprintf(complaint->text, sizeof(complaint->text),
+			 "%s=\"%.256s\" is not valid. %s", name_of(var).text,
+			 text, var->help);
+		return -FI_EINVAL;
 	}
 	return complete_port_range(options, complaint);
 }

@@ -188,15 +188,6 @@ static int32_t find_bare_tgid(void)
 	return getpid();
 }
 
-static bool is_known_release(void)
-{
-	char package[] = "runtime";
-	int32_t version;
-
-	return !CANN(NULL, aclsysGetVersionNum, package, &version) &&
-	       version >= KNOWN_VERSION;
-}
-
 static size_t find_copy_align(struct npu_device *device, bool is_known)
 {
 	if (is_known || npu_ascend_copies_unaligned(device))
@@ -214,6 +205,8 @@ static int inspect(struct npu_device *device, int index,
 		   struct npu_fault *fault)
 {
 	struct npu_device_desc *desc = &device->desc;
+	char package[] = "runtime";
+	int32_t version;
 	bool is_known;
 	void *saved;
 	int ret = npu_context_enter(npu_context_of(device), &saved, fault);
@@ -222,7 +215,8 @@ static int inspect(struct npu_device *device, int index,
 		return ret;
 	describe(index, desc);
 	device->pid = find_bare_tgid();
-	is_known = is_known_release();
+	is_known = !CANN(NULL, aclsysGetVersionNum, package, &version) &&
+		   version >= KNOWN_VERSION;
 	npu_ascend_of(device)->polls_anywhere = is_known;
 	if (desc->id.superpod != NPU_NO_SUPERPOD)
 		device->sdid = pod_attribute(

@@ -20,11 +20,9 @@ static const struct npu_symbol hccp_rt[] = {NPU_HCCP_RT_CALLS(REQUIRED)};
 static const struct npu_symbol udma_ra[] = {NPU_UDMA_RA_CALLS(REQUIRED)};
 static const struct npu_symbol udma_rt[] = {NPU_UDMA_RT_CALLS(REQUIRED)};
 
-#define LIBRARY(soname, list)                                             \
-	&(struct npu_library)                                             \
-	{                                                                 \
-		NPU_SONAMES(soname), NPU_IN_CANN, NPU_GIVES(list, npu_ra) \
-	}
+#define LIBRARY(soname, list)                                    \
+	(&(struct npu_library){NPU_SONAMES(soname), NPU_IN_CANN, \
+			       NPU_GIVES(list, npu_ra)})
 
 static struct npu_library *const service_libraries[] = {
 	LIBRARY("libra.so", service_ra),

@@ -150,11 +150,6 @@ static void port_free(struct npu_rdma *rdma)
 	free(rdma);
 }
 
-static unsigned int mtu_bytes(const struct npu_rdma *rdma)
-{
-	return npu_mtu_bytes(rdma->port.active_mtu);
-}
-
 static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 {
 	int ret;
@@ -171,7 +166,8 @@ static int port_start(struct npu_rdma *rdma, struct ibv_device *nic)
 		return ret;
 	ret = query_port(rdma->context, rdma->gid.port_num, &rdma->port);
 	rdma->write_max = rdma->limits.vendor_id == SOFT_ROCE_VENDOR ?
-				  SOFT_ROCE_WRITE_PACKETS * mtu_bytes(rdma) :
+				  SOFT_ROCE_WRITE_PACKETS *
+					  npu_mtu_bytes(rdma->port.active_mtu) :
 				  rdma->port.max_msg_sz;
 	return ret;
 }
@@ -203,7 +199,7 @@ static int port_open(const struct search *search, struct npu_device *device)
 		 "using RDMA port %s:%u, GID index %u, MTU %u, traffic class "
 		 "%u\n",
 		 nic->name, rdma->gid.port_num, rdma->gid.gid_index,
-		 mtu_bytes(rdma), rdma->traffic_class);
+		 npu_mtu_bytes(rdma->port.active_mtu), rdma->traffic_class);
 	device->rdma = rdma;
 	return 0;
 }

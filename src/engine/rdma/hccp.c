@@ -123,8 +123,7 @@ static void hccp_qp_close(struct rdma_qp *base)
 	if (qp->is_expected)
 		RA(NULL, RaSocketWhiteListDel, qp->dial.socketHandle,
 		   &qp->invitation, 1);
-	/* The device may have taken the peer's call, which must then be closed.
-	 */
+	/* The device may have taken the peer's call, which needs closing. */
 	if (qp->is_expected && !qp->socket)
 		fetch_socket(qp, &fault);
 	socket.fdHandle = qp->socket;

@@ -68,18 +68,6 @@ static int open_rdev(struct npu_hccp_port *port, struct npu_fault *fault)
 	return ret;
 }
 
-static int check_host_can_post(struct npu_hccp_port *port,
-			       struct npu_fault *fault)
-{
-	int has_lite = 0;
-	int ret = RA(fault, RaRdevGetSupportLite, port->rdev, &has_lite);
-
-	if (ret || has_lite)
-		return ret;
-	return npu_fail(fault, -FI_ENODEV,
-			"the driver does not let the host post requests");
-}
-
 static int listen_somewhere(struct npu_hccp_port *port, struct npu_fault *fault)
 {
 	struct npu_SocketListenInfoT info;
@@ -117,7 +105,7 @@ static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
 {
 	bool is_borrowed =
 		!RA(fault, RaRdevGetHandle, port->place.phyId, &port->rdev);
-	int ret = 0;
+	int has_lite = 0, ret = 0;
 
 	if (!is_borrowed && fault->code != -ENODEV)
 		return fault->err;
@@ -132,7 +120,11 @@ static int set_up(struct npu_hccp_port *port, const struct npu_device *device,
 	if (!ret && !is_borrowed)
 		ret = open_rdev(port, fault);
 	if (!ret)
-		ret = check_host_can_post(port, fault);
+		ret = RA(fault, RaRdevGetSupportLite, port->rdev, &has_lite);
+	if (!ret && !has_lite)
+		return npu_fail(
+			fault, -FI_ENODEV,
+			"the driver does not let the host post requests");
 	return ret ? ret : open_sockets(port, fault);
 }
 

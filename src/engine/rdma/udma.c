@@ -96,30 +96,13 @@ static int check_first_page(struct npu_udma_port *port, void *addr,
 			"its first page begins outside the allocation");
 }
 
-/* As the vendor's libraries do, this leaves it to the driver to keep pages. */
-static struct npu_MrRegInfoT registration_of(const struct npu_local *local,
-					     const struct key *key,
-					     void *token_id)
-{
-	size_t skew = (uintptr_t) local->addr % SEGMENT_ALIGN;
-
-	return (struct npu_MrRegInfoT){
-		.in.mem = {(uintptr_t) local->addr - skew, local->len + skew},
-		.in.ub = {.flags = NPU_UB_SEG_PLAIN_TOKEN |
-				   NPU_UB_SEG_NOT_PINNED |
-				   NPU_UB_SEG_HAS_TOKEN_ID |
-				   key->access * NPU_UB_SEG_ACCESS_UNIT,
-			  .tokenValue = key->token,
-			  .tokenIdHandle = token_id},
-	};
-}
-
 /* Each has a token of its own, so an old key opens no later region. */
 static int udma_register(struct rdma_port *port, const struct npu_local *local,
 			 struct rdma_mr *mr, struct npu_fault *fault)
 {
 	void *context = port_of(port)->context;
 	struct npu_HccpTokenId token_id = {0};
+	size_t skew = (uintptr_t) local->addr % SEGMENT_ALIGN;
 	struct npu_MrRegInfoT info;
 	struct key key;
 	int ret;
@@ -134,7 +117,17 @@ static int udma_register(struct rdma_port *port, const struct npu_local *local,
 			 &mr->token_id);
 	if (ret)
 		return ret;
-	info = registration_of(local, &key, mr->token_id);
+	/* As the vendor's libraries do, this leaves it to the driver to keep
+	 * pages. */
+	info = (struct npu_MrRegInfoT){
+		.in.mem = {(uintptr_t) local->addr - skew, local->len + skew},
+		.in.ub = {.flags = NPU_UB_SEG_PLAIN_TOKEN |
+				   NPU_UB_SEG_NOT_PINNED |
+				   NPU_UB_SEG_HAS_TOKEN_ID |
+				   key.access * NPU_UB_SEG_ACCESS_UNIT,
+			  .tokenValue = key.token,
+			  .tokenIdHandle = mr->token_id},
+	};
 	ret = RA(fault, RaCtxLmemRegister, context, &info, &mr->segment.handle);
 	if (ret)
 		RA(NULL, RaCtxTokenIdFree, context, mr->token_id);
