@@ -348,9 +348,9 @@ static void abandon_attempt(struct npu_dial *dial)
 static int make_offer(struct npu_dial *dial, struct npu_link *link)
 {
 	struct link_body offer = {.path = link->ops->path};
-	int ret =
-		npu_dialler_start(&dial->dialler, &dial->links->ep, &dial->peer,
-				  NPU_SERVICE_LINK, link->ops->route);
+	const struct npu_addr peer = dial->peer;
+	int ret = npu_dialler_start(&dial->dialler, &dial->links->ep, &peer,
+				    NPU_SERVICE_LINK, link->ops->route);
 
 	if (ret)
 		return ret;
@@ -360,7 +360,7 @@ static int make_offer(struct npu_dial *dial, struct npu_link *link)
 			       &dial->channel);
 	if (ret)
 		return ret;
-	channel_init(dial->channel, link, &dial->peer);
+	channel_init(dial->channel, link, &peer);
 	npu_message_put(&dial->dialler.call->request, &offer);
 	return 0;
 }
@@ -368,7 +368,7 @@ static int make_offer(struct npu_dial *dial, struct npu_link *link)
 static int attempt(struct npu_dial *dial, struct npu_link *link, int timeout_ms,
 		   struct npu_channel **channel)
 {
-	int ret = dial->dialler.call ? 0 : make_offer(dial, link);
+	int ret = dial->channel ? 0 : make_offer(dial, link);
 	struct link_body answer;
 
 	if (!ret && !dial->has_answer)
