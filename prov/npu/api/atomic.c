@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_atomic(3). */
 #include "api/transmit.h"
+#include "api/trigger.h"
 
 struct operands {
 	const struct fi_ioc *iov;
@@ -115,10 +116,11 @@ static NPU_NOINLINE ssize_t atomic_any(struct fid_ep *fid,
 				       enum npu_atomic_form form,
 				       const struct fi_msg_atomic *msg,
 				       struct operands compare,
-				       struct operands result, uint64_t flags)
+				       struct operands result, uint64_t flags,
+				       const struct fi_deferred_work *work)
 {
 	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
-	int ret = npu_check_tx_flags(flags);
+	int ret = npu_check_tx_flags(flags & ~FI_TRIGGER);
 	struct npu_access access;
 
 	if (ret)
@@ -129,8 +131,39 @@ static NPU_NOINLINE ssize_t atomic_any(struct fid_ep *fid,
 			       msg->datatype);
 	npu_lock(&worker->lock);
 	ret = describe(worker, &access, msg, compare, result);
+	if (npu_unlikely(flags & FI_TRIGGER)) {
+		npu_unlock(&worker->lock);
+		return ret ?: npu_trigger_access(npu_ep_of(fid), &access, work);
+	}
 	return npu_transmit_return(worker,
 				   ret ?: npu_access_start(worker, &access));
+}
+
+static struct operands results_of(const struct fi_msg_fetch *fetch)
+{
+	return (struct operands){fetch->msg_iov, fetch->desc, fetch->iov_count};
+}
+
+int npu_defer_atomic(const struct fi_deferred_work *work)
+{
+	const struct fi_op_compare_atomic *swap = work->op.compare_atomic;
+	const struct fi_op_fetch_atomic *fetch = work->op.fetch_atomic;
+	const struct fi_op_atomic *base = work->op.atomic;
+
+	if (work->op_type == FI_OP_ATOMIC)
+		return (int) atomic_any(base->ep, NPU_ATOMIC_BASE, &base->msg,
+					NONE, NONE, base->flags | FI_TRIGGER,
+					work);
+	if (work->op_type == FI_OP_FETCH_ATOMIC)
+		return (int) atomic_any(fetch->ep, NPU_ATOMIC_FETCH,
+					&fetch->msg, NONE,
+					results_of(&fetch->fetch),
+					fetch->flags | FI_TRIGGER, work);
+	return (int) atomic_any(
+		swap->ep, NPU_ATOMIC_COMPARE, &swap->msg,
+		(struct operands){swap->compare.msg_iov, swap->compare.desc,
+				  swap->compare.iov_count},
+		results_of(&swap->fetch), swap->flags | FI_TRIGGER, work);
 }
 
 /* A call with one buffer of each kind. */
@@ -173,7 +206,7 @@ static NPU_NOINLINE ssize_t atomic_unusual(struct fid_ep *fid,
 			NONE,
 		call.form == NPU_ATOMIC_BASE ? NONE :
 					       one(&result, &call.result_desc),
-		call.flags);
+		call.flags, NULL);
 }
 
 NPU_INLINE void set_if(bool is_used, struct npu_buf *buf, const void *addr,
@@ -296,7 +329,7 @@ NPU_INLINE ssize_t atomic_message(struct fid_ep *fid, enum npu_atomic_form form,
 			  !is_one(compare, remote->count)) ||
 			 (form != NPU_ATOMIC_BASE &&
 			  !is_one(result, remote->count))))
-		return atomic_any(fid, form, msg, compare, result, flags);
+		return atomic_any(fid, form, msg, compare, result, flags, NULL);
 	return atomic_plain(
 		fid,
 		&(struct plain_call){
@@ -333,7 +366,8 @@ static ssize_t atomic_vector(struct fid_ep *fid, enum npu_atomic_form form,
 			npu_min(sized.iov[i].count, NPU_ATOMIC_SIZE + 1);
 	msg.rma_iov = &remote;
 	msg.rma_iov_count = 1;
-	return atomic_any(fid, form, &msg, compare, result, npu_tx_flags(fid));
+	return atomic_any(fid, form, &msg, compare, result,
+			  npu_tx_vector_flags(fid), NULL);
 }
 
 static ssize_t base(struct fid_ep *fid, const void *buf, size_t count,

@@ -1,25 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "api/nosys.h"
+#include "core/trigger.h"
 #include <sched.h>
 #include <stdlib.h>
 
 static struct npu_fi_cntr *cntr_of(struct fid *fid)
 {
 	return container_of(fid, struct npu_fi_cntr, fid.fid);
-}
-
-static uint64_t remote_part(const struct npu_cntr *cntr)
-{
-	return cntr->remote_index ?
-		       atomic_load(&cntr->wait.domain->ctl->ctlseg
-					    ->counters[cntr->remote_index]
-					    .value) :
-		       0;
-}
-
-static uint64_t total(const struct npu_cntr *cntr)
-{
-	return cntr->value + remote_part(cntr);
 }
 
 int npu_cntr_share(struct npu_cntr *cntr)
@@ -36,6 +23,7 @@ int npu_cntr_share(struct npu_cntr *cntr)
 	cntr->remote_index = (uint32_t) index;
 	cntr->wait.remote_sleepers = &ctl->ctlseg->counters[index].sleepers;
 	npu_wait_signal(&cntr->wait);
+	npu_triggers_wake(cntr);
 	return 0;
 }
 
@@ -48,7 +36,10 @@ static uint64_t look(struct fid_cntr *fid, bool at_errors)
 
 	npu_lock(&cntr->core.wait.lock);
 	events = npu_wait_progress(&cntr->core.wait);
-	value = total(&cntr->core);
+	value = npu_cntr_total(&cntr->core);
+	/* Whoever has seen a value may count on its triggers having started. */
+	if (npu_unlikely(cntr->core.trigger_count))
+		npu_triggers_fire(&cntr->core);
 	is_idle = npu_wait_polled(&cntr->core.wait,
 				  events || value != cntr->value_seen);
 	errors = cntr->core.errors;
@@ -75,16 +66,11 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 static int change(struct fid_cntr *fid, bool of_errors, bool adding,
 		  uint64_t value)
 {
-	struct npu_fi_cntr *cntr = cntr_of(&fid->fid);
-	uint64_t *field = of_errors ? &cntr->core.errors : &cntr->core.value;
+	struct npu_cntr *cntr = &cntr_of(&fid->fid)->core;
 
-	npu_lock(&cntr->core.wait.lock);
-	if (adding)
-		*field += value;
-	else
-		*field = value - (of_errors ? 0 : remote_part(&cntr->core));
-	npu_wait_signal(&cntr->core.wait);
-	npu_unlock(&cntr->core.wait.lock);
+	npu_lock(&cntr->wait.lock);
+	npu_cntr_change(cntr, of_errors, adding, value);
+	npu_unlock(&cntr->wait.lock);
 	return 0;
 }
 
@@ -118,7 +104,7 @@ static bool is_reached(void *arg)
 {
 	const struct awaited *awaited = arg;
 
-	return total(&awaited->cntr->core) >= awaited->threshold ||
+	return npu_cntr_total(&awaited->cntr->core) >= awaited->threshold ||
 	       awaited->cntr->core.errors != awaited->errors;
 }
 
@@ -134,7 +120,9 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	npu_domain_note_poll(cntr->core.wait.domain);
 	awaited.errors = npu_min(cntr->errors_seen, cntr->core.errors);
 	ret = npu_wait_until(&cntr->core.wait, timeout, is_reached, &awaited);
-	cntr->value_seen = total(&cntr->core);
+	cntr->value_seen = npu_cntr_total(&cntr->core);
+	if (npu_unlikely(cntr->core.trigger_count))
+		npu_triggers_fire(&cntr->core);
 	if (!ret && cntr->value_seen < threshold) {
 		cntr->errors_seen = cntr->core.errors;
 		ret = -FI_EAVAIL;
@@ -147,8 +135,9 @@ static bool has_changed(void *arg)
 {
 	const struct npu_fi_cntr *cntr = arg;
 
-	return total(&cntr->core) + cntr->core.errors != cntr->sum_tried &&
-	       (total(&cntr->core) != cntr->value_seen ||
+	return npu_cntr_total(&cntr->core) + cntr->core.errors !=
+		       cntr->sum_tried &&
+	       (npu_cntr_total(&cntr->core) != cntr->value_seen ||
 		cntr->core.errors != cntr->errors_seen);
 }
 
@@ -159,7 +148,7 @@ int npu_cntr_trywait(struct fid *fid)
 	int ret;
 
 	npu_lock(&cntr->core.wait.lock);
-	sum = total(&cntr->core) + cntr->core.errors;
+	sum = npu_cntr_total(&cntr->core) + cntr->core.errors;
 	ret = npu_wait_try(&cntr->core.wait, has_changed, cntr);
 	cntr->sum_tried = sum;
 	npu_unlock(&cntr->core.wait.lock);
@@ -181,7 +170,13 @@ static int cntr_close(struct fid *fid)
 	if (cntr->core.users)
 		return NPU_REFUSE(-FI_EBUSY, FI_LOG_CNTR,
 				  "the counter is still bound to an endpoint "
-				  "or a region\n");
+				  "or a region, or a trigger needs it\n");
+	pthread_mutex_lock(&domain->lock);
+	npu_list_remove(&cntr->entry);
+	pthread_mutex_unlock(&domain->lock);
+	npu_lock(&cntr->core.wait.lock);
+	npu_triggers_forget(&cntr->core);
+	npu_unlock(&cntr->core.wait.lock);
 	npu_wait_destroy(&cntr->core.wait);
 	if (cntr->core.remote_index)
 		npu_ctl_counter_give(domain->ctl, cntr->core.remote_index);
@@ -232,6 +227,13 @@ int npu_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
 		free(cntr);
 		return ret;
 	}
+	npu_list_init(&cntr->core.waiting[0]);
+	npu_list_init(&cntr->core.waiting[1]);
+	npu_list_init(&cntr->core.due);
+	npu_list_init(&cntr->core.watches);
+	pthread_mutex_lock(&domain->core.lock);
+	npu_list_append(&domain->cntrs, &cntr->entry);
+	pthread_mutex_unlock(&domain->core.lock);
 	domain->users++;
 	*opened = &cntr->fid;
 	return 0;

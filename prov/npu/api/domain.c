@@ -2,6 +2,7 @@
 #include "api/ep.h"
 #include "api/info.h"
 #include "api/nosys.h"
+#include "api/trigger.h"
 #include "coll/group.h"
 #include "core/progress.h"
 #include "proto/protocols.h"
@@ -101,7 +102,7 @@ static struct fi_ops domain_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
 	.bind = domain_bind,
-	.control = npu_no_control,
+	.control = npu_work_control,
 	.ops_open = domain_ops_open,
 };
 
@@ -191,6 +192,7 @@ int npu_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 				    &domain_ops,
 				    &npu_mr_ops};
 	domain->fabric = container_of(fabric, struct npu_fabric, fid);
+	npu_list_init(&domain->cntrs);
 	domain->addr_format = info->addr_format;
 	domain->virtual_addresses =
 		attr->mr_mode & (NPU_MR_BASIC | FI_MR_VIRT_ADDR);

@@ -4,6 +4,7 @@
 #include "api/info.h"
 #include "api/name.h"
 #include "api/nosys.h"
+#include "api/trigger.h"
 #include "coll/group.h"
 #include "core/close.h"
 #include "core/progress.h"
@@ -66,11 +67,20 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
-	struct npu_worker *worker = ep_of(fid)->rx.worker;
+	struct npu_ep *ep = ep_of(fid);
+	struct npu_worker *worker = ep->tx.worker;
 	int ret;
 
 	npu_lock(&worker->lock);
-	ret = npu_recv_cancel(worker, context);
+	ret = npu_trigger_cancel(worker, FI_TRANSMIT, context);
+	npu_unlock(&worker->lock);
+	if (ret != -FI_ENOENT)
+		return ret;
+	worker = ep->rx.worker;
+	npu_lock(&worker->lock);
+	ret = npu_trigger_cancel(worker, FI_RECV, context);
+	if (ret == -FI_ENOENT)
+		ret = npu_recv_cancel(worker, context);
 	npu_unlock(&worker->lock);
 	return ret;
 }
@@ -189,9 +199,10 @@ int npu_ep_check_unused(struct npu_ep *ep)
 	int ret = 0;
 
 	if (ep->users)
-		return NPU_REFUSE(-FI_EBUSY, FI_LOG_EP_CTRL,
-				  "%u contexts or endpoints still use it\n",
-				  ep->users);
+		return NPU_REFUSE(
+			-FI_EBUSY, FI_LOG_EP_CTRL,
+			"%u aliases, contexts or endpoints still use it\n",
+			ep->users);
 	for (size_t i = 0; i < ep->worker_count && !ret; i++)
 		ret = npu_groups_check_closed(ep->workers[i].worker);
 	return ret;
@@ -215,7 +226,7 @@ static struct fi_ops ep_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = ep_close,
 	.bind = npu_ep_bind,
-	.control = npu_ep_control,
+	.control = npu_alias_control,
 	.ops_open = npu_no_ops_open,
 };
 

@@ -14,11 +14,11 @@
 #define NPU_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define NPU_TX_CAPS                                                   \
 	(NPU_PRIMARY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | \
-	 FI_HMEM | FI_NAMED_RX_CTX)
+	 FI_HMEM | FI_TRIGGER | FI_NAMED_RX_CTX)
 #define NPU_RX_CAPS                                                      \
 	(NPU_PRIMARY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT |   \
-	 FI_HMEM)
+	 FI_HMEM | FI_TRIGGER)
 
 /* The two values of mr_mode that API 1.4 had, which later headers deprecate. */
 #define NPU_MR_BASIC	(1 << 0)

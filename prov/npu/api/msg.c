@@ -1,19 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_msg(3) and fi_tagged(3). */
 #include "api/transmit.h"
+#include "api/trigger.h"
 #include "proto/recv.h"
 #include "proto/send.h"
 
-#define RECV_FLAGS \
-	(NPU_RX_OP_FLAGS | NPU_COMPLETION_LEVELS | FI_MORE | FI_REMOTE_CQ_DATA)
+#define RECV_FLAGS                                           \
+	(NPU_RX_OP_FLAGS | NPU_COMPLETION_LEVELS | FI_MORE | \
+	 FI_REMOTE_CQ_DATA | FI_TRIGGER)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 /* Some callers pass these along with a call's flags. */
 #define MESSAGE_KINDS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV)
 
 /* A send's flags have FI_MSG or FI_TAGGED, and so have a receive's. */
-static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
-				     const struct fi_msg_tagged *msg,
-				     uint64_t flags)
+NPU_INLINE ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *msg,
+			    uint64_t flags, const struct fi_deferred_work *work)
 {
 	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
 	struct npu_transmit transmit = npu_transmit_for(
@@ -25,10 +26,31 @@ static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
 	ret = npu_buf_from_iov(&buf, worker, msg->msg_iov, msg->desc,
 			       msg->iov_count);
 	if (!ret)
-		ret = npu_check_tx_flags(flags & ~MESSAGE_KINDS) ?:
+		ret = npu_check_tx_flags(flags & ~(MESSAGE_KINDS | FI_TRIGGER)) ?:
 			      npu_check_tx_len(flags, buf.len);
+	if (npu_unlikely(flags & FI_TRIGGER)) {
+		npu_unlock(&worker->lock);
+		return ret   ?:
+			       npu_trigger_send(npu_ep_of(fid), &buf, msg->tag,
+						&transmit, work);
+	}
 	return npu_transmit_return(
 		worker, ret ?: npu_send(worker, &buf, msg->tag, &transmit));
+}
+
+static NPU_NOINLINE ssize_t send_iov(struct fid_ep *fid,
+				     const struct fi_msg_tagged *msg,
+				     uint64_t flags)
+{
+	return send_any(fid, msg, flags, NULL);
+}
+
+int npu_defer_send(struct fid_ep *fid, const struct fi_msg_tagged *msg,
+		   uint64_t flags, uint64_t kind,
+		   const struct fi_deferred_work *work)
+{
+	return (int) send_any(
+		fid, msg, (flags & ~MESSAGE_KINDS) | kind | FI_TRIGGER, work);
 }
 
 NPU_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
@@ -78,9 +100,8 @@ NPU_INLINE uint64_t inject_flags(struct fid_ep *fid)
 				    0);
 }
 
-static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
-				     const struct fi_msg_tagged *msg,
-				     uint64_t flags)
+NPU_INLINE ssize_t recv_any(struct fid_ep *fid, const struct fi_msg_tagged *msg,
+			    uint64_t flags, const struct fi_deferred_work *work)
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	struct npu_worker *worker = ep->rx.worker;
@@ -95,6 +116,8 @@ static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
 		return NPU_REFUSE(-FI_EBADFLAGS, FI_LOG_EP_DATA,
 				  "no support for the receive flags %#llx\n",
 				  (unsigned long long) flags);
+	if (npu_unlikely(flags & FI_TRIGGER))
+		return npu_trigger_recv(ep, msg, flags, work);
 	npu_lock(&worker->lock);
 	if (worker == ep->domain->idle || worker->closing)
 		ret = NPU_REFUSE(
@@ -106,6 +129,21 @@ static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
 		ret = npu_recv_post(worker, msg, flags);
 	npu_unlock(&worker->lock);
 	return ret;
+}
+
+static NPU_NOINLINE ssize_t recv_iov(struct fid_ep *fid,
+				     const struct fi_msg_tagged *msg,
+				     uint64_t flags)
+{
+	return recv_any(fid, msg, flags, NULL);
+}
+
+int npu_defer_recv(struct fid_ep *fid, const struct fi_msg_tagged *msg,
+		   uint64_t flags, uint64_t kind,
+		   const struct fi_deferred_work *work)
+{
+	return (int) recv_any(
+		fid, msg, (flags & ~MESSAGE_KINDS) | kind | FI_TRIGGER, work);
 }
 
 NPU_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len,
@@ -175,7 +213,7 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov,
 	return send_iov(fid,
 			&(struct fi_msg_tagged){iov, desc, count, dest, 0, 0,
 						context, 0},
-			npu_tx_flags(fid) | FI_MSG);
+			npu_tx_vector_flags(fid) | FI_MSG);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg,
@@ -238,7 +276,8 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov,
 	return recv_iov(fid,
 			&(struct fi_msg_tagged){iov, desc, count, source, tag,
 						ignore, context, 0},
-			(rx_flags(fid) & FI_COMPLETION) | FI_TAGGED);
+			(rx_flags(fid) & (FI_COMPLETION | FI_TRIGGER)) |
+				FI_TAGGED);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid,
@@ -268,7 +307,7 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov,
 	return send_iov(fid,
 			&(struct fi_msg_tagged){iov, desc, count, dest, tag, 0,
 						context, 0},
-			npu_tx_flags(fid) | FI_TAGGED);
+			npu_tx_vector_flags(fid) | FI_TAGGED);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid,

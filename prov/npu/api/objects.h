@@ -30,6 +30,7 @@ struct npu_fi_domain {
 	/* Never enabled. It takes the calls of endpoints that are not, so that
 	 * the fast paths need not ask. */
 	struct npu_worker *idle;
+	struct npu_list cntrs; /* under core.lock */
 	struct npu_domain core;
 };
 
@@ -58,6 +59,7 @@ struct npu_fi_cntr {
 	uint64_t value_seen;
 	uint64_t errors_seen;
 	uint64_t sum_tried; /* by fi_trywait */
+	struct npu_list entry; /* in the domain's */
 };
 
 static inline struct npu_fi_domain *npu_domain_of(struct fid_domain *fid)

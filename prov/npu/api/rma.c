@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_rma(3). */
 #include "api/transmit.h"
+#include "api/trigger.h"
 
 ssize_t npu_wake_and_unlock(struct npu_worker *worker, uint64_t flags)
 {
@@ -45,10 +46,11 @@ static int take_segments(struct npu_access *access,
 static NPU_NOINLINE ssize_t rma_any(struct fid_ep *fid,
 				    enum npu_access_kind kind,
 				    const struct fi_msg_rma *msg,
-				    uint64_t flags)
+				    uint64_t flags,
+				    const struct fi_deferred_work *work)
 {
 	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
-	int ret = npu_check_tx_flags(flags);
+	int ret = npu_check_tx_flags(flags & ~FI_TRIGGER);
 	struct npu_access access;
 
 	if (ret)
@@ -59,8 +61,22 @@ static NPU_NOINLINE ssize_t rma_any(struct fid_ep *fid,
 	npu_lock(&worker->lock);
 	ret = npu_buf_from_iov(&access.buf, worker, msg->msg_iov, msg->desc, msg->iov_count) ?:
 		      take_segments(&access, msg);
+	if (npu_unlikely(flags & FI_TRIGGER)) {
+		npu_unlock(&worker->lock);
+		return ret ?: npu_trigger_access(npu_ep_of(fid), &access, work);
+	}
 	return npu_transmit_return(worker,
 				   ret ?: npu_access_start(worker, &access));
+}
+
+int npu_defer_rma(const struct fi_deferred_work *work)
+{
+	const struct fi_op_rma *op = work->op.rma;
+
+	return (int) rma_any(op->ep,
+			     work->op_type == FI_OP_READ ? NPU_ACCESS_READ :
+							   NPU_ACCESS_WRITE,
+			     &op->msg, op->flags | FI_TRIGGER, work);
 }
 
 NPU_INLINE ssize_t rma_one(struct fid_ep *fid, enum npu_access_kind kind,
@@ -115,7 +131,7 @@ static ssize_t rma_vector(struct fid_ep *fid, enum npu_access_kind kind,
 	return rma_any(fid, kind,
 		       &(struct fi_msg_rma){iov, desc, count, dest, &remote, 1,
 					    context, 0},
-		       npu_tx_flags(fid));
+		       npu_tx_vector_flags(fid), NULL);
 }
 
 NPU_INLINE ssize_t rma_message(struct fid_ep *fid, enum npu_access_kind kind,
@@ -128,7 +144,7 @@ NPU_INLINE ssize_t rma_message(struct fid_ep *fid, enum npu_access_kind kind,
 	if (npu_unlikely(msg->iov_count != 1 || msg->rma_iov_count != 1 ||
 			 !iov || !remote || iov->iov_len != remote->len ||
 			 flags & ~NPU_TX_CALL_FLAGS))
-		return rma_any(fid, kind, msg, flags);
+		return rma_any(fid, kind, msg, flags, NULL);
 	return rma_one(fid, kind, iov->iov_base, iov->iov_len,
 		       msg->desc ? *msg->desc : NULL, msg->data, msg->addr,
 		       remote->addr, remote->key, msg->context,

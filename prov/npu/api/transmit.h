@@ -12,6 +12,12 @@ NPU_INLINE uint64_t npu_tx_flags(struct fid_ep *fid)
 	return npu_ep_of(fid)->tx.flags & NPU_TX_OP_FLAGS;
 }
 
+/* For the calls with vectors, which also heed a default of FI_TRIGGER. */
+static inline uint64_t npu_tx_vector_flags(struct fid_ep *fid)
+{
+	return npu_ep_of(fid)->tx.flags;
+}
+
 NPU_INLINE struct npu_transmit npu_transmit_for(fi_addr_t dest, uint64_t flags,
 						uint64_t data, void *context)
 {

@@ -40,9 +40,32 @@ NPU_INLINE enum npu_count npu_count_of(uint64_t flags)
 struct npu_cntr {
 	uint64_t value;
 	uint64_t errors;
+	unsigned int trigger_count; /* that have yet to start */
 	struct npu_wait wait;
 	uint32_t remote_index; /* 0 until it counts remote accesses */
 	atomic_uint users;
+
+	/* See trigger.h. Those that wait are by threshold: first those for
+	 * which only successes count, and then deferred work. */
+	struct npu_list waiting[2];
+	struct npu_list due;
+	struct npu_list watches;
+	uint64_t sequence;
+	bool is_firing;
 };
+
+static inline uint64_t npu_cntr_remote_part(const struct npu_cntr *cntr)
+{
+	return cntr->remote_index ?
+		       atomic_load(&cntr->wait.domain->ctl->ctlseg
+					    ->counters[cntr->remote_index]
+					    .value) :
+		       0;
+}
+
+static inline uint64_t npu_cntr_total(const struct npu_cntr *cntr)
+{
+	return cntr->value + npu_cntr_remote_part(cntr);
+}
 
 #endif /* NPU_CORE_CNTR_H */

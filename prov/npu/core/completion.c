@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/completion.h"
+#include "core/trigger.h"
+
+static void announce(struct npu_cntr *cntr)
+{
+	npu_wait_signal(&cntr->wait);
+	npu_triggers_note(cntr);
+}
 
 void npu_wake_waiters(struct npu_worker *worker, uint64_t flags)
 {
@@ -9,7 +16,7 @@ void npu_wake_waiters(struct npu_worker *worker, uint64_t flags)
 	if (cq)
 		npu_wait_signal(&cq->wait);
 	if (cntr)
-		npu_wait_signal(&cntr->wait);
+		announce(cntr);
 }
 
 static int report_failure(struct npu_worker *worker,
@@ -23,7 +30,7 @@ static int report_failure(struct npu_worker *worker,
 		return -FI_EAGAIN;
 	if (cntr) {
 		cntr->errors++;
-		npu_wait_signal(&cntr->wait);
+		announce(cntr);
 	}
 	return 0;
 }

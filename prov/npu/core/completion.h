@@ -63,7 +63,8 @@ NPU_INLINE bool npu_record(struct npu_worker *worker,
 	}
 	if (npu_unlikely(cntr)) {
 		cntr->value++;
-		is_awaited |= npu_wait_is_armed(&cntr->wait);
+		is_awaited |=
+			npu_wait_is_armed(&cntr->wait) || cntr->trigger_count;
 	}
 	return is_awaited;
 }

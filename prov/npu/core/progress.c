@@ -3,6 +3,7 @@
 #include "core/progress.h"
 #include "core/conn_av.h"
 #include "core/request.h"
+#include "core/trigger.h"
 
 static struct npu_worker *worker_of(struct npu_links *links)
 {
@@ -151,6 +152,8 @@ int npu_worker_work(struct npu_worker *worker)
 		npu_conn_put(conn);
 	}
 	npu_requests_report(worker);
+	if (npu_unlikely(worker->has_watches))
+		npu_triggers_progress(worker);
 	return worker->activity != before;
 }
 

@@ -30,7 +30,8 @@ NPU_INLINE int npu_worker_progress(struct npu_worker *worker)
 
 	npu_worker_assert_locked(worker);
 	events = npu_links_poll(&worker->links);
-	return npu_unlikely(npu_worker_has_work(worker)) ?
+	return npu_unlikely(npu_worker_has_work(worker) ||
+			    worker->has_watches) ?
 		       events + npu_worker_work(worker) :
 		       events;
 }

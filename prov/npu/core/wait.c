@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/progress.h"
+#include "core/trigger.h"
 #include "util/copy.h"
 #include "util/system.h"
 #include <limits.h>
@@ -150,6 +151,13 @@ static size_t find_worker(const struct npu_wait *wait,
 	return i;
 }
 
+bool npu_wait_drives(const struct npu_wait *wait,
+		     const struct npu_worker *worker)
+{
+	return wait->whole_domain ||
+	       find_worker(wait, worker) < wait->worker_count;
+}
+
 int npu_wait_add(struct npu_wait *wait, struct npu_worker *worker)
 {
 	struct npu_worker **grown;
@@ -209,6 +217,7 @@ static int arm_worker(struct npu_worker *worker, void *arg)
 {
 	struct npu_wait *wait = arg;
 	int seat = find_seat(worker, wait);
+	bool is_deaf;
 
 	if (seat < 0)
 		seat = find_seat(worker, NULL);
@@ -218,12 +227,14 @@ static int arm_worker(struct npu_worker *worker, void *arg)
 	worker->stalled = false;
 	npu_sleepers_join(&worker->links.ep.shared->sleepers,
 			  (unsigned int) seat, &wait->wakeup);
-	return npu_links_arm(&worker->links, wait->epoll) != 0;
+	is_deaf = npu_links_arm(&worker->links, wait->epoll);
+	return !npu_triggers_arm(worker, wait) || is_deaf;
 }
 
 static int worker_has_work(struct npu_worker *worker, void *arg)
 {
-	return worker->stalled || npu_worker_has_work(worker);
+	return worker->stalled || npu_worker_has_work(worker) ||
+	       npu_triggers_are_stalled(worker);
 }
 
 static void set_timer(struct npu_wait *wait, bool needed)

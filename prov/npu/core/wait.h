@@ -52,6 +52,8 @@ int npu_wait_init(struct npu_wait *wait, struct npu_domain *domain,
 void npu_wait_destroy(struct npu_wait *wait);
 int npu_wait_add(struct npu_wait *wait, struct npu_worker *worker);
 void npu_wait_remove(struct npu_wait *wait, struct npu_worker *worker);
+bool npu_wait_drives(const struct npu_wait *wait,
+		     const struct npu_worker *worker);
 void npu_wait_add_domain(struct npu_wait *wait);
 /* Wakes those that drive every worker, as there is a new one. */
 void npu_wait_signal_domain(struct npu_domain *domain);

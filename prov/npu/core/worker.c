@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/worker.h"
 #include "core/protocol.h"
+#include "core/trigger.h"
 #include <stdlib.h>
 
 #define WAITS_MAX (2 + NPU_COUNT_KINDS)
@@ -21,6 +22,8 @@ struct npu_worker *npu_worker_new(struct npu_domain *domain)
 	npu_list_init(&worker->busy_conns);
 	npu_list_init(&worker->unreported);
 	npu_list_init(&worker->conns);
+	npu_list_init(&worker->triggers);
+	npu_list_init(&worker->watches);
 	npu_list_init(&worker->entry);
 	npu_foreach_protocol (protocol, init_worker)
 		protocol->init_worker(worker);
@@ -30,6 +33,10 @@ struct npu_worker *npu_worker_new(struct npu_domain *domain)
 void npu_worker_free(struct npu_worker *worker)
 {
 	npu_assert(!worker->enabled && npu_list_empty(&worker->conns));
+	/* A shared receive context's worker is never closed. */
+	npu_lock(&worker->lock);
+	npu_triggers_discard(worker, FI_TRANSMIT | FI_RECV);
+	npu_unlock(&worker->lock);
 	npu_foreach_protocol (protocol, free_worker)
 		protocol->free_worker(worker);
 	npu_hybm_worker_fini(&worker->memory);
@@ -90,6 +97,10 @@ int npu_worker_join_waits(struct npu_worker *worker)
 
 	for (size_t i = list_waits(worker, waits); i-- && !ret;)
 		ret = npu_wait_add(waits[i], worker);
+	for (size_t i = 0; i < NPU_COUNT_KINDS && !ret; i++) {
+		if (worker->cntrs[i] && worker->cntrs[i]->trigger_count)
+			ret = npu_triggers_watch(worker, worker->cntrs[i]);
+	}
 	publish_counters(worker);
 	return ret;
 }
@@ -130,6 +141,7 @@ void npu_worker_unbind(struct npu_worker *worker, uint64_t sides)
 	uint64_t side;
 
 	npu_worker_assert_locked(worker);
+	npu_triggers_discard(worker, sides);
 	if (sides & FI_TRANSMIT)
 		unbind_cq(worker, &worker->tx_cq);
 	if (sides & FI_RECV)

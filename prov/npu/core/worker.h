@@ -43,6 +43,8 @@ struct npu_worker {
 	bool stalled; /* has refused a frame for now */
 	bool directed; /* has FI_DIRECTED_RECV */
 	bool has_watchers; /* something but requests may wait for a peer */
+	bool has_watches; /* of counters that have triggers */
+	bool is_watching; /* is serving those now */
 
 	struct npu_domain *domain;
 	struct npu_av *av;
@@ -55,6 +57,8 @@ struct npu_worker {
 	size_t context_count;
 	unsigned int context_bits; /* the AV's */
 	struct npu_wait *waiters[NPU_EP_WAITERS];
+	struct npu_list triggers;
+	struct npu_list watches;
 	struct npu_list entry;
 	/* The protocols' states follow. */
 };
@@ -68,7 +72,7 @@ void npu_worker_free(struct npu_worker *worker);
 void npu_worker_enable(struct npu_worker *worker, struct npu_av *av);
 /* Has the bound CQs and counters drive it. */
 int npu_worker_join_waits(struct npu_worker *worker);
-/* Lets go of the CQ and the counters for FI_TRANSMIT, FI_RECV or both. */
+/* Lets go of the CQ, counters and triggers for FI_TRANSMIT, FI_RECV or both. */
 void npu_worker_unbind(struct npu_worker *worker, uint64_t sides);
 
 /* What a link or an engine has carried for it. */
