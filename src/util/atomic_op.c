@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/atomic_op.h"
+#include "util/copy.h"
 #include <pthread.h>
 
-/* At -O2 gcc vectorises only loops of a fixed length that cannot alias. */
+/* How much is worked out at a time on the stack. */
 #define BLOCK 256
 /* From this many elements on, ordinary code under a lock beats atomic
  * instructions. */
@@ -10,116 +11,6 @@
 /* A prime, so that buffers a power of two apart get different locks. */
 #define STRIPES	    251
 #define STRIPE_SIZE 4096
-
-/*
- * The value that each operation leaves in the target, from its old value a, the
- * operand b and the compare value c. wrap_t is the type in which sums and
- * products are defined for all values. Each list extends the one before.
- */
-#define COMPLEX_OPS(X)                              \
-	X(FI_SUM, (wrap_t) a[i] + (wrap_t) b[i])    \
-	X(FI_PROD, ((wrap_t) a[i]) * (wrap_t) b[i]) \
-	X(FI_LOR, (a[i] != 0) | (b[i] != 0))        \
-	X(FI_LAND, (a[i] != 0) & (b[i] != 0))       \
-	X(FI_LXOR, (a[i] != 0) ^ (b[i] != 0))       \
-	X(FI_ATOMIC_WRITE, b[i])                    \
-	X(FI_CSWAP, c[i] == a[i] ? b[i] : a[i])     \
-	X(FI_CSWAP_NE, c[i] != a[i] ? b[i] : a[i])
-
-#define REAL_OPS(X)                                \
-	COMPLEX_OPS(X)                             \
-	X(FI_MIN, b[i] < a[i] ? b[i] : a[i])       \
-	X(FI_MAX, b[i] > a[i] ? b[i] : a[i])       \
-	X(FI_CSWAP_LE, c[i] <= a[i] ? b[i] : a[i]) \
-	X(FI_CSWAP_LT, c[i] < a[i] ? b[i] : a[i])  \
-	X(FI_CSWAP_GE, c[i] >= a[i] ? b[i] : a[i]) \
-	X(FI_CSWAP_GT, c[i] > a[i] ? b[i] : a[i])
-
-#define INTEGER_OPS(X)          \
-	REAL_OPS(X)             \
-	X(FI_BOR, a[i] | b[i])  \
-	X(FI_BAND, a[i] & b[i]) \
-	X(FI_BXOR, a[i] ^ b[i]) \
-	X(FI_MSWAP, (b[i] & c[i]) | (a[i] & ~c[i]))
-
-#define DATATYPES(X)                                                          \
-	X(FI_INT8, int8_t, uint32_t, INTEGER_OPS)                             \
-	X(FI_UINT8, uint8_t, uint32_t, INTEGER_OPS)                           \
-	X(FI_INT16, int16_t, uint32_t, INTEGER_OPS)                           \
-	X(FI_UINT16, uint16_t, uint32_t, INTEGER_OPS)                         \
-	X(FI_INT32, int32_t, uint32_t, INTEGER_OPS)                           \
-	X(FI_UINT32, uint32_t, uint32_t, INTEGER_OPS)                         \
-	X(FI_INT64, int64_t, uint64_t, INTEGER_OPS)                           \
-	X(FI_UINT64, uint64_t, uint64_t, INTEGER_OPS)                         \
-	X(FI_INT128, __int128_t, __uint128_t, INTEGER_OPS)                    \
-	X(FI_UINT128, __uint128_t, __uint128_t, INTEGER_OPS)                  \
-	X(FI_FLOAT, float, float, REAL_OPS)                                   \
-	X(FI_DOUBLE, double, double, REAL_OPS)                                \
-	X(FI_LONG_DOUBLE, long double, long double, REAL_OPS)                 \
-	X(FI_FLOAT_COMPLEX, float _Complex, float _Complex, COMPLEX_OPS)      \
-	X(FI_DOUBLE_COMPLEX, double _Complex, double _Complex, COMPLEX_OPS)   \
-	X(FI_LONG_DOUBLE_COMPLEX, long double _Complex, long double _Complex, \
-	  COMPLEX_OPS)
-
-/* Updates a fixed number of elements. */
-typedef void update_fn(unsigned int op, void *target, const void *operand,
-		       const void *compare);
-
-#define UPDATE_CASE(op, value)                           \
-	case op:                                         \
-		for (size_t i = 0; i < count_of(b); i++) \
-			a[i] = (value_t) (value);        \
-		break;
-
-#define DEFINE_UPDATE(name, type, wrap, OPS, bytes)                          \
-	static void name(unsigned int op, void *target, const void *operand, \
-			 const void *compare)                                \
-	{                                                                    \
-		typedef __typeof__(type) __attribute__((may_alias)) value_t; \
-		typedef wrap wrap_t;                                         \
-		value_t b[(bytes) / sizeof(value_t)], c[count_of(b)];        \
-		value_t *a = target;                                         \
-                                                                             \
-		memcpy(b, operand, bytes);                                   \
-		if (op >= FI_CSWAP)                                          \
-			memcpy(c, compare, bytes);                           \
-		switch (op) {                                                \
-			OPS(UPDATE_CASE)                                     \
-		}                                                            \
-	}
-
-#define DEFINE_UPDATES(id, type, wrap, OPS)                           \
-	DEFINE_UPDATE(update_one_##id, type, wrap, OPS, sizeof(type)) \
-	DEFINE_UPDATE(update_block_##id, type, wrap, OPS, BLOCK)
-
-DATATYPES(DEFINE_UPDATES)
-
-struct datatype {
-	update_fn *update_one;
-	update_fn *update_block;
-	uint32_t ops; /* a bit for each enum fi_op */
-	uint16_t size;
-	uint16_t align;
-};
-
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a piece of an expression */
-#define OP_BIT(op, value) (1U << (op)) |
-#define DESCRIBE(id, type, wrap, OPS)                           \
-	[id] = {update_one_##id, update_block_##id,             \
-		OPS(OP_BIT) 1U << FI_ATOMIC_READ, sizeof(type), \
-		_Alignof(type)},
-
-static const struct datatype datatypes[] = {DATATYPES(DESCRIBE)};
-
-size_t npu_datatype_size(unsigned int datatype)
-{
-	return datatype < count_of(datatypes) ? datatypes[datatype].size : 0;
-}
-
-size_t npu_datatype_align(unsigned int datatype)
-{
-	return datatype < count_of(datatypes) ? datatypes[datatype].align : 1;
-}
 
 bool npu_atomic_is_aligned(unsigned int datatype, uintptr_t target)
 {
@@ -129,51 +20,54 @@ bool npu_atomic_is_aligned(unsigned int datatype, uintptr_t target)
 bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
 		      unsigned int datatype)
 {
-	if (datatype >= count_of(datatypes) || op > FI_MSWAP ||
-	    !(datatypes[datatype].ops & 1U << op))
+	if (datatype >= NPU_DATATYPES || op >= NPU_OPS ||
+	    !(npu_datatypes[datatype].ops & 1U << op))
 		return false;
-	if (op >= FI_CSWAP)
+	if (npu_op_compares(op))
 		return form == NPU_ATOMIC_COMPARE;
 	return form == NPU_ATOMIC_FETCH ||
 	       (form == NPU_ATOMIC_BASE && op != FI_ATOMIC_READ);
 }
 
-/* The result is written last, since it may share a buffer with an operand. */
-NPU_INLINE void update_at(const struct npu_atomic *atomic, update_fn *update,
-			  char *target, size_t at, size_t len)
+void npu_atomic_combine(const struct npu_atomic *atomic, const void *left,
+			void *to)
 {
-	const char *operand = atomic->operand, *compare = atomic->compare;
-	bool in_place =
-		npu_atomic_is_aligned(atomic->datatype, (uintptr_t) target);
-	_Alignas(max_align_t) char aligned[BLOCK];
+	npu_datatypes[atomic->datatype].update(atomic->op, to, left,
+					       atomic->operand, atomic->compare,
+					       atomic->count);
+}
+
+/* The result is written last, since it may share a buffer with an operand. */
+static void apply_and_fetch(const struct npu_atomic *atomic, char *target)
+{
+	const struct npu_datatype *type = &npu_datatypes[atomic->datatype];
+	const char *operand = atomic->operand;
+	const char *compare =
+		npu_op_compares(atomic->op) ? atomic->compare : operand;
+	size_t len = atomic->count * type->size, part;
 	char old[BLOCK];
 
-	if (atomic->result)
-		memcpy(old, target + at, len);
-	if (!in_place)
-		memcpy(aligned, target + at, len);
-	update(atomic->op, in_place ? target + at : aligned, operand + at,
-	       atomic->op >= FI_CSWAP ? compare + at : operand);
-	if (!in_place)
-		memcpy(target + at, aligned, len);
-	if (atomic->result)
-		memcpy((char *) atomic->result + at, old, len);
+	for (size_t at = 0; at < len; at += part) {
+		part = npu_min(len - at, BLOCK);
+		npu_copy(old, target + at, part);
+		type->update(atomic->op, target + at, target + at, operand + at,
+			     compare + at, part / type->size);
+		npu_copy((char *) atomic->result + at, old, part);
+	}
 }
 
 void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target)
 {
-	const struct datatype *type = &datatypes[atomic->datatype];
-	size_t len = atomic->count * type->size, at = 0;
+	size_t len = atomic->count * npu_datatypes[atomic->datatype].size;
 
 	if (atomic->op == FI_ATOMIC_READ) {
 		if (atomic->result && len)
 			memmove(atomic->result, target, len);
-		return;
+	} else if (atomic->result) {
+		apply_and_fetch(atomic, target);
+	} else {
+		npu_atomic_combine(atomic, target, target);
 	}
-	for (; len - at >= BLOCK; at += BLOCK)
-		update_at(atomic, type->update_block, target, at, BLOCK);
-	for (; at < len; at += type->size)
-		update_at(atomic, type->update_one, target, at, type->size);
 }
 
 /* Stands for the operations that the CPU has no instruction for. */
@@ -198,12 +92,12 @@ static unsigned int instruction_for(const struct npu_atomic *atomic)
 		const struct npu_atomic *atomic, _Atomic uint##bits##_t *word, \
 		uint##bits##_t b, uint##bits##_t c)                            \
 	{                                                                      \
-		update_fn *update = datatypes[atomic->datatype].update_one;    \
+		npu_update_fn *update =                                        \
+			npu_datatypes[atomic->datatype].update_each;           \
 		uint##bits##_t old = atomic_load(word), next;                  \
                                                                                \
 		do {                                                           \
-			next = old;                                            \
-			update(atomic->op, &next, &b, &c);                     \
+			update(atomic->op, &next, &old, &b, &c, 1);            \
 		} while (next != old &&                                        \
 			 !atomic_compare_exchange_weak(word, &old, next));     \
 		return old;                                                    \
@@ -218,12 +112,14 @@ static unsigned int instruction_for(const struct npu_atomic *atomic)
 		if (atomic->op == FI_ATOMIC_READ)                              \
 			return atomic_load(word);                              \
 		memcpy(&b, (const char *) atomic->operand + at, sizeof(b));    \
-		if (atomic->op >= FI_CSWAP)                                    \
+		if (npu_op_compares(atomic->op))                               \
 			memcpy(&c, (const char *) atomic->compare + at,        \
 			       sizeof(c));                                     \
 		switch (instruction_for(atomic)) {                             \
 		case FI_SUM:                                                   \
 			return atomic_fetch_add(word, b);                      \
+		case NPU_DIFF:                                                 \
+			return atomic_fetch_sub(word, b);                      \
 		case FI_BOR:                                                   \
 			return BITWISE(atomic_fetch_or(word, b));              \
 		case FI_BAND:                                                  \
@@ -272,15 +168,13 @@ static NPU_NOINLINE void apply_locked(const struct npu_atomic *atomic,
 static NPU_NOINLINE uint64_t apply_to_word(const struct npu_atomic *atomic,
 					   _Atomic uint64_t *word, size_t at)
 {
-	const struct datatype *type = &datatypes[atomic->datatype];
+	const struct npu_datatype *type = &npu_datatypes[atomic->datatype];
 	const char *operand = atomic->operand;
 	uint64_t old = atomic_load(word), next;
 
 	do {
-		next = old;
-		for (size_t i = 0; i < sizeof(next); i += type->size)
-			type->update_one(atomic->op, (char *) &next + i,
-					 operand + at + i, operand + at + i);
+		type->update_each(atomic->op, &next, &old, operand + at, NULL,
+				  sizeof(old) / type->size);
 	} while (!atomic_compare_exchange_weak(word, &old, next));
 	return old;
 }
@@ -290,14 +184,13 @@ static NPU_NOINLINE uint64_t apply_to_word(const struct npu_atomic *atomic,
 static void apply_to_block(const struct npu_atomic *atomic,
 			   _Atomic uint64_t *words, size_t at)
 {
+	const struct npu_datatype *type = &npu_datatypes[atomic->datatype];
 	uint64_t old[BLOCK / 8], next[BLOCK / 8], seen;
 	const char *operand = (const char *) atomic->operand + at;
 
 	for (size_t i = 0; i < count_of(old); i++)
 		old[i] = atomic_load_explicit(&words[i], memory_order_relaxed);
-	memcpy(next, old, sizeof(next));
-	datatypes[atomic->datatype].update_block(atomic->op, next, operand,
-						 operand);
+	type->update(atomic->op, next, old, operand, NULL, BLOCK / type->size);
 	for (size_t i = 0; i < count_of(old); i++) {
 		seen = old[i];
 		if (npu_unlikely(!atomic_compare_exchange_strong(
@@ -326,10 +219,11 @@ static NPU_NOINLINE void *apply_to_blocks(struct npu_atomic *atomic,
 void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 {
 	struct npu_atomic rest;
-	size_t size = datatypes[atomic->datatype].size;
+	size_t size = npu_datatypes[atomic->datatype].size;
 
 	if (atomic->count * size >= BLOCK && size <= 8 &&
-	    !((uintptr_t) target % 8) && atomic->op < FI_ATOMIC_READ) {
+	    !((uintptr_t) target % 8) &&
+	    (atomic->op < FI_ATOMIC_READ || atomic->op == NPU_DIFF)) {
 		rest = *atomic;
 		target = apply_to_blocks(&rest, target, size);
 		atomic = &rest;
@@ -386,7 +280,7 @@ NPU_INLINE pthread_mutex_t *lock_of(uintptr_t addr)
 static NPU_NOINLINE void apply_by_stripes(const struct npu_atomic *atomic,
 					  char *target, bool is_private)
 {
-	size_t size = datatypes[atomic->datatype].size, room;
+	size_t size = npu_datatypes[atomic->datatype].size, room;
 	size_t len = atomic->count * size;
 	struct npu_atomic part = *atomic;
 	pthread_mutex_t *first, *last;

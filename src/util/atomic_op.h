@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What fi_atomic(3) defines: which operations exist, and their arithmetic. */
+/* What fi_atomic(3) defines: which operations exist, and how to apply them. */
 #ifndef NPU_UTIL_ATOMIC_OP_H
 #define NPU_UTIL_ATOMIC_OP_H
 
-#include "util/base.h"
-#include <rdma/fi_domain.h>
+#include "util/datatype.h"
 
 /* The three families of calls. */
 enum npu_atomic_form {
@@ -24,10 +23,7 @@ struct npu_atomic {
 	void *result; /* or NULL */
 };
 
-/* 0 for an unknown datatype. */
-size_t npu_datatype_size(unsigned int datatype);
-size_t npu_datatype_align(unsigned int datatype);
-/* No engine takes a target that is not. */
+/* No engine takes a target that is not aligned. */
 bool npu_atomic_is_aligned(unsigned int datatype, uintptr_t target);
 bool npu_atomic_valid(enum npu_atomic_form form, unsigned int op,
 		      unsigned int datatype);
@@ -65,6 +61,13 @@ static inline void npu_atomic_add_to_counter(const struct npu_atomic *atomic,
 
 /* With ordinary, vectorised code, for a target that nobody else is updating. */
 void npu_atomic_apply_plain(const struct npu_atomic *atomic, void *target);
+/*
+ * The same in one pass from two buffers to a third: to[i] = left[i] op
+ * operand[i]. Not for FI_ATOMIC_READ, and nothing is fetched. Each may have any
+ * alignment. to may be left or the operand, but must not overlap one in part.
+ */
+void npu_atomic_combine(const struct npu_atomic *atomic, const void *left,
+			void *to);
 
 /*
  * For the owner of host memory, on behalf of a peer. Threads that work on

@@ -14,7 +14,7 @@ static ssize_t initiate(const struct model_case *drawn, bool fetch)
 	struct fid_ep *ep = side.node->ep;
 	fi_addr_t peer = side.node->peer;
 
-	if (drawn->op >= FI_CSWAP)
+	if (model_compares(drawn->op))
 		return fi_compare_atomic(ep, drawn->operand, drawn->count, NULL,
 					 drawn->compare, NULL, drawn->result,
 					 NULL, peer, 0, KEY, drawn->datatype,
@@ -67,10 +67,11 @@ RIG_TEST(atomics, every_one_agrees_with_the_model, PROFILE_A2)
 }
 
 /* Returns how many bytes this process's SDMA has reduced. */
-static uint64_t reduce_integers(void)
+static uint64_t reduce_each_type(void)
 {
 	static const unsigned int ops[] = {FI_SUM, FI_MIN, FI_MAX},
-				  types[] = {FI_INT8, FI_INT16, FI_INT32};
+				  types[] = {FI_INT8, FI_INT16, FI_INT32,
+					     MODEL_FLOAT16, MODEL_BFLOAT16};
 	struct buffer *buffer = buffer_share(MEMORY_DEVICE, LEN, KEY);
 
 	for (size_t i = 0; i < LENGTH(ops) * LENGTH(types); i++)
@@ -81,20 +82,20 @@ static uint64_t reduce_integers(void)
 
 RIG_TEST(atomics, the_initiators_sdma_reduces, PROFILE_A3, .env = ENGINE)
 {
-	check_eq(reduce_integers() > 0, side.rank == 0);
+	check_eq(reduce_each_type() > 0, side.rank == 0);
 }
 
 RIG_TEST(atomics, the_targets_does_if_that_is_refused, PROFILE_A3,
 	 .env = ENGINE " NPU_SIM_PEER_REDUCE=0")
 {
-	check_eq(reduce_integers() > 0, side.rank == 1);
+	check_eq(reduce_each_type() > 0, side.rank == 1);
 	check_eq(log_count("left to the SDMA of their target"), !side.rank);
 }
 
 RIG_TEST(atomics, and_for_a_peer_on_another_server, PROFILE_A2, .apart = true,
 	 .env = ENGINE)
 {
-	check_eq(reduce_integers() > 0, side.rank == 1);
+	check_eq(reduce_each_type() > 0, side.rank == 1);
 }
 
 RIG_TEST(atomics, no_cpu_shares_a_datatype_with_sdma, PROFILE_A3, .env = ENGINE)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "device/emulator.h"
 #include "engine/engine.h"
+#include "support/atomic_model.h"
 #include <pthread.h>
 
 #define SIZE (6 * MIB)
@@ -334,6 +335,20 @@ static void check_reduces(enum fi_datatype datatype, const void *before,
 	}
 }
 
+static void check_reduces_small_floats(unsigned int datatype)
+{
+	/* Before, the operand, and the three results. */
+	static const double values[5][2] = {
+		{5, -9}, {7, -2}, {5, -9}, {7, -2}, {12, -11}};
+	uint16_t codes[5][2];
+
+	for (size_t i = 0; i < 10; i++)
+		codes[i / 2][i % 2] =
+			model_encode(datatype, values[i / 2][i % 2]);
+	check_reduces(datatype, codes[0], codes[1], &codes[2],
+		      sizeof(codes[0]));
+}
+
 PROFILE_TEST(sdma, reduces_what_the_chip_can)
 {
 	start();
@@ -341,6 +356,8 @@ PROFILE_TEST(sdma, reduces_what_the_chip_can)
 	CHECK_REDUCES(int16_t, FI_INT16);
 	CHECK_REDUCES(int32_t, FI_INT32);
 	CHECK_REDUCES(float, FI_FLOAT);
+	check_reduces_small_floats(MODEL_FLOAT16);
+	check_reduces_small_floats(MODEL_BFLOAT16);
 	if (profile == PROFILE_950)
 		CHECK_REDUCES(uint32_t, FI_UINT32);
 	else
@@ -349,6 +366,8 @@ PROFILE_TEST(sdma, reduces_what_the_chip_can)
 	check(!engine->ops->atomic_count(engine, FI_SUM, FI_INT32, true));
 	check(!engine->ops->atomic_count(engine, FI_SUM, FI_INT64, false));
 	check(!engine->ops->atomic_count(engine, FI_BOR, FI_INT32, false));
+	check(!engine->ops->atomic_count(engine, MODEL_DIFF, FI_INT32, false));
+	check(!engine->ops->atomic_count(engine, FI_SUM, MODEL_E4M3, false));
 	finish();
 }
 

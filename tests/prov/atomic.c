@@ -117,7 +117,7 @@ static void try_against_model(enum form form, bool fetch, unsigned int op,
 	     op, type, count);
 	prepare(&call, &drawn);
 	fill(target + drawn.len, OFFSET, 1);
-	if (op >= FI_CSWAP)
+	if (model_compares(op))
 		post(compare_as(form, &drawn, &call));
 	else
 		post((fetch ? fetch_as : base_as)(form, &drawn, &call));
@@ -137,7 +137,7 @@ static void try_every_form(unsigned int op, unsigned int type, size_t count)
 	for (enum form form = PLAIN; form <= INJECT; form++) {
 		if (form != INJECT)
 			try_against_model(form, true, op, type, count);
-		if (op < FI_CSWAP && op != FI_ATOMIC_READ &&
+		if (!model_compares(op) && op != FI_ATOMIC_READ &&
 		    (form != INJECT || count * model_size(type) <= INJECT_SIZE))
 			try_against_model(form, false, op, type, count);
 	}
@@ -211,12 +211,12 @@ Test(atomic, valid_exactly_where_the_manual_defines_it)
 
 			note("op %u, datatype %u", op, type);
 			check_valid(op, type, 0,
-				    defined && op < FI_CSWAP &&
+				    defined && !model_compares(op) &&
 					    op != FI_ATOMIC_READ);
 			check_valid(op, type, FI_FETCH_ATOMIC,
-				    defined && op < FI_CSWAP);
+				    defined && !model_compares(op));
 			check_valid(op, type, FI_COMPARE_ATOMIC,
-				    defined && op >= FI_CSWAP);
+				    defined && model_compares(op));
 		}
 	}
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/atomic_model.h"
+#include <math.h>
 
 enum kind {
 	SIGNED,
@@ -11,23 +12,28 @@ enum kind {
 static const struct type {
 	enum kind kind;
 	size_t size;
+	int fraction_bits; /* of the floats that C lacks */
 } types[MODEL_TYPES] = {
-	[FI_INT8] = {SIGNED, 1},
-	[FI_UINT8] = {UNSIGNED, 1},
-	[FI_INT16] = {SIGNED, 2},
-	[FI_UINT16] = {UNSIGNED, 2},
-	[FI_INT32] = {SIGNED, 4},
-	[FI_UINT32] = {UNSIGNED, 4},
-	[FI_INT64] = {SIGNED, 8},
-	[FI_UINT64] = {UNSIGNED, 8},
-	[FI_INT128] = {SIGNED, 16},
-	[FI_UINT128] = {UNSIGNED, 16},
-	[FI_FLOAT] = {REAL, sizeof(float)},
-	[FI_DOUBLE] = {REAL, sizeof(double)},
-	[FI_LONG_DOUBLE] = {REAL, sizeof(long double)},
-	[FI_FLOAT_COMPLEX] = {COMPLEX, 2 * sizeof(float)},
-	[FI_DOUBLE_COMPLEX] = {COMPLEX, 2 * sizeof(double)},
-	[FI_LONG_DOUBLE_COMPLEX] = {COMPLEX, 2 * sizeof(long double)},
+	[FI_INT8] = {SIGNED, 1, 0},
+	[FI_UINT8] = {UNSIGNED, 1, 0},
+	[FI_INT16] = {SIGNED, 2, 0},
+	[FI_UINT16] = {UNSIGNED, 2, 0},
+	[FI_INT32] = {SIGNED, 4, 0},
+	[FI_UINT32] = {UNSIGNED, 4, 0},
+	[FI_INT64] = {SIGNED, 8, 0},
+	[FI_UINT64] = {UNSIGNED, 8, 0},
+	[FI_INT128] = {SIGNED, 16, 0},
+	[FI_UINT128] = {UNSIGNED, 16, 0},
+	[FI_FLOAT] = {REAL, sizeof(float), 0},
+	[FI_DOUBLE] = {REAL, sizeof(double), 0},
+	[FI_LONG_DOUBLE] = {REAL, sizeof(long double), 0},
+	[FI_FLOAT_COMPLEX] = {COMPLEX, 2 * sizeof(float), 0},
+	[FI_DOUBLE_COMPLEX] = {COMPLEX, 2 * sizeof(double), 0},
+	[FI_LONG_DOUBLE_COMPLEX] = {COMPLEX, 2 * sizeof(long double), 0},
+	[MODEL_FLOAT16] = {REAL, 2, 10},
+	[MODEL_BFLOAT16] = {REAL, 2, 7},
+	[MODEL_E4M3] = {REAL, 1, 3},
+	[MODEL_E5M2] = {REAL, 1, 2},
 };
 
 /* An integer uses bits alone, any other type re and im alone. */
@@ -67,6 +73,68 @@ bool model_defined(unsigned int op, unsigned int datatype)
 	}
 }
 
+bool model_compares(unsigned int op)
+{
+	return op >= FI_CSWAP && op != MODEL_DIFF;
+}
+
+static unsigned int sign_of(unsigned int datatype)
+{
+	return 1U << (8 * types[datatype].size - 1);
+}
+
+/* The code after that of the largest number. E4M3 has NaN there. */
+static unsigned int overflow_of(unsigned int datatype)
+{
+	return sign_of(datatype) -
+	       (datatype == MODEL_E4M3 ? 1 :
+					 1U << types[datatype].fraction_bits);
+}
+
+/* As if every code were a number. */
+static double magnitude_of(unsigned int datatype, unsigned int code)
+{
+	int bits = types[datatype].fraction_bits;
+	int exponent = (int) code >> bits, fraction = (int) code % (1 << bits);
+	int bias = (int) (sign_of(datatype) >> bits) / 2 - 1;
+
+	return exponent ?
+		       ldexp((1 << bits) + fraction, exponent - bias - bits) :
+		       ldexp(fraction, 1 - bias - bits);
+}
+
+double model_decode(unsigned int datatype, unsigned int code)
+{
+	if (code >= sign_of(datatype))
+		return -model_decode(datatype, code - sign_of(datatype));
+	if (code < overflow_of(datatype))
+		return magnitude_of(datatype, code);
+	return code == overflow_of(datatype) && datatype != MODEL_E4M3 ?
+		       INFINITY :
+		       NAN;
+}
+
+/* Searches for the two neighbours, and takes the nearer. */
+unsigned int model_encode(unsigned int datatype, double value)
+{
+	unsigned int low = 0, high = overflow_of(datatype), middle;
+	double half;
+
+	if (isnan(value))
+		return sign_of(datatype) - 1;
+	if (signbit(value))
+		return sign_of(datatype) + model_encode(datatype, -value);
+	while (high - low > 1) {
+		middle = (low + high) / 2;
+		if (magnitude_of(datatype, middle) <= value)
+			low = middle;
+		else
+			high = middle;
+	}
+	half = (magnitude_of(datatype, low) + magnitude_of(datatype, high)) / 2;
+	return value < half || (value == half && low % 2 == 0) ? low : high;
+}
+
 static long double load_real(const char *from, size_t size)
 {
 	union real real = {0};
@@ -92,8 +160,12 @@ static void store_real(char *to, size_t size, long double value)
 static struct value load(const struct type *type, const char *from)
 {
 	struct value value = {0};
+	unsigned int code = 0;
 
-	if (type->kind == COMPLEX) {
+	if (type->fraction_bits) {
+		memcpy(&code, from, type->size);
+		value.re = model_decode(type - types, code);
+	} else if (type->kind == COMPLEX) {
 		value.re = load_real(from, type->size / 2);
 		value.im = load_real(from + type->size / 2, type->size / 2);
 	} else if (type->kind == REAL) {
@@ -106,7 +178,12 @@ static struct value load(const struct type *type, const char *from)
 
 static void store(const struct type *type, char *to, struct value value)
 {
-	if (type->kind == COMPLEX) {
+	unsigned int code;
+
+	if (type->fraction_bits) {
+		code = model_encode(type - types, (double) value.re);
+		memcpy(to, &code, type->size);
+	} else if (type->kind == COMPLEX) {
 		store_real(to, type->size / 2, value.re);
 		store_real(to + type->size / 2, type->size / 2, value.im);
 	} else if (type->kind == REAL) {
@@ -125,6 +202,11 @@ static __uint128_t sign_bit(const struct type *type)
 static bool equal(struct value x, struct value y)
 {
 	return x.bits == y.bits && x.re == y.re && x.im == y.im;
+}
+
+static bool same(struct value x, struct value y)
+{
+	return equal(x, y) || (isnan(x.re) && isnan(y.re));
 }
 
 static bool less(const struct type *type, struct value x, struct value y)
@@ -177,6 +259,9 @@ static struct value apply(const struct type *type, unsigned int op,
 	case FI_SUM:
 		return (struct value){x.bits + y.bits, x.re + y.re,
 				      x.im + y.im};
+	case MODEL_DIFF:
+		return (struct value){x.bits - y.bits, x.re - y.re,
+				      x.im - y.im};
 	case FI_PROD:
 		return (struct value){x.bits * y.bits,
 				      x.re * y.re - x.im * y.im,
@@ -201,7 +286,7 @@ static struct value apply(const struct type *type, unsigned int op,
 	}
 }
 
-/* Quarters, so that every sum and product is exact in every precision. */
+/* Quarters, so that every sum and product is exact as a float. */
 static long double draw_real(void)
 {
 	return random_below(3) ? ((long double) random_below(801) - 400) / 4 :
@@ -261,8 +346,8 @@ void model_check(struct model_case *drawn, const void *target, bool fetched)
 	const struct type *type = &types[drawn->datatype];
 
 	for (size_t at = 0; at < drawn->len; at += type->size) {
-		if (!equal(load(type, (const char *) target + at),
-			   load(type, drawn->after + at)))
+		if (!same(load(type, (const char *) target + at),
+			  load(type, drawn->after + at)))
 			fail("element %zu of the target is wrong",
 			     at / type->size);
 		if (fetched && !equal(load(type, drawn->result + at),

@@ -7,8 +7,14 @@
 #include "support/check.h"
 #include <rdma/fi_domain.h>
 
-#define MODEL_TYPES (FI_UINT128 + 1)
-#define MODEL_OPS   (FI_MSWAP + 1)
+/* From the headers of libfabric 2.6. */
+#define MODEL_FLOAT16  16
+#define MODEL_BFLOAT16 17
+#define MODEL_E4M3     18
+#define MODEL_E5M2     19
+#define MODEL_TYPES    20
+#define MODEL_DIFF     19
+#define MODEL_OPS      20
 
 /* The buffers of one operation, and what they must hold after it. */
 struct model_case {
@@ -26,6 +32,11 @@ struct model_case {
 
 size_t model_size(unsigned int datatype);
 bool model_defined(unsigned int op, unsigned int datatype);
+bool model_compares(unsigned int op);
+
+/* For the floats of 8 and 16 bits. Encoding rounds to nearest even. */
+double model_decode(unsigned int datatype, unsigned int code);
+unsigned int model_encode(unsigned int datatype, double value);
 
 /* Draws the values, writes the target and works out the answer. */
 struct model_case model_draw(unsigned int op, unsigned int datatype,

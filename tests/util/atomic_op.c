@@ -23,12 +23,12 @@ Test(atomic_op, valid_exactly_where_defined)
 
 			note("op %u, datatype %u", op, type);
 			check_eq(npu_atomic_valid(NPU_ATOMIC_BASE, op, type),
-				 defined && op < FI_CSWAP &&
+				 defined && !model_compares(op) &&
 					 op != FI_ATOMIC_READ);
 			check_eq(npu_atomic_valid(NPU_ATOMIC_FETCH, op, type),
-				 defined && op < FI_CSWAP);
+				 defined && !model_compares(op));
 			check_eq(npu_atomic_valid(NPU_ATOMIC_COMPARE, op, type),
-				 defined && op >= FI_CSWAP);
+				 defined && model_compares(op));
 		}
 	}
 }
@@ -42,7 +42,7 @@ static void try_against_model(apply_fn *apply, unsigned int op,
 		memory + (random_below(4) ? npu_datatype_align(type) : 1) *
 				 random_below(4);
 	struct model_case drawn = model_draw(op, type, count, target);
-	bool fetch = op >= FI_CSWAP || random_below(2);
+	bool fetch = model_compares(op) || random_below(2);
 
 	if (!random_below(4))
 		drawn.result = drawn.operand;
@@ -53,7 +53,7 @@ static void try_against_model(apply_fn *apply, unsigned int op,
 			.datatype = type,
 			.count = count,
 			.operand = op == FI_ATOMIC_READ ? NULL : drawn.operand,
-			.compare = op >= FI_CSWAP ? drawn.compare : NULL,
+			.compare = model_compares(op) ? drawn.compare : NULL,
 			.result = fetch ? drawn.result : NULL,
 		},
 		target);
@@ -69,6 +69,37 @@ Test(atomic_op, agrees_with_the_model)
 				try_against_model(appliers[i % 2], op, type,
 						  i < 32 ? 1 :
 							   random_below(400));
+		}
+	}
+}
+
+/* Into a third buffer, the left one or the operand, each at any alignment. */
+static void combine_against_model(unsigned int op, unsigned int type, int into)
+{
+	static char memory[2][16 * KIB];
+	char *left = memory[0] + random_below(64);
+	struct model_case drawn = model_draw(op, type, random_below(300), left);
+	char *other = memory[1] + random_below(64), *to = into ? other : left;
+	char *operand = into == 2 ? memcpy(other, drawn.operand, drawn.len) :
+				    drawn.operand;
+
+	fill(to + drawn.len, 64, 1);
+	npu_atomic_combine(&(struct npu_atomic){op, type, drawn.count, operand,
+						drawn.compare, NULL},
+			   left, to);
+	check_pattern(to + drawn.len, 64, 1);
+	check(to == left || !memcmp(left, drawn.before, drawn.len));
+	model_check(&drawn, to, false);
+}
+
+Test(atomic_op, combining_agrees_with_the_model)
+{
+	for (unsigned int type = 0; type < MODEL_TYPES; type++) {
+		for (unsigned int op = 0; op < MODEL_OPS; op++) {
+			if (op == FI_ATOMIC_READ || !model_defined(op, type))
+				continue;
+			for (int i = 0; i < 6; i++)
+				combine_against_model(op, type, i % 3);
 		}
 	}
 }

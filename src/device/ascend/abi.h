@@ -53,10 +53,12 @@
 	X(ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX, 11)                 \
 	X(ACL_RT_MEMCPY_SDMA_AUTOMATIC_MIN, 12)                 \
 	X(ACL_FLOAT, 0)                                         \
+	X(ACL_FLOAT16, 1)                                       \
 	X(ACL_INT8, 2)                                          \
 	X(ACL_INT32, 3)                                         \
 	X(ACL_INT16, 6)                                         \
 	X(ACL_UINT32, 8)                                        \
+	X(ACL_BF16, 27)                                         \
 	X(ACL_RT_IPC_MEM_EXPORT_FLAG_DISABLE_PID_VALIDATION, 1) \
 	X(ACL_RT_VMM_EXPORT_FLAG_DISABLE_PID_VALIDATION, 1)     \
 	X(ACL_MEM_HANDLE_TYPE_NONE, 0)                          \

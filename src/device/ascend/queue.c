@@ -6,6 +6,7 @@
  */
 #include "device/queue.h"
 #include "device/ascend/ascend.h"
+#include "util/datatype.h"
 #include "util/log.h"
 #include "util/system.h"
 
@@ -205,7 +206,7 @@ static int reduce_kind(enum fi_op op)
 	}
 }
 
-static int reduce_type(enum fi_datatype datatype)
+static int reduce_type(unsigned int datatype)
 {
 	switch (datatype) {
 	case FI_INT8:
@@ -218,6 +219,10 @@ static int reduce_type(enum fi_datatype datatype)
 		return NPU_ACL_UINT32;
 	case FI_FLOAT:
 		return NPU_ACL_FLOAT;
+	case NPU_FLOAT16:
+		return NPU_ACL_FLOAT16;
+	case NPU_BFLOAT16:
+		return NPU_ACL_BF16;
 	default:
 		return -1;
 	}
