@@ -120,14 +120,11 @@ Test(av, a_bad_address_spoils_only_its_own_slot)
 	check_delivery(a, peers[4], 8);
 }
 
-Test(av, named_and_asynchronous_ones_are_refused)
+Test(av, asynchronous_ones_are_refused)
 {
 	struct fid_av *av;
 
 	a = node_open(OPTS(0));
-	check_eq(fi_av_open(a->domain, &(struct fi_av_attr){.name = "shared"},
-			    &av, NULL),
-		 -FI_ENOSYS);
 	check_eq(fi_av_open(a->domain, &(struct fi_av_attr){.flags = FI_EVENT},
 			    &av, NULL),
 		 -FI_ENOSYS);

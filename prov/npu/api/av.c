@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "api/name.h"
 #include "api/nosys.h"
-#include "core/conn_av.h"
+#include "core/av_change.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,23 +24,6 @@ static uint32_t format_of(struct fid_av *fid)
 	return npu_domain_around(av_of(&fid->fid)->core.domain)->addr_format;
 }
 
-/* Of an entry that is new, or gone. */
-static void tell_workers(struct npu_av *av, const struct npu_av_entry *entry)
-{
-	struct npu_worker *worker;
-
-	npu_list_foreach (worker, &av->domain->workers, entry) {
-		if (worker->av != av)
-			continue;
-		npu_lock(&worker->lock);
-		if (entry->insertions)
-			npu_conns_note_insert(worker, entry);
-		else
-			npu_conns_note_remove(worker, entry);
-		npu_unlock(&worker->lock);
-	}
-}
-
 static int insert_one(struct npu_av *av, const struct npu_addr *addr,
 		      fi_addr_t *index)
 {
@@ -49,8 +32,7 @@ static int insert_one(struct npu_av *av, const struct npu_addr *addr,
 
 	if (ret)
 		return ret;
-	if (entry.insertions == 1)
-		tell_workers(av, &entry);
+	npu_av_inserted(av, &entry);
 	*index = entry.index;
 	return 0;
 }
@@ -74,7 +56,9 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
 				  "the addresses, or the array for "
 				  "FI_SYNC_ERR, are NULL\n");
-	pthread_mutex_lock(&av->domain->lock);
+	ret = npu_av_change_begin(av);
+	if (ret)
+		return ret;
 	for (size_t i = 0; i < count; i++) {
 		ret = npu_name_read(format, (const char *) addrs + i * size,
 				    size, &addr);
@@ -86,7 +70,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count,
 		if (errors)
 			errors[i] = -ret;
 	}
-	pthread_mutex_unlock(&av->domain->lock);
+	npu_av_change_end(av);
 	return inserted;
 }
 
@@ -120,8 +104,8 @@ static int remove_one(struct npu_av *av, fi_addr_t index)
 	int ret = npu_av_remove(av, npu_addr_index(index, av->context_bits),
 				&entry);
 
-	if (!ret && !entry.insertions)
-		tell_workers(av, &entry);
+	if (!ret)
+		npu_av_removed(av, &entry);
 	return ret;
 }
 
@@ -129,18 +113,20 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count,
 		     uint64_t flags)
 {
 	struct npu_av *av = &av_of(&fid->fid)->core;
-	int ret = 0;
+	int ret;
 
 	if (flags || (count && !indices))
 		return NPU_REFUSE(
 			-FI_EINVAL, FI_LOG_AV,
 			"fi_av_remove takes addresses and no flags\n");
-	pthread_mutex_lock(&av->domain->lock);
+	ret = npu_av_change_begin(av);
+	if (ret)
+		return ret;
 	for (size_t i = 0; i < count; i++) {
 		if (remove_one(av, indices[i]))
 			ret = -FI_EINVAL;
 	}
-	pthread_mutex_unlock(&av->domain->lock);
+	npu_av_change_end(av);
 	return ret;
 }
 
@@ -178,6 +164,7 @@ static int av_close(struct fid *fid)
 	if (av->users)
 		return NPU_REFUSE(-FI_EBUSY, FI_LOG_AV,
 				  "the AV is still bound to an endpoint\n");
+	npu_av_unshare(&av->core);
 	npu_av_destroy(&av->core);
 	npu_domain_around(av->core.domain)->users--;
 	free(av);
@@ -207,6 +194,7 @@ int npu_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 		struct fid_av **opened, void *context)
 {
 	struct npu_fi_av *av;
+	int ret;
 
 	if (!attr || attr->type > FI_AV_TABLE ||
 	    (unsigned int) attr->rx_ctx_bits > CONTEXT_BITS_MAX)
@@ -215,8 +203,12 @@ int npu_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 			"attr is NULL, or has an unknown type or more "
 			"than %d rx_ctx_bits\n",
 			CONTEXT_BITS_MAX);
-	if (attr->name || attr->flags & ~FI_SYMMETRIC)
-		return npu_nosys("an AV that is named or asynchronous");
+	if (attr->flags & ~(FI_SYMMETRIC | FI_READ))
+		return npu_nosys(
+			"an AV with flags other than FI_SYMMETRIC and FI_READ");
+	if (attr->flags & FI_READ && !attr->name)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
+				  "an AV with FI_READ needs a name\n");
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
@@ -225,6 +217,12 @@ int npu_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &av_fid_ops}, &av_ops};
 	npu_av_init(&av->core, &npu_domain_of(domain)->core,
 		    (unsigned int) attr->rx_ctx_bits);
+	ret = attr->name ? npu_av_share(&av->core, attr) : 0;
+	if (ret) {
+		npu_av_destroy(&av->core);
+		free(av);
+		return ret;
+	}
 	npu_domain_of(domain)->users++;
 	*opened = &av->fid;
 	return 0;

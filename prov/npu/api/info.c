@@ -86,7 +86,7 @@ static void offer_domain(struct fi_info *info)
 		.max_ep_srx_ctx = NPU_CTLSEG_EPS,
 		.cntr_cnt = NPU_CTLSEG_COUNTERS - 1,
 		.mr_iov_limit = 1,
-		.caps = info->caps & NPU_COMM_CAPS,
+		.caps = info->caps & (NPU_COMM_CAPS | FI_SHARED_AV),
 		.max_err_data = NPU_FAULT_TEXT,
 		.mr_cnt = NPU_TABLE_RECORDS,
 	};
@@ -103,7 +103,7 @@ struct fi_info *npu_info_offer(const struct npu_device_desc *device,
 
 	if (!info)
 		return NULL;
-	info->caps = NPU_TX_CAPS | NPU_COMM_CAPS;
+	info->caps = NPU_TX_CAPS | NPU_COMM_CAPS | FI_SHARED_AV;
 	info->caps |= NPU_RX_CAPS;
 	if (!has_device)
 		info->caps &= ~FI_HMEM;

@@ -5,7 +5,9 @@
 void npu_av_init(struct npu_av *av, struct npu_domain *domain,
 		 unsigned int context_bits)
 {
-	*av = (struct npu_av){.domain = domain, .context_bits = context_bits};
+	*av = (struct npu_av){.domain = domain,
+			      .context_bits = context_bits,
+			      .limit = SIZE_MAX};
 	pthread_mutex_init(&av->lock, NULL);
 }
 
@@ -32,15 +34,27 @@ static struct npu_av_entry *find(struct npu_av *av, const struct npu_addr *addr)
 								     NULL;
 }
 
-/* At the lowest index that is free, as fi_av(3) asks. */
-static struct npu_av_entry *add(struct npu_av *av, const struct npu_addr *addr)
+static fi_addr_t lowest_hole(struct npu_av *av)
 {
-	size_t capacity = npu_max(64, 2 * av->capacity);
-	struct npu_av_entry *entry, **entries;
-
 	while (entry_at(av, av->first_hole))
 		av->first_hole++;
-	if (av->first_hole >= av->capacity) {
+	return av->first_hole;
+}
+
+static struct npu_av_entry *add(struct npu_av *av, const struct npu_addr *addr,
+				fi_addr_t index)
+{
+	size_t capacity = npu_max(64, 2 * index);
+	struct npu_av_entry *entry, **entries;
+
+	if (index >= av->limit) {
+		NPU_WARN(FI_LOG_AV,
+			 "the shared AV is full at %zu addresses: create it "
+			 "with a larger count\n",
+			 av->limit);
+		return NULL;
+	}
+	if (index >= av->capacity) {
 		entries = realloc(av->entries, capacity * sizeof(*entries));
 		if (!entries)
 			return NULL;
@@ -50,19 +64,35 @@ static struct npu_av_entry *add(struct npu_av *av, const struct npu_addr *addr)
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return NULL;
-	*entry = (struct npu_av_entry){.addr = *addr, .index = av->first_hole};
-	av->entries[entry->index] = entry;
-	av->count = npu_max(av->count, entry->index + 1);
+	*entry = (struct npu_av_entry){.addr = *addr, .index = index};
+	while (av->count <= index)
+		av->entries[av->count++] = NULL;
+	av->entries[index] = entry;
 	av->well_known_count += npu_addr_is_well_known(addr);
 	npu_hash_insert(&av->by_addr, &entry->node, npu_addr_key(addr));
 	return entry;
 }
 
+static void drop(struct npu_av *av, struct npu_av_entry *entry)
+{
+	av->entries[entry->index] = NULL;
+	av->first_hole = npu_min(av->first_hole, entry->index);
+	av->well_known_count -= npu_addr_is_well_known(&entry->addr);
+	npu_hash_remove(&av->by_addr, &entry->node);
+	free(entry);
+}
+
+static bool may_be_here(const struct npu_addr *addr)
+{
+	struct npu_addr ours = {.host = npu_host_id()};
+
+	return npu_addr_may_share_host(&ours, addr);
+}
+
 int npu_av_insert(struct npu_av *av, const struct npu_addr *addr,
 		  struct npu_av_entry *copy)
 {
-	struct npu_addr ours = {.host = npu_host_id()};
-	bool same_host = npu_addr_may_share_host(&ours, addr);
+	bool same_host = may_be_here(addr);
 	struct npu_av_entry *entry;
 	unsigned int paths;
 
@@ -73,7 +103,8 @@ int npu_av_insert(struct npu_av *av, const struct npu_addr *addr,
 				  npu_addr_text(addr).str);
 	paths = npu_hybm_paths(av->domain->hybm, addr, same_host);
 	pthread_mutex_lock(&av->lock);
-	entry = find(av, addr) ?: add(av, addr);
+	/* fi_av(3) asks for the lowest index that is free. */
+	entry = find(av, addr) ?: add(av, addr, lowest_hole(av));
 	if (entry) {
 		entry->paths = paths;
 		entry->insertions++;
@@ -102,15 +133,31 @@ int npu_av_remove(struct npu_av *av, fi_addr_t index, struct npu_av_entry *copy)
 	}
 	entry->insertions--;
 	*copy = *entry;
-	if (!entry->insertions) {
-		av->entries[index] = NULL;
-		av->first_hole = npu_min(av->first_hole, index);
-		av->well_known_count -= npu_addr_is_well_known(&entry->addr);
-		npu_hash_remove(&av->by_addr, &entry->node);
-		free(entry);
-	}
+	if (!entry->insertions)
+		drop(av, entry);
 	pthread_mutex_unlock(&av->lock);
 	return 0;
+}
+
+int npu_av_put(struct npu_av *av, const struct npu_av_entry *wanted)
+{
+	const struct npu_addr *addr = &wanted->addr;
+	unsigned int paths =
+		npu_hybm_paths(av->domain->hybm, addr, may_be_here(addr));
+	struct npu_av_entry *entry;
+	int ret;
+
+	pthread_mutex_lock(&av->lock);
+	entry = entry_at(av, wanted->index) ?: add(av, addr, wanted->index);
+	ret = entry ? 0 : -FI_ENOMEM;
+	if (entry) {
+		entry->paths = paths;
+		entry->insertions = wanted->insertions;
+		if (!entry->insertions)
+			drop(av, entry);
+	}
+	pthread_mutex_unlock(&av->lock);
+	return ret;
 }
 
 bool npu_av_lookup(struct npu_av *av, fi_addr_t index,

@@ -18,6 +18,8 @@ struct npu_av {
 	struct npu_domain *domain;
 	/* How many of an fi_addr_t's top bits name a receive context. */
 	unsigned int context_bits;
+	struct npu_av_holder *holder; /* NULL unless it has a name */
+	size_t limit; /* on the number of addresses */
 
 	/* Workers take it only at their first use of an address. */
 	pthread_mutex_t lock;
@@ -39,6 +41,10 @@ int npu_av_insert(struct npu_av *av, const struct npu_addr *addr,
 		  struct npu_av_entry *copy);
 int npu_av_remove(struct npu_av *av, fi_addr_t index,
 		  struct npu_av_entry *copy);
+
+/* Makes its index hold that address that many times, as another holder has. The
+ * index must not hold another address. */
+int npu_av_put(struct npu_av *av, const struct npu_av_entry *wanted);
 
 /* False if there is none. copy may be NULL. */
 bool npu_av_lookup(struct npu_av *av, fi_addr_t index,
