@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/datatype.h"
 #include "util/small_float.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
 
 /*
  * What each operation leaves in the target, from its old element a, the operand
@@ -147,15 +151,55 @@
 	}
 
 #ifdef __x86_64__
+static bool has_avx2;
+
 /* Not target_clones, whose resolver runs before a sanitizer is ready. */
+__attribute__((constructor)) static void look_at_cpu(void)
+{
+	unsigned int eax, ebx, ecx, edx;
+
+	__builtin_cpu_init();
+	has_avx2 = __builtin_cpu_supports("avx2") &&
+		   __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+}
+
+/* The CPU converts this type several times as fast, but gcc does not vectorise
+ * that. The bits are the same. */
+__attribute__((target("avx2,f16c"))) UPDATE_FN(float16_arithmetic)
+{
+	const __m256 nan = _mm256_set1_ps(__builtin_nanf(""));
+	const __m128i_u *a = left, *b = operand;
+	__m128i_u *out = to;
+	__m256 x, y;
+
+	for (; count >= 8; count -= 8) {
+		x = _mm256_cvtph_ps(_mm_loadu_si128(a++));
+		y = _mm256_cvtph_ps(_mm_loadu_si128(b++));
+		x = op == FI_SUM ? x + y : op == FI_PROD ? x * y : x - y;
+		x = _mm256_blendv_ps(x, nan, _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+		_mm_storeu_si128(out++,
+				 _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+	}
+	npu_datatypes[NPU_FLOAT16].update_each(op, out, a, b, compare, count);
+}
+
+static bool is_float16_arithmetic(unsigned int datatype, unsigned int op)
+{
+	return datatype == NPU_FLOAT16 &&
+	       (op == FI_SUM || op == FI_PROD || op == NPU_DIFF);
+}
+
 #define DEFINE_VECTOR(id, ...)                                            \
 	DEFINE_BLOCKS(sse2_##id, each_##id, __VA_ARGS__)                  \
 	__attribute__((target("avx2")))                                   \
 	DEFINE_BLOCKS(avx2_##id, each_##id, __VA_ARGS__)                  \
 		UPDATE_FN(vector_##id)                                    \
 	{                                                                 \
-		(__builtin_cpu_supports("avx2") ? avx2_##id : sse2_##id)( \
-			op, to, left, operand, compare, count);           \
+		npu_update_fn *update = has_avx2 ? avx2_##id : sse2_##id; \
+                                                                          \
+		if (has_avx2 && is_float16_arithmetic(id, op))            \
+			update = float16_arithmetic;                      \
+		update(op, to, left, operand, compare, count);            \
 	}
 #else
 #define DEFINE_VECTOR(id, ...) \
