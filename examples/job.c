@@ -95,7 +95,7 @@ static void find_domain(struct job *job)
 	struct fi_info *hints = fi_allocinfo(), *list, *info;
 
 	EXPECT(hints != NULL);
-	hints->caps = FI_RMA | FI_ATOMIC;
+	hints->caps = FI_RMA | FI_ATOMIC | FI_COLLECTIVE;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	/* The provider answers only when it is asked for by name. */
@@ -114,9 +114,11 @@ static void find_domain(struct job *job)
 static void open_endpoint(struct job *job)
 {
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT};
+	struct fi_eq_attr eq_attr = {.wait_obj = FI_WAIT_UNSPEC};
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
 	CHECK(fi_fabric(job->info->fabric_attr, &job->fabric, NULL));
+	CHECK(fi_eq_open(job->fabric, &eq_attr, &job->eq, NULL));
 	CHECK(fi_domain(job->fabric, job->info, &job->domain, NULL));
 	CHECK(fi_open_ops(&job->domain->fid, FI_NPU_DOMAIN_OPS, 0,
 			  (void **) &job->npu, NULL));
@@ -125,6 +127,7 @@ static void open_endpoint(struct job *job)
 	CHECK(fi_endpoint(job->domain, job->info, &job->ep, NULL));
 	CHECK(fi_ep_bind(job->ep, &job->av->fid, 0));
 	CHECK(fi_ep_bind(job->ep, &job->cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_ep_bind(job->ep, &job->eq->fid, 0));
 	CHECK(fi_enable(job->ep));
 }
 
@@ -145,6 +148,7 @@ static void close_endpoint(struct job *job)
 	CHECK(fi_close(&job->cq->fid));
 	CHECK(fi_close(&job->av->fid));
 	CHECK(fi_close(&job->domain->fid));
+	CHECK(fi_close(&job->eq->fid));
 	CHECK(fi_close(&job->fabric->fid));
 	fi_freeinfo(job->info);
 }

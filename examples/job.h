@@ -18,6 +18,7 @@ struct job {
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
+	struct fid_eq *eq;
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;

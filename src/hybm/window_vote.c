@@ -46,7 +46,7 @@ static int blame(int err, uint32_t rank)
 				       rank);
 	case -FI_EINVAL:
 		return npu_window_fail(
-			err, "rank %u made another call than rank 0", rank);
+			err, "rank %u made another call than its peers", rank);
 	default:
 		return npu_window_fail(err,
 				       "rank %u has died or is cut off: %s",

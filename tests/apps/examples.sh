@@ -28,8 +28,6 @@ export ASCEND_HOME_PATH="$NPU_BUILDDIR/sim/home" NPU_SIM_CHECK=1
 for soc in a2 a3 950; do
 	run env NPU_SIM_SOC=$soc "$NPU_BUILDDIR/examples/allreduce"
 	expect_correct
-	expect_bytes sdma $((4 * 3 * 16384))
+	# Each rank fetches three quarters of 1 MiB, twice.
+	expect_bytes sdma $((4 * 2 * 3 * 262144))
 done
-run env FI_NPU_ATOMICS=engine "$NPU_BUILDDIR/examples/allreduce"
-expect_correct
-expect_bytes sdma $((4 * 6 * 16384))

@@ -163,7 +163,8 @@ void fuzz_frames(struct input input)
 		if (choice & 0x80)
 			call_as_the_user(&victim, choice);
 		else
-			deliver(&channel, &input, choice % (NPU_GROUP + 2));
+			deliver(&channel, &input,
+				choice % (NPU_GROUP_BREAK + 2));
 	}
 	victim_progress(&victim);
 	/* The close would wait for a peer that never reads. */

@@ -296,7 +296,7 @@ WINDOW_TEST(a_close_does_not_pass_for_a_barrier)
 		check_eq(me.npu->window_barrier(window, patience_ms()),
 			 -FI_EINVAL);
 	check_eq(me.npu->window_close(window, patience_ms()), -FI_EINVAL);
-	check_says("rank 1 made another call");
+	check_says("made another call");
 }
 
 WINDOW_TEST(a_region_on_the_part_keeps_the_window_open)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "api/av_set.h"
 #include "api/name.h"
 #include "api/nosys.h"
 #include "core/av_change.h"
@@ -8,8 +9,6 @@
 NPU_NOSYS(int, av_insertsym, struct fid_av *av, const char *node, size_t nodes,
 	  const char *service, size_t services, fi_addr_t *fi_addr,
 	  uint64_t flags, void *context)
-NPU_NOSYS(int, av_set, struct fid_av *av, struct fi_av_set_attr *attr,
-	  struct fid_av_set **set, void *context)
 
 /* An fi_addr_t keeps its other bits for the index. */
 #define CONTEXT_BITS_MAX 32
@@ -162,8 +161,9 @@ static int av_close(struct fid *fid)
 	if (npu_domain_is_inherited(av->core.domain))
 		return 0;
 	if (av->users)
-		return NPU_REFUSE(-FI_EBUSY, FI_LOG_AV,
-				  "the AV is still bound to an endpoint\n");
+		return NPU_REFUSE(
+			-FI_EBUSY, FI_LOG_AV,
+			"the AV is still bound to an endpoint, or has a set\n");
 	npu_av_unshare(&av->core);
 	npu_av_destroy(&av->core);
 	npu_domain_around(av->core.domain)->users--;
@@ -187,7 +187,7 @@ static struct fi_ops_av av_ops = {
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
-	.av_set = no_av_set,
+	.av_set = npu_av_set_open,
 };
 
 int npu_av_open(struct fid_domain *domain, struct fi_av_attr *attr,

@@ -40,8 +40,7 @@ static int context_close(struct fid *fid)
 
 	if (npu_domain_is_inherited(domain))
 		return 0;
-	/* It may end the worker, whose connections a window holds. */
-	if (ep->sides == FI_TRANSMIT && npu_groups_check_closed(ep->worker))
+	if (npu_ep_check_unused(ep))
 		return -FI_EBUSY;
 	close_side(ep->worker, ep->sides, ep->index);
 	pthread_mutex_lock(&domain->lock);

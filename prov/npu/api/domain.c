@@ -1,18 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "api/ep.h"
+#include "api/collective.h"
 #include "api/info.h"
 #include "api/nosys.h"
 #include "api/trigger.h"
-#include "coll/group.h"
+#include "coll/team.h"
 #include "core/progress.h"
 #include "proto/protocols.h"
 #include <stdlib.h>
 
 NPU_NOSYS(int, poll_open, struct fid_domain *domain, struct fi_poll_attr *attr,
 	  struct fid_poll **pollset)
-NPU_NOSYS(int, query_collective, struct fid_domain *domain,
-	  enum fi_collective_op op, struct fi_collective_attr *attr,
-	  uint64_t flags)
 
 static int domain_endpoint(struct fid_domain *domain, struct fi_info *info,
 			   struct fid_ep **ep, void *context)
@@ -47,7 +44,7 @@ static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags,
 	return 0;
 }
 
-/* Every control operation is synchronous, so the EQ will hear nothing. */
+/* It hears of the joins of endpoints that have no EQ of their own. */
 static int domain_bind(struct fid *fid, struct fid *bfid, uint64_t flags)
 {
 	struct npu_fi_domain *domain =
@@ -117,7 +114,7 @@ static struct fi_ops_domain domain_ops = {
 	.stx_ctx = npu_stx_open,
 	.srx_ctx = npu_srx_open,
 	.query_atomic = npu_query_atomic,
-	.query_collective = no_query_collective,
+	.query_collective = npu_query_collective,
 	.endpoint2 = domain_endpoint2,
 };
 
@@ -140,6 +137,7 @@ static void register_protocols(void)
 	npu_protocol_register(&npu_core_protocol);
 	npu_protocols_register();
 	npu_protocol_register(&npu_group_protocol);
+	npu_protocol_register(&npu_team_protocol);
 }
 
 static int domain_start(struct npu_fi_domain *domain,

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opening, naming and closing endpoints, and their options. */
 #include "api/ep.h"
+#include "api/collective.h"
 #include "api/info.h"
 #include "api/name.h"
 #include "api/nosys.h"
 #include "api/trigger.h"
-#include "coll/group.h"
+#include "coll/team.h"
 #include "core/close.h"
 #include "core/progress.h"
 #include "proto/recv.h"
@@ -19,8 +20,6 @@ NPU_NOSYS(int, accept, struct fid_ep *ep, const void *param, size_t len)
 NPU_NOSYS(int, reject, struct fid_pep *pep, fid_t handle, const void *param,
 	  size_t len)
 NPU_NOSYS(int, shutdown, struct fid_ep *ep, uint64_t flags)
-NPU_NOSYS(int, join, struct fid_ep *ep, const void *addr, uint64_t flags,
-	  struct fid_mc **mc, void *context)
 NPU_NOSYS(ssize_t, size_left, struct fid_ep *ep)
 
 static struct npu_ep *ep_of(struct fid *fid)
@@ -143,7 +142,7 @@ static struct fi_ops_cm cm_ops = {
 	.accept = no_accept,
 	.reject = no_reject,
 	.shutdown = no_shutdown,
-	.join = no_join,
+	.join = npu_join,
 };
 
 struct npu_ep *npu_ep_new(struct npu_fi_domain *domain, struct fid fid,
@@ -161,7 +160,7 @@ struct npu_ep *npu_ep_new(struct npu_fi_domain *domain, struct fid fid,
 				  .rma = &npu_rma_ops,
 				  .tagged = &npu_tagged_ops,
 				  .atomic = &npu_atomic_ops,
-				  .collective = &npu_no_collective_ops};
+				  .collective = &npu_collective_ops};
 	ep->tx.worker = ep->rx.worker = domain->idle;
 	ep->has_cpu_atomics = domain->core.options.atomics == NPU_ATOMICS_SAFE;
 	ep->domain = domain;
@@ -201,10 +200,11 @@ int npu_ep_check_unused(struct npu_ep *ep)
 	if (ep->users)
 		return NPU_REFUSE(
 			-FI_EBUSY, FI_LOG_EP_CTRL,
-			"%u aliases, contexts or endpoints still use it\n",
+			"%u aliases, contexts, endpoints or groups still use "
+			"it\n",
 			ep->users);
 	for (size_t i = 0; i < ep->worker_count && !ret; i++)
-		ret = npu_groups_check_closed(ep->workers[i].worker);
+		ret = npu_teams_check_closed(ep->workers[i].worker);
 	return ret;
 }
 

@@ -37,7 +37,7 @@ struct npu_ep {
 	struct fid *stx;
 	struct npu_ep *srx;
 	bool needs_srx;
-	atomic_uint users; /* its contexts, or those that share it */
+	atomic_uint users; /* its contexts and groups, or those that share it */
 
 	/* An owner's. */
 	struct npu_fi_av *av;

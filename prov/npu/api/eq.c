@@ -1,15 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Event queues. They carry only what the application writes to them. */
+/* Event queues. They carry the ends of joins, and what the application writes.
+ */
 #include "api/nosys.h"
+#include "core/progress.h"
 #include "util/copy.h"
 #include "util/system.h"
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-struct event {
+/* How often a reader that sleeps drives a join. */
+#define PROMISE_POLL_MS 1
+
+struct npu_event {
 	struct npu_list entry;
+	struct fid *about; /* NULL if the application wrote it */
+	int err;
 	uint32_t type;
 	size_t len;
 	char data[];
@@ -20,6 +28,7 @@ struct npu_eq {
 	struct npu_fabric *fabric;
 	enum fi_wait_obj wait_obj;
 	atomic_uint users;
+	atomic_uint promises;
 	pthread_mutex_t lock;
 	struct npu_list events;
 	int fd; /* readable while there are events */
@@ -30,23 +39,49 @@ static struct npu_eq *eq_of(struct fid *fid)
 	return container_of(fid, struct npu_eq, fid.fid);
 }
 
+static void drop(struct npu_eq *eq, struct npu_event *event)
+{
+	eventfd_t count;
+
+	npu_list_remove(&event->entry);
+	free(event);
+	if (npu_list_empty(&eq->events) && eq->fd >= 0)
+		eventfd_read(eq->fd, &count);
+}
+
+static void post(struct npu_eq *eq, struct npu_event *event)
+{
+	pthread_mutex_lock(&eq->lock);
+	npu_list_append(&eq->events, &event->entry);
+	if (eq->fd >= 0)
+		eventfd_write(eq->fd, 1);
+	pthread_mutex_unlock(&eq->lock);
+}
+
+/* A join may wait for another endpoint of this very thread. */
+static void drive_promises(const struct npu_eq *eq)
+{
+	if (eq->promises && !npu_domains_visit(npu_progress_visitor, NULL))
+		sched_yield();
+}
+
 static ssize_t take_event(struct npu_eq *eq, uint32_t *type, void *buf,
 			  size_t len, uint64_t flags)
 {
-	struct event *event = npu_list_first(&eq->events, struct event, entry);
-	eventfd_t count;
+	struct npu_event *event =
+		npu_list_first(&eq->events, struct npu_event, entry);
 
 	if (npu_list_empty(&eq->events))
 		return -FI_EAGAIN;
+	if (event->err)
+		return -FI_EAVAIL;
 	if (len < event->len)
 		return -FI_ETOOSMALL;
 	*type = event->type;
 	len = event->len;
 	npu_copy(buf, event->data, len);
 	if (!(flags & FI_PEEK))
-		free(npu_list_pop(&eq->events, struct event, entry));
-	if (npu_list_empty(&eq->events) && eq->fd >= 0)
-		eventfd_read(eq->fd, &count);
+		drop(eq, event);
 	return (ssize_t) len;
 }
 
@@ -56,6 +91,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf,
 	struct npu_eq *eq = eq_of(&fid->fid);
 	ssize_t ret;
 
+	drive_promises(eq);
 	pthread_mutex_lock(&eq->lock);
 	ret = take_event(eq, type, buf, len, flags);
 	pthread_mutex_unlock(&eq->lock);
@@ -65,27 +101,89 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf,
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf,
 			  uint64_t flags)
 {
-	return -FI_EAGAIN;
+	struct npu_eq *eq = eq_of(&fid->fid);
+	ssize_t ret = -FI_EAGAIN;
+	struct npu_event *event;
+
+	pthread_mutex_lock(&eq->lock);
+	event = npu_list_first(&eq->events, struct npu_event, entry);
+	if (!npu_list_empty(&eq->events) && event->err) {
+		memcpy(buf, event->data, event->len);
+		buf->err = buf->prov_errno = -event->err;
+		/* Older callers' structs end before err_data_size. */
+		if (FI_VERSION_GE(eq->fabric->fid.api_version,
+				  FI_VERSION(1, 5)) &&
+		    buf->err_data_size)
+			buf->err_data_size = 0;
+		else
+			buf->err_data = NULL;
+		if (!(flags & FI_PEEK))
+			drop(eq, event);
+		ret = sizeof(*buf);
+	}
+	pthread_mutex_unlock(&eq->lock);
+	return ret;
+}
+
+static struct npu_event *event_new(size_t len)
+{
+	struct npu_event *event =
+		len < NPU_MAX_MSG_SIZE ? calloc(1, sizeof(*event) + len) : NULL;
+
+	if (event)
+		event->len = len;
+	return event;
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf,
 			size_t len, uint64_t flags)
 {
-	struct event *event =
-		len < NPU_MAX_MSG_SIZE ? malloc(sizeof(*event) + len) : NULL;
-	struct npu_eq *eq = eq_of(&fid->fid);
+	struct npu_event *event = event_new(len);
 
 	if (!event)
 		return -FI_ENOMEM;
 	event->type = type;
-	event->len = len;
 	npu_copy(event->data, buf, len);
-	pthread_mutex_lock(&eq->lock);
-	npu_list_append(&eq->events, &event->entry);
-	if (eq->fd >= 0)
-		eventfd_write(eq->fd, 1);
-	pthread_mutex_unlock(&eq->lock);
+	post(eq_of(&fid->fid), event);
 	return (ssize_t) len;
+}
+
+struct npu_event *npu_eq_promise(struct fid *eq)
+{
+	struct npu_event *event = event_new(sizeof(struct fi_eq_entry));
+
+	eq_of(eq)->promises += !!event;
+	return event;
+}
+
+void npu_eq_fulfil(struct fid *eq, struct npu_event *event, uint32_t type,
+		   struct fid *about, int err)
+{
+	const struct fi_eq_entry entry = {.fid = about,
+					  .context = about->context};
+
+	event->about = about;
+	event->err = err;
+	event->type = type;
+	memcpy(event->data, &entry, sizeof(entry));
+	post(eq_of(eq), event);
+	eq_of(eq)->promises--;
+}
+
+void npu_eq_forget(struct fid *fid, struct npu_event *promise,
+		   struct fid *about)
+{
+	struct npu_eq *eq = eq_of(fid);
+	struct npu_event *event;
+
+	eq->promises -= !!promise;
+	free(promise);
+	pthread_mutex_lock(&eq->lock);
+	npu_list_foreach_safe (event, &eq->events, entry) {
+		if (event->about == about)
+			drop(eq, event);
+	}
+	pthread_mutex_unlock(&eq->lock);
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf,
@@ -100,6 +198,8 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf,
 				  "the EQ has no wait object\n");
 	while ((ret = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
 	       (timeout = npu_ms_until(deadline))) {
+		if (eq_of(&fid->fid)->promises)
+			timeout = PROMISE_POLL_MS;
 		if (poll(&ready, 1, timeout) < 0 && errno == EINTR)
 			deadline = 0;
 	}
@@ -123,8 +223,9 @@ int npu_eq_trywait(struct fid *fid)
 	if (eq->fd < 0)
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EQ,
 				  "the EQ has no wait object\n");
+	drive_promises(eq);
 	pthread_mutex_lock(&eq->lock);
-	empty = npu_list_empty(&eq->events);
+	empty = !eq->promises && npu_list_empty(&eq->events);
 	pthread_mutex_unlock(&eq->lock);
 	return empty ? 0 : -FI_EAGAIN;
 }
@@ -162,7 +263,7 @@ static int eq_control(struct fid *fid, int command, void *arg)
 static int eq_close(struct fid *fid)
 {
 	struct npu_eq *eq = eq_of(fid);
-	struct event *event;
+	struct npu_event *event;
 
 	if (eq->users)
 		return NPU_REFUSE(-FI_EBUSY, FI_LOG_EQ,

@@ -127,7 +127,8 @@ uint64_t npu_caps_with_modifiers(uint64_t caps)
 {
 	if (!(caps & NPU_PRIMARY_CAPS))
 		caps |= NPU_PRIMARY_CAPS;
-	if (caps & (FI_MSG | FI_TAGGED) && !(caps & NPU_MSG_MODIFIERS))
+	if (caps & (FI_MSG | FI_TAGGED | FI_COLLECTIVE) &&
+	    !(caps & NPU_MSG_MODIFIERS))
 		caps |= NPU_MSG_MODIFIERS;
 	if (caps & (FI_RMA | FI_ATOMIC) && !(caps & NPU_RMA_MODIFIERS))
 		caps |= NPU_RMA_MODIFIERS;

@@ -4,7 +4,6 @@
 #define NPU_API_NOSYS_H
 
 #include "api/objects.h"
-#include <rdma/fi_collective.h>
 
 /* Logs the call's name and returns -FI_ENOSYS. */
 int npu_nosys(const char *call);
@@ -19,7 +18,5 @@ int npu_no_bind(struct fid *fid, struct fid *bfid, uint64_t flags);
 int npu_no_control(struct fid *fid, int command, void *arg);
 int npu_no_ops_open(struct fid *fid, const char *name, uint64_t flags,
 		    void **ops, void *context);
-
-extern struct fi_ops_collective npu_no_collective_ops;
 
 #endif /* NPU_API_NOSYS_H */

@@ -100,10 +100,18 @@ int npu_cntr_share(struct npu_cntr *cntr);
 int npu_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
 		struct fid_eq **eq, void *context);
 int npu_eq_trywait(struct fid *eq);
-/* The provider posts no events, so binding an EQ only keeps it open. NULL is
- * ignored. */
+/* These keep it open. NULL is ignored. */
 void npu_eq_hold(struct fid *eq);
 void npu_eq_release(struct fid *eq);
+/*
+ * An event that is to come. Until it is fulfilled or forgotten, reading the EQ
+ * drives progress. NULL if memory is short.
+ */
+struct npu_event *npu_eq_promise(struct fid *eq);
+void npu_eq_fulfil(struct fid *eq, struct npu_event *event, uint32_t type,
+		   struct fid *about, int err);
+/* For an object that closes: its promise, or NULL, and its unread events. */
+void npu_eq_forget(struct fid *eq, struct npu_event *event, struct fid *about);
 
 /* For CQs, counters and EQs. */
 int npu_wait_obj_check(enum fi_wait_obj kind);

@@ -2,7 +2,7 @@
 /* Checks the arguments of window calls, locks, and gives hybm its group. */
 #include "api/window.h"
 #include "api/ep.h"
-#include "coll/group.h"
+#include "coll/team.h"
 #include "util/system.h"
 #include <stdlib.h>
 
@@ -75,7 +75,7 @@ static int leave(struct fi_npu_window *view, int ret)
 /* Instead of leave, once hybm has destroyed its side. */
 static int leave_for_good(struct window *window, int ret)
 {
-	npu_group_close(window->core.team);
+	npu_team_close(window->core.team);
 	npu_unlock(&window->worker->lock);
 	free(window);
 	return ret;
@@ -112,8 +112,8 @@ static int create(struct window *window, struct npu_worker *worker,
 	if (!worker->enabled)
 		return npu_window_fail(-FI_EOPBADSTATE,
 				       "the endpoint is not enabled");
-	ret = npu_group_open(worker, attr->group, attr->count, attr->tag,
-			     deadline, &team);
+	ret = npu_team_open(worker, attr->group, attr->count, attr->tag,
+			    deadline, &team);
 	if (ret)
 		return ret;
 	ret = npu_window_create(&window->core, worker->domain->hybm, team, attr,
@@ -124,7 +124,7 @@ static int create(struct window *window, struct npu_worker *worker,
 			npu_window_dismantle(&window->core);
 	}
 	if (ret)
-		npu_group_close(team);
+		npu_team_close(team);
 	return ret;
 }
 

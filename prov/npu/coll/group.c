@@ -1,540 +1,689 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A group's life, and its rounds as the calling rank runs them. */
+/* A group's life, the order of its segments, and how a failure spreads. */
 #include "coll/group_state.h"
-#include "core/progress.h"
-#include "core/transmit.h"
-#include "proto/access.h"
-#include "util/copy.h"
-#include "util/system.h"
+#include "core/conn_av.h"
 #include <stdlib.h>
 
-/* Then the root calls those who have not called it, to see if they live. */
-#define NUDGE_AFTER_MS 200
+/* Senders may be no further ahead than the numbers in frames can tell. */
+#define LEAD_MAX (1 << (NPU_SEQ_BITS - 2))
 
-static struct group *group_of(struct npu_team *team)
-{
-	return container_of(team, struct group, team);
-}
-
-static bool is_gone(const struct npu_conn *conn)
-{
-	return conn->error && npu_list_empty(&conn->channels);
-}
-
-void npu_group_note_failure(struct group *group, int err, uint32_t culprit)
-{
-	if (group->error)
-		return;
-	group->error = err;
-	group->team.culprit = culprit;
-	npu_wait_signal(&group->groups->wait);
-}
-
-static void note_lost(struct group *group, const struct npu_conn *conn, int err)
-{
-	for (uint32_t rank = 0; rank < group->team.count; rank++) {
-		if (group->members[rank] == conn) {
-			group->lost = err;
-			group->lost_rank = rank;
-		}
-	}
-}
-
-/* Once it has joined, the root learns of a lost member from its peer. */
-static int conclude_frame(struct npu_request *req,
-			  struct npu_completion *completion)
-{
-	struct group *group = req->context;
-
-	if (req->job.fault.err && !group->closed && !is_root(group))
-		npu_group_note_failure(group, req->job.fault.err, ROOT);
-	else if (req->job.fault.err && !group->closed && !group->joined)
-		note_lost(group, req->conn, req->job.fault.err);
-	npu_wait_signal(&group->groups->wait);
-	return 0;
-}
-
-static void release_frame(struct npu_request *req)
-{
-	struct group *group = req->context;
-
-	if (!--group->unsent && group->closed)
-		free(group);
-}
-
-static int step_frame(struct npu_request *req)
-{
-	const struct npu_frame *frame = &((struct npu_reply *) req)->frame;
-
-	if (npu_conn_send_owed(req->conn, frame->word, frame->tag, frame->data,
-			       req->copy))
-		return -FI_EAGAIN;
-	npu_transmit_await_settling(req);
-	return 0;
-}
-
-static int send_to(struct group *group, uint32_t rank, uint64_t ticket,
-		   const struct npu_group_header *header, const void *bytes,
-		   size_t len)
-{
-	static const struct npu_request_ops frame_ops = {
-		.conclude = conclude_frame, .release = release_frame};
-	int ret = npu_conn_connect(group->members[rank], 0);
-	struct npu_request *req;
-
-	if (ret && ret != -FI_EAGAIN)
-		return ret;
-	req = npu_request_new(group->members[rank], &frame_ops);
-	if (!req)
-		return -FI_ENOMEM;
-	req->context = group;
-	group->unsent++;
-	if (npu_request_alloc_copy(req, sizeof(*header) + len)) {
-		npu_request_free(req);
-		return -FI_ENOMEM;
-	}
-	memcpy(req->copy, header, sizeof(*header));
-	npu_copy(req->copy + sizeof(*header), bytes, len);
-	((struct npu_reply *) req)->frame = (struct npu_frame){
-		.word = npu_frame_word(NPU_GROUP, NPU_FRAME_AWAITED,
-				       sizeof(*header) + len),
-		.tag = group->joined ? group->id : group->name,
-		.data = ticket};
-	npu_request_queue(req, NPU_Q_REPLY, step_frame);
-	return 0;
-}
-
-/* Whoever does not hear of it runs out of time instead. */
-void npu_group_break(struct group *group, int err, uint32_t culprit)
-{
-	struct npu_group_header header = {NPU_GROUP_BREAK, group->team.rank,
-					  culprit, (uint32_t) -err, 0};
-
-	if (group->error)
-		return;
-	npu_group_note_failure(group, err, culprit);
-	if (!is_root(group)) {
-		if (!group->joined)
-			header.kind = NPU_GROUP_WITHDRAW;
-		send_to(group, ROOT, group->ticket, &header, NULL, 0);
-		return;
-	}
-	for (uint32_t rank = 1; rank < group->team.count; rank++) {
-		if (group->joined || group->shares[rank].ticket)
-			send_to(group, rank, group->shares[rank].ticket,
-				&header, NULL, 0);
-	}
-}
-
-void npu_group_join(struct group *group, uint64_t id)
-{
-	if (group->joined)
-		return;
-	group->joined = true;
-	group->id = id;
-	npu_hash_insert(&group->groups->joined, &group->by_id, id);
-}
-
-/* The root's side. */
-
-void npu_group_take_share(struct group *group, uint32_t rank,
-			  const struct share *share)
-{
-	group->missing += !share->ticket - !group->shares[rank].ticket;
-	group->shares[rank] = *share;
-	group->shares[rank].has_come = true;
-	if (!group->missing)
-		npu_wait_signal(&group->groups->wait);
-}
-
-void npu_groups_free_early(struct npu_groups *groups, struct early_join *early)
-{
-	npu_list_remove(&early->entry);
-	groups->early_count--;
-	npu_conn_put(early->conn);
-	free(early);
-}
-
-static void take_early_joins(struct group *group)
-{
-	struct npu_groups *groups = group->groups;
-	struct early_join *early;
-
-	npu_list_foreach_safe (early, &groups->early, entry) {
-		if (early->name == group->name &&
-		    is_member(group, early->rank, early->conn))
-			npu_group_take_share(group, early->rank, &early->share);
-		else if (!is_gone(early->conn))
-			continue;
-		npu_groups_free_early(groups, early);
-	}
-}
-
-/* One that has come and withdrawn was only waiting for another. */
-uint32_t npu_group_first_missing(const struct group *group)
-{
-	uint32_t missing = NPU_NO_RANK;
-
-	for (uint32_t rank = 0; rank < group->team.count; rank++) {
-		if (!group->shares[rank].has_come)
-			return rank;
-		if (!group->shares[rank].ticket && missing == NPU_NO_RANK)
-			missing = rank;
-	}
-	return missing;
-}
-
-static uint32_t first_gone(const struct group *group)
-{
-	for (uint32_t rank = 1; rank < group->team.count; rank++) {
-		if (is_gone(group->members[rank]))
-			return rank;
-	}
-	return NPU_NO_RANK;
-}
-
-static bool root_can_stop(void *arg)
-{
-	const struct group *group = arg;
-
-	return group->error || !group->missing || group->lost ||
-	       first_gone(group) != NPU_NO_RANK;
-}
-
-static bool all_is_sent(void *arg)
-{
-	return !((const struct group *) arg)->unsent;
-}
-
-static void nudge_the_missing(struct group *group)
-{
-	const struct npu_group_header header = {.kind = NPU_GROUP_NUDGE};
-	int ret;
-
-	for (uint32_t rank = 1; rank < group->team.count; rank++) {
-		ret = group->shares[rank].ticket ?
-			      0 :
-			      send_to(group, rank, 0, &header, NULL, 0);
-		if (ret)
-			note_lost(group, group->members[rank], ret);
-	}
-}
-
-static int await_shares(struct group *group, uint64_t deadline)
-{
-	struct npu_wait *wait = &group->groups->wait;
-
-	if (!group->joined &&
-	    npu_wait_until(wait,
-			   npu_ms_until(npu_min(deadline,
-						npu_deadline(NUDGE_AFTER_MS))),
-			   root_can_stop, group))
-		nudge_the_missing(group);
-	return npu_wait_until(wait, npu_ms_until(deadline), root_can_stop,
-			      group);
-}
-
-static void collect_shares(struct group *group, size_t len, uint64_t deadline)
-{
-	int ret = await_shares(group, deadline);
-	uint32_t gone = first_gone(group);
-
-	if (group->lost)
-		npu_group_break(group, group->lost, group->lost_rank);
-
-	if (gone != NPU_NO_RANK)
-		npu_group_break(group, group->members[gone]->error, gone);
-	if (ret)
-		npu_group_break(group, ret,
-				ret == -FI_ETIMEDOUT ?
-					npu_group_first_missing(group) :
-					ROOT);
-	for (uint32_t rank = 0; rank < group->team.count && !group->error;
-	     rank++) {
-		if (group->shares[rank].len == len)
-			npu_copy(group->result + rank * len,
-				 group->shares[rank].bytes, len);
-		else
-			npu_group_break(group, -FI_EINVAL, rank);
-	}
-}
-
-static int answer(struct group *group, uint32_t rank)
-{
-	struct npu_group_header header = {.kind = NPU_GROUP_RESULT,
-					  .rank = rank};
-	size_t len;
-	int ret;
-
-	do {
-		len = npu_min(group->result_len - header.offset,
-			      NPU_EAGER_SIZE);
-		ret = send_to(group, rank, group->shares[rank].ticket, &header,
-			      group->result + header.offset, len);
-		header.offset += len;
-	} while (!ret && header.offset < group->result_len);
-	return ret;
-}
-
-static void lead_round(struct group *group, const struct share *mine,
-		       uint64_t deadline)
-{
-	int ret;
-
-	if (!group->joined)
-		take_early_joins(group);
-	npu_group_take_share(group, ROOT, mine);
-	collect_shares(group, mine->len, deadline);
-	if (group->error)
-		return;
-	npu_group_join(group, group->id);
-	for (uint32_t rank = 0; rank < group->team.count; rank++) {
-		ret = rank == ROOT ? 0 : answer(group, rank);
-		if (ret)
-			npu_group_break(group, ret, rank);
-		npu_group_take_share(group, rank, &(struct share){0});
-	}
-	group->answered = !group->error;
-	/* The caller may make no further call. */
-	npu_wait_until(&group->groups->wait, npu_ms_until(deadline),
-		       all_is_sent, group);
-}
-
-/* The other ranks' side. */
-
-static bool member_can_stop(void *arg)
-{
-	const struct group *group = arg;
-
-	return group->answered || group->error || is_gone(group->members[ROOT]);
-}
-
-static void follow_round(struct group *group, const struct share *mine,
-			 uint64_t deadline)
-{
-	struct npu_group_header header = {
-		.kind = group->joined ? NPU_GROUP_GIVE : NPU_GROUP_JOIN,
-		.rank = group->team.rank};
-	int ret = send_to(group, ROOT, mine->ticket, &header, mine->bytes,
-			  mine->len);
-
-	if (!ret)
-		ret = npu_wait_until(&group->groups->wait,
-				     npu_ms_until(deadline), member_can_stop,
-				     group);
-	if (!group->answered && !group->error)
-		npu_group_break(group, ret ? ret : group->members[ROOT]->error,
-				ret == -FI_ETIMEDOUT ? NPU_NO_RANK : ROOT);
-}
-
-static int group_allgather(struct npu_team *team, const void *mine, size_t len,
-			   void *all, uint64_t deadline)
-{
-	struct group *group = group_of(team);
-	struct npu_groups *groups = group->groups;
-	struct share share = {.ticket = ++groups->last_ticket, .len = len};
-
-	/* A break or a withdrawal may be waiting. */
-	npu_worker_progress(group->worker);
-	if (group->error)
-		return group->error;
-	npu_copy(share.bytes, mine, len);
-	group->ticket = share.ticket;
-	group->result = all;
-	group->result_len = len * team->count;
-	group->answered = false;
-	npu_list_append(&groups->active, &group->entry);
-	if (is_root(group))
-		lead_round(group, &share, deadline);
-	else
-		follow_round(group, &share, deadline);
-	npu_list_remove(&group->entry);
-	return group->answered ? 0 : group->error;
-}
-
-static int group_barrier(struct npu_team *team, uint64_t deadline)
-{
-	char nothing = 0;
-
-	return group_allgather(team, &nothing, 0, &nothing, deadline);
-}
-
-/* Opening and closing. */
-
-struct npu_groups *npu_groups_of(struct npu_worker *worker)
-{
-	struct npu_groups *groups =
-		npu_worker_state(worker, &npu_group_protocol);
-
-	if (groups->is_open)
-		return groups;
-	groups->is_open = worker->has_watchers = true;
-	npu_wait_init(&groups->wait, worker->domain, FI_WAIT_UNSPEC,
-		      &worker->lock);
-	/* A rank may need another of our endpoints before it can come. */
-	npu_wait_add_domain(&groups->wait);
-	npu_list_init(&groups->active);
-	npu_list_init(&groups->early);
-	return groups;
-}
-
-static struct npu_hybm_peer *group_peer(struct npu_team *team, uint32_t rank)
-{
-	return &group_of(team)->members[rank]->memory;
-}
-
-static void group_abort_accesses(struct npu_team *team, uint64_t slice)
-{
-	npu_unlock(team->lock);
-	npu_target_abort(group_of(team)->worker->domain, slice);
-	npu_lock(team->lock);
-}
-
-static const struct npu_team_ops team_ops = {
-	.allgather = group_allgather,
-	.barrier = group_barrier,
-	.peer = group_peer,
-	.abort_accesses = group_abort_accesses,
+/* A collective. Its rank's connection to itself carries it. */
+struct collective {
+	struct npu_request req;
+	struct npu_group *group; /* NULL once that has let go of it */
+	struct npu_list entry;
+	struct npu_collective call;
+	size_t begun; /* of its elements */
 };
 
-static int add_member(struct group *group, fi_addr_t addr, uint64_t deadline)
+void npu_members_free(struct npu_conn **members, uint32_t count)
 {
-	uint32_t rank = group->team.count;
-	struct npu_conn *conn;
-	uint64_t key;
-	int ret = npu_conn_await(group->worker, addr, deadline, &conn);
+	while (count--)
+		npu_conn_put(members[count]);
+	free(members);
+}
 
-	if (ret)
-		return npu_window_fail(ret, "rank %u: %s", rank,
-				       ret == -FI_EINVAL ?
-					       "its address is not in the AV" :
-					       fi_strerror(-ret));
-	for (uint32_t other = 0; other < rank; other++) {
-		if (group->members[other] == conn)
-			return npu_window_fail(
-				-FI_EINVAL, "ranks %u and %u are one endpoint",
-				other, rank);
+static int compare_conns(const void *a, const void *b, void *members)
+{
+	struct npu_conn **conns = members;
+	uintptr_t left = (uintptr_t) conns[*(const uint32_t *) a],
+		  right = (uintptr_t) conns[*(const uint32_t *) b];
+
+	return left < right ? -1 : left > right;
+}
+
+/* -FI_EALREADY if two addresses are one endpoint. */
+static int check_distinct(struct npu_conn **members, uint32_t count,
+			  uint32_t *culprit)
+{
+	uint32_t *ranks = malloc(count * sizeof(*ranks));
+	int ret = ranks ? 0 : -FI_ENOMEM;
+
+	for (uint32_t rank = 0; rank < count && !ret; rank++)
+		ranks[rank] = rank;
+	if (!ret)
+		qsort_r(ranks, count, sizeof(*ranks), compare_conns, members);
+	for (uint32_t i = 1; i < count && !ret; i++) {
+		if (members[ranks[i]] != members[ranks[i - 1]])
+			continue;
+		*culprit = (uint32_t) npu_max(ranks[i], ranks[i - 1]);
+		ret = -FI_EALREADY;
 	}
-	npu_conn_hold(conn);
-	group->members[group->team.count++] = conn;
-	key = conn->memory.base.addr.id;
-	if (key == group->worker->links.ep.addr.id)
-		group->team.rank = rank;
-	group->name = npu_hash_mix(npu_hash_mix(group->name) + key);
-	return 0;
-}
-
-static int fill_group(struct group *group, const fi_addr_t *addrs, size_t count,
-		      uint64_t deadline)
-{
-	int ret = 0;
-
-	group->members = calloc(count, sizeof(*group->members));
-	if (!group->members)
-		return npu_window_fail(-FI_ENOMEM, "out of memory");
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = add_member(group, addrs[i], deadline);
-	if (ret)
-		return ret;
-	if (group->team.rank == NPU_NO_RANK)
-		return npu_window_fail(
-			-FI_EINVAL,
-			"the group lacks the endpoint's own address");
-	if (!is_root(group))
-		return 0;
-	group->missing = group->team.count;
-	group->shares = calloc(count, sizeof(*group->shares));
-	ret = group->shares ? npu_random(&group->id, sizeof(group->id)) :
-			      -FI_ENOMEM;
-	return ret ? npu_window_fail(ret, "%s", fi_strerror(-ret)) : 0;
-}
-
-int npu_group_open(struct npu_worker *worker, const fi_addr_t *addrs,
-		   size_t count, uint64_t tag, uint64_t deadline,
-		   struct npu_team **team)
-{
-	struct group *group = malloc(sizeof(*group));
-	int ret;
-
-	if (!group)
-		return npu_window_fail(-FI_ENOMEM, "out of memory");
-	*group = (struct group){.team = {.ops = &team_ops,
-					 .rank = NPU_NO_RANK,
-					 .lock = &worker->lock},
-				.worker = worker,
-				.groups = npu_groups_of(worker),
-				.name = tag};
-	group->groups->count++;
-	ret = fill_group(group, addrs, count, deadline);
-	if (ret)
-		npu_group_close(&group->team);
-	else
-		*team = &group->team;
+	free(ranks);
 	return ret;
 }
 
-void npu_group_close(struct npu_team *team)
+int npu_members_resolve(struct npu_worker *worker, const fi_addr_t *addrs,
+			uint32_t count, uint64_t deadline,
+			struct npu_conn ***found, uint32_t *culprit)
 {
-	struct group *group = group_of(team);
-	struct npu_groups *groups = group->groups;
+	struct npu_conn **members = calloc(count, sizeof(*members));
+	int ret = members ? 0 : -FI_ENOMEM;
+	uint32_t held = 0;
 
-	if (group->joined) {
-		npu_group_break(group, -FI_ECANCELED, team->rank);
-		npu_hash_remove(&groups->joined, &group->by_id);
+	while (!ret && held < count &&
+	       !(ret = npu_conn_await(worker, addrs[held], deadline,
+				      &members[held])))
+		npu_conn_hold(members[held++]);
+	*culprit = held;
+	if (!ret)
+		ret = check_distinct(members, count, culprit);
+	if (ret)
+		npu_members_free(members, held);
+	else
+		*found = members;
+	return ret;
+}
+
+uint32_t npu_members_rank(struct npu_conn *const *members, uint32_t count)
+{
+	for (uint32_t rank = 0; rank < count; rank++) {
+		if (npu_conn_addr(members[rank])->id ==
+		    members[rank]->worker->links.ep.addr.id)
+			return rank;
 	}
-	for (uint32_t rank = 0; rank < team->count; rank++)
-		npu_conn_put(group->members[rank]);
-	free(group->members);
-	free(group->shares);
-	groups->count--;
-	group->closed = true;
-	if (!group->unsent)
-		free(group);
+	return NPU_NO_MEMBER;
 }
 
-int npu_groups_check_closed(struct npu_worker *worker)
+static uint64_t mix_in(uint64_t hash, uint64_t value)
 {
-	struct npu_groups *groups =
-		npu_worker_state(worker, &npu_group_protocol);
-	size_t count;
-
-	npu_lock(&worker->lock);
-	count = groups->count;
-	npu_unlock(&worker->lock);
-	return count ? NPU_REFUSE(-FI_EBUSY, FI_LOG_EP_CTRL,
-				  "the endpoint still has %zu open windows\n",
-				  count) :
-		       0;
+	return npu_hash_mix(npu_hash_mix(hash) + value);
 }
 
-static void close_worker(struct npu_worker *worker)
+/* Containers share a kernel, but not always more. Every rank sees the same. */
+static uint64_t host_of(const struct npu_addr *addr)
 {
-	struct npu_groups *groups =
-		npu_worker_state(worker, &npu_group_protocol);
-	struct early_join *early;
+	uint64_t ip[2];
 
-	if (!groups->is_open)
+	memcpy(ip, addr->ip, sizeof(ip));
+	return mix_in(mix_in(addr->host, ip[0]), ip[1]);
+}
+
+static uint64_t following(uint64_t id)
+{
+	const uint64_t generation = (1ULL << NPU_GENERATION_BITS) - 1;
+
+	return (id & ~generation) | ((id + 1) & generation);
+}
+
+static int64_t generations_after(uint64_t id, uint64_t other)
+{
+	return npu_lead(id, other, NPU_GENERATION_BITS);
+}
+
+struct npu_group *npu_group_find(struct npu_worker *worker, uint64_t id)
+{
+	return npu_hash_get(&npu_groups_of(worker)->by_id, id, struct npu_group,
+			    by_id);
+}
+
+uint64_t npu_group_id(const struct npu_group *group)
+{
+	return group->id;
+}
+
+const struct npu_layout *npu_group_layout(const struct npu_group *group)
+{
+	return &group->layout;
+}
+
+/* The search starts where a group of a whole AV has it. */
+uint32_t npu_group_rank_of(const struct npu_group *group, fi_addr_t addr)
+{
+	const struct npu_conn *conn = npu_conn_known(group->worker, addr);
+	uint32_t count = group->layout.count;
+
+	if (addr < count && group->members[addr].conn == conn)
+		return (uint32_t) addr;
+	for (uint32_t rank = 0; rank < count; rank++) {
+		if (group->members[rank].conn == conn)
+			return rank;
+	}
+	return NPU_NO_MEMBER;
+}
+
+void npu_group_disown(struct npu_group *group, const void *context)
+{
+	struct npu_request *req;
+
+	npu_list_foreach (req,
+			  &group->members[group->layout.rank].conn->requests,
+			  by_conn) {
+		if (req->flags & FI_COLLECTIVE && req->context == context)
+			req->callback = NULL;
+	}
+}
+
+const struct npu_break *npu_group_failure(const struct npu_group *group)
+{
+	return &group->failure;
+}
+
+static struct npu_loc take_scratch(struct npu_plan *plan,
+				   struct npu_device *device)
+{
+	struct npu_run *run = container_of(plan, struct npu_run, plan);
+
+	npu_assert(!run->scratch);
+	run->scratch = npu_scratch_take(run->group->worker, device);
+	plan->lacks_memory |= !run->scratch;
+	return run->scratch ? run->scratch->loc : (struct npu_loc){0};
+}
+
+static void enlist(struct npu_group *group, struct npu_conn *const *members)
+{
+	struct npu_groups *groups = npu_groups_of(group->worker);
+	struct npu_name *name = group->name;
+
+	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
+		group->members[rank].conn = members[rank];
+		npu_conn_hold(members[rank]);
+	}
+	for (size_t i = 0; i < NPU_RUNS; i++) {
+		group->runs[i].group = group;
+		group->runs[i].plan.scratch = take_scratch;
+		npu_list_init(&group->runs[i].letters);
+	}
+	npu_list_init(&group->waiting);
+	/* Generations wrap, and a group may outlive a lap. */
+	while (npu_group_find(group->worker, name->next))
+		name->next = following(name->next);
+	group->id = name->next;
+	name->next = following(name->next);
+	group->failure.seq = UINT64_MAX;
+	npu_hash_insert(&groups->by_id, &group->by_id, group->id);
+	npu_list_append(&groups->all, &group->entry);
+	group->worker->has_watchers = true;
+	if (name->failure.err &&
+	    generations_after(group->id, name->failed_id) <= 0)
+		npu_group_break(group, name->failure);
+	if (generations_after(group->id, name->failed_id) >= 0)
+		name->failure.err = 0;
+}
+
+int npu_group_open(struct npu_conn *const *members, uint32_t count,
+		   uint64_t salt, struct npu_group **opened)
+{
+	struct npu_group *group =
+		calloc(1, sizeof(*group) + count * sizeof(*group->members));
+	uint64_t *hosts = malloc(count * sizeof(*hosts));
+	int ret = -FI_ENOMEM;
+
+	if (!group || !hosts)
+		goto out;
+	for (uint32_t rank = 0; rank < count; rank++) {
+		salt = mix_in(salt, npu_conn_addr(members[rank])->id);
+		hosts[rank] = host_of(npu_conn_addr(members[rank]));
+	}
+	group->worker = members[0]->worker;
+	/* No id is FI_ADDR_NOTAVAIL. */
+	group->name = npu_name_get(group->worker, salt >> 1);
+	if (group->name)
+		ret = npu_layout_init(&group->layout, count,
+				      npu_members_rank(members, count), hosts);
+	if (ret)
+		goto out;
+	enlist(group, members);
+	*opened = group;
+	group = NULL;
+out:
+	free(hosts);
+	free(group);
+	return ret;
+}
+
+static void group_free(struct npu_group *group)
+{
+	for (size_t i = 0; i < NPU_RUNS; i++) {
+		npu_letters_destroy(&group->runs[i].letters);
+		npu_scratch_give(group->worker, &group->runs[i].scratch);
+		npu_scratch_give(group->worker, &group->runs[i].landing);
+		free(group->runs[i].plan.tasks);
+	}
+	npu_layout_destroy(&group->layout);
+	npu_list_remove(&group->entry);
+	free(group);
+}
+
+static void send_break(struct npu_conn *conn, uint64_t id, uint32_t rank,
+		       const struct npu_break *failure)
+{
+	int ret = npu_conn_connect(conn, 0);
+
+	if (!ret || ret == -FI_EAGAIN)
+		npu_reply(conn,
+			  npu_frame_word(NPU_GROUP_BREAK, 0, sizeof(*failure)),
+			  id, npu_coll_data(0, rank, 0), failure);
+}
+
+static void tell(struct npu_group *group, uint32_t rank)
+{
+	struct npu_member *member = &group->members[rank];
+
+	if (member->is_told || rank == group->layout.rank)
 		return;
-	npu_list_foreach_safe (early, &groups->early, entry)
-		npu_groups_free_early(groups, early);
+	member->is_told = true;
+	send_break(member->conn, group->id, group->layout.rank,
+		   &group->failure);
 }
 
+/* They may be waiting for it. */
+static void tell_partners(struct npu_run *run)
+{
+	for (size_t i = 0; i < run->plan.count; i++) {
+		if (run->plan.tasks[i].kind != NPU_TASK_COPY)
+			tell(run->group, run->plan.tasks[i].peer);
+	}
+}
+
+/* The partners of the first barrier pass it on, so that all hear soon. */
+static void tell_neighbours(struct npu_group *group)
+{
+	uint32_t rank = group->layout.rank, count = group->layout.count;
+
+	for (uint32_t far = count; far > 1;) {
+		far = npu_next_distance(far);
+		tell(group, (rank + far) % count);
+		tell(group, (rank + count - far) % count);
+	}
+}
+
+void npu_group_break(struct npu_group *group, struct npu_break failure)
+{
+	if (failure.seq >= group->failure.seq)
+		return;
+	group->failure = failure;
+	for (uint32_t rank = 0; rank < group->layout.count; rank++)
+		group->members[rank].is_told = false;
+	tell_neighbours(group);
+	for (uint64_t seq = npu_max(group->base, failure.seq);
+	     seq < group->started; seq++)
+		tell_partners(&group->runs[seq % NPU_RUNS]);
+	npu_mail_refuse(group->worker, group->name, group->id,
+			npu_max(group->base, failure.seq));
+	group->is_due = true;
+}
+
+void npu_run_fail(struct npu_run *run, int err, uint32_t culprit)
+{
+	if (npu_run_has_failed(run))
+		return;
+	if (err == -FI_EINVAL)
+		NPU_WARN(FI_LOG_EP_DATA,
+			 "ranks %u and %u disagree on a collective: on its "
+			 "kind, "
+			 "count, datatype, operation or root\n",
+			 run->group->layout.rank, culprit);
+	else
+		NPU_WARN(FI_LOG_EP_DATA,
+			 "a collective has failed at rank %u: %s\n", culprit,
+			 fi_strerror(-err));
+	npu_group_break(run->group, (struct npu_break){run->seq, err, culprit});
+}
+
+static uint32_t signature_of(const struct npu_collective *call)
+{
+	uint64_t terms = (uint64_t) call->root << 32 | call->kind << 24 |
+			 call->datatype << 12 | call->op;
+
+	return (uint32_t) (npu_hash_mix(call->count * 0x9e3779b97f4a7c15ULL +
+					terms) >>
+			   (64 - NPU_SIGNATURE_BITS));
+}
+
+static void begin_segment(struct npu_group *group)
+{
+	struct collective *self =
+		npu_list_first(&group->waiting, struct collective, entry);
+	struct npu_run *run = &group->runs[group->started % NPU_RUNS];
+	const struct npu_collective *call = &self->call;
+	size_t count = npu_min(npu_segment_count(call, group->layout.count),
+			       call->count - self->begun);
+	struct npu_letter *letter;
+
+	run->seq = group->started++;
+	run->data =
+		npu_coll_data(run->seq, group->layout.rank, signature_of(call));
+	run->datatype = call->datatype;
+	run->op = call->op;
+	run->size = call->size;
+	run->open = run->end = run->pending = 0;
+	npu_plan_make(&run->plan, &group->layout, call, self->begun, count);
+	self->begun += count;
+	if (self->begun == call->count) {
+		run->ends = &self->req;
+		npu_list_detach(&self->entry);
+		group->waiting_count--;
+	}
+	if (npu_unlikely(run->plan.lacks_memory))
+		npu_run_fail(run, -FI_ENOMEM, group->layout.rank);
+	if (npu_unlikely(npu_run_has_failed(run)))
+		tell_partners(run);
+	if (npu_list_empty(&group->name->mailboxes))
+		return;
+	npu_mail_collect(run);
+	npu_list_foreach (letter, &run->letters, entry)
+		npu_run_check(run, letter->conn, &letter->frame);
+}
+
+static void end_segment(struct npu_group *group, struct npu_run *run)
+{
+	struct npu_request *ends = run->ends;
+
+	if (npu_unlikely(run->scratch || run->landing)) {
+		npu_scratch_give(group->worker, &run->scratch);
+		npu_scratch_give(group->worker, &run->landing);
+	}
+	group->base++;
+	run->ends = NULL;
+	if (!ends)
+		return;
+	npu_groups_of(group->worker)->has_just_ended = true;
+	((struct collective *) ends)->group = NULL;
+	npu_request_end(ends, npu_run_has_failed(run) ? group->failure.err : 0);
+}
+
+/* Returns whether it is over. */
+static bool move_on(struct npu_run *run)
+{
+	while (!run->pending && run->end < run->plan.count &&
+	       !npu_run_has_failed(run))
+		npu_run_start_round(run);
+	if (run->pending && !npu_run_has_failed(run))
+		return false;
+	if (npu_unlikely(!npu_list_empty(&run->letters)))
+		npu_letters_refuse(&run->letters);
+	return !run->requests;
+}
+
+static void advance(struct npu_group *group)
+{
+	struct npu_run *run;
+
+	for (uint64_t seq = group->base;; seq++) {
+		if (seq == group->started) {
+			if (seq - group->base == NPU_RUNS ||
+			    npu_list_empty(&group->waiting))
+				return;
+			begin_segment(group);
+		}
+		run = &group->runs[seq % NPU_RUNS];
+		if (move_on(run) && seq == group->base)
+			end_segment(group, run);
+	}
+}
+
+void npu_group_leave(struct npu_group *group)
+{
+	while (group->depth == 1 && group->is_due && !group->worker->closing) {
+		group->is_due = false;
+		advance(group);
+	}
+	if (--group->depth || npu_likely(!group->is_closed) ||
+	    group->base != group->started || !npu_list_empty(&group->waiting))
+		return;
+	for (uint32_t rank = 0; rank < group->layout.count; rank++)
+		npu_conn_put(group->members[rank].conn);
+	group_free(group);
+}
+
+void npu_group_close(struct npu_group *group)
+{
+	npu_group_enter(group);
+	npu_group_break(group, (struct npu_break){group->base, -FI_ECANCELED,
+						  group->layout.rank});
+	npu_hash_remove(&npu_groups_of(group->worker)->by_id, &group->by_id);
+	group->is_closed = true;
+	npu_group_leave(group);
+}
+
+/* Only in the first round is a silent partner known to be late itself. */
+void npu_group_time_out(struct npu_group *group)
+{
+	struct npu_run *run = &group->runs[group->base % NPU_RUNS];
+	struct npu_break failure = {group->base, -FI_ETIMEDOUT, NPU_NO_MEMBER};
+	const struct npu_task *task = run->plan.tasks;
+
+	for (size_t i = 0; group->base < group->started && i < run->end; i++) {
+		if (task[i].is_open)
+			failure.culprit = task[i].peer;
+		if (task[i].ends_round && task[i].kind != NPU_TASK_COPY)
+			break;
+	}
+	npu_group_enter(group);
+	npu_group_break(group, failure);
+	npu_group_leave(group);
+}
+
+/* Only the close of its endpoint or context ends one before its group does. */
+static void release_collective(struct npu_request *req)
+{
+	struct collective *self = (struct collective *) req;
+
+	if (npu_likely(!self->group))
+		return;
+	self->group->waiting_count -= !npu_list_empty(&self->entry);
+	npu_list_remove(&self->entry);
+	for (size_t i = 0; i < NPU_RUNS; i++) {
+		if (self->group->runs[i].ends == req)
+			self->group->runs[i].ends = NULL;
+	}
+}
+
+int npu_group_start(struct npu_group *group, const struct npu_collective *call,
+		    uint64_t flags, void *context, npu_callback *callback)
+{
+	static const struct npu_request_ops ops = {.release =
+							   release_collective};
+	struct collective *self;
+
+	if (group->waiting_count >= group->worker->tx_size)
+		return -FI_EAGAIN;
+	self = npu_request_new(group->members[group->layout.rank].conn, &ops);
+	if (!self)
+		return -FI_ENOMEM;
+	self->req.flags = flags | FI_COLLECTIVE | FI_SEND;
+	self->req.context = context;
+	self->req.callback = callback;
+	self->group = group;
+	self->call = *call;
+	self->begun = 0;
+	npu_list_append(&group->waiting, &self->entry);
+	group->waiting_count++;
+	npu_group_enter(group);
+	npu_group_leave(group);
+	return 0;
+}
+
+/* The others pass over a group whose first barrier one of them gave up on. */
+static bool is_withdrawal(const struct npu_break *failure)
+{
+	return !failure->seq && failure->err == -FI_ETIMEDOUT;
+}
+
+static bool has_room_for_mail(struct npu_conn *conn)
+{
+	struct npu_worker *worker = conn->worker;
+	size_t limit = worker->domain->options.unexpected_limit;
+
+	if (npu_groups_of(worker)->letter_bytes < limit ||
+	    npu_conn_has_gone(conn))
+		return true;
+	NPU_WARN_ONCE(
+		FI_LOG_EP_DATA,
+		"early messages of collectives fill FI_NPU_UNEXPECTED_LIMIT "
+		"(%zu bytes): their senders must wait\n",
+		limit);
+	return false;
+}
+
+/* For a group that is not open: it is yet to be, or has been closed. */
+static int on_stray(struct npu_conn *conn, const struct npu_frame *frame,
+		    const void *payload)
+{
+	const struct npu_break withdrawal = {0, -FI_ETIMEDOUT, NPU_NO_MEMBER};
+	struct npu_name *name = npu_name_get(conn->worker, frame->tag);
+
+	if (!name)
+		return npu_conn_stall(conn);
+	if (generations_after(frame->tag, name->next) >= 0)
+		return npu_mail_keep(name, conn, frame, payload);
+	if (!(frame->data >> (64 - NPU_SEQ_BITS)))
+		send_break(conn, frame->tag, 0, &withdrawal);
+	npu_message_refuse(conn, frame, payload);
+	return 0;
+}
+
+static int on_early(struct npu_group *group, uint64_t seq,
+		    struct npu_conn *conn, const struct npu_frame *frame,
+		    const void *payload)
+{
+	struct npu_groups *groups = npu_groups_of(conn->worker);
+	bool waits_a_poll = groups->has_just_ended;
+
+	/* The application may be about to start it, which would spare a copy.
+	 */
+	groups->has_just_ended = false;
+	if (waits_a_poll || seq - group->base >= LEAD_MAX ||
+	    (seq - group->base >= NPU_RUNS && !has_room_for_mail(conn)))
+		return npu_conn_stall(conn);
+	return npu_mail_keep(group->name, conn, frame, payload);
+}
+
+static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
+		      const void *payload)
+{
+	struct npu_group *group = npu_group_find(conn->worker, frame->tag);
+	struct npu_letter *letter;
+	struct npu_run *run;
+	uint64_t seq;
+	int ret = 0;
+
+	if (npu_unlikely(!group))
+		return on_stray(conn, frame, payload);
+	seq = group->base +
+	      (uint64_t) npu_lead(frame->data >> (64 - NPU_SEQ_BITS),
+				  group->base, NPU_SEQ_BITS);
+	if (seq >= group->started && seq < group->failure.seq)
+		return on_early(group, seq, conn, frame, payload);
+	run = &group->runs[seq % NPU_RUNS];
+	npu_group_enter(group);
+	/* The sender's call was another than the one that has ended here. */
+	if (npu_unlikely(seq < group->base))
+		npu_group_break(group,
+				(struct npu_break){seq, -FI_EINVAL,
+						   npu_coll_sender(frame)});
+	if (npu_unlikely(seq >= group->failure.seq) ||
+	    !npu_run_check(run, conn, frame)) {
+		if (npu_coll_sender(frame) < group->layout.count)
+			tell(group, npu_coll_sender(frame));
+		npu_message_refuse(conn, frame, payload);
+	} else if (!npu_run_take(run, conn, frame, payload, false)) {
+		letter = npu_letter_new(conn, frame, payload);
+		if (letter)
+			npu_list_append(&run->letters, &letter->entry);
+		else
+			ret = npu_conn_stall(conn);
+	}
+	npu_group_leave(group);
+	return ret;
+}
+
+static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
+		    const void *payload)
+{
+	struct npu_group *group = npu_group_find(conn->worker, frame->tag);
+	struct npu_break failure;
+	struct npu_name *name;
+
+	if (frame->len != sizeof(failure))
+		return -EPROTO;
+	memcpy(&failure, payload, sizeof(failure));
+	if (failure.err >= 0 || failure.err < -4095 ||
+	    failure.err == -FI_EAGAIN)
+		return -EPROTO;
+	if (group) {
+		npu_group_enter(group);
+		npu_group_break(group, failure);
+		npu_group_leave(group);
+		return 0;
+	}
+	name = npu_name_get(conn->worker, frame->tag);
+	if (!name)
+		return npu_conn_stall(conn);
+	if (generations_after(frame->tag, name->next) < 0)
+		return 0;
+	if (!is_withdrawal(&failure)) {
+		name->failed_id = frame->tag;
+		name->failure = failure;
+		return 0;
+	}
+	for (; generations_after(frame->tag, name->next) >= 0;
+	     name->next = following(name->next))
+		npu_mail_refuse(conn->worker, name, name->next, 0);
+	return 0;
+}
+
+static void fail_if_awaited(struct npu_run *run, struct npu_conn *conn, int err)
+{
+	const struct npu_task *task;
+
+	for (size_t i = run->open; i < run->end; i++) {
+		task = &run->plan.tasks[i];
+		if (task->is_open &&
+		    run->group->members[task->peer].conn == conn)
+			npu_run_fail(run, err, task->peer);
+	}
+}
+
+/* A member may leave once it has done its part, so only a wait for it fails. */
+static void peer_gone(struct npu_conn *conn, int err)
+{
+	struct npu_group *group;
+
+	npu_list_foreach_safe (group, &npu_groups_of(conn->worker)->all,
+			       entry) {
+		npu_group_enter(group);
+		for (uint64_t seq = group->base; seq < group->started; seq++)
+			fail_if_awaited(&group->runs[seq % NPU_RUNS], conn,
+					err);
+		npu_group_leave(group);
+	}
+}
+
+static void init_worker(struct npu_worker *worker)
+{
+	struct npu_groups *groups = npu_groups_of(worker);
+
+	npu_list_init(&groups->all);
+	npu_list_init(&groups->all_names);
+	npu_list_init(&groups->idle_scratch);
+}
+
+/* Groups that are left were closed while they had requests under way. */
 static void free_worker(struct npu_worker *worker)
 {
-	struct npu_groups *groups =
-		npu_worker_state(worker, &npu_group_protocol);
+	struct npu_groups *groups = npu_groups_of(worker);
+	struct npu_group *group;
 
-	if (!groups->is_open)
-		return;
-	npu_hash_destroy(&groups->joined);
-	npu_wait_destroy(&groups->wait);
+	npu_list_foreach_safe (group, &groups->all, entry)
+		group_free(group);
+	npu_hash_destroy(&groups->by_id);
+	npu_mail_destroy(groups);
+	npu_scratch_destroy(groups);
 }
 
 struct npu_protocol npu_group_protocol = {
 	.frames =
 		(const struct npu_frame_ops[]){
-			{NPU_GROUP, npu_group_handle_frame, NULL}, {0}},
+			{NPU_GROUP_PUSH, on_message, NULL},
+			{NPU_GROUP_RTS, on_message, NULL},
+			{NPU_GROUP_BREAK, on_break, NULL},
+			{0},
+		},
+	.request_size = sizeof(struct collective),
 	.worker_size = sizeof(struct npu_groups),
-	.close_worker = close_worker,
+	.init_worker = init_worker,
 	.free_worker = free_worker,
+	.peer_gone = peer_gone,
 };

@@ -1,113 +1,202 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the rounds of a group share with the handlers of its frames. */
+/* What the files that run collectives share. */
 #ifndef NPU_COLL_GROUP_STATE_H
 #define NPU_COLL_GROUP_STATE_H
 
 #include "coll/group.h"
-#include "core/conn.h"
+#include "core/request.h"
 #include "proto/wire.h"
 
-#define ROOT 0
+/* A group's oldest segments that have not ended run side by side. */
+#define NPU_RUNS 4
 
 /*
- * In NPU_GROUP, tag is the group's id, or its name until it has one, and data
- * is the ticket of the member's round. The payload is the header, and then a
- * share or a result.
+ * A frame's tag is the group's id: a name, which stands for the members and the
+ * salt, and then a generation, which counts the groups of that name. A
+ * message's data has, from the top, the low bits of the segment's number, the
+ * sender's rank and a signature of the call. NPU_GROUP_BREAK has only the rank
+ * there, and a struct npu_break as its payload.
  */
-enum npu_group_kind {
-	NPU_GROUP_JOIN, /* a member's first share */
-	NPU_GROUP_GIVE, /* a later one */
-	NPU_GROUP_WITHDRAW, /* takes a join back */
-	NPU_GROUP_RESULT, /* the root's answer: all shares, from offset on */
-	NPU_GROUP_BREAK,
-	NPU_GROUP_NUDGE, /* does nothing, but fails if the member has gone */
-};
+#define NPU_GENERATION_BITS 20
+#define NPU_SEQ_BITS	    24
+#define NPU_SIGNATURE_BITS  24
 
-struct npu_group_header {
-	uint32_t kind;
-	uint32_t rank; /* the member's, or 0 in a break that the root sends */
-	uint32_t culprit;
-	uint32_t err; /* a positive FI_E* */
-	uint64_t offset;
-};
+static inline uint64_t npu_coll_data(uint64_t seq, uint32_t rank,
+				     uint32_t signature)
+{
+	return seq << (64 - NPU_SEQ_BITS) |
+	       (uint64_t) rank << NPU_SIGNATURE_BITS | signature;
+}
 
-/* What a rank has given to the round in hand. */
-struct share {
-	uint64_t ticket; /* 0 if it has not */
-	bool has_come; /* at some time, even if it has withdrawn since */
-	size_t len;
-	char bytes[NPU_TEAM_SHARE_MAX];
-};
+static inline uint32_t npu_coll_sender(const struct npu_frame *frame)
+{
+	return (uint16_t) (frame->data >> NPU_SIGNATURE_BITS);
+}
 
-/* A join that has come before this endpoint, the root, opened the group. */
-struct early_join {
+/* How far a is ahead of b, where both wrap at that many bits. */
+static inline int64_t npu_lead(uint64_t a, uint64_t b, unsigned int bits)
+{
+	return (int64_t) ((a - b) << (64 - bits)) >> (64 - bits);
+}
+
+/* A message, or a fragment of one, that has come before its task. */
+struct npu_letter {
 	struct npu_list entry;
 	struct npu_conn *conn;
-	uint64_t name;
-	uint32_t rank;
-	struct share share;
+	unsigned int life; /* the connection's lives when it came */
+	struct npu_frame frame;
+	char payload[];
 };
 
-/* A worker's. It is opened on first use. */
-struct npu_groups {
-	bool is_open;
-	struct npu_wait wait;
-	size_t count;
-	struct npu_hash joined; /* by id */
-	struct npu_list active; /* in a round */
-	struct npu_list early;
-	size_t early_count;
-	uint64_t last_ticket;
-};
-
-struct group {
-	struct npu_team team;
-	struct npu_worker *worker;
-	struct npu_groups *groups; /* the worker's */
-	struct npu_conn **members;
-	/* The name is the same for each group of these members and this tag.
-	 * The id, which the root picks, is this group's alone. */
-	uint64_t name;
-	uint64_t id;
-	bool joined;
-	struct npu_hash_node by_id;
-	int error;
-	unsigned int unsent; /* frames, which keep it from being freed */
-	bool closed;
-
-	/* The round in hand. */
+struct npu_scratch {
 	struct npu_list entry;
-	uint64_t ticket;
-	char *result;
-	size_t result_len;
-	bool answered;
-	struct share *shares; /* the root's: a rank each */
-	uint32_t missing;
-	/* Why a nudge failed, and whose. */
-	int lost;
-	uint32_t lost_rank;
+	struct npu_loc loc;
 };
 
-static inline bool is_root(const struct group *group)
+/* A plan as it is carried out. */
+struct npu_run {
+	struct npu_plan plan;
+	struct npu_group *group;
+	uint64_t seq;
+	uint64_t data; /* of its messages */
+	unsigned int datatype;
+	unsigned int op;
+	size_t size; /* of an element */
+	struct npu_request
+		*ends; /* the collective, if this is its last segment */
+	/* The round in hand, of which no task before open waits for a message.
+	 */
+	size_t open;
+	size_t end;
+	size_t pending; /* its tasks that have not ended */
+	size_t requests; /* that have yet to call back */
+	size_t landed; /* of the landing, in this round */
+	struct npu_list letters;
+	/* For the plan, and for operands to land in. Or NULL. */
+	struct npu_scratch *scratch;
+	struct npu_scratch *landing;
+};
+
+struct npu_member {
+	struct npu_conn *conn;
+	bool is_told; /* of the break */
+};
+
+struct npu_group {
+	struct npu_hash_node by_id;
+	uint64_t id;
+	struct npu_worker *worker;
+	struct npu_layout layout;
+	struct npu_break failure;
+	/* Segments are numbered. Those from base on have not ended, and those
+	 * from started on have not begun. */
+	uint64_t base;
+	uint64_t started;
+	struct npu_list waiting; /* collectives with segments yet to begin */
+	size_t waiting_count;
+	unsigned int depth; /* of npu_group_enter */
+	bool is_due;
+	bool is_closed;
+	struct npu_list entry;
+	struct npu_name *name;
+	struct npu_run runs[NPU_RUNS];
+	struct npu_member members[];
+};
+
+/* What a worker remembers of the groups with one name, until it closes. */
+struct npu_name {
+	struct npu_hash_node node;
+	struct npu_list entry;
+	uint64_t next; /* the id that the next group gets */
+	/* Groups up to this one have failed before they were opened here. */
+	uint64_t failed_id;
+	struct npu_break failure;
+	struct npu_list mailboxes;
+};
+
+/* A worker's. */
+struct npu_groups {
+	struct npu_hash by_id; /* those that are open */
+	struct npu_list all;
+	struct npu_hash names;
+	struct npu_list all_names;
+	struct npu_hash mailboxes;
+	size_t letter_bytes;
+	bool has_just_ended; /* a collective, since the last early message */
+	struct npu_list idle_scratch;
+	size_t idle_count;
+};
+
+static inline struct npu_groups *npu_groups_of(const struct npu_worker *worker)
 {
-	return group->team.rank == ROOT;
+	return npu_worker_state(worker, &npu_group_protocol);
 }
 
-static inline bool is_member(const struct group *group, uint32_t rank,
-			     const struct npu_conn *conn)
+static inline bool npu_run_has_failed(const struct npu_run *run)
 {
-	return rank < group->team.count && rank != group->team.rank &&
-	       group->members[rank] == conn;
+	return run->seq >= run->group->failure.seq;
 }
 
-void npu_group_note_failure(struct group *group, int err, uint32_t culprit);
-void npu_group_break(struct group *group, int err, uint32_t culprit);
-void npu_group_join(struct group *group, uint64_t id);
-void npu_group_take_share(struct group *group, uint32_t rank,
-			  const struct share *share);
-void npu_groups_free_early(struct npu_groups *groups, struct early_join *early);
-uint32_t npu_group_first_missing(const struct group *group);
-struct npu_groups *npu_groups_of(struct npu_worker *worker);
-npu_frame_handler npu_group_handle_frame;
+/* group.c. Whatever changes a group from outside is between the first two. The
+ * outermost npu_group_leave moves it on, and frees it if it is over. */
+static inline void npu_group_enter(struct npu_group *group)
+{
+	group->depth++;
+	group->is_due = true;
+}
+
+void npu_group_leave(struct npu_group *group);
+void npu_group_break(struct npu_group *group, struct npu_break failure);
+/* Breaks the run's group, from that run on. */
+void npu_run_fail(struct npu_run *run, int err, uint32_t culprit);
+
+/* mail.c. NULL if memory is short. */
+struct npu_name *npu_name_get(struct npu_worker *worker, uint64_t id);
+struct npu_letter *npu_letter_new(struct npu_conn *conn,
+				  const struct npu_frame *frame,
+				  const void *payload);
+void npu_letter_free(struct npu_letter *letter);
+/* Lets the sender go on, if it waits for the message to be fetched. */
+void npu_message_refuse(struct npu_conn *conn, const struct npu_frame *frame,
+			const void *payload);
+/* Refuses and frees them. */
+void npu_letters_refuse(struct npu_list *letters);
+/* Keeps a message for a segment that has not begun. */
+int npu_mail_keep(struct npu_name *name, struct npu_conn *conn,
+		  const struct npu_frame *frame, const void *payload);
+/* Moves those for the run to it. */
+void npu_mail_collect(struct npu_run *run);
+/* Refuses those for a group, from a segment on. */
+void npu_mail_refuse(struct npu_worker *worker, struct npu_name *name,
+		     uint64_t id, uint64_t seq);
+/* Once the connections are gone. */
+void npu_mail_destroy(struct npu_groups *groups);
+void npu_letters_destroy(struct npu_list *letters);
+
+/* run.c */
+void npu_run_start_round(struct npu_run *run);
+/* False, with the group broken, unless the message is of the same call. */
+bool npu_run_check(struct npu_run *run, const struct npu_conn *conn,
+		   const struct npu_frame *frame);
+/* Gives a message to the task that waits for it. False if none does yet. */
+bool npu_run_take(struct npu_run *run, struct npu_conn *conn,
+		  const struct npu_frame *frame, const void *payload,
+		  bool is_orphan);
+
+/* local.c. These end the task, at once or through a request. */
+void npu_task_copy(struct npu_task *task);
+/* Reduces what is at its landing. */
+void npu_task_reduce(struct npu_task *task);
+/* Stores or reduces a fragment that is in host memory. */
+int npu_task_absorb(struct npu_task *task, const void *bytes, size_t len);
+/* For a request whose context is a task, and that counts in its run's. */
+npu_callback npu_task_done;
+
+/* On the device if it has room, and else on the host. NULL if neither has. */
+struct npu_scratch *npu_scratch_take(struct npu_worker *worker,
+				     struct npu_device *device);
+/* Takes NULL too. */
+void npu_scratch_give(struct npu_worker *worker, struct npu_scratch **scratch);
+void npu_scratch_destroy(struct npu_groups *groups);
 
 #endif /* NPU_COLL_GROUP_STATE_H */

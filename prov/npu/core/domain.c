@@ -71,14 +71,16 @@ int npu_domain_visit(struct npu_domain *domain, npu_visitor *visit, void *arg)
 	return sum;
 }
 
-void npu_domains_visit(npu_visitor *visit, void *arg)
+int npu_domains_visit(npu_visitor *visit, void *arg)
 {
 	struct npu_domain *domain;
+	int sum = 0;
 
 	pthread_mutex_lock(&domains_lock);
 	npu_list_foreach (domain, &domains, entry)
-		npu_domain_visit(domain, visit, arg);
+		sum += npu_domain_visit(domain, visit, arg);
 	pthread_mutex_unlock(&domains_lock);
+	return sum;
 }
 
 /* Of workers whose locks are joined, the first stands for all. */

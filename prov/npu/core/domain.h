@@ -61,7 +61,7 @@ typedef int npu_visitor(struct npu_worker *worker, void *arg);
  * returns. The caller holds no lock. */
 int npu_domain_visit(struct npu_domain *domain, npu_visitor *visit, void *arg);
 /* The same for every domain of the process. */
-void npu_domains_visit(npu_visitor *visit, void *arg);
+int npu_domains_visit(npu_visitor *visit, void *arg);
 
 /* No worker runs between these two. The caller holds no lock. */
 void npu_domain_pause(struct npu_domain *domain);

@@ -24,8 +24,9 @@
 
 /* An operation's flags also say what kind it is, as its CQ entry will. */
 #define NPU_TX_KINDS (FI_SEND | FI_READ | FI_WRITE)
-#define NPU_KINDS \
-	(NPU_TX_KINDS | FI_RECV | FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define NPU_KINDS                                                           \
+	(NPU_TX_KINDS | FI_RECV | FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | \
+	 FI_COLLECTIVE)
 
 /* Logs why, and is the error. */
 #define NPU_REFUSE(err, subsys, ...)           \

@@ -17,6 +17,8 @@ static bool fail_dependents(struct npu_conn *conn, int err)
 	conn->acks_due = 0;
 	conn->unflushed = false;
 	conn->is_in_doubt = true;
+	npu_foreach_protocol (protocol, peer_gone)
+		protocol->peer_gone(conn, err);
 	if (conn->has_closed || conn->is_replaced || conn->worker->closing)
 		return true;
 	return !npu_conn_report_failure(conn, err);

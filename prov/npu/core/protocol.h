@@ -68,6 +68,8 @@ struct npu_protocol {
 	/* Nothing more can be expected from the peer, whose requests have been
 	 * seen to. -FI_EAGAIN to be told again. */
 	int (*peer_failed)(struct npu_conn *conn, int err);
+	/* The same for a peer that has closed in good order too. */
+	void (*peer_gone)(struct npu_conn *conn, int err);
 
 	size_t conn_offset;
 	size_t worker_offset;

@@ -22,7 +22,7 @@ struct receipt {
 		struct {
 			struct npu_completion completion;
 			struct npu_recv *multi; /* that it is a part of */
-			bool is_concluded;
+			bool is_concluded; /* or it has no receive */
 		};
 	};
 	struct npu_rts rts;
@@ -352,6 +352,31 @@ int npu_receipt_start(struct npu_conn *conn, struct npu_recv *recv,
 		npu_pool_put(&conn->worker->rx_queue->recvs, recv);
 	take_data(receipt, frame, payload, flags & NPU_RECEIPT_ORPHAN);
 	return has_room;
+}
+
+int npu_receipt_fetch(struct npu_conn *conn, const struct npu_rts *rts,
+		      const struct npu_buf *buf, uint64_t flags, void *context,
+		      npu_callback *callback)
+{
+	struct receipt *receipt = npu_request_new(conn, &receipt_ops);
+	struct npu_transfer *transfer;
+
+	if (!receipt)
+		return -FI_ENOMEM;
+	transfer = &receipt->split.transfer;
+	npu_split_init(&receipt->split);
+	transfer->req.flags = flags;
+	transfer->req.callback = callback;
+	transfer->peer_id = rts->id;
+	transfer->len = buf->len;
+	transfer->buf = *buf;
+	receipt->import = NULL;
+	receipt->completion = npu_tx_completion(flags, context);
+	receipt->multi = NULL;
+	receipt->is_concluded = true;
+	receipt->rts = *rts;
+	npu_request_continue(&transfer->req, step_start);
+	return 0;
 }
 
 /* The sender sends as frames a part that no engine would fetch. */

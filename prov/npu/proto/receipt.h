@@ -16,6 +16,12 @@ int npu_receipt_start(struct npu_conn *conn, struct npu_recv *recv,
 		      const struct npu_frame *frame, const void *payload,
 		      unsigned int flags);
 
+/* Fetches an announced message into a buffer of its length, without a receive.
+ * The callback may run before this returns. */
+int npu_receipt_fetch(struct npu_conn *conn, const struct npu_rts *rts,
+		      const struct npu_buf *buf, uint64_t flags, void *context,
+		      npu_callback *callback);
+
 #define NPU_RECEIPT_POSTED 0x1 /* the receive is in its matcher */
 #define NPU_RECEIPT_ORPHAN 0x2 /* the connection has ended since it came */
 

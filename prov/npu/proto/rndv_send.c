@@ -84,7 +84,8 @@ static int announce(struct npu_request *req, unsigned int type)
 
 int npu_rndv_announce(struct npu_request *req)
 {
-	return announce(req, NPU_RTS);
+	return announce(req,
+			req->flags & FI_COLLECTIVE ? NPU_GROUP_RTS : NPU_RTS);
 }
 
 static int step_push(struct npu_request *req)

@@ -32,8 +32,12 @@ enum npu_frame_type {
 	/* The target may copy the front of an access itself. tag: key; data:
 	 * address; payload: as for NPU_SPLIT. */
 	NPU_ACCESS_SPLIT,
-	/* See coll/group_state.h. */
-	NPU_GROUP,
+	/* These three are described in coll/group_state.h. A message of a
+	 * collective, or a fragment of one. */
+	NPU_GROUP_PUSH,
+	/* The announcement of one, which goes on like NPU_RTS. */
+	NPU_GROUP_RTS,
+	NPU_GROUP_BREAK,
 };
 
 #define NPU_FRAME_TAGGED    0x01

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* AV sets: ordered subsets of an AV. The application serialises calls on one.
+ */
+#ifndef NPU_API_AV_SET_H
+#define NPU_API_AV_SET_H
+
+#include "api/objects.h"
+#include <rdma/fi_collective.h>
+
+struct npu_av_set {
+	struct fid_av_set fid;
+	struct npu_fi_av *av;
+	fi_addr_t *addrs;
+	size_t count;
+	size_t capacity;
+	bool *is_member; /* by index in the AV */
+	size_t index_count;
+};
+
+int npu_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr,
+		    struct fid_av_set **set, void *context);
+/* NULL, with the reason logged, unless it is a set of that AV. */
+const struct npu_av_set *npu_av_set_of(const struct fid_av_set *set,
+				       const struct npu_fi_av *av);
+
+#endif /* NPU_API_AV_SET_H */
