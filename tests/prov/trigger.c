@@ -2,7 +2,8 @@
 #include "support/harness.h"
 #include <pthread.h>
 #include <rdma/fi_trigger.h>
-#include <stdlib.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CAPS .caps = (ALL_CAPS | FI_TRIGGER)
@@ -380,6 +381,55 @@ Test(trigger, a_failure_to_start_goes_to_the_cq_and_holds_up_nothing)
 	expect_done(a->tx_cq, good);
 	check_eq(fi_cntr_readerr(a->cntr[CNTR_SEND]), 1);
 	check_eq(receive(b), 2);
+}
+
+static void only_connect(struct channel *parent, void *arg)
+{
+	node_connect(node_open(OPTS(0)), parent);
+	channel_barrier(parent);
+	channel_barrier(parent);
+}
+
+Test(trigger, an_inject_fails_with_the_dial_that_it_waited_for)
+{
+	struct channel *child = child_start(only_connect, NULL);
+	struct fi_cq_err_entry entry;
+	void *when;
+
+	a = node_open(OPTS(CAPS, .counters = true));
+	node_connect(a, child);
+	channel_barrier(child);
+	check_ok(kill(child->pid, SIGSTOP));
+	check_eq(waitpid(child->pid, NULL, WUNTRACED), child->pid);
+	when = send_at(a, a->cntr[CNTR_READ], 0, 1);
+	expect_quiet(a->tx_cq);
+	child_kill(child);
+	wait_until(poll_entry(a->tx_cq, &entry, NULL));
+	check(entry.op_context == when && entry.err);
+}
+
+static void *raise_often(void *cntr)
+{
+	for (int i = 0; i < 500; i++)
+		fi_cntr_add(cntr, 1);
+	return NULL;
+}
+
+/* The first post joins the counter's lock while the other thread uses it. */
+Test(trigger, another_thread_may_raise_the_counter_meanwhile)
+{
+	struct fid_cntr *cntr;
+	pthread_t thread;
+
+	node_pair(&a, &b, OPTS(CAPS, .progress = FI_PROGRESS_AUTO));
+	cntr = counter(a);
+	check_ok(pthread_create(&thread, NULL, raise_often, cntr));
+	for (uint64_t i = 1; i <= 500; i++)
+		send_at(a, cntr, i, i);
+	for (uint64_t i = 1; i <= 500; i++)
+		check_eq(receive(b), i);
+	check_ok(pthread_join(thread, NULL));
+	check_ok(fi_close(&cntr->fid));
 }
 
 Test(trigger, bad_calls_are_refused_at_once)

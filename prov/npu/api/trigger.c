@@ -19,6 +19,7 @@ struct operation {
 			/* A send has its transmit and buf. */
 			struct npu_access access;
 			uint64_t tag;
+			bool was_tried;
 		};
 		struct {
 			struct fi_msg_tagged msg;
@@ -85,7 +86,8 @@ int npu_ep_trigger(struct npu_ep *ep, struct npu_trigger *trigger,
 		return REFUSE(-FI_EINVAL, "FI_TRIGGER needs a struct "
 					  "fi_triggered_context\n");
 	if (context->event_type != FI_TRIGGER_THRESHOLD)
-		return npu_nosys("a trigger other than FI_TRIGGER_THRESHOLD");
+		return REFUSE(-FI_ENOSYS,
+			      "only FI_TRIGGER_THRESHOLD is offered\n");
 	trigger->callback = trigger->callback ?: npu_report;
 	trigger->context = context;
 	trigger->threshold = context->trigger.threshold.threshold;
@@ -171,14 +173,31 @@ static int end_work(struct npu_worker *worker,
 	return 0;
 }
 
+/* An inject does not wait for a dial, so each try would only begin another. */
+static int check_reachable(struct operation *op)
+{
+	struct npu_conn *conn;
+	int ret;
+
+	if (!op->was_tried) {
+		op->was_tried = true;
+		return 0;
+	}
+	ret = npu_conn_resolve(op->trigger.worker, op->access.transmit.dest,
+			       &conn);
+	return ret ? ret : conn->unreachable;
+}
+
 static int start_transmit(struct npu_trigger *trigger)
 {
 	struct operation *op = operation_of(trigger);
 	/* It may end, and be freed, before the call returns. */
 	struct npu_access access = op->access;
 	bool is_work = trigger->work;
-	int ret;
+	int ret = trigger->flags & FI_INJECT ? check_reachable(op) : 0;
 
+	if (ret)
+		return ret;
 	if (is_work)
 		npu_trigger_keep(trigger);
 	ret = trigger->flags & FI_SEND ?
@@ -240,10 +259,10 @@ static int post_transmit(struct npu_ep *ep, const struct npu_access *access,
 	op->tag = tag;
 	if (!work) {
 		ret = flags & FI_INJECT ? copy_injected(ep, op) : 0;
-		return posted(op,
-			      ret   ?:
-				      npu_ep_trigger(ep, &op->trigger,
-						     access->transmit.context));
+		if (!ret)
+			ret = npu_ep_trigger(ep, &op->trigger,
+					     access->transmit.context);
+		return posted(op, ret);
 	}
 	op->context = access->transmit.context;
 	op->trigger.context = op->access.transmit.context = op;
