@@ -5,6 +5,7 @@
 #include "api/nosys.h"
 #include "coll/group.h"
 #include "core/close.h"
+#include "core/trigger.h"
 #include "proto/recv.h"
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ static void close_side(struct npu_worker *worker, uint64_t side, size_t index)
 	bool goes_on;
 
 	npu_lock(&worker->lock);
+	npu_triggers_discard(worker, side);
 	if (side == FI_RECV)
 		npu_recv_stop(worker);
 	goes_on = npu_worker_discard(worker, side);
