@@ -14,6 +14,14 @@ extern "C" {
 /* fi_open_ops(&domain->fid, FI_NPU_DOMAIN_OPS, 0, (void **) &ops, NULL) */
 #define FI_NPU_DOMAIN_OPS "fi_npu_domain_ops"
 
+/* libfabric 2's FI_FLOAT16 and so on, for programs that are built against an
+ * older one. The provider takes them under either. */
+#define FI_NPU_FLOAT16	   ((enum fi_datatype) 16)
+#define FI_NPU_BFLOAT16	   ((enum fi_datatype) 17)
+#define FI_NPU_FLOAT8_E4M3 ((enum fi_datatype) 18)
+#define FI_NPU_FLOAT8_E5M2 ((enum fi_datatype) 19)
+#define FI_NPU_DIFF	   ((enum fi_op) 19)
+
 /* Flag of mem_alloc and of a window. Without it, host memory. */
 #define FI_NPU_MEM_DEVICE (1ULL << 0)
 

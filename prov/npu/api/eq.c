@@ -31,7 +31,7 @@ struct npu_eq {
 	atomic_uint promises;
 	pthread_mutex_t lock;
 	struct npu_list events;
-	int fd; /* readable while there are events */
+	int fd; /* readable while there are events or promises */
 };
 
 static struct npu_eq *eq_of(struct fid *fid)
@@ -39,22 +39,31 @@ static struct npu_eq *eq_of(struct fid *fid)
 	return container_of(fid, struct npu_eq, fid.fid);
 }
 
-static void drop(struct npu_eq *eq, struct npu_event *event)
+static void update_fd(struct npu_eq *eq)
 {
 	eventfd_t count;
 
+	if (eq->fd < 0)
+		return;
+	if (eq->promises || !npu_list_empty(&eq->events))
+		eventfd_write(eq->fd, 1);
+	else
+		eventfd_read(eq->fd, &count);
+}
+
+static void drop(struct npu_eq *eq, struct npu_event *event)
+{
 	npu_list_remove(&event->entry);
 	free(event);
-	if (npu_list_empty(&eq->events) && eq->fd >= 0)
-		eventfd_read(eq->fd, &count);
+	update_fd(eq);
 }
 
 static void post(struct npu_eq *eq, struct npu_event *event)
 {
 	pthread_mutex_lock(&eq->lock);
 	npu_list_append(&eq->events, &event->entry);
-	if (eq->fd >= 0)
-		eventfd_write(eq->fd, 1);
+	eq->promises -= !!event->about;
+	update_fd(eq);
 	pthread_mutex_unlock(&eq->lock);
 }
 
@@ -148,11 +157,16 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf,
 	return (ssize_t) len;
 }
 
-struct npu_event *npu_eq_promise(struct fid *eq)
+/* A thread that sleeps on the EQ must wake, as no other may drive the join. */
+struct npu_event *npu_eq_promise(struct fid *fid)
 {
 	struct npu_event *event = event_new(sizeof(struct fi_eq_entry));
+	struct npu_eq *eq = eq_of(fid);
 
-	eq_of(eq)->promises += !!event;
+	pthread_mutex_lock(&eq->lock);
+	eq->promises += !!event;
+	update_fd(eq);
+	pthread_mutex_unlock(&eq->lock);
 	return event;
 }
 
@@ -167,7 +181,6 @@ void npu_eq_fulfil(struct fid *eq, struct npu_event *event, uint32_t type,
 	event->type = type;
 	memcpy(event->data, &entry, sizeof(entry));
 	post(eq_of(eq), event);
-	eq_of(eq)->promises--;
 }
 
 void npu_eq_forget(struct fid *fid, struct npu_event *promise,
@@ -176,9 +189,10 @@ void npu_eq_forget(struct fid *fid, struct npu_event *promise,
 	struct npu_eq *eq = eq_of(fid);
 	struct npu_event *event;
 
+	pthread_mutex_lock(&eq->lock);
 	eq->promises -= !!promise;
 	free(promise);
-	pthread_mutex_lock(&eq->lock);
+	update_fd(eq);
 	npu_list_foreach_safe (event, &eq->events, entry) {
 		if (event->about == about)
 			drop(eq, event);
@@ -198,9 +212,10 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf,
 				  "the EQ has no wait object\n");
 	while ((ret = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
 	       (timeout = npu_ms_until(deadline))) {
-		if (eq_of(&fid->fid)->promises)
-			timeout = PROMISE_POLL_MS;
-		if (poll(&ready, 1, timeout) < 0 && errno == EINTR)
+		if ((eq_of(&fid->fid)->promises ?
+			     poll(NULL, 0, PROMISE_POLL_MS) :
+			     poll(&ready, 1, timeout)) < 0 &&
+		    errno == EINTR)
 			deadline = 0;
 	}
 	return ret;

@@ -30,23 +30,28 @@ static int joined(struct npu_worker *worker,
 	return 0;
 }
 
-static int mc_close(struct fid *fid)
+static void mc_free(struct mc *mc)
 {
-	struct mc *mc = container_of(fid, struct mc, fid.fid);
 	struct npu_worker *worker = mc->ep->worker;
 
-	if (npu_domain_is_inherited(worker->domain))
-		return 0;
 	npu_lock(&worker->lock);
-	npu_eq_forget(mc->eq, mc->event, fid);
+	npu_eq_forget(mc->eq, mc->event, &mc->fid.fid);
 	if (mc->group) {
-		npu_group_disown(mc->group, mc);
+		npu_group_disown_first(mc->group);
 		npu_group_close(mc->group);
 	}
 	npu_unlock(&worker->lock);
 	npu_eq_release(mc->eq);
 	mc->ep->users--;
 	free(mc);
+}
+
+static int mc_close(struct fid *fid)
+{
+	struct mc *mc = container_of(fid, struct mc, fid.fid);
+
+	if (!npu_domain_is_inherited(&mc->ep->domain->core))
+		mc_free(mc);
 	return 0;
 }
 
@@ -149,9 +154,10 @@ int npu_join(struct fid_ep *fid, const void *addr, uint64_t flags,
 		return ret ?: -FI_ENOMEM;
 	mc->fid = (struct fid_mc){{FI_CLASS_MC, context, &mc_fid_ops},
 				  FI_ADDR_NOTAVAIL};
-	mc->ep = ep;
+	/* An alias may be closed first. */
+	mc->ep = ep->fid.fid.fclass == FI_CLASS_EP ? ep->owner : ep;
 	mc->eq = eq;
-	ep->users++;
+	mc->ep->users++;
 	npu_eq_hold(eq);
 	mc->event = npu_eq_promise(eq);
 	ret = mc->event ?
@@ -160,7 +166,7 @@ int npu_join(struct fid_ep *fid, const void *addr, uint64_t flags,
 				       target->coll_addr != (uintptr_t) set) :
 		      -FI_ENOMEM;
 	if (ret)
-		mc_close(&mc->fid.fid);
+		mc_free(mc);
 	else
 		*opened = &mc->fid;
 	return ret;

@@ -2,12 +2,14 @@
 /* A group's life, the order of its segments, and how a failure spreads. */
 #include "coll/group_state.h"
 #include "core/conn_av.h"
+#include "proto/send.h"
 #include <stdlib.h>
 
 /* Senders may be no further ahead than the numbers in frames can tell. */
 #define LEAD_MAX (1 << (NPU_SEQ_BITS - 2))
 
-/* A collective. Its rank's connection to itself carries it. */
+/* A collective. Its rank's connection to itself carries it, but does not list
+ * it: a failure there must not end it while its buffers are in use. */
 struct collective {
 	struct npu_request req;
 	struct npu_group *group; /* NULL once that has let go of it */
@@ -142,16 +144,10 @@ uint32_t npu_group_rank_of(const struct npu_group *group, fi_addr_t addr)
 	return NPU_NO_MEMBER;
 }
 
-void npu_group_disown(struct npu_group *group, const void *context)
+void npu_group_disown_first(struct npu_group *group)
 {
-	struct npu_request *req;
-
-	npu_list_foreach (req,
-			  &group->members[group->layout.rank].conn->requests,
-			  by_conn) {
-		if (req->flags & FI_COLLECTIVE && req->context == context)
-			req->callback = NULL;
-	}
+	if (!group->base && group->runs[0].ends)
+		group->runs[0].ends->callback = NULL;
 }
 
 const struct npu_break *npu_group_failure(const struct npu_group *group)
@@ -194,11 +190,6 @@ static void enlist(struct npu_group *group, struct npu_conn *const *members)
 	npu_hash_insert(&groups->by_id, &group->by_id, group->id);
 	npu_list_append(&groups->all, &group->entry);
 	group->worker->has_watchers = true;
-	if (name->failure.err &&
-	    generations_after(group->id, name->failed_id) <= 0)
-		npu_group_break(group, name->failure);
-	if (generations_after(group->id, name->failed_id) >= 0)
-		name->failure.err = 0;
 }
 
 int npu_group_open(struct npu_conn *const *members, uint32_t count,
@@ -267,7 +258,8 @@ static void tell(struct npu_group *group, uint32_t rank)
 		   &group->failure);
 }
 
-/* They may be waiting for it. */
+/* They may be waiting for a run that has failed. If it has not, they may have
+ * closed the group before it, with nobody left to pass that on. */
 static void tell_partners(struct npu_run *run)
 {
 	for (size_t i = 0; i < run->plan.count; i++) {
@@ -293,11 +285,13 @@ void npu_group_break(struct npu_group *group, struct npu_break failure)
 	if (failure.seq >= group->failure.seq)
 		return;
 	group->failure = failure;
-	for (uint32_t rank = 0; rank < group->layout.count; rank++)
+	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
 		group->members[rank].is_told = false;
+		if (group->members[rank].has_told)
+			tell(group, rank);
+	}
 	tell_neighbours(group);
-	for (uint64_t seq = npu_max(group->base, failure.seq);
-	     seq < group->started; seq++)
+	for (uint64_t seq = group->base; seq < group->started; seq++)
 		tell_partners(&group->runs[seq % NPU_RUNS]);
 	npu_mail_refuse(group->worker, group->name, group->id,
 			npu_max(group->base, failure.seq));
@@ -321,6 +315,37 @@ void npu_run_fail(struct npu_run *run, int err, uint32_t culprit)
 	npu_group_break(run->group, (struct npu_break){run->seq, err, culprit});
 }
 
+static void hear_break(struct npu_group *group, const struct npu_conn *conn,
+		       const struct npu_frame *frame, const void *payload)
+{
+	uint32_t rank = npu_coll_sender(frame);
+	struct npu_break failure;
+
+	memcpy(&failure, payload, sizeof(failure));
+	npu_group_break(group, failure);
+	if (rank >= group->layout.count || group->members[rank].conn != conn)
+		return;
+	group->members[rank].has_told = true;
+	if (group->failure.seq < failure.seq)
+		tell(group, rank);
+}
+
+static void open_mail(struct npu_run *run)
+{
+	struct npu_letter *letter;
+
+	npu_mail_collect(run);
+	npu_list_foreach_safe (letter, &run->letters, entry) {
+		if (letter->frame.type != NPU_GROUP_BREAK) {
+			npu_run_check(run, letter->conn, &letter->frame);
+			continue;
+		}
+		hear_break(run->group, letter->conn, &letter->frame,
+			   letter->payload);
+		npu_letter_free(letter);
+	}
+}
+
 static uint32_t signature_of(const struct npu_collective *call)
 {
 	uint64_t terms = (uint64_t) call->root << 32 | call->kind << 24 |
@@ -339,7 +364,6 @@ static void begin_segment(struct npu_group *group)
 	const struct npu_collective *call = &self->call;
 	size_t count = npu_min(npu_segment_count(call, group->layout.count),
 			       call->count - self->begun);
-	struct npu_letter *letter;
 
 	run->seq = group->started++;
 	run->data =
@@ -357,13 +381,10 @@ static void begin_segment(struct npu_group *group)
 	}
 	if (npu_unlikely(run->plan.lacks_memory))
 		npu_run_fail(run, -FI_ENOMEM, group->layout.rank);
-	if (npu_unlikely(npu_run_has_failed(run)))
+	if (npu_unlikely(group->failure.err))
 		tell_partners(run);
-	if (npu_list_empty(&group->name->mailboxes))
-		return;
-	npu_mail_collect(run);
-	npu_list_foreach (letter, &run->letters, entry)
-		npu_run_check(run, letter->conn, &letter->frame);
+	if (!npu_list_empty(&group->name->mailboxes))
+		open_mail(run);
 }
 
 static void end_segment(struct npu_group *group, struct npu_run *run)
@@ -383,12 +404,30 @@ static void end_segment(struct npu_group *group, struct npu_run *run)
 	npu_request_end(ends, npu_run_has_failed(run) ? group->failure.err : 0);
 }
 
+/* Fails the run if it waits for that connection, or for a member that is lost.
+ */
+static void fail_if_awaited(struct npu_run *run, const struct npu_conn *conn,
+			    int err)
+{
+	const struct npu_member *member;
+	const struct npu_task *task;
+
+	for (size_t i = run->open; i < run->end; i++) {
+		task = &run->plan.tasks[i];
+		member = &run->group->members[task->peer];
+		if (task->is_open && (member->err || member->conn == conn))
+			npu_run_fail(run, member->err ?: err, task->peer);
+	}
+}
+
 /* Returns whether it is over. */
 static bool move_on(struct npu_run *run)
 {
 	while (!run->pending && run->end < run->plan.count &&
 	       !npu_run_has_failed(run))
 		npu_run_start_round(run);
+	if (npu_unlikely(run->group->has_lost_member))
+		fail_if_awaited(run, NULL, 0);
 	if (run->pending && !npu_run_has_failed(run))
 		return false;
 	if (npu_unlikely(!npu_list_empty(&run->letters)))
@@ -455,7 +494,7 @@ void npu_group_time_out(struct npu_group *group)
 	npu_group_leave(group);
 }
 
-/* Only the close of its endpoint or context ends one before its group does. */
+/* Only the close of its worker ends one before its group does. */
 static void release_collective(struct npu_request *req)
 {
 	struct collective *self = (struct collective *) req;
@@ -482,6 +521,7 @@ int npu_group_start(struct npu_group *group, const struct npu_collective *call,
 	self = npu_request_new(group->members[group->layout.rank].conn, &ops);
 	if (!self)
 		return -FI_ENOMEM;
+	npu_list_detach(&self->req.by_conn);
 	self->req.flags = flags | FI_COLLECTIVE | FI_SEND;
 	self->req.context = context;
 	self->req.callback = callback;
@@ -517,18 +557,41 @@ static bool has_room_for_mail(struct npu_conn *conn)
 	return false;
 }
 
+/* The sender of that segment has answered what we announced in much earlier
+ * ones, but a message can overtake an answer that found the link full. */
+static bool has_answer_behind(struct npu_group *group, uint64_t seq,
+			      struct npu_conn *conn)
+{
+	const struct npu_task *task;
+	struct npu_request *req;
+
+	npu_list_foreach (req, &conn->requests, by_conn) {
+		if (req->ops != &npu_rndv_send_ops ||
+		    !(req->flags & FI_COLLECTIVE))
+			continue;
+		task = req->context;
+		if (task->run->group == group &&
+		    task->run->seq + NPU_RUNS <= seq)
+			return true;
+	}
+	return false;
+}
+
 /* For a group that is not open: it is yet to be, or has been closed. */
 static int on_stray(struct npu_conn *conn, const struct npu_frame *frame,
 		    const void *payload)
 {
 	const struct npu_break withdrawal = {0, -FI_ETIMEDOUT, NPU_NO_MEMBER};
 	struct npu_name *name = npu_name_get(conn->worker, frame->tag);
+	bool is_first = !(frame->data >> (64 - NPU_SEQ_BITS));
 
 	if (!name)
 		return npu_conn_stall(conn);
 	if (generations_after(frame->tag, name->next) >= 0)
-		return npu_mail_keep(name, conn, frame, payload);
-	if (!(frame->data >> (64 - NPU_SEQ_BITS)))
+		return is_first || has_room_for_mail(conn) ?
+			       npu_mail_keep(name, conn, frame, payload) :
+			       npu_conn_stall(conn);
+	if (is_first)
 		send_break(conn, frame->tag, 0, &withdrawal);
 	npu_message_refuse(conn, frame, payload);
 	return 0;
@@ -545,7 +608,8 @@ static int on_early(struct npu_group *group, uint64_t seq,
 	 */
 	groups->has_just_ended = false;
 	if (waits_a_poll || seq - group->base >= LEAD_MAX ||
-	    (seq - group->base >= NPU_RUNS && !has_room_for_mail(conn)))
+	    (seq - group->base >= NPU_RUNS && !has_room_for_mail(conn) &&
+	     !has_answer_behind(group, seq, conn)))
 		return npu_conn_stall(conn);
 	return npu_mail_keep(group->name, conn, frame, payload);
 }
@@ -564,6 +628,8 @@ static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
 	seq = group->base +
 	      (uint64_t) npu_lead(frame->data >> (64 - NPU_SEQ_BITS),
 				  group->base, NPU_SEQ_BITS);
+	if (npu_unlikely((int64_t) seq < 0))
+		return -EPROTO;
 	if (seq >= group->started && seq < group->failure.seq)
 		return on_early(group, seq, conn, frame, payload);
 	run = &group->runs[seq % NPU_RUNS];
@@ -589,6 +655,28 @@ static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
 	return ret;
 }
 
+/* All that it has sent in the group has come. */
+static void lose_member(struct npu_group *group, const struct npu_conn *conn,
+			int err)
+{
+	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
+		if (group->members[rank].conn != conn)
+			continue;
+		group->members[rank].err = group->members[rank].err ?: err;
+		group->has_lost_member = true;
+	}
+}
+
+static int on_closed(struct npu_group *group, const struct npu_conn *conn)
+{
+	if (!group)
+		return 0;
+	npu_group_enter(group);
+	lose_member(group, conn, -FI_ECANCELED);
+	npu_group_leave(group);
+	return 0;
+}
+
 static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
 		    const void *payload)
 {
@@ -596,7 +684,9 @@ static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
 	struct npu_break failure;
 	struct npu_name *name;
 
-	if (frame->len != sizeof(failure))
+	if (!frame->len)
+		return on_closed(group, conn);
+	if (frame->len != sizeof(failure) || frame->data >> (64 - NPU_SEQ_BITS))
 		return -EPROTO;
 	memcpy(&failure, payload, sizeof(failure));
 	if (failure.err >= 0 || failure.err < -4095 ||
@@ -604,7 +694,7 @@ static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
 		return -EPROTO;
 	if (group) {
 		npu_group_enter(group);
-		npu_group_break(group, failure);
+		hear_break(group, conn, frame, payload);
 		npu_group_leave(group);
 		return 0;
 	}
@@ -612,28 +702,16 @@ static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
 	if (!name)
 		return npu_conn_stall(conn);
 	if (generations_after(frame->tag, name->next) < 0)
-		return 0;
-	if (!is_withdrawal(&failure)) {
-		name->failed_id = frame->tag;
-		name->failure = failure;
-		return 0;
-	}
+		return npu_reply(conn, npu_frame_word(NPU_GROUP_BREAK, 0, 0),
+				 frame->tag, 0, NULL) ?
+			       npu_conn_stall(conn) :
+			       0;
+	if (!is_withdrawal(&failure))
+		return npu_mail_keep(name, conn, frame, payload);
 	for (; generations_after(frame->tag, name->next) >= 0;
 	     name->next = following(name->next))
 		npu_mail_refuse(conn->worker, name, name->next, 0);
 	return 0;
-}
-
-static void fail_if_awaited(struct npu_run *run, struct npu_conn *conn, int err)
-{
-	const struct npu_task *task;
-
-	for (size_t i = run->open; i < run->end; i++) {
-		task = &run->plan.tasks[i];
-		if (task->is_open &&
-		    run->group->members[task->peer].conn == conn)
-			npu_run_fail(run, err, task->peer);
-	}
 }
 
 /* A member may leave once it has done its part, so only a wait for it fails. */
@@ -644,6 +722,9 @@ static void peer_gone(struct npu_conn *conn, int err)
 	npu_list_foreach_safe (group, &npu_groups_of(conn->worker)->all,
 			       entry) {
 		npu_group_enter(group);
+		/* It may come back, but messages may be missing then. */
+		if (conn->error)
+			lose_member(group, conn, err);
 		for (uint64_t seq = group->base; seq < group->started; seq++)
 			fail_if_awaited(&group->runs[seq % NPU_RUNS], conn,
 					err);
@@ -658,6 +739,22 @@ static void init_worker(struct npu_worker *worker)
 	npu_list_init(&groups->all);
 	npu_list_init(&groups->all_names);
 	npu_list_init(&groups->idle_scratch);
+}
+
+static void close_worker(struct npu_worker *worker)
+{
+	struct collective *collective;
+	struct npu_group *group;
+
+	npu_list_foreach (group, &npu_groups_of(worker)->all, entry) {
+		npu_list_foreach_safe (collective, &group->waiting, entry)
+			npu_request_end(&collective->req, -FI_ECANCELED);
+		for (size_t i = 0; i < NPU_RUNS; i++) {
+			if (group->runs[i].ends)
+				npu_request_end(group->runs[i].ends,
+						-FI_ECANCELED);
+		}
+	}
 }
 
 /* Groups that are left were closed while they had requests under way. */
@@ -684,6 +781,7 @@ struct npu_protocol npu_group_protocol = {
 	.request_size = sizeof(struct collective),
 	.worker_size = sizeof(struct npu_groups),
 	.init_worker = init_worker,
+	.close_worker = close_worker,
 	.free_worker = free_worker,
 	.peer_gone = peer_gone,
 };

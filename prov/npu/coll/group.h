@@ -55,8 +55,8 @@ struct npu_group *npu_group_find(struct npu_worker *worker, uint64_t id);
  * with the flags. -FI_EAGAIN if too many are waiting. */
 int npu_group_start(struct npu_group *group, const struct npu_collective *call,
 		    uint64_t flags, void *context, npu_callback *callback);
-/* Collectives with this context will not call back. */
-void npu_group_disown(struct npu_group *group, const void *context);
+/* Its first barrier will not call back. */
+void npu_group_disown_first(struct npu_group *group);
 const struct npu_break *npu_group_failure(const struct npu_group *group);
 /*
  * Breaks it with -FI_ETIMEDOUT at its oldest collective. If that is the first,

@@ -15,7 +15,8 @@
  * salt, and then a generation, which counts the groups of that name. A
  * message's data has, from the top, the low bits of the segment's number, the
  * sender's rank and a signature of the call. NPU_GROUP_BREAK has only the rank
- * there, and a struct npu_break as its payload.
+ * there, and a struct npu_break as its payload. A rank that has closed the
+ * group answers it with one that has no payload.
  */
 #define NPU_GENERATION_BITS 20
 #define NPU_SEQ_BITS	    24
@@ -79,7 +80,9 @@ struct npu_run {
 
 struct npu_member {
 	struct npu_conn *conn;
+	int err; /* why no more messages will come from it, or 0 */
 	bool is_told; /* of the break */
+	bool has_told; /* of a break, and so is told of each earlier one */
 };
 
 struct npu_group {
@@ -97,6 +100,7 @@ struct npu_group {
 	unsigned int depth; /* of npu_group_enter */
 	bool is_due;
 	bool is_closed;
+	bool has_lost_member;
 	struct npu_list entry;
 	struct npu_name *name;
 	struct npu_run runs[NPU_RUNS];
@@ -108,9 +112,6 @@ struct npu_name {
 	struct npu_hash_node node;
 	struct npu_list entry;
 	uint64_t next; /* the id that the next group gets */
-	/* Groups up to this one have failed before they were opened here. */
-	uint64_t failed_id;
-	struct npu_break failure;
 	struct npu_list mailboxes;
 };
 
@@ -161,7 +162,8 @@ void npu_message_refuse(struct npu_conn *conn, const struct npu_frame *frame,
 			const void *payload);
 /* Refuses and frees them. */
 void npu_letters_refuse(struct npu_list *letters);
-/* Keeps a message for a segment that has not begun. */
+/* Keeps a message for a segment that has not begun, or a break for a group that
+ * has not been opened. */
 int npu_mail_keep(struct npu_name *name, struct npu_conn *conn,
 		  const struct npu_frame *frame, const void *payload);
 /* Moves those for the run to it. */
