@@ -286,7 +286,8 @@ Test(hazard, a_message_survives_the_close_of_an_adopted_region)
 	check_ok(reuse(buf, child));
 }
 
-/* The receiver may copy it all before the sender takes its share. */
+/* The sender's share is the front half. The receiver may copy its own and go on
+ * to that before the sender takes it. */
 static bool close_during_share(void)
 {
 	struct channel *child = open_with_child(run_plan);
@@ -301,7 +302,7 @@ static bool close_during_share(void)
 	post(fi_recv(owner->ep, buf, plan.len, NULL, FI_ADDR_UNSPEC, NULL));
 	wait_until((stopped = has_stopped(child)) ||
 		   poll_entry(owner->rx_cq, &entry, NULL));
-	if (!stopped || bytes_of(owner, "cma") >= plan.trap_at) {
+	if (!stopped || bytes_of(owner, "cma") > plan.len / 2 + MIB / 2) {
 		child_kill(child);
 		node_close(owner);
 		return false;
@@ -312,7 +313,7 @@ static bool close_during_share(void)
 	child_continue(child);
 	check_ok(pthread_join(thread, NULL));
 	note("the sender has left out its later pieces");
-	check_zero(buf + plan.len - MIB, MIB);
+	check_zero(buf + plan.len / 2 - MIB, MIB / 2);
 	check(reuse(buf, child));
 	return true;
 }
@@ -321,6 +322,6 @@ Test(hazard, close_waits_for_a_senders_share_of_a_message)
 {
 	plan.kind = SEND;
 	plan.len = LONG_LEN;
-	plan.trap_at = LONG_LEN / 2 + MIB;
+	plan.trap_at = MIB;
 	wait_until(close_during_share());
 }
