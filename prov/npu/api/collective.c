@@ -5,9 +5,9 @@
 #include "api/trigger.h"
 #include <stdlib.h>
 
-#define CALL_FLAGS                                                         \
-	(FI_COMPLETION | NPU_COMPLETION_LEVELS | FI_MORE | FI_TRIGGER | FI_COLLECTIVE | \
-	 FI_SEND | FI_RECV)
+#define CALL_FLAGS                                                      \
+	(FI_COMPLETION | NPU_COMPLETION_LEVELS | FI_MORE | FI_TRIGGER | \
+	 FI_COLLECTIVE | FI_SEND | FI_RECV)
 
 /* A call as the application has made it. */
 struct call {
@@ -170,10 +170,12 @@ static void triggered_free(struct npu_trigger *trigger)
 
 static int triggered_start(struct npu_trigger *trigger)
 {
-	struct triggered *self = container_of(trigger, struct triggered, trigger);
+	struct triggered *self =
+		container_of(trigger, struct triggered, trigger);
 	struct npu_group *group = npu_group_find(trigger->worker, self->group);
-	int ret = group ? npu_group_start(group, &self->collective, trigger->flags,
-					  trigger->context, trigger->callback) :
+	int ret = group ? npu_group_start(group, &self->collective,
+					  trigger->flags, trigger->context,
+					  trigger->callback) :
 			  -FI_ECANCELED;
 
 	if (!ret)
@@ -185,7 +187,8 @@ static NPU_NOINLINE int start_later(struct npu_ep *ep, const struct call *call,
 				    const struct npu_collective *collective,
 				    uint64_t flags)
 {
-	static const struct npu_trigger_ops ops = {triggered_start, triggered_free};
+	static const struct npu_trigger_ops ops = {triggered_start,
+						   triggered_free};
 	struct triggered *self = malloc(sizeof(*self));
 	int ret;
 
@@ -211,21 +214,24 @@ static ssize_t start(struct fid_ep *fid, const struct call *call)
 	int ret;
 
 	if (call->flags & ~CALL_FLAGS)
-		return NPU_REFUSE(-FI_EBADFLAGS, FI_LOG_EP_DATA,
-				  "no support for the flags %#llx in a collective\n",
-				  (unsigned long long) (call->flags & ~CALL_FLAGS));
+		return NPU_REFUSE(
+			-FI_EBADFLAGS, FI_LOG_EP_DATA,
+			"no support for the flags %#llx in a collective\n",
+			(unsigned long long) (call->flags & ~CALL_FLAGS));
 	npu_lock(&worker->lock);
 	ret = describe(worker, call, &group, &collective);
 	if (!ret && npu_unlikely(flags & FI_TRIGGER)) {
 		npu_unlock(&worker->lock);
-		return start_later(ep, call, &collective, flags & FI_COMPLETION);
+		return start_later(ep, call, &collective,
+				   flags & FI_COMPLETION);
 	}
 	flags &= FI_COMPLETION;
 	if (!ret && flags && npu_cq_count(worker->tx_cq) >= worker->tx_cq->size)
 		ret = -FI_EAGAIN;
 	return npu_transmit_return(
-		worker, ret ?: npu_group_start(group, &collective, flags,
-					       call->context, npu_report));
+		worker, ret   ?:
+				npu_group_start(group, &collective, flags,
+						call->context, npu_report));
 }
 
 static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags,
@@ -301,43 +307,12 @@ static ssize_t gather(BUFFERS, fi_addr_t root, enum fi_datatype datatype,
 	return START(FI_GATHER, FI_NOOP, root);
 }
 
-/* The count is that of the first piece, and is for one block as elsewhere. */
-static ssize_t collective_msg(struct fid_ep *ep,
-			      const struct fi_msg_collective *msg,
-			      struct fi_ioc *results, void **result_desc,
-			      size_t result_count, uint64_t flags)
+/* libfabric has no call for it, and its manual gives it no meaning. */
+static ssize_t no_msg(struct fid_ep *ep, const struct fi_msg_collective *msg,
+		      struct fi_ioc *results, void **result_desc,
+		      size_t result_count, uint64_t flags)
 {
-	struct fi_ioc input = msg->iov_count ? *msg->msg_iov :
-					       (struct fi_ioc){0},
-		      result = result_count ? *results : (struct fi_ioc){0};
-	struct call call = {
-		.kind = msg->coll,
-		.datatype = msg->datatype,
-		.op = msg->op,
-		.count = msg->iov_count ? input.count : result.count,
-		.buf = input.addr,
-		.desc = msg->desc && msg->iov_count ? *msg->desc : NULL,
-		.result = result.addr,
-		.result_desc =
-			result_desc && result_count ? *result_desc : NULL,
-		.group = msg->coll_addr,
-		.root = msg->root_addr,
-		.flags = flags,
-		.context = msg->context};
-
-	if (msg->iov_count > 1 || result_count > 1 ||
-	    (size_t) msg->coll >= count_of(shapes))
-		return NPU_REFUSE(
-			-FI_EINVAL, FI_LOG_EP_DATA,
-			"there is no such collective, or a buffer has "
-			"more than one piece\n");
-	if (call.kind == FI_BROADCAST) {
-		call.result = (void *) call.buf;
-		call.result_desc = call.desc;
-	}
-	if (call.kind == FI_BARRIER)
-		return barrier2(ep, call.group, flags, call.context);
-	return start(ep, &call);
+	return -FI_ENOSYS;
 }
 
 struct fi_ops_collective npu_collective_ops = {
@@ -351,6 +326,6 @@ struct fi_ops_collective npu_collective_ops = {
 	.reduce = reduce,
 	.scatter = scatter,
 	.gather = gather,
-	.msg = collective_msg,
+	.msg = no_msg,
 	.barrier2 = barrier2,
 };

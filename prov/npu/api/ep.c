@@ -203,6 +203,9 @@ int npu_ep_check_unused(struct npu_ep *ep)
 			"%u aliases, contexts, endpoints or groups still use "
 			"it\n",
 			ep->users);
+	/* It may end its worker, whose connections a window holds. */
+	if (ep->fid.fid.fclass == FI_CLASS_TX_CTX && ep->worker)
+		ret = npu_teams_check_closed(ep->worker);
 	for (size_t i = 0; i < ep->worker_count && !ret; i++)
 		ret = npu_teams_check_closed(ep->workers[i].worker);
 	return ret;
