@@ -6,6 +6,7 @@
 #include "endpoint.h"
 #include "engine/rdma/rdma.h"
 #include "hybm/hybm.h"
+#include "launch/launch.h"
 #include "link/link.h"
 #include "machine.h"
 #include <dlfcn.h>
@@ -40,7 +41,17 @@ struct obstacle {
 	const char *cure;
 };
 
+/* The builds of the MPI layer. */
+static const struct {
+	enum mpi mpi;
+	const char *serves;
+} layers[] = {
+	{MPICH_ABI, "MPICH and Intel MPI"},
+	{OPEN_MPI, "Open MPI 4 and 5"},
+};
+
 static struct {
+	const char *modules[count_of(layers)]; /* NULL if not built */
 	struct machine machine;
 	struct obstacle discovery;
 	const char *file;
@@ -297,6 +308,8 @@ static void survey(void)
 	fi_freeinfo(info);
 	endpoint_open(NULL);
 	found.file = dladdr(endpoint.npu, &where) ? where.dli_fname : "unknown";
+	for (size_t i = 0; i < count_of(layers); i++)
+		found.modules[i] = launch_module(layers[i].mpi);
 	find_interface();
 	try_device_engines();
 	find_cures(find_rdma_port());
@@ -320,12 +333,25 @@ static void print_obstacle(const char *label, const char *clear,
 		printf("%-10s %s\n", label, clear);
 }
 
+static void print_layers(void)
+{
+	for (size_t i = 0; i < count_of(layers); i++) {
+		printf("MPI layer: for %s, ", layers[i].serves);
+		if (found.modules[i])
+			puts(found.modules[i]);
+		else
+			printf("not built; configure with --with-%s\n",
+			       launch_module_abi(layers[i].mpi));
+	}
+}
+
 static void print_text(void)
 {
 	machine_print(&found.machine);
 	printf("provider:  %s\n", found.file);
 	print_obstacle("found:", "yes: libfabric loads it without this command",
 		       &found.discovery);
+	print_layers();
 	print_port("interface:", &found.interface);
 	print_port("RDMA port:", &found.rdma);
 	for (size_t path = 0; path < NPU_PATH_COUNT; path++) {
@@ -356,12 +382,23 @@ static void print_json_obstacle(const char *member,
 	putchar('}');
 }
 
+static void print_json_layers(void)
+{
+	for (size_t i = 0; i < count_of(layers); i++) {
+		printf("%s\"%s\": ", i ? ", " : "\"mpi_layer\": {",
+		       launch_module_abi(layers[i].mpi));
+		tool_print_json(found.modules[i]);
+	}
+	puts("},");
+}
+
 static void print_json(void)
 {
 	puts("{\"format\": 1,");
 	machine_print_json(&found.machine);
 	print_json_port("interface", &found.interface);
 	print_json_port("rdma_port", &found.rdma);
+	print_json_layers();
 	fputs("\"provider\": {\"file\": ", stdout);
 	tool_print_json(found.file);
 	print_json_obstacle("found", &found.discovery);

@@ -61,16 +61,21 @@ void machine_doubt_options(const struct npu_options *options)
 			  options->socket_dir, strerror(errno));
 }
 
+int machine_list_npus(const struct npu_options *options,
+		      struct npu_device_desc *npus)
+{
+	int count = npu_device_list(options, npus);
+
+	return count && strcmp(npus->backend, "host") != 0 ? count : 0;
+}
+
 void machine_survey(struct machine *machine)
 {
 	struct npu_device_desc *npus = machine->npus;
-	int count;
 
 	machine_read_options(&machine->options);
 	machine_doubt_options(&machine->options);
-	count = npu_device_list(&machine->options, npus);
-	machine->npu_count =
-		count && strcmp(npus->backend, "host") != 0 ? count : 0;
+	machine->npu_count = machine_list_npus(&machine->options, npus);
 	for (int i = 0; i < machine->npu_count; i++) {
 		if (npus[i].has_pci)
 			npus[i].numa_node =

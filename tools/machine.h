@@ -19,6 +19,10 @@ void machine_read_options(struct npu_options *options);
 /* Warns of variables that are misspelt, or that cannot work on this host. */
 void machine_doubt_options(const struct npu_options *options);
 
+/* Returns how many there are, on the emulator too. */
+int machine_list_npus(const struct npu_options *options,
+		      struct npu_device_desc *npus);
+
 /* Initialises nothing, so the process may still fork. */
 void machine_survey(struct machine *machine);
 void machine_print(const struct machine *machine);

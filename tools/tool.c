@@ -72,6 +72,20 @@ char *tool_format(const char *format, ...)
 	return text;
 }
 
+void tool_append(char **list, char separator, const char *item)
+{
+	char *old = *list;
+	size_t len = strlen(item);
+
+	for (const char *at = old; (at = strstr(at, item)) && *at; at++) {
+		if ((at == old || at[-1] == separator) &&
+		    (!at[len] || at[len] == separator))
+			return;
+	}
+	*list = tool_format("%s%.*s%s", old, *old ? 1 : 0, &separator, item);
+	free(old);
+}
+
 bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
 		       unsigned int *number)
 {
@@ -114,32 +128,56 @@ void tool_print_json(const char *text)
 	putchar('"');
 }
 
-static bool try_provider_dir(const char *base, const char *dir)
+static char *real_folder(const char *base, const char *folder)
 {
-	char *dso = tool_format("%s/%s/libnpu-fi.so", base, dir);
-	bool found = !access(dso, R_OK);
-	char real[PATH_MAX];
+	char *path = tool_format("%s/%s", base, folder);
+	char *real = realpath(path, NULL);
 
-	*strrchr(dso, '/') = '\0';
-	found = found && realpath(dso, real) &&
-		!setenv("FI_PROVIDER_PATH", real, 1);
+	free(path);
+	return real;
+}
+
+static bool has_provider(const char *base, const char *folder)
+{
+	char *dso = tool_format("%s/%s/libnpu-fi.so", base, folder);
+	bool found = !access(dso, R_OK);
+
 	free(dso);
-	return tool_set_provider_path = found;
+	return found;
+}
+
+/* Relative places come first, so that a moved tree finds its own. */
+char *tool_own_folder(enum tool_part part)
+{
+	char self[PATH_MAX];
+	const char *beside = realpath("/proc/self/exe", self);
+	const struct {
+		const char *base, *parts[2];
+	} trees[] = {
+		{beside, {"../prov/npu/.libs", "../mpi/.libs"}},
+		{beside, {"../lib/libfabric", "../lib/fi_npu"}},
+		{NPU_LIBDIR, {"libfabric", "fi_npu"}},
+	};
+
+	if (beside)
+		*strrchr(self, '/') = '\0';
+	for (size_t i = 0; i < count_of(trees); i++) {
+		if (trees[i].base &&
+		    has_provider(trees[i].base, trees[i].parts[TOOL_PROVIDER]))
+			return real_folder(trees[i].base, trees[i].parts[part]);
+	}
+	return NULL;
 }
 
 void tool_find_provider(void)
 {
 	const char *set = getenv("FI_PROVIDER_PATH");
-	char self[PATH_MAX];
+	char *folder;
 
 	if (set && *set)
 		return;
-	/* Relative places come first, so that a moved tree finds its own. */
-	if (realpath("/proc/self/exe", self)) {
-		*strrchr(self, '/') = '\0';
-		if (try_provider_dir(self, "../prov/npu/.libs") ||
-		    try_provider_dir(self, "../lib/libfabric"))
-			return;
-	}
-	try_provider_dir(NPU_LIBDIR, "libfabric");
+	folder = tool_own_folder(TOOL_PROVIDER);
+	tool_set_provider_path =
+		folder && !setenv("FI_PROVIDER_PATH", folder, 1);
+	free(folder);
 }

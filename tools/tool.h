@@ -25,6 +25,8 @@ void *tool_calloc(size_t count, size_t size);
 /* Zeroed. No other allocation shares a block of alignment bytes with it. */
 void *tool_alloc_aligned(size_t alignment, size_t size);
 char *tool_format(const char *format, ...) TOOL_PRINTF;
+/* Adds item to an allocated list, unless it is there. */
+void tool_append(char **list, char separator, const char *item);
 
 /* A whole decimal number from min to max, and nothing else. */
 bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
@@ -34,6 +36,15 @@ bool tool_parse_number(const char *text, unsigned int min, unsigned int max,
 void tool_print_json(const char *text);
 /* A negative one is null. */
 void tool_print_json_id(long id);
+
+enum tool_part {
+	TOOL_PROVIDER,
+	TOOL_MPI_LAYER
+};
+
+/* The folder of a part that was built or installed with this program, or NULL.
+ * The caller frees it. */
+char *tool_own_folder(enum tool_part part);
 
 /* Unless FI_PROVIDER_PATH is set, points it at the provider that was built or
  * installed with this program. Call it before libfabric. */

@@ -21,6 +21,22 @@ expect_json '.interface.name == "lo" and (.paths | length) == 9'
 expect_json 'all(.paths[]; .available or (.reason and .cure))'
 expect_json '.paths[] | select(.name == "cma").reason | test("FI_NPU_DISABLE")'
 expect_json '.paths[] | select(.name == "sdma").cure | test("ASCEND_HOME_PATH")'
+for abi in mpich openmpi; do
+	module=$(realpath -e "$NPU_BUILDDIR/mpi/.libs/fi_npu_$abi.so") || module=
+	expect_json "(.mpi_layer.$abi // \"\") == \"$module\""
+done
+
+# An installation whose layer was built for MPICH alone.
+mkdir -p bin lib/fi_npu
+cp "$fi_npu" bin
+ln -s "$FI_PROVIDER_PATH" lib/libfabric
+touch lib/fi_npu/fi_npu_mpich.so
+run bin/fi_npu info
+expect_text out '^MPI layer: for MPICH and Intel MPI, /.*/lib/fi_npu/fi_npu_mpich.so$'
+expect_text out '^MPI layer: for Open MPI 4 and 5, not built; .*--with-openmpi$'
+run bin/fi_npu info --json
+expect_json '.mpi_layer | (.mpich | endswith("/fi_npu_mpich.so")) and has("openmpi") and .openmpi == null'
+
 expect_status 1 env FI_PROVIDER_PATH="$work" "$fi_npu" info
 expect_text err 'libnpu-fi.so: cannot open'
 expect_status 1 env FI_NPU_ATOMICS=fast "$fi_npu" info
