@@ -48,6 +48,8 @@ AC_SUBST([UCX_CPPFLAGS])
 AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 
 NPU_WITH_CANN
+NPU_WITH_MPI([mpich], [MPICH], [MPICH], [mpich], [MPICH_NUMVERSION])
+NPU_WITH_MPI([openmpi], [OPENMPI], [Open MPI], [ompi-c], [OMPI_MAJOR_VERSION])
 
 NPU_CFLAGS="-std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter"
 AC_ARG_ENABLE([werror],

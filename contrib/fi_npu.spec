@@ -14,6 +14,8 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  gcc
 BuildRequires:  make
+BuildRequires:  mpich-devel
+BuildRequires:  openmpi-devel
 BuildRequires:  pkgconfig(hwloc) >= 2.0
 BuildRequires:  pkgconfig(libfabric) >= 1.17
 BuildRequires:  pkgconfig(libibverbs)
@@ -45,7 +47,9 @@ loads it unless ASCEND_HOME_PATH names it.
 %autosetup
 
 %build
-%configure --without-ucx
+# Each MPI keeps its pkg-config file in a folder of its own.
+export PKG_CONFIG_PATH=%{_libdir}/mpich/lib/pkgconfig:%{_libdir}/openmpi/lib/pkgconfig
+%configure --without-ucx --with-mpich --with-openmpi
 %make_build
 
 %install
@@ -56,6 +60,8 @@ find %{buildroot} -name '*.la' -delete
 %license LICENSE COPYING
 %doc CHANGELOG.md README.md docs/*
 %{_bindir}/fi_npu
+%dir %{_libdir}/fi_npu
+%{_libdir}/fi_npu/fi_npu_*.so
 %{_libdir}/libfabric/libnpu-fi.so
 %{_mandir}/man1/fi_npu.1*
 %{_mandir}/man7/fi_npu.7*
@@ -65,4 +71,5 @@ find %{buildroot} -name '*.la' -delete
 
 %files sim
 %license LICENSE COPYING
-%{_libdir}/fi_npu
+%dir %{_libdir}/fi_npu
+%{_libdir}/fi_npu/sim*

@@ -47,6 +47,7 @@ put prov/npu/proto/wire.h '#include "core/call.h"'
 put sim/core/call.h
 put sim/core/sim.h '#include "core/call.h"'
 put tools/tool.h '#include "engine/cpu/cma.h"'
+put mpi/layer.h '#include <rdma/ext.h>' '#include <mpi.h>'
 put examples/job.h '#include <rdma/ext.h>'
 put tests/support/check.h '#include "proto/wire.h"'
 for pair in a:b b:c c:d d:a; do
@@ -69,6 +70,7 @@ refused_include sim/x.h '"util/base.h"' src/util/base.h
 refused_include prov/npu/core/x.h '"proto/wire.h"' prov/npu/proto/wire.h
 refused_include prov/npu/api/x.h '"engine/cpu/cma.h"' src/engine/cpu/cma.h
 refused_include tools/x.h '"proto/wire.h"' prov/npu/proto/wire.h
+refused_include mpi/x.h '"util/base.h"' src/util/base.h
 refused_include examples/x.h '"util/base.h"' src/util/base.h
 
 put prov/npu/api/x.h 'bytes[NPU_PATH_SDMA]'
