@@ -20,6 +20,7 @@ EXTRA_DIST = CHANGELOG.md LICENSE README.md autogen.sh docs fabtests
 
 include src/Makefile.include
 include prov/npu/Makefile.include
+include mpi/Makefile.include
 include sim/Makefile.include
 include tools/Makefile.include
 include examples/Makefile.include

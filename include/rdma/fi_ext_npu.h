@@ -160,6 +160,16 @@ struct fi_npu_ops_domain {
 	 */
 	int (*stats)(struct fid_ep *ep, struct fi_npu_stat *stats,
 		     size_t *count);
+
+	/* The index of the NPU that holds an address, or -FI_ENOENT for host
+	 * memory. For that it takes no lock once it has seen the gibibyte. */
+	int (*mem_device)(struct fid_domain *domain, const void *addr);
+	/* Like mem_alloc, where that address is: on its NPU, or on the host. */
+	int (*mem_alloc_beside)(struct fid_domain *domain, const void *addr,
+				size_t len, void **buf);
+	/* Between any memory of this process. It is done on return. */
+	int (*mem_copy)(struct fid_domain *domain, void *to, const void *from,
+			size_t len);
 };
 
 #ifdef __cplusplus

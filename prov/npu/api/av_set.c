@@ -214,8 +214,8 @@ static int check_attr(const struct fi_av_set_attr *attr)
 			-FI_EBADFLAGS, FI_LOG_AV,
 			"an AV set takes FI_UNIVERSE and the flags of "
 			"the collectives\n");
-	if (attr->comm_key_size)
-		return npu_nosys("an AV set with a comm_key");
+	if (attr->comm_key_size && !attr->comm_key)
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV, "comm_key is NULL\n");
 	if (!(attr->flags & FI_UNIVERSE) &&
 	    (attr->start_addr > attr->end_addr ||
 	     (attr->end_addr == FI_ADDR_NOTAVAIL &&
@@ -239,6 +239,8 @@ int npu_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr,
 				       &set_ops};
 	set->av = container_of(av, struct npu_fi_av, fid);
 	set->av->users++;
+	if (attr->comm_key_size)
+		set->salt = npu_hash_bytes(attr->comm_key, attr->comm_key_size);
 	ret = attr->flags & FI_UNIVERSE ?
 		      fill(set, 0, FI_ADDR_NOTAVAIL, 1) :
 		      fill(set, attr->start_addr, attr->end_addr,

@@ -10,6 +10,7 @@
 struct npu_av_set {
 	struct fid_av_set fid;
 	struct npu_fi_av *av;
+	uint64_t salt; /* of its comm_key, or 0 */
 	fi_addr_t *addrs;
 	size_t count;
 	size_t capacity;

@@ -6,6 +6,7 @@
 #include "hybm/heap.h"
 #include "hybm/window.h"
 #include "util/system.h"
+#include <stdlib.h>
 
 #define PEER_PTR_TIMEOUT_MS 10000
 
@@ -38,6 +39,78 @@ static int ext_mem_free(struct fid_domain *fid, void *buf)
 	return npu_domain_is_inherited(domain) ?
 		       0 :
 		       npu_heap_free(domain->hybm, buf);
+}
+
+NPU_INLINE struct npu_device *device_at(struct fid_domain *fid,
+					const void *addr)
+{
+	return npu_is_known_host(addr) ?
+		       NULL :
+		       npu_devices_identify(npu_domain_of(fid)->core.devices,
+					    addr);
+}
+
+static int ext_mem_device(struct fid_domain *fid, const void *addr)
+{
+	const struct npu_device *device = device_at(fid, addr);
+
+	return device ? device->desc.index : -FI_ENOENT;
+}
+
+static int ext_mem_alloc_beside(struct fid_domain *fid, const void *addr,
+				size_t len, void **buf)
+{
+	if (!fid || !len || !buf)
+		return NPU_REFUSE(
+			-FI_EINVAL, FI_LOG_MR,
+			"an argument of mem_alloc_beside is NULL or 0\n");
+	return npu_heap_alloc(npu_domain_of(fid)->core.hybm, len,
+			      device_at(fid, addr), buf);
+}
+
+/* Two devices may not reach each other, so that goes through the host. */
+static int copy_across(struct npu_device *target, char *to,
+		       struct npu_device *source, const char *from, size_t len,
+		       struct npu_fault *fault)
+{
+	char *bounce = malloc(npu_min(len, NPU_MIB));
+	int ret = bounce ? 0 : -FI_ENOMEM;
+
+	for (size_t at = 0, part; at < len && !ret; at += part) {
+		part = npu_min(len - at, NPU_MIB);
+		ret = source->ops->read(source, bounce, from + at, part, fault) ?:
+			      target->ops->write(target, to + at, bounce, part,
+						 fault);
+	}
+	free(bounce);
+	return ret;
+}
+
+static int ext_mem_copy(struct fid_domain *fid, void *to, const void *from,
+			size_t len)
+{
+	struct npu_device *target, *source;
+	struct npu_fault fault = {0};
+	int ret = 0;
+
+	if (!len)
+		return 0;
+	target = device_at(fid, to);
+	source = device_at(fid, from);
+	if (target && target == source)
+		ret = target->ops->copy(target, to, from, len, &fault);
+	else if (target && source)
+		ret = copy_across(target, to, source, from, len, &fault);
+	else if (target)
+		ret = target->ops->write(target, to, from, len, &fault);
+	else if (source)
+		ret = source->ops->read(source, to, from, len, &fault);
+	else
+		memcpy(to, from, len);
+	return ret ? NPU_REFUSE(ret, FI_LOG_MR,
+				"mem_copy has failed: %s (%.*s)\n",
+				fi_strerror(-ret), NPU_FAULT_TEXT, fault.text) :
+		     0;
 }
 
 static int map_peer(struct npu_worker *worker, fi_addr_t index, uint64_t addr,
@@ -178,4 +251,7 @@ struct fi_npu_ops_domain npu_ext_ops = {
 	.context_write = npu_ext_context_write,
 	.context_close = npu_ext_context_close,
 	.stats = ext_stats,
+	.mem_device = ext_mem_device,
+	.mem_alloc_beside = ext_mem_alloc_beside,
+	.mem_copy = ext_mem_copy,
 };

@@ -66,7 +66,7 @@ static struct fi_ops mc_fid_ops = {
 /* Every rank of a parent group may call, and those that the set lacks have
  * nothing to do. */
 static int enter_group(struct mc *mc, struct npu_conn **members, uint32_t count,
-		       bool has_parent)
+		       uint64_t salt, bool has_parent)
 {
 	const struct npu_collective barrier = {.kind = FI_BARRIER,
 					       .datatype = FI_VOID,
@@ -82,7 +82,7 @@ static int enter_group(struct mc *mc, struct npu_conn **members, uint32_t count,
 		report_join(mc, 0);
 		return 0;
 	}
-	ret = npu_group_open(members, count, 0, &mc->group);
+	ret = npu_group_open(members, count, salt, &mc->group);
 	if (ret)
 		return ret;
 	mc->fid.fi_addr = npu_group_id(mc->group);
@@ -105,7 +105,7 @@ static int join_set(struct mc *mc, const struct npu_av_set *set,
 				 "rank %u and another are one endpoint\n",
 				 culprit);
 	if (!ret) {
-		ret = enter_group(mc, members, count, has_parent);
+		ret = enter_group(mc, members, count, set->salt, has_parent);
 		npu_members_free(members, count);
 	}
 	npu_unlock(&worker->lock);

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The MPI that the program has loaded. The layer links none: it finds every
+ * function, and Open MPI's predefined handles, by name.
+ */
+#ifndef NPU_MPI_ABI_H
+#define NPU_MPI_ABI_H
+
+#define OMPI_SKIP_MPICXX  1
+#define MPICH_SKIP_MPICXX 1
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HIDDEN		  __attribute__((visibility("hidden")))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define count_of(array)	  (sizeof(array) / sizeof((array)[0]))
+
+void *find_symbol(const char *name);
+
+#ifdef OPEN_MPI
+#define ABI_NAME "Open MPI"
+/* Open MPI has no large-count calls. */
+#define IF_LARGE(...)
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global)                               \
+	({                                                                 \
+		static void *_Atomic known_;                               \
+		void *handle_ = known_;                                    \
+		(type)(likely(handle_) ? handle_ :                         \
+					 (known_ = find_symbol(#global))); \
+	})
+#else
+#define ABI_NAME      "MPICH"
+#define IF_LARGE(...) __VA_ARGS__
+#endif
+
+/* The MPI's own function. It has the type of its wrapper, if there is one. */
+#define REAL(name) ((__typeof__(&wrap_##name)) real_##name)
+
+/* Functions that the layer calls, but does not wrap. */
+/* clang-format off */
+#define USED_CALLS(X) \
+	X(Add_error_code) \
+	X(Add_error_string) \
+	X(Cartdim_get) \
+	X(Comm_call_errhandler) \
+	X(Comm_create_keyval) \
+	X(Comm_dup) \
+	X(Comm_free) \
+	X(Comm_get_attr) \
+	X(Comm_group) \
+	X(Comm_rank) \
+	X(Comm_remote_size) \
+	X(Comm_set_attr) \
+	X(Comm_size) \
+	X(Comm_test_inter) \
+	X(Dist_graph_neighbors_count) \
+	X(Error_class) \
+	X(File_call_errhandler) \
+	X(Get_elements_x) \
+	X(Graph_neighbors_count) \
+	X(Grequest_complete) \
+	X(Grequest_start) \
+	X(Group_free) \
+	X(Group_size) \
+	X(Group_translate_ranks) \
+	X(Iprobe) \
+	X(Status_set_cancelled) \
+	X(Status_set_elements) \
+	X(Test_cancelled) \
+	X(Topo_test) \
+	X(Type_commit) \
+	X(Type_contiguous) \
+	X(Type_create_struct) \
+	X(Type_free) \
+	X(Type_get_contents) \
+	X(Type_get_envelope) \
+	X(Type_get_extent_x) \
+	X(Type_get_true_extent_x) \
+	X(Type_size_x) \
+	X(Win_call_errhandler) \
+	X(Win_get_group)
+/* clang-format on */
+#define USED_LARGE_CALLS(X) \
+	IF_LARGE(X(Type_get_contents_c) X(Type_get_envelope_c))
+
+#define DECLARE_REAL(name) extern HIDDEN void *real_##name;
+#define DECLARE_AS_MPI(name) \
+	DECLARE_REAL(name) __typeof__(PMPI_##name) wrap_##name;
+
+USED_CALLS(DECLARE_AS_MPI)
+USED_LARGE_CALLS(DECLARE_AS_MPI)
+
+#endif /* NPU_MPI_ABI_H */

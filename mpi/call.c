@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "call.h"
+#include "request.h"
+#include <limits.h>
+
+#define LONG_UNIT (1 << 30)
+
+void call_fail(struct call *call, int class, const char *cause)
+{
+	if (!call->err)
+		call->err = make_error(call->name, class, cause);
+}
+
+void call_check(struct call *call, int ret)
+{
+	if (ret)
+		call_fail(call,
+			  ret == -FI_ENOMEM ? MPI_ERR_NO_MEM : MPI_ERR_OTHER,
+			  fabric.strerror(-ret));
+}
+
+struct record *call_record(struct call *call)
+{
+	if (!call->record)
+		call->record = record_new(call->name);
+	call_check(call, call->record ? 0 : -FI_ENOMEM);
+	return call->record;
+}
+
+struct stage *call_add_stage(struct call *call, struct stage *stage)
+{
+	if (!stage)
+		call_fail(
+			call, MPI_ERR_NO_MEM,
+			"there is no room for a host copy of a device buffer");
+	if (stage && !call_record(call))
+		stage_free(stage);
+	if (!stage || !call->record)
+		return NULL;
+	stage->next = call->record->stages;
+	call->record->stages = stage;
+	if (stage->flags & STAGE_IN && call->form != FORM_PERSISTENT)
+		call_check(call, stage_copy(stage, STAGE_IN, 0, SIZE_MAX));
+	return stage;
+}
+
+static bool is_usable(struct call *call, struct layout *layout)
+{
+	call_check(call, layout->has_failed ? -FI_ENOMEM : 0);
+	if (layout->len && !call->err)
+		return true;
+	layout_free(layout);
+	return false;
+}
+
+bool call_lay_out(struct call *call, struct layout *layout,
+		  struct buffer buffer)
+{
+	*layout = (struct layout){0};
+	layout_add(layout, (intptr_t) buffer.addr, buffer.count, buffer.type);
+	return is_usable(call, layout);
+}
+
+/* Frees the layout unless it has. */
+static bool needs_stage(struct layout *layout)
+{
+	if (layout_has_device(layout))
+		return true;
+	layout_free(layout);
+	return false;
+}
+
+static void *mirror(struct call *call, const void *addr, struct layout *layout,
+		    unsigned int flags)
+{
+	struct stage *stage =
+		needs_stage(layout) ?
+			call_add_stage(call, stage_mirror(layout, flags)) :
+			NULL;
+
+	return (void *) ((uintptr_t) addr + (stage ? stage->origin : 0));
+}
+
+void *call_mirror(struct call *call, struct buffer buffer, unsigned int flags)
+{
+	struct layout layout;
+
+	if (is_host(buffer.addr) || !call_lay_out(call, &layout, buffer))
+		return buffer.addr;
+	return mirror(call, buffer.addr, &layout, flags);
+}
+
+void *call_mirror_blocks(struct call *call, const void *addr,
+			 struct blocks blocks, unsigned int flags)
+{
+	struct layout layout = {0};
+	MPI_Count unit = 1;
+
+	if (is_host(addr) || !blocks.counts.at || !blocks.displs.at ||
+	    (!blocks.types && blocks.type == MPI_DATATYPE_NULL))
+		return (void *) addr;
+	if (!blocks.types)
+		unit = extent_of(blocks.type);
+	for (int i = 0; i < blocks.count; i++)
+		layout_add(&layout,
+			   (intptr_t) addr + number_at(blocks.displs, i) * unit,
+			   number_at(blocks.counts, i),
+			   blocks.types ? blocks.types[i] : blocks.type);
+	return is_usable(call, &layout) ? mirror(call, addr, &layout, flags) :
+					  (void *) addr;
+}
+
+/* For more bytes than an int can count. */
+static MPI_Datatype make_long_type(size_t len)
+{
+	int lengths[] = {(int) (len / LONG_UNIT), (int) (len % LONG_UNIT)};
+	MPI_Aint displs[] = {0, (MPI_Aint) (len - len % LONG_UNIT)};
+	MPI_Datatype types[] = {MPI_BYTE, MPI_BYTE}, type = MPI_DATATYPE_NULL;
+
+	REAL(Type_contiguous)(LONG_UNIT, MPI_BYTE, &types[0]);
+	REAL(Type_create_struct)(2, lengths, displs, types, &type);
+	REAL(Type_commit)(&type);
+	REAL(Type_free)(&types[0]);
+	return type;
+}
+
+void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
+		  bool may_use_device)
+{
+	struct layout layout;
+	struct stage *stage;
+	size_t len;
+
+	if (is_host(buffer->addr) || !call_lay_out(call, &layout, *buffer) ||
+	    !needs_stage(&layout))
+		return;
+	len = layout.len;
+	if (may_use_device && layout_is_contiguous(&layout)) {
+		/* So long a one keeps its type, in which the MPI sees no gaps
+		 * either. */
+		if (len <= INT_MAX)
+			*buffer = (struct buffer){(void *) layout.runs->addr,
+						  (MPI_Count) len, MPI_BYTE};
+		layout_free(&layout);
+		return;
+	}
+	stage = call_add_stage(call,
+			       stage_pack(&layout, flags, may_use_device));
+	if (!stage)
+		return;
+	*buffer = (struct buffer){stage->memory, (MPI_Count) len, MPI_BYTE};
+	if (len > INT_MAX) {
+		stage->type = make_long_type(len);
+		*buffer = (struct buffer){stage->memory, 1, stage->type};
+	}
+}
+
+static void raise_error(const struct call *call)
+{
+	if (call->file != MPI_FILE_NULL)
+		REAL(File_call_errhandler)(call->file, call->err);
+	else if (call->win != MPI_WIN_NULL)
+		REAL(Win_call_errhandler)(call->win, call->err);
+	else
+		REAL(Comm_call_errhandler)
+		(call->comm == MPI_COMM_NULL ? MPI_COMM_SELF : call->comm,
+		 call->err);
+}
+
+/* Files the record of an operation that goes on. */
+static int leave_running(struct call *call, struct record *record)
+{
+	call->record = NULL;
+	if (call->form == FORM_BEGIN) {
+		record_file(record, SHELF_FILES, (uintptr_t) call->file);
+	} else if (call->form == FORM_EPOCH) {
+		record_file(record, SHELF_EPOCHS, (uintptr_t) call->win);
+	} else if (call->is_served) {
+		return request_start_general(record, call->request);
+	} else {
+		record->is_persistent = call->form == FORM_PERSISTENT;
+		return request_adopt(record, *call->request);
+	}
+	return MPI_SUCCESS;
+}
+
+static bool goes_on(const struct call *call)
+{
+	return call->form != FORM_BLOCKING &&
+	       call->form != FORM_EPOCH_REQUEST &&
+	       (call->form != FORM_EPOCH || !call->is_served);
+}
+
+int call_end(struct call *call, int ret)
+{
+	bool has_begun = !ret && !call->err;
+
+	if (has_begun && call->then)
+		call->then(call);
+	if (has_begun && call->record && goes_on(call))
+		return leave_running(call, call->record);
+	/* A flush may end it too, so it cannot be left to its request. */
+	if (has_begun && call->form == FORM_EPOCH_REQUEST &&
+	    (call->record || call->is_served)) {
+		ret = call->is_served ?
+			      0 :
+			      REAL(Wait)(call->request, MPI_STATUS_IGNORE);
+		ret = ret ?: request_start_general(NULL, call->request);
+	}
+	if (call->record) {
+		batch_wait(&call->record->batch);
+		if (!call->err)
+			call_check(call, record_copy_out(call->record,
+							 call->status, ret));
+		record_free(call->record);
+	}
+	orphans_reap();
+	if (call->err)
+		raise_error(call);
+	return call->err ?: ret;
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Communicators as groups of the layer's endpoints. Each gets an id as it is
+ * made, so that a collective can join its group without a word to the others.
+ */
+#ifndef NPU_MPI_COMM_H
+#define NPU_MPI_COMM_H
+
+#include "call.h"
+
+/* Once MPI_Init has returned. It is collective. */
+void comms_start(void);
+void comms_stop(void);
+/* For call->then, with the address of a new communicator. */
+void comm_name_new(struct call *call);
+
+/* The AV's address of each rank, or NULL unless all have one. The caller frees
+ * it. */
+fi_addr_t *comm_addresses(MPI_Comm comm);
+
+struct comm_group {
+	fi_addr_t addr;
+	const fi_addr_t *members;
+};
+
+/* False, on every rank, if the communicator can have none. The call's record
+ * keeps it alive. */
+bool comm_join(struct call *call, struct comm_group *group);
+
+#endif /* NPU_MPI_COMM_H */

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The functions that the layer exports, and how it starts and stops. Each entry
+ * is a jump through a pointer, which leaves the arguments alone. So until the
+ * layer has started, and under an MPI of another ABI, calls pass through whole.
+ * Open MPI's Fortran library calls the PMPI names, so both names are taken.
+ */
+#include "comm.h"
+#include "fabric.h"
+#include "request.h"
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LIBRARIES_MAX 16
+
+static void *library;
+static bool has_our_abi;
+
+static void unavailable(void)
+{
+	fputs("fi_npu: an MPI function was called before MPI_Init, or this MPI "
+	      "lacks it\n",
+	      stderr);
+	abort();
+}
+
+#if defined(__x86_64__)
+#define JUMP(pointer) "endbr64\n jmp *" pointer "(%rip)\n"
+#elif defined(__aarch64__)
+#define JUMP(pointer)                                                     \
+	"hint 34\n adrp x16, " pointer "\n ldr x16, [x16, :lo12:" pointer \
+	"]\n br x16\n"
+#endif
+#define LABEL(name) ".globl " name "\n.type " name ", %function\n" name ":\n"
+
+#define DEFINE_REAL(name) void *real_##name;
+#define DEFINE_ENTRY(name)                                                    \
+	DEFINE_REAL(name)                                                     \
+	__attribute__((used)) void *entry_##name = (void *) unavailable;      \
+	__asm__(".pushsection .text\n.balign 16\n" LABEL("MPI_" #name) LABEL( \
+		"PMPI_" #name) JUMP("entry_" #name) ".popsection");
+#define DEFINE_ROW(name, ...) DEFINE_ENTRY(name)
+
+USED_CALLS(DEFINE_REAL)
+USED_LARGE_CALLS(DEFINE_REAL)
+GENERATED_CALLS(DEFINE_ROW)
+WRITTEN_CALLS(DEFINE_ENTRY)
+NEWER_CALLS(DEFINE_ENTRY)
+
+#define USED(name) {"PMPI_" #name, &real_##name, NULL, NULL},
+#define WRAPPED(name) \
+	{"PMPI_" #name, &real_##name, &entry_##name, (void *) wrap_##name},
+#define ROW(name, ...) WRAPPED(name)
+
+static const struct binding {
+	const char *name;
+	void **real;
+	void **entry;
+	void *wrapper;
+} bindings[] = {USED_CALLS(USED) USED_LARGE_CALLS(USED) GENERATED_CALLS(ROW)
+			WRITTEN_CALLS(WRAPPED) NEWER_CALLS(WRAPPED)};
+
+/* An executable may hold the copy of a predefined object that counts. */
+void *find_symbol(const char *name)
+{
+	return dlsym(RTLD_DEFAULT, name) ?: dlsym(library, name);
+}
+
+struct candidates {
+	const char *paths[LIBRARIES_MAX];
+	size_t count;
+};
+
+static int note_candidate(struct dl_phdr_info *info, size_t size, void *arg)
+{
+	struct candidates *candidates = arg;
+
+	if (!strncmp(basename(info->dlpi_name), "libmpi", strlen("libmpi")))
+		candidates->paths[candidates->count++] = info->dlpi_name;
+	return candidates->count == LIBRARIES_MAX;
+}
+
+/* mpi4py loads it late, and into no scope that we could search. */
+static const char *open_library(void)
+{
+	static const char unwrapped[] = "PMPI_Get_library_version";
+	void *symbol = dlsym(RTLD_DEFAULT, unwrapped), *handle;
+	struct candidates candidates = {0};
+	Dl_info info;
+
+	dl_iterate_phdr(note_candidate, &candidates);
+	for (size_t i = 0; i < candidates.count && !symbol; i++) {
+		handle = dlopen(candidates.paths[i], RTLD_LAZY | RTLD_NOLOAD);
+		symbol = handle ? dlsym(handle, unwrapped) : NULL;
+	}
+	if (symbol && dladdr(symbol, &info))
+		library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	if (!library)
+		unavailable();
+	return info.dli_fname;
+}
+
+static bool is_our_abi(const char *path)
+{
+	bool is_open_mpi = dlsym(library, "ompi_mpi_comm_world");
+
+#ifdef OPEN_MPI
+	return is_open_mpi;
+#else
+	/* All that share MPICH's ABI define its callbacks for attributes. */
+	return !is_open_mpi && dlsym(library, "MPIR_Dup_fn") &&
+	       !strstr(basename(path), "mpi_abi");
+#endif
+}
+
+static void point_entries(bool at_wrappers)
+{
+	for (const struct binding *b = bindings;
+	     b < bindings + count_of(bindings); b++) {
+		if (b->entry && *b->real)
+			*b->entry = at_wrappers ? b->wrapper : *b->real;
+	}
+}
+
+static void bind_library(void)
+{
+	const char *path = open_library();
+
+	for (size_t i = 0; i < count_of(bindings); i++)
+		*bindings[i].real = dlsym(library, bindings[i].name);
+	point_entries(false);
+	has_our_abi = is_our_abi(path);
+	if (!has_our_abi)
+		fprintf(stderr,
+			"fi_npu: the MPI layer is for " ABI_NAME
+			"'s ABI, which %s "
+			"lacks: device pointers are not safe in this job\n",
+			path);
+}
+
+static void *real_function(const char *name)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, bind_library);
+	return dlsym(library, name) ?: (void *) unavailable;
+}
+
+static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned int users; /* the world, and each session */
+
+static int start(int ret, bool has_world)
+{
+	if (ret || !has_our_abi)
+		return ret;
+	pthread_mutex_lock(&life_lock);
+	if (!users++)
+		fabric_open();
+	if (has_world)
+		comms_start();
+	point_entries(fabric.npu);
+	pthread_mutex_unlock(&life_lock);
+	return ret;
+}
+
+/* After the MPI's own end, as callbacks in that may still communicate. */
+static int stop(int ret)
+{
+	if (ret || !has_our_abi)
+		return ret;
+	pthread_mutex_lock(&life_lock);
+	if (!--users) {
+		point_entries(false);
+		comms_stop();
+		fabric_close();
+	}
+	pthread_mutex_unlock(&life_lock);
+	return ret;
+}
+
+/* Under both names. Handles are as wide as a pointer, whatever the ABI. */
+#define EXPORT(name, params)                                                  \
+	__attribute__((visibility(                                            \
+		"default"))) int export_##name params __asm__("PMPI_" #name); \
+	__attribute__((visibility("default"), alias("PMPI_" #name))) int      \
+		alias_##name params __asm__("MPI_" #name);                    \
+	int export_##name params
+#define FORWARD(name) \
+	((__typeof__(&export_##name)) real_function("PMPI_" #name))
+
+EXPORT(Init, (int *argc, char ***argv))
+{
+	return start(FORWARD(Init)(argc, argv), true);
+}
+
+EXPORT(Init_thread, (int *argc, char ***argv, int required, int *provided))
+{
+	return start(FORWARD(Init_thread)(argc, argv, required, provided),
+		     true);
+}
+
+EXPORT(Finalize, (void) )
+{
+	if (has_our_abi)
+		orphans_reap();
+	return stop(FORWARD(Finalize)());
+}
+
+EXPORT(Session_init, (uintptr_t info, uintptr_t handler, void *session))
+{
+	return start(FORWARD(Session_init)(info, handler, session), false);
+}
+
+EXPORT(Session_finalize, (void *session))
+{
+	return stop(FORWARD(Session_finalize)(session));
+}

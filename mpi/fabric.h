@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The layer's own endpoint, which tells device memory from the host's, copies
+ * it, and carries what is to stay on the devices. It makes progress by itself.
+ */
+#ifndef NPU_MPI_FABRIC_H
+#define NPU_MPI_FABRIC_H
+
+#include <rdma/fi_collective.h>
+#include <rdma/fi_ext_npu.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+extern __attribute__((visibility("hidden"))) struct fabric {
+	struct fi_npu_ops_domain *npu; /* NULL unless it is open */
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_ep *ep;
+	const char *(*strerror)(int err);
+} fabric;
+
+/* Says why on stderr if it fails. */
+void fabric_open(void);
+void fabric_close(void);
+
+static inline bool is_on_device(const void *addr)
+{
+	return fabric.npu->mem_device(fabric.domain, addr) != -FI_ENOENT;
+}
+
+/* The context of some operations. Whichever thread polls writes it. */
+struct batch {
+	atomic_uint pending;
+	atomic_int err; /* the first, as a negative FI_E* */
+};
+
+void fabric_poll(void);
+
+/* Starts an operation of a batch. Its failure is the batch's. */
+#define POST(batch, operation)                             \
+	do {                                               \
+		ssize_t ret_;                              \
+		(batch)->pending++;                        \
+		while ((ret_ = (operation)) == -FI_EAGAIN) \
+			fabric_poll();                     \
+		if (ret_)                                  \
+			batch_end_one(batch, (int) ret_);  \
+	} while (0)
+void batch_end_one(struct batch *batch, int err);
+
+/* Memory on the device that holds an address, or NULL. */
+void *scratch_take(const void *beside, size_t len);
+void scratch_give(void *scratch);
+
+#endif /* NPU_MPI_FABRIC_H */

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Records: what the layer has yet to do for an operation that outlasts its
+ * call. They are filed under the handle that will end it.
+ */
+#ifndef NPU_MPI_RECORD_H
+#define NPU_MPI_RECORD_H
+
+#include "stage.h"
+
+enum shelf {
+	SHELF_REQUESTS,
+	SHELF_ORPHANS, /* requests that the program has freed, all under 0 */
+	SHELF_FILES, /* split collectives */
+	SHELF_EPOCHS, /* RMA, under its window */
+	SHELF_WINDOWS, /* on device memory */
+	SHELF_BUFFERS, /* attached for MPI_Bsend, under the host copy */
+	SHELF_MESSAGES, /* matched, and from this very process */
+	SHELVES
+};
+
+struct record {
+	struct record *next;
+	enum shelf shelf;
+	uintptr_t key;
+	const char *name; /* of the call */
+	struct stage *stages;
+	/* The provider's operations, if it has the work. */
+	struct batch batch;
+	void (*release)(void *data); /* or NULL */
+	void *data;
+
+	MPI_Request request;
+	bool is_general; /* a generalized request that has yet to be completed
+			  */
+	bool is_persistent;
+	bool is_active;
+	int target; /* of RMA */
+	/* A partitioned request's, and which have been copied back. */
+	size_t partition_len;
+	bool *has_arrived;
+};
+
+/* How many are filed. A thread sees those that it may end. */
+extern HIDDEN atomic_size_t shelved[SHELVES];
+
+static inline bool shelf_is_empty(enum shelf shelf)
+{
+	return likely(
+		!atomic_load_explicit(&shelved[shelf], memory_order_relaxed));
+}
+
+/* NULL if memory is short. */
+struct record *record_new(const char *name);
+/* Takes NULL too. */
+void record_free(struct record *record);
+
+void record_file(struct record *record, enum shelf shelf, uintptr_t key);
+/* These return NULL if there is none. The second takes it off the shelf. */
+struct record *record_find(enum shelf shelf, uintptr_t key);
+struct record *record_take(enum shelf shelf, uintptr_t key);
+/* Takes them all, linked by next, the oldest first. */
+struct record *record_take_all(enum shelf shelf, uintptr_t key);
+
+/* These return a negative FI_E*, or 0. */
+int record_copy_in(const struct record *record);
+/* After an operation that ended with an MPI error code. status may be NULL. */
+int record_copy_out(const struct record *record, const MPI_Status *status,
+		    int err);
+
+/* Makes an MPI error code that names the call and the cause, and prints that.
+ */
+int make_error(const char *name, int class, const char *cause);
+
+#endif /* NPU_MPI_RECORD_H */

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "stage.h"
+#include <stdlib.h>
+#include <sys/mman.h>
+
+/* A longer mirror may be mostly gaps, which then take no memory. */
+#define MALLOC_MAX ((size_t) 32 << 20)
+/* Mirrors keep the buffer's alignment up to this. */
+#define ALIGNMENT 64
+/* A shorter copy crosses the host faster than a peer could fetch it. */
+#define DEVICE_MIN ((size_t) 16 << 10)
+
+bool layout_has_device(const struct layout *layout)
+{
+	for (const struct run *run = layout->runs;
+	     run < layout->runs + layout->count; run++) {
+		if (is_on_device((void *) run->addr) ||
+		    (run->count > 1 &&
+		     is_on_device((void *) (run->addr + run->stride))))
+			return true;
+	}
+	return false;
+}
+
+static struct stage *stage_new(struct layout *layout, unsigned int flags)
+{
+	struct stage *stage = malloc(sizeof(*stage));
+
+	if (stage)
+		*stage = (struct stage){.layout = *layout,
+					.flags = flags,
+					.type = MPI_DATATYPE_NULL};
+	else
+		layout_free(layout);
+	return stage;
+}
+
+static struct stage *with_host_memory(struct stage *stage, size_t len)
+{
+	if (len <= MALLOC_MAX) {
+		stage->memory = aligned_alloc(
+			ALIGNMENT, (len + ALIGNMENT) & -(size_t) ALIGNMENT);
+	} else {
+		stage->memory = mmap(
+			NULL, len, PROT_READ | PROT_WRITE,
+			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		if (stage->memory == MAP_FAILED)
+			stage->memory = NULL;
+		else
+			stage->mapped_len = len;
+	}
+	stage->origin += (uintptr_t) stage->memory;
+	if (stage->memory)
+		return stage;
+	stage_free(stage);
+	return NULL;
+}
+
+struct stage *stage_mirror(struct layout *layout, unsigned int flags)
+{
+	struct stage *stage = stage_new(layout, flags);
+	intptr_t low, high;
+
+	if (!stage)
+		return NULL;
+	layout_bounds(&stage->layout, &low, &high);
+	low &= -ALIGNMENT;
+	stage->origin = -(uintptr_t) low;
+	return with_host_memory(stage, (size_t) (high - low));
+}
+
+struct stage *stage_pack(struct layout *layout, unsigned int flags,
+			 bool may_use_device)
+{
+	const void *first = (void *) layout->runs->addr;
+	struct stage *stage = stage_new(layout, flags);
+
+	if (!stage)
+		return NULL;
+	stage->is_packed = true;
+	if (may_use_device && stage->layout.len > DEVICE_MIN &&
+	    is_on_device(first))
+		stage->memory = scratch_take(first, stage->layout.len);
+	stage->is_on_device = stage->memory;
+	stage->origin = (uintptr_t) stage->memory;
+	return stage->memory ? stage :
+			       with_host_memory(stage, stage->layout.len);
+}
+
+void stage_free(struct stage *stage)
+{
+	if (stage->is_on_device)
+		scratch_give(stage->memory);
+	else if (stage->mapped_len)
+		munmap(stage->memory, stage->mapped_len);
+	else
+		free(stage->memory);
+	if (stage->type != MPI_DATATYPE_NULL)
+		REAL(Type_free)(&stage->type);
+	layout_free(&stage->layout);
+	free(stage);
+}
+
+int stage_copy(const struct stage *stage, unsigned int direction, size_t from,
+	       size_t to)
+{
+	struct cursor cursor = {.layout = &stage->layout};
+	void *ends[2];
+	intptr_t addr;
+	int ret = 0;
+
+	cursor_skip(&cursor, from);
+	for (size_t len;
+	     from < to && !ret && (len = cursor_peek(&cursor, &addr));
+	     from += len) {
+		len = len < to - from ? len : to - from;
+		ends[0] = (void *) addr;
+		ends[1] =
+			(void *) (stage->origin +
+				  (stage->is_packed ? from : (uintptr_t) addr));
+		ret = fabric.npu->mem_copy(fabric.domain,
+					   ends[direction == STAGE_IN],
+					   ends[direction != STAGE_IN], len);
+		cursor_skip(&cursor, len);
+	}
+	return ret;
+}

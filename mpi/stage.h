@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Stages: copies that stand in for a call's buffers. A mirror lies on the host
+ * just as the buffer does, so the MPI gets the caller's own counts and types. A
+ * packed copy has the bytes in a row, and may be on a device. Either way, only
+ * the bytes that the datatype selects are read and written.
+ */
+#ifndef NPU_MPI_STAGE_H
+#define NPU_MPI_STAGE_H
+
+#include "datatype.h"
+#include "fabric.h"
+
+#define STAGE_IN  0x1 /* filled before the operation */
+#define STAGE_OUT 0x2 /* copied back after it */
+/* Only as far as the status says. */
+#define STAGE_BY_STATUS 0x4
+
+struct stage {
+	struct stage *next;
+	struct layout layout; /* of the caller's buffer */
+	unsigned int flags;
+	/* Where the layout's address 0 is in a mirror, or the first byte in a
+	 * packed copy. */
+	uintptr_t origin;
+	bool is_packed;
+	bool is_on_device;
+	void *memory;
+	size_t mapped_len; /* 0 unless mmap(2) gave it */
+	MPI_Datatype
+		type; /* made for a long packed copy, or MPI_DATATYPE_NULL */
+};
+
+/* These take over the layout, which has bytes. NULL if memory is short. */
+struct stage *stage_mirror(struct layout *layout, unsigned int flags);
+struct stage *stage_pack(struct layout *layout, unsigned int flags,
+			 bool may_use_device);
+void stage_free(struct stage *stage);
+
+/* The bytes in [from, to) of the layout's order, in the direction STAGE_IN or
+ * STAGE_OUT. Returns a negative FI_E*, or 0. */
+int stage_copy(const struct stage *stage, unsigned int direction, size_t from,
+	       size_t to);
+
+bool layout_has_device(const struct layout *layout);
+
+#endif /* NPU_MPI_STAGE_H */

@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Device windows: their life, and every window's synchronisation. */
+#include "window.h"
+#include "comm.h"
+#include "request.h"
+#include <stdlib.h>
+
+#define ALL_RANKS (-1)
+#define POST_TAG  0
+
+struct window *window_of(MPI_Win win)
+{
+	struct record *record = record_find(SHELF_WINDOWS, (uintptr_t) win);
+
+	return record ? record->data : NULL;
+}
+
+static void window_free(void *data)
+{
+	struct window *window = data;
+
+	if (window->mr)
+		fi_close(&window->mr->fid);
+	if (window->comm != MPI_COMM_NULL)
+		REAL(Comm_free)(&window->comm);
+	free(window->is_unconfirmed);
+	free(window->parts);
+	free(window->addrs);
+	free(window);
+}
+
+static int open_part(struct window *window, struct part *part)
+{
+	static _Atomic uint64_t keys;
+
+	window->parts = calloc((size_t) window->count, sizeof(*window->parts));
+	window->is_unconfirmed =
+		calloc((size_t) window->count, sizeof(*window->is_unconfirmed));
+	if (!window->parts || !window->is_unconfirmed)
+		return -FI_ENOMEM;
+	part->key = ++keys;
+	return part->size <= 0 ? 0 :
+				 fi_mr_reg(fabric.domain, window->base,
+					   (size_t) part->size,
+					   FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
+					   part->key, 0, &window->mr, NULL);
+}
+
+static void file_window(struct call *call)
+{
+	record_file(call->record, SHELF_WINDOWS,
+		    (uintptr_t) * (MPI_Win *) call->then_arg);
+	call->record = NULL;
+}
+
+static bool holds_on_any(MPI_Comm comm, int condition)
+{
+	REAL(Allreduce)(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LOR, comm);
+	return condition;
+}
+
+/* It takes over addrs. Returns a negative FI_E*, or 0. */
+static int open_window(struct call *call, fi_addr_t *addrs, void *base,
+		       struct part *part)
+{
+	struct window *window =
+		call_record(call) ? calloc(1, sizeof(*window)) : NULL;
+
+	if (!window) {
+		free(addrs);
+		return -FI_ENOMEM;
+	}
+	*window = (struct window){.comm = MPI_COMM_NULL,
+				  .addrs = addrs,
+				  .base = base,
+				  .size = part->size,
+				  .unit = (int) part->unit};
+	call->record->data = window;
+	call->record->release = window_free;
+	REAL(Comm_size)(call->comm, &window->count);
+	return open_part(window, part);
+}
+
+void prepare_window(struct call *call, void **base, MPI_Aint *size,
+		    MPI_Aint *unit, MPI_Comm comm, MPI_Win *win)
+{
+	bool is_device = *size > 0 && is_on_device(*base);
+	struct part part = {0, *size, *unit};
+	struct window *window;
+	fi_addr_t *addrs;
+
+	call->comm = comm;
+	addrs = comm == MPI_COMM_NULL ? NULL : comm_addresses(comm);
+	if (!addrs && is_device)
+		call_fail(call, MPI_ERR_COMM,
+			  "a window on device memory needs all its ranks in "
+			  "MPI_COMM_WORLD");
+	if (!addrs || !holds_on_any(comm, is_device)) {
+		free(addrs);
+		return;
+	}
+	call_check(call, open_window(call, addrs, *base, &part));
+	if (holds_on_any(comm, call->err)) {
+		call_fail(call, MPI_ERR_OTHER,
+			  "a rank could not register its part");
+		return;
+	}
+	window = call->record->data;
+	REAL(Comm_dup)(comm, &window->comm);
+	REAL(Allgather)
+	(&part, sizeof(part), MPI_BYTE, window->parts, sizeof(part), MPI_BYTE,
+	 comm);
+	*base = &window->word;
+	*size = sizeof(window->word);
+	*unit = 1;
+	call->then = file_window;
+	call->then_arg = win;
+}
+
+/* After a call that has completed the accesses to a rank, at the origin. */
+static int end_accesses(MPI_Win win, int rank, struct record *records, int ret)
+{
+	struct call call = {
+		.comm = MPI_COMM_NULL, .win = win, .file = MPI_FILE_NULL};
+
+	for (struct record *next; records; records = next) {
+		next = records->next;
+		if (ret || (rank != ALL_RANKS && records->target != rank)) {
+			record_file(records, SHELF_EPOCHS, (uintptr_t) win);
+			continue;
+		}
+		call.name = records->name;
+		call_check(&call, record_copy_out(records, NULL, MPI_SUCCESS));
+		record_free(records);
+	}
+	return call.err ? call_end(&call, ret) : ret;
+}
+
+/* Another thread's access may start meanwhile, so the records come off first.
+ */
+#define SYNCHRONISE(win, rank, operation)                                    \
+	({                                                                   \
+		struct record *records_ =                                    \
+			record_take_all(SHELF_EPOCHS, (uintptr_t) (win));    \
+		int ret_ = (operation);                                      \
+		likely(!records_) ? ret_ :                                   \
+				    end_accesses(win, rank, records_, ret_); \
+	})
+
+/* A rank with a lock on us may still be at it. */
+int wrap_Win_free(MPI_Win *win)
+{
+	struct record *record = record_take(SHELF_WINDOWS, (uintptr_t) *win);
+	MPI_Win freed = *win;
+	int ret;
+
+	if (record)
+		REAL(Barrier)(((struct window *) record->data)->comm);
+	ret = SYNCHRONISE(freed, ALL_RANKS, REAL(Win_free)(win));
+	if (record && ret)
+		record_file(record, SHELF_WINDOWS, (uintptr_t) freed);
+	else
+		record_free(record);
+	return ret;
+}
+
+int wrap_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
+{
+	int ret = REAL(Win_get_attr)(win, key, value, flag);
+	struct window *window = ret ? NULL : window_of(win);
+
+	if (window && key == MPI_WIN_BASE)
+		*(void **) value = window->base;
+	else if (window && key == MPI_WIN_SIZE)
+		*(void **) value = &window->size;
+	else if (window && key == MPI_WIN_DISP_UNIT)
+		*(void **) value = &window->unit;
+	return ret;
+}
+
+/* An MPI may put off an epoch's start until its own first access. */
+int wrap_Win_fence(int assertion, MPI_Win win)
+{
+	int ret = SYNCHRONISE(win, ALL_RANKS, REAL(Win_fence)(assertion, win));
+	struct window *window = window_of(win);
+
+	return ret || !window ? ret : REAL(Barrier)(window->comm);
+}
+
+/* So a target tells each origin of its post, and the origin waits for that. */
+static int greet(MPI_Win win, MPI_Group group, bool is_target)
+{
+	struct window *window = window_of(win);
+	int count = 0, rank, ret = MPI_SUCCESS;
+	MPI_Request request;
+	MPI_Group all;
+
+	if (!window)
+		return MPI_SUCCESS;
+	REAL(Group_size)(group, &count);
+	REAL(Win_get_group)(win, &all);
+	for (int i = 0; i < count && !ret; i++) {
+		REAL(Group_translate_ranks)(group, 1, &i, all, &rank);
+		if (is_target)
+			ret = REAL(Isend)(NULL, 0, MPI_BYTE, rank, POST_TAG, window->comm, &request) ?:
+				      REAL(Request_free)(&request);
+		else
+			ret = REAL(Recv)(NULL, 0, MPI_BYTE, rank, POST_TAG,
+					 window->comm, MPI_STATUS_IGNORE);
+	}
+	REAL(Group_free)(&all);
+	return ret;
+}
+
+int wrap_Win_post(MPI_Group group, int assertion, MPI_Win win)
+{
+	return REAL(Win_post)(group, assertion, win) ?: greet(win, group, true);
+}
+
+int wrap_Win_start(MPI_Group group, int assertion, MPI_Win win)
+{
+	return REAL(Win_start)(group, assertion, win) ?:
+							greet(win, group, false);
+}
+
+int wrap_Win_complete(MPI_Win win)
+{
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_complete)(win));
+}
+
+static int mark_locks(MPI_Win win, int rank, bool is_unconfirmed)
+{
+	struct window *window = window_of(win);
+
+	if (window && rank >= 0)
+		window->is_unconfirmed[rank] = is_unconfirmed;
+	for (int i = 0; window && rank == ALL_RANKS && i < window->count; i++)
+		window->is_unconfirmed[i] = is_unconfirmed;
+	return MPI_SUCCESS;
+}
+
+/* MPICH's MPI_PROC_NULL is -1 too. */
+static int one_rank(int rank)
+{
+	return rank == MPI_PROC_NULL ? ALL_RANKS - 1 : rank;
+}
+
+int wrap_Win_lock(int kind, int rank, int assertion, MPI_Win win)
+{
+	return REAL(Win_lock)(kind, rank, assertion, win) ?:
+		       mark_locks(win, one_rank(rank),
+				  !(assertion & MPI_MODE_NOCHECK));
+}
+
+int wrap_Win_lock_all(int assertion, MPI_Win win)
+{
+	return REAL(Win_lock_all)(assertion, win) ?:
+						    mark_locks(win, ALL_RANKS,
+							       !(assertion & MPI_MODE_NOCHECK));
+}
+
+int wrap_Win_unlock(int rank, MPI_Win win)
+{
+	return SYNCHRONISE(win, one_rank(rank), REAL(Win_unlock)(rank, win)) ?:
+		       mark_locks(win, one_rank(rank), false);
+}
+
+int wrap_Win_unlock_all(MPI_Win win)
+{
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_unlock_all)(win)) ?:
+		       mark_locks(win, ALL_RANKS, false);
+}
+
+int wrap_Win_flush(int rank, MPI_Win win)
+{
+	return SYNCHRONISE(win, one_rank(rank), REAL(Win_flush)(rank, win));
+}
+
+int wrap_Win_flush_local(int rank, MPI_Win win)
+{
+	return SYNCHRONISE(win, one_rank(rank),
+			   REAL(Win_flush_local)(rank, win));
+}
+
+int wrap_Win_flush_all(MPI_Win win)
+{
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_all)(win));
+}
+
+int wrap_Win_flush_local_all(MPI_Win win)
+{
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_local_all)(win));
+}

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The wrappers that table.h generates, and what each signature needs done. */
+#include "collective.h"
+#include "comm.h"
+#include "message.h"
+#include "window.h"
+
+/* What the MPI may leave alone must come back as it was, so it goes in first.
+ */
+#define BOTH_WAYS (STAGE_IN | STAGE_OUT)
+#define RECEIVED  (STAGE_OUT | STAGE_BY_STATUS)
+
+/* clang-format off */
+#define BUFFER(addr, count, type) ((struct buffer){(void *) (addr), count, type})
+#define OF(x)			  BUFFER(x##buf, x##count, x##type)
+#define NO_BUFFER		  BUFFER(NULL, 0, MPI_DATATYPE_NULL)
+#define BOTH_ON_HOST		  (is_host(sbuf) && is_host(rbuf))
+
+#define MIRROR(addr, count, type, flags) addr = call_mirror(&call, BUFFER(addr, count, type), flags);
+#define MIRROR_IN(blocks)  MIRROR(sbuf, (MPI_Count) scount * (blocks), stype, STAGE_IN)
+#define MIRROR_OUT(blocks) MIRROR(rbuf, (MPI_Count) rcount * (blocks), rtype, BOTH_WAYS)
+#define MIRROR_BLOCKS(x, n, type, types, flags) \
+	x##buf = call_mirror_blocks(&call, x##buf, \
+		(struct blocks){n, NUMBERS(x##counts), NUMBERS(x##displs), type, types}, flags);
+#define VECTOR_IN(n)  MIRROR_BLOCKS(s, n, stype, NULL, STAGE_IN)
+#define VECTOR_OUT(n) MIRROR_BLOCKS(r, n, rtype, NULL, BOTH_WAYS)
+#define WIDE_IN(n)    MIRROR_BLOCKS(s, n, MPI_DATATYPE_NULL, stypes, STAGE_IN)
+#define WIDE_OUT(n)   MIRROR_BLOCKS(r, n, MPI_DATATYPE_NULL, rtypes, BOTH_WAYS)
+#define FLATTEN(x, flags, may_use_device) {                  \
+	struct buffer flat = OF(x);                          \
+	call_flatten(&call, &flat, flags, may_use_device);   \
+	x##buf = flat.addr;                                  \
+	x##count = (__typeof__(x##count)) flat.count;        \
+	x##type = flat.type; }
+
+#define SEND_IS_PLAIN	  is_host(sbuf)
+#define SEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, reaches_provider(comm, speer))
+#define BSEND_IS_PLAIN	  is_host(sbuf)
+#define BSEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, false)
+#define RECV_IS_PLAIN	  is_host(rbuf)
+#define RECV_PREPARE	  call.comm = comm; FLATTEN(r, RECEIVED, reaches_provider(comm, rpeer))
+#define MRECV_IS_PLAIN	  (is_host(rbuf) && shelf_is_empty(SHELF_MESSAGES))
+#define MRECV_PREPARE	  FLATTEN(r, RECEIVED, message_reaches_provider(*message))
+/* The status of MPI_Isendrecv need not tell the length. */
+#define SENDRECV_IS_PLAIN BOTH_ON_HOST
+#define SENDRECV_PREPARE  SEND_PREPARE FLATTEN(r, call.request ? BOTH_WAYS : RECEIVED, reaches_provider(comm, rpeer))
+#define REPLACE_IS_PLAIN  is_host(rbuf)
+#define REPLACE_PREPARE	  call.comm = comm; FLATTEN(r, BOTH_WAYS, false)
+#define PARTITIONS(receives)                                    \
+	struct buffer part = OF();                              \
+	call.comm = comm;                                       \
+	prepare_partitions(&call, &part, parts, receives);      \
+	buf = part.addr;
+#define PSEND_IS_PLAIN	     is_host(buf)
+#define PSEND_PREPARE	     PARTITIONS(false)
+#define PRECV_IS_PLAIN	     is_host(buf)
+#define PRECV_PREPARE	     PARTITIONS(true)
+#define ATTACH_IS_PLAIN	     (size <= 0 || is_host(buf))
+#define ATTACH_PREPARE	     buf = prepare_attach(&call, buf, size);
+#define ATTACH_TO_IS_PLAIN   ATTACH_IS_PLAIN
+#define ATTACH_TO_PREPARE    ATTACH_PREPARE
+#define DETACH_IS_PLAIN	     shelf_is_empty(SHELF_BUFFERS)
+#define DETACH_PREPARE	     prepare_detach(&call, buf);
+#define DETACH_FROM_IS_PLAIN DETACH_IS_PLAIN
+#define DETACH_FROM_PREPARE  DETACH_PREPARE
+
+/* Only what lies after the position, and only as much as the data can take. */
+#define MIRROR_PACKED(most, flags)                                              \
+	MPI_Count room = size - *position, need = (MPI_Count) (most);           \
+	if (pbuf && *position >= 0)                                             \
+		pbuf = (char *) call_mirror(&call, BUFFER((char *) pbuf + *position, \
+			room < need ? room : need, MPI_BYTE), flags) - *position;
+#define PACK_IS_PLAIN		 (is_host(sbuf) && is_host(pbuf))
+#define PACK_PREPARE		 call.comm = comm; MIRROR_IN(1) MIRROR_PACKED(size_of(scount, stype), BOTH_WAYS)
+#define UNPACK_IS_PLAIN		 (is_host(rbuf) && is_host(pbuf))
+#define UNPACK_PREPARE		 call.comm = comm; MIRROR_OUT(1) MIRROR_PACKED(size_of(rcount, rtype), STAGE_IN)
+#define PACK_EXTERNAL_IS_PLAIN	 PACK_IS_PLAIN
+#define PACK_EXTERNAL_PREPARE	 MIRROR_IN(1) MIRROR_PACKED(4 * size_of(scount, stype), BOTH_WAYS)
+#define UNPACK_EXTERNAL_IS_PLAIN UNPACK_IS_PLAIN
+#define UNPACK_EXTERNAL_PREPARE	 MIRROR_OUT(1) MIRROR_PACKED(4 * size_of(rcount, rtype), STAGE_IN)
+
+#define ROLE(root) struct role role = role_in(&call, comm, root);
+#define SERVES(...) serve(&call, &role, (struct served){__VA_ARGS__})
+#define SERVES_COPY(its_kind) \
+	SERVES(.kind = its_kind, .input = OF(s), .result = OF(r), .op = MPI_OP_NULL)
+#define SERVES_SUM(its_kind, count, ...) (op != MPI_OP_NULL && \
+	SERVES(.kind = its_kind, .input = BUFFER(sbuf, count, type), \
+	       .result = BUFFER(rbuf, count, type), .op = op, __VA_ARGS__))
+#define OPERAND(count) MIRROR(sbuf, count, type, STAGE_IN)
+#define OUTCOME(count) MIRROR(rbuf, count, type, BOTH_WAYS)
+
+#define BARRIER_IS_PLAIN    true
+#define BARRIER_PREPARE
+#define BCAST_IS_PLAIN	    (is_host(rbuf) && is_short(rcount, rtype))
+#define BCAST_PREPARE	    ROLE(root) \
+	if ((role.is_root || role.is_member) && \
+	    !SERVES(.kind = FI_BROADCAST, .result = OF(r), .op = MPI_OP_NULL, .root = root)) \
+		MIRROR(rbuf, rcount, rtype, role.is_root ? STAGE_IN : BOTH_WAYS)
+#define GATHER_IS_PLAIN	    BOTH_ON_HOST
+#define GATHER_PREPARE	    ROLE(root) if (role.is_member) MIRROR_IN(1) if (role.is_root) MIRROR_OUT(role.peers)
+#define GATHERV_IS_PLAIN    BOTH_ON_HOST
+#define GATHERV_PREPARE	    ROLE(root) if (role.is_member) MIRROR_IN(1) if (role.is_root) VECTOR_OUT(role.peers)
+#define SCATTER_IS_PLAIN    BOTH_ON_HOST
+#define SCATTER_PREPARE	    ROLE(root) if (role.is_root) MIRROR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
+#define SCATTERV_IS_PLAIN   BOTH_ON_HOST
+#define SCATTERV_PREPARE    ROLE(root) if (role.is_root) VECTOR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
+#define ALLGATHER_IS_PLAIN  (BOTH_ON_HOST && is_short(rcount, rtype))
+#define ALLGATHER_PREPARE   ROLE(0) if (!SERVES_COPY(FI_ALLGATHER)) { MIRROR_IN(1) MIRROR_OUT(role.peers) }
+#define ALLGATHERV_IS_PLAIN BOTH_ON_HOST
+#define ALLGATHERV_PREPARE  ROLE(0) MIRROR_IN(1) VECTOR_OUT(role.peers)
+#define ALLTOALL_IS_PLAIN   ALLGATHER_IS_PLAIN
+#define ALLTOALL_PREPARE    ROLE(0) if (!SERVES_COPY(FI_ALLTOALL)) { MIRROR_IN(role.peers) MIRROR_OUT(role.peers) }
+#define ALLTOALLV_IS_PLAIN  BOTH_ON_HOST
+#define ALLTOALLV_PREPARE   ROLE(0) VECTOR_IN(role.peers) VECTOR_OUT(role.peers)
+#define ALLTOALLW_IS_PLAIN  BOTH_ON_HOST
+#define ALLTOALLW_PREPARE   ROLE(0) WIDE_IN(role.peers) WIDE_OUT(role.peers)
+/* No basic type is longer than 32 bytes. */
+#define SUMS_ARE_PLAIN	    (BOTH_ON_HOST && (count < (MPI_Count) SERVED_MIN / 32 || is_short(count, type)))
+#define REDUCE_IS_PLAIN	    SUMS_ARE_PLAIN
+#define REDUCE_PREPARE	    ROLE(root) if (!SERVES_SUM(FI_REDUCE, count, .root = root)) { \
+	if (role.is_member) { OPERAND(count) } if (role.is_root) { OUTCOME(count) } }
+#define ALLREDUCE_IS_PLAIN  SUMS_ARE_PLAIN
+#define ALLREDUCE_PREPARE   ROLE(0) if (!SERVES_SUM(FI_ALLREDUCE, count)) { OPERAND(count) OUTCOME(count) }
+#define SCAN_IS_PLAIN	    BOTH_ON_HOST
+#define SCAN_PREPARE	    call.comm = comm; OPERAND(count) OUTCOME(count)
+#define REDUCE_LOCAL_IS_PLAIN BOTH_ON_HOST
+#define REDUCE_LOCAL_PREPARE  OPERAND(count) OUTCOME(count)
+#define SCATTER_SUMS(all, mine) { OUTCOME(sbuf == MPI_IN_PLACE ? (all) : (mine)) OPERAND(all) }
+#define REDUCE_BLOCK_IS_PLAIN SUMS_ARE_PLAIN
+#define REDUCE_BLOCK_PREPARE  ROLE(0) if (!SERVES_SUM(FI_REDUCE_SCATTER, count)) \
+	SCATTER_SUMS((MPI_Count) count * role.size, count)
+#define REDUCE_SCATTER_IS_PLAIN (!counts || comm == MPI_COMM_NULL)
+#define REDUCE_SCATTER_PREPARE	ROLE(0) if (!SERVES_SUM(FI_REDUCE_SCATTER, 0, .counts = NUMBERS(counts))) \
+	SCATTER_SUMS(sum_of(NUMBERS(counts), role.size), counts[role.rank])
+
+#define NEIGHBOURS int sources, destinations; count_neighbours(&call, comm, &sources, &destinations);
+#define N_GATHER_IS_PLAIN    BOTH_ON_HOST
+#define N_GATHER_PREPARE     NEIGHBOURS MIRROR_IN(1) MIRROR_OUT(sources)
+#define N_GATHERV_IS_PLAIN   BOTH_ON_HOST
+#define N_GATHERV_PREPARE    NEIGHBOURS MIRROR_IN(1) VECTOR_OUT(sources)
+#define N_EXCHANGE_IS_PLAIN  BOTH_ON_HOST
+#define N_EXCHANGE_PREPARE   NEIGHBOURS MIRROR_IN(destinations) MIRROR_OUT(sources)
+#define N_EXCHANGEV_IS_PLAIN BOTH_ON_HOST
+#define N_EXCHANGEV_PREPARE  NEIGHBOURS VECTOR_IN(destinations) VECTOR_OUT(sources)
+#define N_EXCHANGEW_IS_PLAIN BOTH_ON_HOST
+#define N_EXCHANGEW_PREPARE  NEIGHBOURS WIDE_IN(destinations) WIDE_OUT(sources)
+
+/* Their form does it all. */
+#define SPLIT_IS_PLAIN	      false
+#define SPLIT_PREPARE
+#define SPLIT_TYPE_IS_PLAIN   false
+#define SPLIT_TYPE_PREPARE
+#define CREATE_IS_PLAIN	      false
+#define CREATE_PREPARE
+#define CREATE_GROUP_IS_PLAIN false
+#define CREATE_GROUP_PREPARE
+#define MERGE_IS_PLAIN	      false
+#define MERGE_PREPARE
+#define GRID_IS_PLAIN	      false
+#define GRID_PREPARE
+#define SUBGRID_IS_PLAIN      false
+#define SUBGRID_PREPARE
+#define GRAPH_IS_PLAIN	      false
+#define GRAPH_PREPARE
+#define ADJACENT_IS_PLAIN     false
+#define ADJACENT_PREPARE
+
+#define WIN_CREATE_IS_PLAIN false
+#define WIN_CREATE_PREPARE                                        \
+	MPI_Aint wide_unit = unit;                                \
+	prepare_window(&call, &base, &size, &wide_unit, comm, win); \
+	unit = (__typeof__(unit)) wide_unit;
+#define WIN_ATTACH_IS_PLAIN (size <= 0 || is_host(base))
+#define WIN_ATTACH_PREPARE  call.win = win; if (is_on_device(base)) call_fail(&call, MPI_ERR_RMA_ATTACH, \
+	"a dynamic window takes no device memory; use MPI_Win_create");
+#define ACCESS(target, op, origin, result, compare)                                \
+	struct access access = {win, rank, disp, target, op, origin, result, compare}; \
+	prepare_access(&call, &access);
+#define AT_TARGET		BUFFER(NULL, tcount, ttype)
+#define ONE_OF(addr)		BUFFER(addr, 1, type)
+#define NO_DEVICE_WINDOWS	shelf_is_empty(SHELF_WINDOWS)
+#define PUT_IS_PLAIN		(is_host(sbuf) && NO_DEVICE_WINDOWS)
+#define PUT_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, OF(s), NO_BUFFER, NO_BUFFER) sbuf = access.origin.addr;
+#define GET_IS_PLAIN		(is_host(rbuf) && NO_DEVICE_WINDOWS)
+#define GET_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, NO_BUFFER, OF(r), NO_BUFFER) rbuf = access.result.addr;
+#define ACCUMULATE_IS_PLAIN	PUT_IS_PLAIN
+#define ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), NO_BUFFER, NO_BUFFER) sbuf = access.origin.addr;
+#define FETCHED			sbuf = access.origin.addr; rbuf = access.result.addr;
+#define GET_ACCUMULATE_IS_PLAIN (BOTH_ON_HOST && NO_DEVICE_WINDOWS)
+#define GET_ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), OF(r), NO_BUFFER) FETCHED
+#define FETCH_IS_PLAIN		GET_ACCUMULATE_IS_PLAIN
+#define FETCH_PREPARE		ACCESS(ONE_OF(NULL), op, ONE_OF(sbuf), ONE_OF(rbuf), NO_BUFFER) FETCHED
+#define SWAP_IS_PLAIN		(GET_ACCUMULATE_IS_PLAIN && is_host(cbuf))
+#define SWAP_PREPARE		ACCESS(ONE_OF(NULL), MPI_OP_NULL, ONE_OF(sbuf), ONE_OF(rbuf), ONE_OF(cbuf)) \
+	FETCHED cbuf = access.compare.addr;
+
+#define READ_IS_PLAIN	   is_host(rbuf)
+#define READ_PREPARE	   call.file = file; MIRROR_OUT(1)
+#define READ_AT_IS_PLAIN   READ_IS_PLAIN
+#define READ_AT_PREPARE	   READ_PREPARE
+#define WRITE_IS_PLAIN	   is_host(sbuf)
+#define WRITE_PREPARE	   call.file = file; MIRROR_IN(1)
+#define WRITE_AT_IS_PLAIN  WRITE_IS_PLAIN
+#define WRITE_AT_PREPARE   WRITE_PREPARE
+#define END_READ_IS_PLAIN  shelf_is_empty(SHELF_FILES)
+#define END_READ_PREPARE   call.file = file; \
+	if ((call.record = record_take(SHELF_FILES, (uintptr_t) file))) \
+		buf = (void *) ((uintptr_t) buf + call.record->stages->origin);
+#define END_WRITE_IS_PLAIN END_READ_IS_PLAIN
+#define END_WRITE_PREPARE  END_READ_PREPARE
+
+#define BLOCKING_SETUP
+#define BEGIN_SETUP	      call.form = FORM_BEGIN;
+#define EPOCH_SETUP	      call.form = FORM_EPOCH;
+#define STATUS_SETUP	      MPI_Status own; call.status = status = status == MPI_STATUS_IGNORE ? &own : status;
+#define REQUEST_SETUP	      call.form = FORM_REQUEST; call.request = request;
+#define EPOCH_REQUEST_SETUP   call.form = FORM_EPOCH_REQUEST; call.request = request;
+#define PERSISTENT_SETUP      call.form = FORM_PERSISTENT; call.request = request;
+#define PERSISTENT_INFO_SETUP PERSISTENT_SETUP
+#define NEW_COMM_SETUP	      call.then = comm_name_new; call.then_arg = newcomm;
+
+/* A freed receive's data is due by the time that any call shows it to have come.
+ * So while there are such, no call is plain. */
+#define DEFINE_WRAPPER(its_name, S, form, N, D)                                  \
+	static __attribute__((noinline)) int slow_##its_name(LIST(AS_PARAM, S, form, N, D)) \
+	{                                                                        \
+		struct call call = {.name = #its_name, .comm = MPI_COMM_NULL,    \
+				    .win = MPI_WIN_NULL, .file = MPI_FILE_NULL}; \
+		form##_SETUP                                                     \
+		S##_PREPARE                                                      \
+		return call_end(&call, call.err || call.is_served ? MPI_SUCCESS : \
+			REAL(its_name)(LIST(AS_ARG, S, form, N, D)));            \
+	}                                                                        \
+	int wrap_##its_name(LIST(AS_PARAM, S, form, N, D))                       \
+	{                                                                        \
+		if (likely(S##_IS_PLAIN) && shelf_is_empty(SHELF_ORPHANS))       \
+			return REAL(its_name)(LIST(AS_ARG, S, form, N, D));      \
+		return slow_##its_name(LIST(AS_ARG, S, form, N, D));             \
+	}
+/* clang-format on */
+
+GENERATED_CALLS(DEFINE_WRAPPER)
