@@ -4,9 +4,6 @@
 
 /* glibc's memcpy uses vectors up to this length, and rep movsb beyond. */
 #define PIECE (2 * NPU_KIB)
-/* Costs are in ns a MiB. Streaming is charged this much more than it takes,
- * since it sends the reader to memory. */
-#define STREAMING_PENALTY 200000
 
 #ifdef __x86_64__
 #include <emmintrin.h>
@@ -42,21 +39,32 @@ void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len)
 	memcpy(to + at, from + at, len - at);
 }
 
+/* What a way costs the other core, which its own time does not show. Costs are
+ * in ns a MiB. */
+static uint64_t harm(enum npu_copy_way way, uint64_t cost)
+{
+	/* The reader has to go to memory. */
+	if (way == NPU_COPY_STREAMING)
+		return 200000;
+	/* rep movsb out of a ring can halve the speed of a stream through it.
+	 */
+	return way == NPU_COPY_WHOLE ? cost : 0;
+}
+
 static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
 				       unsigned int ways, char *to,
 				       const char *from, size_t len)
 {
 	enum npu_copy_way way = npu_chooser_pick(chooser, ways);
-	uint64_t cost = way == NPU_COPY_STREAMING ? STREAMING_PENALTY : 0;
-	uint64_t began;
+	uint64_t began, cost;
 
 	/* The fences charge a copy with its own stores, and with no others. */
 	npu_fence(memory_order_seq_cst);
 	began = npu_now_ns();
 	npu_copy_by(way, to, from, len);
 	npu_fence(memory_order_seq_cst);
-	cost += (npu_now_ns() - began) * NPU_MIB / len;
-	npu_chooser_note(chooser, way, cost);
+	cost = (npu_now_ns() - began) * NPU_MIB / len;
+	npu_chooser_note(chooser, way, cost + harm(way, cost));
 }
 
 /* Times one copy in every NPU_COPIER_MAX bytes or so. */

@@ -16,7 +16,7 @@
 
 enum npu_copy_way {
 	NPU_COPY_WHOLE, /* one memcpy */
-	NPU_COPY_PIECES, /* avoids rep movsb, which at times has half speed */
+	NPU_COPY_PIECES, /* avoids rep movsb */
 	NPU_COPY_STREAMING, /* past the caches, for a reader on another die */
 	NPU_COPY_WAYS
 };
