@@ -74,6 +74,7 @@ NPU_INLINE void add(struct npu_plan *plan, enum npu_task_kind kind,
 	task = &plan->tasks[plan->count++];
 	task->kind = (uint8_t) kind;
 	task->ends_round = task->peer_is_left = false;
+	task->is_operand = plan->sends_operands;
 	task->peer = peer;
 	task->len = len;
 	task->to = to;
@@ -200,8 +201,10 @@ static struct npu_loc reduce_up(struct npu_plan *plan,
 		end_round(plan);
 		input = sum;
 	}
+	plan->sends_operands = true;
 	if (me)
 		add_send(plan, rank_from_root(party, (me - 1) / 2), input, len);
+	plan->sends_operands = false;
 	end_round(plan);
 	return input;
 }
@@ -251,6 +254,7 @@ static void halve(struct npu_plan *plan, const struct party *party,
 {
 	uint32_t me = party->me, count = party->count;
 
+	plan->sends_operands = true;
 	/* The first round passes over this one. */
 	if (count % 2)
 		add_blocks(plan, party, NPU_TASK_COPY, 0, sums, input,
@@ -263,6 +267,7 @@ static void halve(struct npu_plan *plan, const struct party *party,
 			   input, me, held - far);
 		end_round(plan);
 	}
+	plan->sends_operands = false;
 }
 
 /* The reverse: from its own block to all. Without blocks it is a barrier. */

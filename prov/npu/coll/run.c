@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The messages of a run. A short one is pushed, as is host memory within a
- * host: it goes unasked, in fragments, which the receiver reduces straight out
- * of the link. Any other is a rendezvous, and lands in memory before it is
- * reduced.
+ * The messages of a run. A short one is pushed, as is an operand in host memory
+ * within a host: it goes unasked, in fragments, which the receiver reduces
+ * straight out of the link. Any other is a rendezvous, and lands in memory
+ * before it is reduced.
  */
 #include "coll/group_state.h"
 #include "proto/receipt.h"
 #include "proto/send.h"
+
+/* Up to this, a rendezvous' round trip costs more than its copy saves. */
+#define PUSHED_MAX (32 * NPU_KIB)
 
 static int push(struct npu_conn *conn, struct npu_task *task, const char *bytes)
 {
@@ -69,13 +72,15 @@ static int start_send(struct npu_task *task, struct npu_conn *conn)
 	struct npu_run *run = task->run;
 	bool on_device = task->from.device && task->len;
 	bool is_short = task->len <= NPU_EAGER_SIZE;
-	bool is_pushed = on_device ? is_short && !run->plan.device :
-				     is_short || conn->settled_tx;
+	bool is_worth_pushing = task->is_operand || task->len <= PUSHED_MAX;
+	bool is_pushed =
+		on_device ? is_short && !run->plan.device :
+			    is_short || (conn->settled_tx && is_worth_pushing);
 	struct npu_request *req;
 	struct npu_send *send;
 	int ret;
 
-	if (!on_device && conn->settled_tx &&
+	if (is_pushed && !on_device && conn->settled_tx &&
 	    npu_list_empty(&conn->queues[NPU_Q_SEND]) &&
 	    !push(conn, task, task->from.addr)) {
 		run->pending--;
