@@ -9,9 +9,6 @@
 #include "proto/receipt.h"
 #include "proto/send.h"
 
-/* Up to this, a rendezvous' round trip costs more than its copy saves. */
-#define PUSHED_MAX (32 * NPU_KIB)
-
 static int push(struct npu_conn *conn, struct npu_task *task, const char *bytes)
 {
 	struct npu_run *run = task->run;
@@ -72,10 +69,9 @@ static int start_send(struct npu_task *task, struct npu_conn *conn)
 	struct npu_run *run = task->run;
 	bool on_device = task->from.device && task->len;
 	bool is_short = task->len <= NPU_EAGER_SIZE;
-	bool is_worth_pushing = task->is_operand || task->len <= PUSHED_MAX;
 	bool is_pushed =
 		on_device ? is_short && !run->plan.device :
-			    is_short || (conn->settled_tx && is_worth_pushing);
+			    is_short || (conn->settled_tx && task->is_operand);
 	struct npu_request *req;
 	struct npu_send *send;
 	int ret;
