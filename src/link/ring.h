@@ -12,8 +12,9 @@
 
 #include "link/link.h"
 
-#define NPU_RING_INLINE (NPU_CACHE_LINE - sizeof(struct npu_frame))
-#define NPU_RING_LONG	512
+#define NPU_RING_INLINE	 (NPU_CACHE_LINE - sizeof(struct npu_frame))
+#define NPU_RING_LONG	 512
+#define NPU_RING_WATCHED 256 /* the longest payload that a reader polls */
 
 struct npu_ring_slot {
 	/* The writer stores frame.word last, with release; npu_ring_peek
@@ -162,6 +163,17 @@ static inline void npu_ring_prepare(const struct npu_ring *ring, size_t len)
 		return;
 	for (size_t at = 0; at < len; at += NPU_CACHE_LINE)
 		npu_prefetch_to_write(next + at);
+}
+
+/* Polls the lines of a next payload of len bytes too, so that they cross to the
+ * reader along with its slot, and not after it. */
+NPU_INLINE void npu_ring_watch(const struct npu_ring *ring, size_t len)
+{
+	uint32_t bytes;
+	const char *next = npu_ring_locate(ring, len, &bytes);
+
+	for (size_t at = 0; at < len; at += NPU_CACHE_LINE)
+		__builtin_prefetch(next + at);
 }
 
 /* The next frame, or NULL. */

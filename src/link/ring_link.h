@@ -31,6 +31,7 @@ struct ring_channel {
 	 * ends connected at once. */
 	struct ring_channel *reply;
 	uint32_t warmth; /* frames since it cooled or was last checked */
+	uint32_t watched; /* the length of payload that it expects, or 0 */
 	uint32_t sent_at_turn; /* out.frames, when the peer last answered */
 	bool hot;
 	bool may_be_hot;

@@ -195,8 +195,11 @@ static NPU_NOINLINE int take_turn(struct ring_link *link,
 				  struct ring_channel *ring)
 {
 	struct ring_channel *reply = ring->reply;
+	uint32_t len = npu_ring_slot(&ring->in)->frame.len;
 	int ret;
 
+	ring->watched =
+		len > NPU_RING_INLINE && len <= NPU_RING_WATCHED ? len : 0;
 	/* A longer answer takes so long that the peer's polls undo this. */
 	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
 		npu_prefetch_to_write(npu_ring_slot(&reply->out));
@@ -214,8 +217,11 @@ int npu_ring_poll(struct npu_link *base)
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		ring = link->hot[i];
-		if (!npu_ring_peek(&ring->in))
+		if (!npu_ring_peek(&ring->in)) {
+			if (ring->watched)
+				npu_ring_watch(&ring->in, ring->watched);
 			continue;
+		}
 		return link->found_nothing && ring->reply->sent_at_turn !=
 						      ring->reply->out.frames ?
 			       take_turn(link, ring) :
