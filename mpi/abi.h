@@ -18,27 +18,28 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define count_of(array)	  (sizeof(array) / sizeof((array)[0]))
 
-void *find_symbol(const char *name);
+/* Looks for it only while *known is NULL. */
+void *find_symbol(void *_Atomic *known, const char *name);
 
 #ifdef OPEN_MPI
 #define ABI_NAME "Open MPI"
 /* Open MPI has no large-count calls. */
 #define IF_LARGE(...)
 #undef OMPI_PREDEFINED_GLOBAL
-#define OMPI_PREDEFINED_GLOBAL(type, global)                               \
-	({                                                                 \
-		static void *_Atomic known_;                               \
-		void *handle_ = known_;                                    \
-		(type)(likely(handle_) ? handle_ :                         \
-					 (known_ = find_symbol(#global))); \
+#define OMPI_PREDEFINED_GLOBAL(type, global)          \
+	({                                            \
+		static void *_Atomic known_;          \
+		(type) find_symbol(&known_, #global); \
 	})
 #else
 #define ABI_NAME      "MPICH"
 #define IF_LARGE(...) __VA_ARGS__
 #endif
 
-/* The MPI's own function. It has the type of its wrapper, if there is one. */
-#define REAL(name) ((__typeof__(&wrap_##name)) real_##name)
+/* Calls the MPI's own function. That has the type of its wrapper, if there is
+ * one. */
+#define REAL(name, ...) FUNCTION(name)(__VA_ARGS__)
+#define FUNCTION(name)	((__typeof__(&wrap_##name)) real_##name)
 
 /* Functions that the layer calls, but does not wrap. */
 /* clang-format off */
@@ -48,7 +49,6 @@ void *find_symbol(const char *name);
 	X(Cartdim_get) \
 	X(Comm_call_errhandler) \
 	X(Comm_create_keyval) \
-	X(Comm_dup) \
 	X(Comm_free) \
 	X(Comm_get_attr) \
 	X(Comm_group) \
@@ -61,13 +61,13 @@ void *find_symbol(const char *name);
 	X(Error_class) \
 	X(File_call_errhandler) \
 	X(Get_elements_x) \
+	X(Get_library_version) \
 	X(Graph_neighbors_count) \
 	X(Grequest_complete) \
 	X(Grequest_start) \
 	X(Group_free) \
 	X(Group_size) \
 	X(Group_translate_ranks) \
-	X(Iprobe) \
 	X(Status_set_cancelled) \
 	X(Status_set_elements) \
 	X(Test_cancelled) \

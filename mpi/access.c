@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Puts, gets and accumulates. Those on a device window end within their calls.
- */
+/* Puts, gets and accumulates. On a device window they end within the call. */
 #include "request.h"
 #include "window.h"
 #include <rdma/fi_atomic.h>
@@ -45,9 +44,7 @@ static void copy(struct call *call, const struct remote *remote,
 	layout_free(&layout);
 }
 
-/* An atomic's local buffers are in a row on the host. NULL for one that it
- * lacks.
- */
+/* Puts an atomic's local buffer in a row on the host. NULL if it has none. */
 static char *pack(struct call *call, struct buffer buffer, size_t len,
 		  unsigned int flags)
 {
@@ -134,9 +131,9 @@ static void confirm_lock(struct window *window, const struct access *access)
 
 	if (!window->is_unconfirmed[access->rank])
 		return;
-	REAL(Get)
-	(&byte, 1, MPI_BYTE, access->rank, 0, 1, MPI_BYTE, access->win);
-	REAL(Win_flush)(access->rank, access->win);
+	REAL(Get, &byte, 1, MPI_BYTE, access->rank, 0, 1, MPI_BYTE,
+	     access->win);
+	REAL(Win_flush, access->rank, access->win);
 	window->is_unconfirmed[access->rank] = false;
 }
 
@@ -188,6 +185,8 @@ void prepare_access(struct call *call, struct access *access)
 	access->compare.addr = call_mirror(call, access->compare, STAGE_IN);
 	access->result.addr =
 		call_mirror(call, access->result, STAGE_IN | STAGE_OUT);
-	if (call->record)
+	if (call->record && call->form == FORM_EPOCH) {
 		call->record->target = access->rank;
+		call->then = window_keep_access;
+	}
 }

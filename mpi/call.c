@@ -117,10 +117,10 @@ static MPI_Datatype make_long_type(size_t len)
 	MPI_Aint displs[] = {0, (MPI_Aint) (len - len % LONG_UNIT)};
 	MPI_Datatype types[] = {MPI_BYTE, MPI_BYTE}, type = MPI_DATATYPE_NULL;
 
-	REAL(Type_contiguous)(LONG_UNIT, MPI_BYTE, &types[0]);
-	REAL(Type_create_struct)(2, lengths, displs, types, &type);
-	REAL(Type_commit)(&type);
-	REAL(Type_free)(&types[0]);
+	REAL(Type_contiguous, LONG_UNIT, MPI_BYTE, &types[0]);
+	REAL(Type_create_struct, 2, lengths, displs, types, &type);
+	REAL(Type_commit, &type);
+	REAL(Type_free, &types[0]);
 	return type;
 }
 
@@ -158,13 +158,13 @@ void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
 static void raise_error(const struct call *call)
 {
 	if (call->file != MPI_FILE_NULL)
-		REAL(File_call_errhandler)(call->file, call->err);
+		REAL(File_call_errhandler, call->file, call->err);
 	else if (call->win != MPI_WIN_NULL)
-		REAL(Win_call_errhandler)(call->win, call->err);
+		REAL(Win_call_errhandler, call->win, call->err);
 	else
-		REAL(Comm_call_errhandler)
-		(call->comm == MPI_COMM_NULL ? MPI_COMM_SELF : call->comm,
-		 call->err);
+		REAL(Comm_call_errhandler,
+		     call->comm == MPI_COMM_NULL ? MPI_COMM_SELF : call->comm,
+		     call->err);
 }
 
 /* Files the record of an operation that goes on. */
@@ -173,8 +173,6 @@ static int leave_running(struct call *call, struct record *record)
 	call->record = NULL;
 	if (call->form == FORM_BEGIN) {
 		record_file(record, SHELF_FILES, (uintptr_t) call->file);
-	} else if (call->form == FORM_EPOCH) {
-		record_file(record, SHELF_EPOCHS, (uintptr_t) call->win);
 	} else if (call->is_served) {
 		return request_start_general(record, call->request);
 	} else {
@@ -186,9 +184,8 @@ static int leave_running(struct call *call, struct record *record)
 
 static bool goes_on(const struct call *call)
 {
-	return call->form != FORM_BLOCKING &&
-	       call->form != FORM_EPOCH_REQUEST &&
-	       (call->form != FORM_EPOCH || !call->is_served);
+	return call->form == FORM_REQUEST || call->form == FORM_PERSISTENT ||
+	       call->form == FORM_BEGIN;
 }
 
 int call_end(struct call *call, int ret)
@@ -204,7 +201,7 @@ int call_end(struct call *call, int ret)
 	    (call->record || call->is_served)) {
 		ret = call->is_served ?
 			      0 :
-			      REAL(Wait)(call->request, MPI_STATUS_IGNORE);
+			      REAL(Wait, call->request, MPI_STATUS_IGNORE);
 		ret = ret ?: request_start_general(NULL, call->request);
 	}
 	if (call->record) {

@@ -25,8 +25,7 @@ struct call {
 	MPI_File file;
 
 	struct record *record; /* or NULL */
-	bool is_served; /* the provider has the work, and the MPI gets no call
-			 */
+	bool is_served; /* by the provider, so the MPI gets no call */
 	int err; /* the layer's own, as an MPI error code */
 	/* Runs once the MPI has succeeded. Or NULL. */
 	void (*then)(struct call *call);

@@ -10,12 +10,12 @@ struct role role_in(struct call *call, MPI_Comm comm, int root)
 	call->comm = comm;
 	if (comm == MPI_COMM_NULL)
 		return role;
-	REAL(Comm_rank)(comm, &role.rank);
-	REAL(Comm_size)(comm, &role.size);
-	REAL(Comm_test_inter)(comm, &is_inter);
+	REAL(Comm_rank, comm, &role.rank);
+	REAL(Comm_size, comm, &role.size);
+	REAL(Comm_test_inter, comm, &is_inter);
 	role.peers = role.size;
 	if (is_inter)
-		REAL(Comm_remote_size)(comm, &role.peers);
+		REAL(Comm_remote_size, comm, &role.peers);
 	role.is_root = root == (is_inter ? MPI_ROOT : role.rank);
 	role.is_member =
 		!is_inter || (root != MPI_ROOT && root != MPI_PROC_NULL);
@@ -30,16 +30,16 @@ void count_neighbours(struct call *call, MPI_Comm comm, int *sources,
 
 	*sources = *destinations = 0;
 	if (comm != MPI_COMM_NULL)
-		REAL(Topo_test)(comm, &topology);
+		REAL(Topo_test, comm, &topology);
 	if (topology == MPI_CART) {
-		REAL(Cartdim_get)(comm, sources);
+		REAL(Cartdim_get, comm, sources);
 		*destinations = *sources *= 2;
 	} else if (topology == MPI_GRAPH) {
-		REAL(Graph_neighbors_count)(comm, rank, sources);
+		REAL(Graph_neighbors_count, comm, rank, sources);
 		*destinations = *sources;
 	} else if (topology == MPI_DIST_GRAPH) {
-		REAL(Dist_graph_neighbors_count)
-		(comm, sources, destinations, &is_weighted);
+		REAL(Dist_graph_neighbors_count, comm, sources, destinations,
+		     &is_weighted);
 	}
 }
 
@@ -52,8 +52,7 @@ MPI_Count sum_of(struct numbers counts, int count)
 	return sum;
 }
 
-/* The provider takes bytes in a row, so gaps are packed away, on the host too.
- */
+/* The provider takes bytes in a row, so even host buffers may be packed. */
 static char *in_a_row(struct call *call, struct buffer buffer, int blocks,
 		      unsigned int flags, bool needs_copy)
 {
@@ -138,6 +137,8 @@ static void scatter_unevenly(struct call *call, const struct role *role,
 	}
 }
 
+/* In place, a reduce-scatter's result lies on the first block. The provider
+ * writes each part of it only once that part of all blocks has gone. */
 static void serve_reduction(struct call *call, const struct role *role,
 			    const struct served *served,
 			    const struct comm_group *group,

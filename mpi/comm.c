@@ -94,28 +94,27 @@ void comms_start(void)
 	size_t len = sizeof(name);
 	int count, is_whole;
 
-	REAL(Comm_size)(MPI_COMM_WORLD, &count);
-	REAL(Comm_rank)(MPI_COMM_WORLD, &world_rank);
+	REAL(Comm_size, MPI_COMM_WORLD, &count);
+	REAL(Comm_rank, MPI_COMM_WORLD, &world_rank);
 	names = calloc((size_t) count, sizeof(*names));
 	world_addrs = calloc((size_t) count, sizeof(*world_addrs));
 	if (!names || !world_addrs)
 		abort();
 	if (fabric.npu)
 		fi_getname(&fabric.ep->fid, name, &len);
-	REAL(Allgather)
-	(name, FI_NAME_MAX, MPI_BYTE, names, FI_NAME_MAX, MPI_BYTE,
-	 MPI_COMM_WORLD);
+	REAL(Allgather, name, FI_NAME_MAX, MPI_BYTE, names, FI_NAME_MAX,
+	     MPI_BYTE, MPI_COMM_WORLD);
 	is_whole = fabric.npu && insert_world(names, count);
 	free(names);
-	REAL(Allreduce)
-	(MPI_IN_PLACE, &is_whole, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+	REAL(Allreduce, MPI_IN_PLACE, &is_whole, 1, MPI_INT, MPI_LAND,
+	     MPI_COMM_WORLD);
 	if (!is_whole) {
 		comms_stop();
 		return;
 	}
-	REAL(Comm_create_keyval)
-	(copy_attribute, delete_attribute, &keyval, NULL);
-	REAL(Comm_set_attr)(MPI_COMM_WORLD, keyval, comm_new(1));
+	REAL(Comm_create_keyval, copy_attribute, delete_attribute, &keyval,
+	     NULL);
+	REAL(Comm_set_attr, MPI_COMM_WORLD, keyval, comm_new(1));
 }
 
 void comms_stop(void)
@@ -134,18 +133,18 @@ fi_addr_t *comm_addresses(MPI_Comm comm)
 
 	if (!world_addrs)
 		return NULL;
-	REAL(Comm_size)(comm, &count);
+	REAL(Comm_size, comm, &count);
 	addrs = calloc((size_t) count, sizeof(*addrs));
 	ranks = calloc(2 * (size_t) count, sizeof(*ranks));
 	if (!addrs || !ranks)
 		abort();
 	for (int rank = 0; rank < count; rank++)
 		ranks[rank] = rank;
-	REAL(Comm_group)(comm, &group);
-	REAL(Comm_group)(MPI_COMM_WORLD, &world);
-	REAL(Group_translate_ranks)(group, count, ranks, world, ranks + count);
-	REAL(Group_free)(&world);
-	REAL(Group_free)(&group);
+	REAL(Comm_group, comm, &group);
+	REAL(Comm_group, MPI_COMM_WORLD, &world);
+	REAL(Group_translate_ranks, group, count, ranks, world, ranks + count);
+	REAL(Group_free, &world);
+	REAL(Group_free, &group);
 	for (int rank = 0; rank < count && addrs; rank++) {
 		if (ranks[count + rank] != MPI_UNDEFINED) {
 			addrs[rank] = world_addrs[ranks[count + rank]];
@@ -169,13 +168,13 @@ void comm_name_new(struct call *call)
 	int is_inter = 1;
 
 	if (comm != MPI_COMM_NULL)
-		REAL(Comm_test_inter)(comm, &is_inter);
+		REAL(Comm_test_inter, comm, &is_inter);
 	if (is_inter || !(members = comm_addresses(comm)))
 		return;
-	REAL(Bcast)(&id, 1, MPI_UINT64_T, 0, comm);
+	REAL(Bcast, &id, 1, MPI_UINT64_T, 0, comm);
 	state = comm_new(id);
 	state->members = members;
-	REAL(Comm_set_attr)(comm, keyval, state);
+	REAL(Comm_set_attr, comm, keyval, state);
 }
 
 static int join(struct comm *comm, int count)
@@ -191,8 +190,8 @@ static int join(struct comm *comm, int count)
 		return ret;
 	for (int rank = 0; rank < count && !ret; rank++)
 		ret = fi_av_set_insert(set, comm->members[rank]);
-	ret = ret   ?:
-		      fi_join_collective(fabric.ep, FI_ADDR_NOTAVAIL, set, 0,
+	if (!ret)
+		ret = fi_join_collective(fabric.ep, FI_ADDR_NOTAVAIL, set, 0,
 					 &comm->mc, NULL);
 	fi_close(&set->fid);
 	if (ret)
@@ -214,10 +213,10 @@ bool comm_join(struct call *call, struct comm_group *group)
 	struct comm *comm;
 
 	if (world_addrs && call->comm != MPI_COMM_NULL)
-		REAL(Comm_get_attr)(call->comm, keyval, &comm, &found);
+		REAL(Comm_get_attr, call->comm, keyval, &comm, &found);
 	if (!found)
 		return false;
-	REAL(Comm_size)(call->comm, &count);
+	REAL(Comm_size, call->comm, &count);
 	if (fi_query_collective(fabric.domain, FI_BARRIER, &attr, 0) ||
 	    (size_t) count > attr.max_members)
 		return false;

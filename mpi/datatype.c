@@ -19,7 +19,7 @@ MPI_Count extent_of(MPI_Datatype type)
 {
 	MPI_Count lower, extent = 0;
 
-	REAL(Type_get_extent_x)(type, &lower, &extent);
+	REAL(Type_get_extent_x, type, &lower, &extent);
 	return extent;
 }
 
@@ -123,14 +123,15 @@ static int read_envelope(MPI_Datatype type, MPI_Count counts[4])
 {
 	int combiner = MPI_COMBINER_NAMED, small[3] = {0};
 
-	IF_LARGE(if (real_Type_get_envelope_c) {
-		REAL(Type_get_envelope_c)
-		(type, &counts[0], &counts[1], &counts[2], &counts[3],
-		 &combiner);
+#ifndef OPEN_MPI
+	if (real_Type_get_envelope_c) {
+		REAL(Type_get_envelope_c, type, &counts[0], &counts[1],
+		     &counts[2], &counts[3], &combiner);
 		return combiner;
-	})
-	REAL(Type_get_envelope)
-	(type, &small[0], &small[1], &small[2], &combiner);
+	}
+#endif
+	REAL(Type_get_envelope, type, &small[0], &small[1], &small[2],
+	     &combiner);
 	memcpy(counts, (MPI_Count[]){small[0], small[1], 0, small[2]},
 	       4 * sizeof(*counts));
 	return combiner;
@@ -158,13 +159,16 @@ static bool read_recipe(MPI_Datatype type, const MPI_Count counts[4],
 	recipe->is_large = counts[2];
 	if (!addrs || !ints || !recipe->numbers || !recipe->types)
 		goto out;
-	IF_LARGE(if (recipe->is_large) ret = REAL(Type_get_contents_c)(
-			 type, counts[0], counts[1], counts[2], counts[3], ints,
-			 addrs, recipe->numbers + small, recipe->types);)
+#ifndef OPEN_MPI
+	if (recipe->is_large)
+		ret = REAL(Type_get_contents_c, type, counts[0], counts[1],
+			   counts[2], counts[3], ints, addrs,
+			   recipe->numbers + small, recipe->types);
+#endif
 	if (!recipe->is_large)
-		ret = REAL(Type_get_contents)(type, (int) counts[0],
-					      (int) counts[1], (int) counts[3],
-					      ints, addrs, recipe->types);
+		ret = REAL(Type_get_contents, type, (int) counts[0],
+			   (int) counts[1], (int) counts[3], ints, addrs,
+			   recipe->types);
 	for (MPI_Count i = 0; i < (MPI_Count) small; i++)
 		recipe->numbers[i] =
 			i < counts[0] ? ints[i] : addrs[i - counts[0]];
@@ -181,7 +185,7 @@ static void recipe_free(struct recipe *recipe)
 
 	for (MPI_Count i = 0; i < recipe->type_count; i++) {
 		if (!is_predefined(read_envelope(recipe->types[i], counts)))
-			REAL(Type_free)(&recipe->types[i]);
+			REAL(Type_free, &recipe->types[i]);
 	}
 	free(recipe->types);
 	free(recipe->numbers);
@@ -201,17 +205,16 @@ static void add_by_packing(struct layout *layout, MPI_Datatype type,
 
 	/* A copy, as the type need not be committed. */
 	layout->has_failed |= !image || !packed || !offsets || size > INT_MAX ||
-			      REAL(Type_contiguous)(1, type, &copy) ||
-			      REAL(Type_commit)(&copy);
+			      REAL(Type_contiguous, 1, type, &copy) ||
+			      REAL(Type_commit, &copy);
 	for (unsigned int shift = 0; !layout->has_failed && (span - 1) >> shift;
 	     shift += 8) {
 		int packed_len = 0;
 
 		for (size_t i = 0; i < span; i++)
 			image[i] = (unsigned char) (i >> shift);
-		REAL(Pack)
-		(image - low, 1, copy, packed, (int) size, &packed_len,
-		 MPI_COMM_SELF);
+		REAL(Pack, image - low, 1, copy, packed, (int) size,
+		     &packed_len, MPI_COMM_SELF);
 		for (size_t i = 0; i < size; i++)
 			offsets[i] |= (size_t) packed[i] << shift;
 	}
@@ -223,7 +226,7 @@ static void add_by_packing(struct layout *layout, MPI_Datatype type,
 		add_run(layout, (struct run){position, end - i, 1, 0});
 	}
 	if (copy != MPI_DATATYPE_NULL)
-		REAL(Type_free)(&copy);
+		REAL(Type_free, &copy);
 	free(offsets);
 	free(packed);
 	free(image);
@@ -233,7 +236,7 @@ static void add_opaque(struct layout *layout, MPI_Datatype type, bool is_basic)
 {
 	MPI_Count low = 0, span = 0, size = (MPI_Count) size_of(1, type);
 
-	REAL(Type_get_true_extent_x)(type, &low, &span);
+	REAL(Type_get_true_extent_x, type, &low, &span);
 	if (is_basic && size == span)
 		add_run(layout, (struct run){low, (size_t) size, 1, 0});
 	else if (size)

@@ -20,8 +20,7 @@ struct layout {
 	size_t count;
 	size_t capacity;
 	size_t len;
-	MPI_Datatype basic; /* that it is made of; one of them, if there are
-			       several */
+	MPI_Datatype basic; /* one of those that it is made of */
 	bool has_failed; /* for lack of memory */
 };
 
@@ -35,8 +34,7 @@ static inline bool layout_is_contiguous(const struct layout *layout)
 	return layout->count == 1 && layout->runs->count == 1;
 }
 
-/* The lowest address of a layout that has bytes, and the one after its highest.
- */
+/* Of one that has bytes: its lowest address, and the one after its highest. */
 void layout_bounds(const struct layout *layout, intptr_t *low, intptr_t *high);
 
 /* A place in a layout. It starts zeroed but for that. */
@@ -55,7 +53,7 @@ static inline size_t size_of(MPI_Count count, MPI_Datatype type)
 	MPI_Count size = 0;
 
 	if (count > 0 && type != MPI_DATATYPE_NULL)
-		REAL(Type_size_x)(type, &size);
+		REAL(Type_size_x, type, &size);
 	return (size_t) (count * size);
 }
 

@@ -37,12 +37,15 @@ static void unavailable(void)
 #endif
 #define LABEL(name) ".globl " name "\n.type " name ", %function\n" name ":\n"
 
+/* clang-format off */
 #define DEFINE_REAL(name) void *real_##name;
-#define DEFINE_ENTRY(name)                                                    \
-	DEFINE_REAL(name)                                                     \
-	__attribute__((used)) void *entry_##name = (void *) unavailable;      \
-	__asm__(".pushsection .text\n.balign 16\n" LABEL("MPI_" #name) LABEL( \
-		"PMPI_" #name) JUMP("entry_" #name) ".popsection");
+#define DEFINE_ENTRY(name)                                               \
+	DEFINE_REAL(name)                                                \
+	__attribute__((used)) void *entry_##name = (void *) unavailable; \
+	__asm__(".pushsection .text\n.balign 16\n"                       \
+		LABEL("MPI_" #name) LABEL("PMPI_" #name)                 \
+		JUMP("entry_" #name)                                     \
+		".popsection");
 #define DEFINE_ROW(name, ...) DEFINE_ENTRY(name)
 
 USED_CALLS(DEFINE_REAL)
@@ -61,13 +64,21 @@ static const struct binding {
 	void **real;
 	void **entry;
 	void *wrapper;
-} bindings[] = {USED_CALLS(USED) USED_LARGE_CALLS(USED) GENERATED_CALLS(ROW)
-			WRITTEN_CALLS(WRAPPED) NEWER_CALLS(WRAPPED)};
+} bindings[] = {
+	USED_CALLS(USED)
+	USED_LARGE_CALLS(USED)
+	GENERATED_CALLS(ROW)
+	WRITTEN_CALLS(WRAPPED)
+	NEWER_CALLS(WRAPPED)
+};
+/* clang-format on */
 
 /* An executable may hold the copy of a predefined object that counts. */
-void *find_symbol(const char *name)
+void *find_symbol(void *_Atomic *known, const char *name)
 {
-	return dlsym(RTLD_DEFAULT, name) ?: dlsym(library, name);
+	if (!*known)
+		*known = dlsym(RTLD_DEFAULT, name) ?: dlsym(library, name);
+	return *known;
 }
 
 struct candidates {
@@ -97,8 +108,9 @@ static const char *open_library(void)
 		handle = dlopen(candidates.paths[i], RTLD_LAZY | RTLD_NOLOAD);
 		symbol = handle ? dlsym(handle, unwrapped) : NULL;
 	}
-	if (symbol && dladdr(symbol, &info))
-		library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	if (!symbol || !dladdr(symbol, &info))
+		unavailable();
+	library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 	if (!library)
 		unavailable();
 	return info.dli_fname;
@@ -168,14 +180,15 @@ static int start(int ret, bool has_world)
 }
 
 /* After the MPI's own end, as callbacks in that may still communicate. */
-static int stop(int ret)
+static int stop(int ret, bool has_world)
 {
 	if (ret || !has_our_abi)
 		return ret;
 	pthread_mutex_lock(&life_lock);
+	if (has_world)
+		comms_stop();
 	if (!--users) {
 		point_entries(false);
-		comms_stop();
 		fabric_close();
 	}
 	pthread_mutex_unlock(&life_lock);
@@ -183,12 +196,14 @@ static int stop(int ret)
 }
 
 /* Under both names. Handles are as wide as a pointer, whatever the ABI. */
-#define EXPORT(name, params)                                                  \
-	__attribute__((visibility(                                            \
-		"default"))) int export_##name params __asm__("PMPI_" #name); \
-	__attribute__((visibility("default"), alias("PMPI_" #name))) int      \
-		alias_##name params __asm__("MPI_" #name);                    \
+/* clang-format off */
+#define VISIBLE __attribute__((visibility("default")))
+#define EXPORT(name, params)                                      \
+	VISIBLE int export_##name params __asm__("PMPI_" #name);  \
+	VISIBLE int alias_##name params __asm__("MPI_" #name)     \
+		__attribute__((alias("PMPI_" #name)));            \
 	int export_##name params
+/* clang-format on */
 #define FORWARD(name) \
 	((__typeof__(&export_##name)) real_function("PMPI_" #name))
 
@@ -206,8 +221,8 @@ EXPORT(Init_thread, (int *argc, char ***argv, int required, int *provided))
 EXPORT(Finalize, (void) )
 {
 	if (has_our_abi)
-		orphans_reap();
-	return stop(FORWARD(Finalize)());
+		orphans_abandon();
+	return stop(FORWARD(Finalize)(), true);
 }
 
 EXPORT(Session_init, (uintptr_t info, uintptr_t handler, void *session))
@@ -217,5 +232,5 @@ EXPORT(Session_init, (uintptr_t info, uintptr_t handler, void *session))
 
 EXPORT(Session_finalize, (void *session))
 {
-	return stop(FORWARD(Session_finalize)(session));
+	return stop(FORWARD(Session_finalize)(session), false);
 }

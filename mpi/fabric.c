@@ -55,22 +55,20 @@ static int open_domain(void *library, struct fi_info **info)
 /* Nobody reads the EQ, as collectives may follow a join at once. */
 static int open_endpoint(struct fi_info *info)
 {
+	struct fi_av_attr av_attr = {0};
+	struct fi_cq_attr cq_attr = {0};
 	struct fi_npu_ops_domain *npu;
 	int ret = fi_eq_open(fid_fabric, &(struct fi_eq_attr){0}, &eq, NULL);
 
-	ret = ret   ?:
-		      fi_av_open(fabric.domain, &(struct fi_av_attr){0},
-				 &fabric.av, NULL);
-	ret = ret   ?:
-		      fi_cq_open(fabric.domain, &(struct fi_cq_attr){0}, &cq,
-				 NULL);
+	ret = ret ?: fi_av_open(fabric.domain, &av_attr, &fabric.av, NULL);
+	ret = ret ?: fi_cq_open(fabric.domain, &cq_attr, &cq, NULL);
 	ret = ret ?: fi_endpoint(fabric.domain, info, &fabric.ep, NULL);
 	ret = ret ?: fi_ep_bind(fabric.ep, &fabric.av->fid, 0);
 	ret = ret ?: fi_ep_bind(fabric.ep, &eq->fid, 0);
 	ret = ret ?: fi_ep_bind(fabric.ep, &cq->fid, FI_TRANSMIT | FI_RECV);
 	ret = ret ?: fi_enable(fabric.ep);
-	ret = ret   ?:
-		      fi_open_ops(&fabric.domain->fid, FI_NPU_DOMAIN_OPS, 0,
+	if (!ret)
+		ret = fi_open_ops(&fabric.domain->fid, FI_NPU_DOMAIN_OPS, 0,
 				  (void **) &npu, NULL);
 	if (ret)
 		return ret;

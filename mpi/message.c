@@ -17,24 +17,34 @@ static bool is_set(const char *name, const char *value)
 	return set && !strcmp(set, value);
 }
 
-/* As fi_npu exec arranges it. Otherwise the MPI may have a transport of its
- * own.
- */
+#ifdef OPEN_MPI
+static bool is_set_for_provider(void)
+{
+	return is_set("OMPI_MCA_pml", "cm") && is_set("OMPI_MCA_mtl", "ofi");
+}
+#else
+/* Others that have its ABI, such as Intel MPI, may touch any buffer. */
+static bool is_set_for_provider(void)
+{
+	char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+	int len;
+
+	REAL(Get_library_version, version, &len);
+	return !strncmp(version, "MPICH", strlen("MPICH")) &&
+	       strstr(version, "ofi") &&
+	       is_set("MPIR_CVAR_CH4_NETMOD", "ofi") &&
+	       is_set("MPIR_CVAR_NOLOCAL", "1");
+}
+#endif
+
+/* As fi_npu exec arranges it. Otherwise the MPI may have its own transport. */
 static bool provider_carries_all(void)
 {
 	static atomic_int known; /* 1 + the answer */
 
 	if (!known)
-		known = 1 + (is_set("FI_PROVIDER", "npu") &&
-#ifdef OPEN_MPI
-			     is_set("OMPI_MCA_pml", "cm") &&
-			     is_set("OMPI_MCA_mtl", "ofi")
-#else
-			     is_set("MPIR_CVAR_CH4_NETMOD", "ofi") &&
-			     is_set("MPIR_CVAR_NOLOCAL", "1") &&
-			     !getenv("I_MPI_FABRICS")
-#endif
-			    );
+		known = 1 +
+			(is_set("FI_PROVIDER", "npu") && is_set_for_provider());
 	return known - 1;
 }
 
@@ -43,7 +53,7 @@ static bool may_be_self(MPI_Comm comm, int peer)
 	int rank = peer;
 
 	if (comm != MPI_COMM_NULL)
-		REAL(Comm_rank)(comm, &rank);
+		REAL(Comm_rank, comm, &rank);
 	return peer == rank || peer == MPI_ANY_SOURCE;
 }
 
@@ -84,7 +94,7 @@ int wrap_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
 {
 	MPI_Status own, *used = status == MPI_STATUS_IGNORE ? &own : status;
 
-	return REAL(Mprobe)(source, tag, comm, message, used) ?:
+	return REAL(Mprobe, source, tag, comm, message, used) ?:
 		       note_message(comm, *message, used);
 }
 
@@ -92,7 +102,7 @@ int wrap_Improbe(int source, int tag, MPI_Comm comm, int *flag,
 		 MPI_Message *message, MPI_Status *status)
 {
 	MPI_Status own, *used = status == MPI_STATUS_IGNORE ? &own : status;
-	int ret = REAL(Improbe)(source, tag, comm, flag, message, used);
+	int ret = REAL(Improbe, source, tag, comm, flag, message, used);
 
 	return ret || !*flag ? ret : note_message(comm, *message, used);
 }

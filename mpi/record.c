@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "record.h"
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,10 +12,11 @@ static struct record *buckets[1 << BUCKET_BITS];
 
 struct record *record_new(const char *name)
 {
-	struct record *record = calloc(1, sizeof(*record));
+	struct record *record = malloc(sizeof(*record));
 
 	if (record)
-		record->name = name;
+		*record = (struct record){.name = name,
+					  .lock = PTHREAD_MUTEX_INITIALIZER};
 	return record;
 }
 
@@ -51,44 +51,88 @@ void record_file(struct record *record, enum shelf shelf, uintptr_t key)
 	pthread_mutex_unlock(&lock);
 }
 
-/* Up to most of them, which it unlinks unless most is 0. */
-static struct record *search(enum shelf shelf, uintptr_t key, size_t most)
+/* The link to the next such record, or the one that ends the bucket. */
+static struct record **seek(struct record **link, enum shelf shelf,
+			    uintptr_t key)
 {
-	struct record **link = bucket_of(shelf, key), *found = NULL, *record;
+	while (*link && ((*link)->shelf != shelf || (*link)->key != key))
+		link = &(*link)->next;
+	return link;
+}
+
+static struct record *unlink_at(struct record **link)
+{
+	struct record *record = *link;
+
+	*link = record->next;
+	shelved[record->shelf]--;
+	return record;
+}
+
+enum taking {
+	TAKE_NONE,
+	TAKE_UNLESS_PERSISTENT,
+	TAKE_ANY
+};
+
+static struct record *search(enum shelf shelf, uintptr_t key,
+			     enum taking taking)
+{
+	struct record **link, *record;
 
 	if (shelf_is_empty(shelf))
 		return NULL;
 	pthread_mutex_lock(&lock);
-	while ((record = *link) && (!found || most)) {
-		if (record->shelf != shelf || record->key != key) {
-			link = &record->next;
-			continue;
-		}
-		if (most) {
-			most--;
-			*link = record->next;
-			record->next = found;
-			shelved[shelf]--;
-		}
-		found = record;
-	}
+	link = seek(bucket_of(shelf, key), shelf, key);
+	record = *link;
+	if (record && taking != TAKE_NONE &&
+	    (taking == TAKE_ANY || !record->is_persistent))
+		unlink_at(link);
 	pthread_mutex_unlock(&lock);
-	return found;
+	return record;
 }
 
 struct record *record_find(enum shelf shelf, uintptr_t key)
 {
-	return search(shelf, key, 0);
+	return search(shelf, key, TAKE_NONE);
+}
+
+struct record *record_borrow(enum shelf shelf, uintptr_t key)
+{
+	return search(shelf, key, TAKE_UNLESS_PERSISTENT);
 }
 
 struct record *record_take(enum shelf shelf, uintptr_t key)
 {
-	return search(shelf, key, 1);
+	return search(shelf, key, TAKE_ANY);
 }
 
 struct record *record_take_all(enum shelf shelf, uintptr_t key)
 {
-	return search(shelf, key, SIZE_MAX);
+	struct record **link = bucket_of(shelf, key), *all = NULL, *record;
+
+	if (shelf_is_empty(shelf))
+		return NULL;
+	pthread_mutex_lock(&lock);
+	for (link = seek(link, shelf, key); *link;
+	     link = seek(link, shelf, key)) {
+		record = unlink_at(link);
+		record->next = all;
+		all = record;
+	}
+	pthread_mutex_unlock(&lock);
+	return all;
+}
+
+void record_unfile(struct record *record)
+{
+	struct record **link = bucket_of(record->shelf, record->key);
+
+	pthread_mutex_lock(&lock);
+	while (*link != record)
+		link = &(*link)->next;
+	unlink_at(link);
+	pthread_mutex_unlock(&lock);
 }
 
 int record_copy_in(const struct record *record)
@@ -108,21 +152,30 @@ static size_t received_len(const MPI_Status *status)
 	MPI_Count len = 0;
 	int is_cancelled = 0;
 
-	REAL(Test_cancelled)(status, &is_cancelled);
+	REAL(Test_cancelled, status, &is_cancelled);
 	if (!is_cancelled)
-		REAL(Get_elements_x)(status, MPI_BYTE, &len);
+		REAL(Get_elements_x, status, MPI_BYTE, &len);
 	return len > 0 ? (size_t) len : 0;
+}
+
+int record_copy_partition_out(const struct record *record, size_t index)
+{
+	size_t len = record->partition_len;
+
+	if (record->has_arrived[index])
+		return 0;
+	record->has_arrived[index] = true;
+	return stage_copy(record->stages, STAGE_OUT, index * len,
+			  (index + 1) * len);
 }
 
 static int copy_partitions_out(const struct record *record)
 {
-	size_t len = record->partition_len;
+	size_t count = record->stages->layout.len / record->partition_len;
 	int ret = 0;
 
-	for (size_t i = 0; i * len < record->stages->layout.len && !ret; i++) {
-		if (!record->has_arrived[i])
-			ret = stage_copy(record->stages, STAGE_OUT, i * len,
-					 (i + 1) * len);
+	for (size_t i = 0; i < count; i++) {
+		ret = ret ?: record_copy_partition_out(record, i);
 		record->has_arrived[i] = false;
 	}
 	return ret;
@@ -135,7 +188,7 @@ int record_copy_out(const struct record *record, const MPI_Status *status,
 	int ret = record->batch.err, class = MPI_SUCCESS;
 
 	if (err)
-		REAL(Error_class)(err, &class);
+		REAL(Error_class, err, &class);
 	if (err && class != MPI_ERR_TRUNCATE)
 		return 0;
 	if (record->has_arrived)
@@ -159,8 +212,8 @@ int make_error(const char *name, int class, const char *cause)
 
 	snprintf(text, sizeof(text), "fi_npu: MPI_%s: %s", name, cause);
 	fprintf(stderr, "%s\n", text);
-	return REAL(Add_error_code)(class, &code) ||
-			       REAL(Add_error_string)(code, text) ?
+	return REAL(Add_error_code, class, &code) ||
+			       REAL(Add_error_string, code, text) ?
 		       class :
 		       code;
 }

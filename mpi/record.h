@@ -7,6 +7,7 @@
 #define NPU_MPI_RECORD_H
 
 #include "stage.h"
+#include <pthread.h>
 
 enum shelf {
 	SHELF_REQUESTS,
@@ -31,14 +32,16 @@ struct record {
 	void *data;
 
 	MPI_Request request;
-	bool is_general; /* a generalized request that has yet to be completed
-			  */
+	bool is_general; /* a generalized request, yet to be completed */
 	bool is_persistent;
 	bool is_active;
-	int target; /* of RMA */
+	/* Of RMA: its rank, and its place among all accesses. */
+	int target;
+	uint64_t serial;
 	/* A partitioned request's, and which have been copied back. */
 	size_t partition_len;
 	bool *has_arrived;
+	pthread_mutex_t lock; /* for copying back */
 };
 
 /* How many are filed. A thread sees those that it may end. */
@@ -59,17 +62,21 @@ void record_file(struct record *record, enum shelf shelf, uintptr_t key);
 /* These return NULL if there is none. The second takes it off the shelf. */
 struct record *record_find(enum shelf shelf, uintptr_t key);
 struct record *record_take(enum shelf shelf, uintptr_t key);
+/* Takes it off unless it is persistent. */
+struct record *record_borrow(enum shelf shelf, uintptr_t key);
+void record_unfile(struct record *record);
 /* Takes them all, linked by next, the oldest first. */
 struct record *record_take_all(enum shelf shelf, uintptr_t key);
 
 /* These return a negative FI_E*, or 0. */
 int record_copy_in(const struct record *record);
+/* Unless that has been done since the request was started. */
+int record_copy_partition_out(const struct record *record, size_t index);
 /* After an operation that ended with an MPI error code. status may be NULL. */
 int record_copy_out(const struct record *record, const MPI_Status *status,
 		    int err);
 
-/* Makes an MPI error code that names the call and the cause, and prints that.
- */
+/* Makes an MPI error code that names the call and the cause, and prints it. */
 int make_error(const char *name, int class, const char *cause);
 
 #endif /* NPU_MPI_RECORD_H */

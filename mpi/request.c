@@ -2,6 +2,7 @@
 /*
  * The calls that start, complete and free requests. A record is off its shelf
  * while the MPI might free its request, whose handle another thread could get.
+ * A persistent one stays, as other threads may be at its partitions.
  */
 #include "request.h"
 #include <stdlib.h>
@@ -23,21 +24,23 @@ static int raise_late(const char *name, int ret)
 {
 	int code = make_error(name, MPI_ERR_OTHER, fabric.strerror(-ret));
 
-	REAL(Comm_call_errhandler)(MPI_COMM_SELF, code);
+	REAL(Comm_call_errhandler, MPI_COMM_SELF, code);
 	return code;
 }
 
 /* Its operation has completed. Returns an MPI error code. */
 static int finish(struct record *record, const MPI_Status *status, int err)
 {
-	int ret = record->is_active ? record_copy_out(record, status, err) : 0;
+	int ret;
 
+	pthread_mutex_lock(&record->lock);
+	ret = record->is_active ? record_copy_out(record, status, err) : 0;
 	record->is_active = false;
+	pthread_mutex_unlock(&record->lock);
 	return ret ? raise_late(record->name, ret) : MPI_SUCCESS;
 }
 
-/* An MPI has one handle for all that complete at once, so those are not filed.
- */
+/* Requests that complete at once may share a handle, so are not filed. */
 int request_adopt(struct record *record, MPI_Request request)
 {
 	MPI_Status status;
@@ -47,7 +50,7 @@ int request_adopt(struct record *record, MPI_Request request)
 	record->is_active = !record->is_persistent;
 	/* A receive always has a handle of its own, and may have an error. */
 	if (record->is_active && !(record->stages->flags & STAGE_BY_STATUS))
-		REAL(Request_get_status)(request, &flag, &status);
+		REAL(Request_get_status, request, &flag, &status);
 	if (!flag) {
 		record_file(record, SHELF_REQUESTS, KEY(request));
 		return MPI_SUCCESS;
@@ -61,8 +64,8 @@ static int query_general(void *state, MPI_Status *status)
 {
 	status->MPI_SOURCE = MPI_ANY_SOURCE;
 	status->MPI_TAG = MPI_ANY_TAG;
-	REAL(Status_set_cancelled)(status, 0);
-	return REAL(Status_set_elements)(status, MPI_BYTE, 0);
+	REAL(Status_set_cancelled, status, 0);
+	return REAL(Status_set_elements, status, MPI_BYTE, 0);
 }
 
 static int free_general(void *state)
@@ -77,23 +80,29 @@ static int cancel_general(void *state, int is_complete)
 
 int request_start_general(struct record *record, MPI_Request *request)
 {
-	int ret = REAL(Grequest_start)(query_general, free_general,
-				       cancel_general, NULL, request);
+	int ret = REAL(Grequest_start, query_general, free_general,
+		       cancel_general, NULL, request);
 
 	if (ret || !record)
-		return ret ?: REAL(Grequest_complete)(*request);
+		return ret ?: REAL(Grequest_complete, *request);
 	record->request = *request;
 	record->is_active = record->is_general = true;
 	record_file(record, SHELF_REQUESTS, KEY(*request));
 	return MPI_SUCCESS;
 }
 
+/* A probe would not do: one that finds a message need not drive anything. */
 static void drive_mpi(void)
 {
+	MPI_Request request;
 	int flag;
 
-	REAL(Iprobe)
-	(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+	if (REAL(Grequest_start, query_general, free_general, cancel_general,
+		 NULL, &request))
+		return;
+	REAL(Request_get_status, request, &flag, MPI_STATUS_IGNORE);
+	REAL(Grequest_complete, request);
+	REAL(Wait, &request, MPI_STATUS_IGNORE);
 }
 
 void batch_wait(struct batch *batch)
@@ -115,7 +124,7 @@ static bool waits_for_provider(struct record *record)
 	if (record->batch.pending)
 		return true;
 	record->is_general = false;
-	REAL(Grequest_complete)(record->request);
+	REAL(Grequest_complete, record->request);
 	return false;
 }
 
@@ -128,15 +137,27 @@ void orphans_reap(void)
 	for (; record; record = next) {
 		next = record->next;
 		waits_for_provider(record);
-		err = REAL(Test)(&record->request, &flag, &status);
+		err = REAL(Test, &record->request, &flag, &status);
 		if (!flag && !err) {
 			record_file(record, SHELF_ORPHANS, 0);
 			continue;
 		}
 		finish(record, &status, err);
 		if (record->request != MPI_REQUEST_NULL)
-			REAL(Request_free)(&record->request);
+			REAL(Request_free, &record->request);
 		record_free(record);
+	}
+}
+
+/* Their stages stay, since the MPI may use them until its very end. */
+void orphans_abandon(void)
+{
+	orphans_reap();
+	for (struct record *record = record_take_all(SHELF_ORPHANS, 0); record;
+	     record = record->next) {
+		batch_wait(&record->batch);
+		waits_for_provider(record);
+		REAL(Request_free, &record->request);
 	}
 }
 
@@ -145,26 +166,29 @@ static bool is_idle(void)
 	return shelf_is_empty(SHELF_REQUESTS) && shelf_is_empty(SHELF_ORPHANS);
 }
 
-static int set_open(struct set *set, const char *name, int count,
-		    MPI_Request *requests, MPI_Status *statuses,
-		    bool is_ignored)
+/* False, with the error in the set, if memory is short. */
+static bool set_open(struct set *set, const char *name, int count,
+		     MPI_Request *requests, MPI_Status *statuses,
+		     bool is_ignored)
 {
 	size_t room = count > 0 ? (size_t) count : 1;
 
 	*set = (struct set){
-		count,	  requests, calloc(room, sizeof(*set->records)),
-		statuses, NULL,	    0};
+		.count = count, .requests = requests, .statuses = statuses};
+	set->records = calloc(room, sizeof(*set->records));
 	if (is_ignored)
 		set->statuses = set->own_statuses =
 			calloc(room, sizeof(*statuses));
 	if (!set->records || !set->statuses) {
 		free(set->records);
 		free(set->own_statuses);
-		return raise_late(name, -FI_ENOMEM);
+		set->err = raise_late(name, -FI_ENOMEM);
+		return false;
 	}
 	for (int i = 0; i < count; i++)
-		set->records[i] = record_take(SHELF_REQUESTS, KEY(requests[i]));
-	return MPI_SUCCESS;
+		set->records[i] =
+			record_borrow(SHELF_REQUESTS, KEY(requests[i]));
+	return true;
 }
 
 static bool set_waits_for_provider(struct set *set)
@@ -176,32 +200,46 @@ static bool set_waits_for_provider(struct set *set)
 	return waits;
 }
 
+static bool is_in_status(int ret)
+{
+	int class = MPI_SUCCESS;
+
+	if (ret)
+		REAL(Error_class, ret, &class);
+	return class == MPI_ERR_IN_STATUS;
+}
+
 /* ret is the MPI's, and may leave the request's own error to its status. */
 static void set_finish(struct set *set, int index, const MPI_Status *status,
 		       int ret)
 {
-	int class = MPI_SUCCESS;
-
 	if (index < 0 || index >= set->count || !set->records[index])
 		return;
-	if (ret)
-		REAL(Error_class)(ret, &class);
-	if (class == MPI_ERR_IN_STATUS)
+	if (is_in_status(ret))
 		ret = status->MPI_ERROR;
-	if (ret != MPI_ERR_PENDING)
-		ret = finish(set->records[index], status, ret);
-	if (ret != MPI_ERR_PENDING && !set->err)
-		set->err = ret;
+	if (ret == MPI_ERR_PENDING)
+		return;
+	ret = finish(set->records[index], status, ret);
+	set->err = set->err ?: ret;
 }
 
 static int set_close(struct set *set, int ret)
 {
+	struct record *record;
+
 	for (int i = 0; i < set->count; i++) {
-		if (set->records[i] && set->requests[i] != MPI_REQUEST_NULL)
-			record_file(set->records[i], SHELF_REQUESTS,
+		record = set->records[i];
+		if (!record)
+			continue;
+		if (set->requests[i] == MPI_REQUEST_NULL) {
+			/* Open MPI frees even a persistent one that fails. */
+			if (record->is_persistent)
+				record_unfile(record);
+			record_free(record);
+		} else if (!record->is_persistent) {
+			record_file(record, SHELF_REQUESTS,
 				    KEY(set->requests[i]));
-		else
-			record_free(set->records[i]);
+		}
 	}
 	free(set->records);
 	free(set->own_statuses);
@@ -219,17 +257,20 @@ static int complete_all(all_test *test, int count, MPI_Request *requests,
 			int *flag, MPI_Status *statuses)
 {
 	struct set set;
-	int ret = set_open(&set, "Waitall", count, requests, statuses,
-			   statuses == MPI_STATUSES_IGNORE);
+	int ret;
 
-	if (ret)
-		return ret;
+	if (!set_open(&set, "Waitall", count, requests, statuses,
+		      statuses == MPI_STATUSES_IGNORE))
+		return set.err;
 	while (set_waits_for_provider(&set) && !test)
 		drive_mpi();
 	ret = test ? test(count, requests, flag, set.statuses) :
-		     REAL(Waitall)(count, requests, set.statuses);
-	for (int i = 0; i < count && (!test || *flag || ret); i++)
-		set_finish(&set, i, &set.statuses[i], ret);
+		     REAL(Waitall, count, requests, set.statuses);
+	/* Any other error is a refusal, and has ended nothing. */
+	if (ret ? is_in_status(ret) : !test || *flag) {
+		for (int i = 0; i < count; i++)
+			set_finish(&set, i, &set.statuses[i], ret);
+	}
 	return set_close(&set, ret);
 }
 
@@ -237,20 +278,20 @@ static int complete_any(any_test *test, int count, MPI_Request *requests,
 			int *index, int *flag, MPI_Status *status)
 {
 	struct set set;
-	int ret = set_open(&set, "Waitany", count, requests, status,
-			   status == MPI_STATUS_IGNORE);
+	int ret;
 
-	if (ret)
-		return ret;
+	if (!set_open(&set, "Waitany", count, requests, status,
+		      status == MPI_STATUS_IGNORE))
+		return set.err;
 	*index = MPI_UNDEFINED;
 	do {
 		*flag = 1;
 		if (set_waits_for_provider(&set) || test)
-			ret = (test ?: REAL(Testany))(count, requests, index,
-						      flag, set.statuses);
+			ret = (test ?: FUNCTION(Testany))(
+				count, requests, index, flag, set.statuses);
 		else
-			ret = REAL(Waitany)(count, requests, index,
-					    set.statuses);
+			ret = REAL(Waitany, count, requests, index,
+				   set.statuses);
 	} while (!test && !*flag && !ret);
 	if (*flag || ret)
 		set_finish(&set, *index, set.statuses, ret);
@@ -261,16 +302,16 @@ static int complete_some(some_test *test, int count, MPI_Request *requests,
 			 int *outcount, int *indices, MPI_Status *statuses)
 {
 	struct set set;
-	int ret = set_open(&set, "Waitsome", count, requests, statuses,
-			   statuses == MPI_STATUSES_IGNORE);
 	some_test *call;
+	int ret;
 
-	if (ret)
-		return ret;
+	if (!set_open(&set, "Waitsome", count, requests, statuses,
+		      statuses == MPI_STATUSES_IGNORE))
+		return set.err;
 	do {
 		*outcount = 0;
-		call = set_waits_for_provider(&set) ? REAL(Testsome) :
-						      REAL(Waitsome);
+		call = set_waits_for_provider(&set) ? FUNCTION(Testsome) :
+						      FUNCTION(Waitsome);
 		ret = (test ?: call)(count, requests, outcount, indices,
 				     set.statuses);
 	} while (!test && !*outcount && !ret);
@@ -284,7 +325,7 @@ int wrap_Wait(MPI_Request *request, MPI_Status *status)
 	int index, flag;
 
 	return is_idle() ?
-		       REAL(Wait)(request, status) :
+		       REAL(Wait, request, status) :
 		       complete_any(NULL, 1, request, &index, &flag, status);
 }
 
@@ -292,9 +333,9 @@ int wrap_Test(MPI_Request *request, int *flag, MPI_Status *status)
 {
 	int index;
 
-	return is_idle() ? REAL(Test)(request, flag, status) :
-			   complete_any(REAL(Testany), 1, request, &index, flag,
-					status);
+	return is_idle() ? REAL(Test, request, flag, status) :
+			   complete_any(FUNCTION(Testany), 1, request, &index,
+					flag, status);
 }
 
 int wrap_Waitany(int count, MPI_Request *requests, int *index,
@@ -302,7 +343,7 @@ int wrap_Waitany(int count, MPI_Request *requests, int *index,
 {
 	int flag;
 
-	return is_idle() ? REAL(Waitany)(count, requests, index, status) :
+	return is_idle() ? REAL(Waitany, count, requests, index, status) :
 			   complete_any(NULL, count, requests, index, &flag,
 					status);
 }
@@ -310,30 +351,30 @@ int wrap_Waitany(int count, MPI_Request *requests, int *index,
 int wrap_Testany(int count, MPI_Request *requests, int *index, int *flag,
 		 MPI_Status *status)
 {
-	return is_idle() ? REAL(Testany)(count, requests, index, flag, status) :
-			   complete_any(REAL(Testany), count, requests, index,
-					flag, status);
+	return is_idle() ? REAL(Testany, count, requests, index, flag, status) :
+			   complete_any(FUNCTION(Testany), count, requests,
+					index, flag, status);
 }
 
 int wrap_Waitall(int count, MPI_Request *requests, MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Waitall)(count, requests, statuses) :
+	return is_idle() ? REAL(Waitall, count, requests, statuses) :
 			   complete_all(NULL, count, requests, NULL, statuses);
 }
 
 int wrap_Testall(int count, MPI_Request *requests, int *flag,
 		 MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Testall)(count, requests, flag, statuses) :
-			   complete_all(REAL(Testall), count, requests, flag,
-					statuses);
+	return is_idle() ? REAL(Testall, count, requests, flag, statuses) :
+			   complete_all(FUNCTION(Testall), count, requests,
+					flag, statuses);
 }
 
 int wrap_Waitsome(int count, MPI_Request *requests, int *outcount, int *indices,
 		  MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Waitsome)(count, requests, outcount, indices,
-					  statuses) :
+	return is_idle() ? REAL(Waitsome, count, requests, outcount, indices,
+				statuses) :
 			   complete_some(NULL, count, requests, outcount,
 					 indices, statuses);
 }
@@ -341,9 +382,9 @@ int wrap_Waitsome(int count, MPI_Request *requests, int *outcount, int *indices,
 int wrap_Testsome(int count, MPI_Request *requests, int *outcount, int *indices,
 		  MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Testsome)(count, requests, outcount, indices,
-					  statuses) :
-			   complete_some(REAL(Testsome), count, requests,
+	return is_idle() ? REAL(Testsome, count, requests, outcount, indices,
+				statuses) :
+			   complete_some(FUNCTION(Testsome), count, requests,
 					 outcount, indices, statuses);
 }
 
@@ -351,14 +392,14 @@ static int look_at_one(int count, MPI_Request *request, int *index, int *flag,
 		       MPI_Status *status)
 {
 	*index = 0;
-	return REAL(Request_get_status)(*request, flag, status);
+	return REAL(Request_get_status, *request, flag, status);
 }
 
 int wrap_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
 {
 	int index;
 
-	return is_idle() ? REAL(Request_get_status)(request, flag, status) :
+	return is_idle() ? REAL(Request_get_status, request, flag, status) :
 			   complete_any(look_at_one, 1, &request, &index, flag,
 					status);
 }
@@ -367,14 +408,14 @@ int wrap_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
 int wrap_Request_get_status_all(int count, MPI_Request *requests, int *flag,
 				MPI_Status *statuses)
 {
-	return complete_all(REAL(Request_get_status_all), count, requests, flag,
-			    statuses);
+	return complete_all(FUNCTION(Request_get_status_all), count, requests,
+			    flag, statuses);
 }
 
 int wrap_Request_get_status_any(int count, MPI_Request *requests, int *index,
 				int *flag, MPI_Status *status)
 {
-	return complete_any(REAL(Request_get_status_any), count, requests,
+	return complete_any(FUNCTION(Request_get_status_any), count, requests,
 			    index, flag, status);
 }
 
@@ -382,7 +423,7 @@ int wrap_Request_get_status_some(int count, MPI_Request *requests,
 				 int *outcount, int *indices,
 				 MPI_Status *statuses)
 {
-	return complete_some(REAL(Request_get_status_some), count, requests,
+	return complete_some(FUNCTION(Request_get_status_some), count, requests,
 			     outcount, indices, statuses);
 }
 #endif
@@ -401,7 +442,7 @@ static int activate(MPI_Request request)
 
 int wrap_Start(MPI_Request *request)
 {
-	return activate(*request) ?: REAL(Start)(request);
+	return activate(*request) ?: REAL(Start, request);
 }
 
 int wrap_Startall(int count, MPI_Request *requests)
@@ -410,7 +451,7 @@ int wrap_Startall(int count, MPI_Request *requests)
 
 	for (int i = 0; i < count && !ret; i++)
 		ret = activate(requests[i]);
-	return ret ?: REAL(Startall)(count, requests);
+	return ret ?: REAL(Startall, count, requests);
 }
 
 int wrap_Request_free(MPI_Request *request)
@@ -419,7 +460,7 @@ int wrap_Request_free(MPI_Request *request)
 
 	if (!record || !record->is_active) {
 		record_free(record);
-		return REAL(Request_free)(request);
+		return REAL(Request_free, request);
 	}
 	record_file(record, SHELF_ORPHANS, 0);
 	*request = MPI_REQUEST_NULL;
@@ -432,32 +473,33 @@ static int copy_partitions(MPI_Request request, unsigned int direction, int low,
 {
 	struct record *record = record_find(SHELF_REQUESTS, KEY(request));
 	size_t len = record ? record->partition_len : 0;
-	int ret;
+	int ret = 0;
 
 	if (!len || low < 0 || high < low ||
 	    (size_t) high * len >= record->stages->layout.len)
 		return MPI_SUCCESS;
-	if (direction == STAGE_OUT) {
-		if (!record->is_active || !record->has_arrived ||
-		    record->has_arrived[low])
-			return MPI_SUCCESS;
-		record->has_arrived[low] = true;
+	if (direction == STAGE_IN) {
+		ret = stage_copy(record->stages, STAGE_IN, (size_t) low * len,
+				 ((size_t) high + 1) * len);
+	} else {
+		pthread_mutex_lock(&record->lock);
+		if (record->is_active && record->has_arrived)
+			ret = record_copy_partition_out(record, (size_t) low);
+		pthread_mutex_unlock(&record->lock);
 	}
-	ret = stage_copy(record->stages, direction, (size_t) low * len,
-			 ((size_t) high + 1) * len);
 	return ret ? raise_late(record->name, ret) : MPI_SUCCESS;
 }
 
 int wrap_Pready(int partition, MPI_Request request)
 {
 	return copy_partitions(request, STAGE_IN, partition, partition) ?:
-		       REAL(Pready)(partition, request);
+		       REAL(Pready, partition, request);
 }
 
 int wrap_Pready_range(int low, int high, MPI_Request request)
 {
 	return copy_partitions(request, STAGE_IN, low, high) ?:
-		       REAL(Pready_range)(low, high, request);
+		       REAL(Pready_range, low, high, request);
 }
 
 int wrap_Pready_list(int length, const int *partitions, MPI_Request request)
@@ -467,12 +509,12 @@ int wrap_Pready_list(int length, const int *partitions, MPI_Request request)
 	for (int i = 0; i < length && !ret; i++)
 		ret = copy_partitions(request, STAGE_IN, partitions[i],
 				      partitions[i]);
-	return ret ?: REAL(Pready_list)(length, partitions, request);
+	return ret ?: REAL(Pready_list, length, partitions, request);
 }
 
 int wrap_Parrived(MPI_Request request, int partition, int *flag)
 {
-	int ret = REAL(Parrived)(request, partition, flag);
+	int ret = REAL(Parrived, request, partition, flag);
 
 	return ret || !*flag ? ret :
 			       copy_partitions(request, STAGE_OUT, partition,

@@ -5,14 +5,15 @@
 
 #include "record.h"
 
-/* Files it under a request that has just been made. Returns an MPI error code.
- */
+/* Files it under a new request. Returns an MPI error code. */
 int request_adopt(struct record *record, MPI_Request request);
 /* Makes a generalized request that ends with the record's batch. The record may
  * be NULL. */
 int request_start_general(struct record *record, MPI_Request *request);
 /* Ends the requests that the program has freed, and that have completed. */
 void orphans_reap(void);
+/* Before MPI_Finalize, which is left to finish the rest. */
+void orphans_abandon(void);
 /* Drives the provider, and the MPI too, which the peers may be waiting for. */
 void batch_wait(struct batch *batch);
 

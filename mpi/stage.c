@@ -96,7 +96,7 @@ void stage_free(struct stage *stage)
 	else
 		free(stage->memory);
 	if (stage->type != MPI_DATATYPE_NULL)
-		REAL(Type_free)(&stage->type);
+		REAL(Type_free, &stage->type);
 	layout_free(&stage->layout);
 	free(stage);
 }

@@ -27,8 +27,7 @@ struct stage {
 	bool is_on_device;
 	void *memory;
 	size_t mapped_len; /* 0 unless mmap(2) gave it */
-	MPI_Datatype
-		type; /* made for a long packed copy, or MPI_DATATYPE_NULL */
+	MPI_Datatype type; /* of a long packed copy, or MPI_DATATYPE_NULL */
 };
 
 /* These take over the layout, which has bytes. NULL if memory is short. */

@@ -95,6 +95,7 @@
 	ONE(X, Dist_graph_create_adjacent, ADJACENT, NEW_COMM)                 \
 	TWO(X, Win_create, WIN_CREATE, BLOCKING)                               \
 	ONE(X, Win_attach, WIN_ATTACH, BLOCKING)                               \
+	TWO(X, Win_shared_query, WIN_QUERY, BLOCKING)                          \
 	TWO(X, Put, PUT, EPOCH)                                                \
 	TWO(X, Rput, PUT, EPOCH_REQUEST)                                       \
 	TWO(X, Get, GET, EPOCH)                                                \
@@ -142,6 +143,7 @@
 #define PERSISTENT_INFO_PARAMS(P) P(MPI_Info, info) REQUEST_PARAMS(P)
 #define NEW_COMM_PARAMS(P)	  P(MPI_Comm *, newcomm)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
 /* A buffer x has the parameters xbuf, xcount and xtype. */
 #define IN(P, N, x)  P(const void *, x##buf) P(N, x##count) P(MPI_Datatype, x##type)
 #define OUT(P, N, x) P(void *, x##buf) P(N, x##count) P(MPI_Datatype, x##type)
@@ -210,6 +212,7 @@
 #define ADJACENT_PARAMS(P, N, D)    COMM(P) P(int, n) INTS(P, a) INTS(P, b) P(int, m) INTS(P, c) INTS(P, d) P(MPI_Info, info) P(int, reorder)
 #define WIN_CREATE_PARAMS(P, N, D)  P(void *, base) P(MPI_Aint, size) P(D, unit) P(MPI_Info, info) COMM(P) P(MPI_Win *, win)
 #define WIN_ATTACH_PARAMS(P, N, D)  WIN(P) P(void *, base) P(MPI_Aint, size)
+#define WIN_QUERY_PARAMS(P, N, D)   WIN(P) P(int, rank) P(MPI_Aint *, size) P(D *, unit) P(void *, base)
 #define PUT_PARAMS(P, N, D)	    IN(P, N, s) TARGET(P, N) WIN(P)
 #define GET_PARAMS(P, N, D)	    OUT(P, N, r) TARGET(P, N) WIN(P)
 #define ACCUMULATE_PARAMS(P, N, D)  IN(P, N, s) TARGET(P, N) P(MPI_Op, op) WIN(P)
@@ -225,11 +228,11 @@
 #define END_WRITE_PARAMS(P, N, D)   P(MPI_File, file) P(const void *, buf)
 /* clang-format on */
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define AS_PARAM(type, name) , type name
-#define AS_ARG(type, name)   , name
-#define REST_(first, ...)    __VA_ARGS__
-#define REST(...)	     REST_(__VA_ARGS__)
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define AS_ARG(type, name) , name
+#define REST_(first, ...)  __VA_ARGS__
+#define REST(...)	   REST_(__VA_ARGS__)
 /* The parameters of a row, with AS_PARAM; or their names, with AS_ARG. */
 #define LIST(P, S, form, N, D) REST(S##_PARAMS(P, N, D) form##_PARAMS(P))
 

@@ -22,7 +22,7 @@ static void window_free(void *data)
 	if (window->mr)
 		fi_close(&window->mr->fid);
 	if (window->comm != MPI_COMM_NULL)
-		REAL(Comm_free)(&window->comm);
+		REAL(Comm_free, &window->comm);
 	free(window->is_unconfirmed);
 	free(window->parts);
 	free(window->addrs);
@@ -48,14 +48,15 @@ static int open_part(struct window *window, struct part *part)
 
 static void file_window(struct call *call)
 {
-	record_file(call->record, SHELF_WINDOWS,
-		    (uintptr_t) * (MPI_Win *) call->then_arg);
+	const MPI_Win *win = call->then_arg;
+
+	record_file(call->record, SHELF_WINDOWS, (uintptr_t) *win);
 	call->record = NULL;
 }
 
 static bool holds_on_any(MPI_Comm comm, int condition)
 {
-	REAL(Allreduce)(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LOR, comm);
+	REAL(Allreduce, MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LOR, comm);
 	return condition;
 }
 
@@ -77,7 +78,7 @@ static int open_window(struct call *call, fi_addr_t *addrs, void *base,
 				  .unit = (int) part->unit};
 	call->record->data = window;
 	call->record->release = window_free;
-	REAL(Comm_size)(call->comm, &window->count);
+	REAL(Comm_size, call->comm, &window->count);
 	return open_part(window, part);
 }
 
@@ -106,10 +107,10 @@ void prepare_window(struct call *call, void **base, MPI_Aint *size,
 		return;
 	}
 	window = call->record->data;
-	REAL(Comm_dup)(comm, &window->comm);
-	REAL(Allgather)
-	(&part, sizeof(part), MPI_BYTE, window->parts, sizeof(part), MPI_BYTE,
-	 comm);
+	/* A duplicate would run the callbacks of the program's attributes. */
+	REAL(Comm_split, comm, 0, 0, &window->comm);
+	REAL(Allgather, &part, sizeof(part), MPI_BYTE, window->parts,
+	     sizeof(part), MPI_BYTE, comm);
 	*base = &window->word;
 	*size = sizeof(window->word);
 	*unit = 1;
@@ -117,34 +118,62 @@ void prepare_window(struct call *call, void **base, MPI_Aint *size,
 	call->then_arg = win;
 }
 
-/* After a call that has completed the accesses to a rank, at the origin. */
-static int end_accesses(MPI_Win win, int rank, struct record *records, int ret)
+/* Held while mirrors are copied back, as another thread may be owed them. */
+static pthread_mutex_t epochs_lock = PTHREAD_MUTEX_INITIALIZER;
+/* The accesses with mirrors that have been started, and those ended. */
+static _Atomic uint64_t started, ended;
+
+void window_keep_access(struct call *call)
+{
+	pthread_mutex_lock(&epochs_lock);
+	call->record->serial = ++started;
+	record_file(call->record, SHELF_EPOCHS, (uintptr_t) call->win);
+	pthread_mutex_unlock(&epochs_lock);
+	call->record = NULL;
+}
+
+/* Those to a rank, up to a serial number, have completed at the origin. */
+static int end_accesses(MPI_Win win, int rank, uint64_t last)
 {
 	struct call call = {
 		.comm = MPI_COMM_NULL, .win = win, .file = MPI_FILE_NULL};
+	struct record *record, *next;
+	int ret = 0;
 
-	for (struct record *next; records; records = next) {
-		next = records->next;
-		if (ret || (rank != ALL_RANKS && records->target != rank)) {
-			record_file(records, SHELF_EPOCHS, (uintptr_t) win);
+	pthread_mutex_lock(&epochs_lock);
+	for (record = record_take_all(SHELF_EPOCHS, (uintptr_t) win); record;
+	     record = next) {
+		next = record->next;
+		if (record->serial > last ||
+		    (rank != ALL_RANKS && record->target != rank)) {
+			record_file(record, SHELF_EPOCHS, (uintptr_t) win);
 			continue;
 		}
-		call.name = records->name;
-		call_check(&call, record_copy_out(records, NULL, MPI_SUCCESS));
-		record_free(records);
+		if (!ret) {
+			call.name = record->name;
+			ret = record_copy_out(record, NULL, MPI_SUCCESS);
+		}
+		record_free(record);
+		ended++;
 	}
-	return call.err ? call_end(&call, ret) : ret;
+	pthread_mutex_unlock(&epochs_lock);
+	call_check(&call, ret);
+	return ret ? call_end(&call, MPI_SUCCESS) : MPI_SUCCESS;
 }
 
-/* Another thread's access may start meanwhile, so the records come off first.
- */
-#define SYNCHRONISE(win, rank, operation)                                    \
-	({                                                                   \
-		struct record *records_ =                                    \
-			record_take_all(SHELF_EPOCHS, (uintptr_t) (win));    \
-		int ret_ = (operation);                                      \
-		likely(!records_) ? ret_ :                                   \
-				    end_accesses(win, rank, records_, ret_); \
+static bool is_settled(void)
+{
+	uint64_t count = ended;
+
+	return likely(count == started);
+}
+
+/* An access that another thread starts meanwhile may not be completed by it. */
+#define SYNCHRONISE(win, rank, operation)                                     \
+	({                                                                    \
+		uint64_t last_ = started;                                     \
+		int ret_ = (operation);                                       \
+		ret_ || is_settled() ? ret_ : end_accesses(win, rank, last_); \
 	})
 
 /* A rank with a lock on us may still be at it. */
@@ -155,8 +184,8 @@ int wrap_Win_free(MPI_Win *win)
 	int ret;
 
 	if (record)
-		REAL(Barrier)(((struct window *) record->data)->comm);
-	ret = SYNCHRONISE(freed, ALL_RANKS, REAL(Win_free)(win));
+		REAL(Barrier, ((struct window *) record->data)->comm);
+	ret = SYNCHRONISE(freed, ALL_RANKS, REAL(Win_free, win));
 	if (record && ret)
 		record_file(record, SHELF_WINDOWS, (uintptr_t) freed);
 	else
@@ -166,7 +195,7 @@ int wrap_Win_free(MPI_Win *win)
 
 int wrap_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 {
-	int ret = REAL(Win_get_attr)(win, key, value, flag);
+	int ret = REAL(Win_get_attr, win, key, value, flag);
 	struct window *window = ret ? NULL : window_of(win);
 
 	if (window && key == MPI_WIN_BASE)
@@ -181,10 +210,10 @@ int wrap_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 /* An MPI may put off an epoch's start until its own first access. */
 int wrap_Win_fence(int assertion, MPI_Win win)
 {
-	int ret = SYNCHRONISE(win, ALL_RANKS, REAL(Win_fence)(assertion, win));
+	int ret = SYNCHRONISE(win, ALL_RANKS, REAL(Win_fence, assertion, win));
 	struct window *window = window_of(win);
 
-	return ret || !window ? ret : REAL(Barrier)(window->comm);
+	return ret || !window ? ret : REAL(Barrier, window->comm);
 }
 
 /* So a target tells each origin of its post, and the origin waits for that. */
@@ -197,35 +226,39 @@ static int greet(MPI_Win win, MPI_Group group, bool is_target)
 
 	if (!window)
 		return MPI_SUCCESS;
-	REAL(Group_size)(group, &count);
-	REAL(Win_get_group)(win, &all);
+	REAL(Group_size, group, &count);
+	REAL(Win_get_group, win, &all);
 	for (int i = 0; i < count && !ret; i++) {
-		REAL(Group_translate_ranks)(group, 1, &i, all, &rank);
-		if (is_target)
-			ret = REAL(Isend)(NULL, 0, MPI_BYTE, rank, POST_TAG, window->comm, &request) ?:
-				      REAL(Request_free)(&request);
-		else
-			ret = REAL(Recv)(NULL, 0, MPI_BYTE, rank, POST_TAG,
-					 window->comm, MPI_STATUS_IGNORE);
+		REAL(Group_translate_ranks, group, 1, &i, all, &rank);
+		if (!is_target) {
+			ret = REAL(Recv, NULL, 0, MPI_BYTE, rank, POST_TAG,
+				   window->comm, MPI_STATUS_IGNORE);
+			continue;
+		}
+		ret = REAL(Isend, NULL, 0, MPI_BYTE, rank, POST_TAG,
+			   window->comm, &request);
+		if (!ret)
+			ret = REAL(Request_free, &request);
 	}
-	REAL(Group_free)(&all);
+	REAL(Group_free, &all);
 	return ret;
 }
 
 int wrap_Win_post(MPI_Group group, int assertion, MPI_Win win)
 {
-	return REAL(Win_post)(group, assertion, win) ?: greet(win, group, true);
+	return REAL(Win_post, group, assertion, win) ?: greet(win, group, true);
 }
 
 int wrap_Win_start(MPI_Group group, int assertion, MPI_Win win)
 {
-	return REAL(Win_start)(group, assertion, win) ?:
-							greet(win, group, false);
+	int ret = REAL(Win_start, group, assertion, win);
+
+	return ret ?: greet(win, group, false);
 }
 
 int wrap_Win_complete(MPI_Win win)
 {
-	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_complete)(win));
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_complete, win));
 }
 
 static int mark_locks(MPI_Win win, int rank, bool is_unconfirmed)
@@ -247,47 +280,49 @@ static int one_rank(int rank)
 
 int wrap_Win_lock(int kind, int rank, int assertion, MPI_Win win)
 {
-	return REAL(Win_lock)(kind, rank, assertion, win) ?:
+	return REAL(Win_lock, kind, rank, assertion, win) ?:
 		       mark_locks(win, one_rank(rank),
 				  !(assertion & MPI_MODE_NOCHECK));
 }
 
 int wrap_Win_lock_all(int assertion, MPI_Win win)
 {
-	return REAL(Win_lock_all)(assertion, win) ?:
-						    mark_locks(win, ALL_RANKS,
-							       !(assertion & MPI_MODE_NOCHECK));
+	int ret = REAL(Win_lock_all, assertion, win);
+
+	return ret   ?:
+		       mark_locks(win, ALL_RANKS,
+				  !(assertion & MPI_MODE_NOCHECK));
 }
 
 int wrap_Win_unlock(int rank, MPI_Win win)
 {
-	return SYNCHRONISE(win, one_rank(rank), REAL(Win_unlock)(rank, win)) ?:
+	return SYNCHRONISE(win, one_rank(rank), REAL(Win_unlock, rank, win)) ?:
 		       mark_locks(win, one_rank(rank), false);
 }
 
 int wrap_Win_unlock_all(MPI_Win win)
 {
-	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_unlock_all)(win)) ?:
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_unlock_all, win)) ?:
 		       mark_locks(win, ALL_RANKS, false);
 }
 
 int wrap_Win_flush(int rank, MPI_Win win)
 {
-	return SYNCHRONISE(win, one_rank(rank), REAL(Win_flush)(rank, win));
+	return SYNCHRONISE(win, one_rank(rank), REAL(Win_flush, rank, win));
 }
 
 int wrap_Win_flush_local(int rank, MPI_Win win)
 {
 	return SYNCHRONISE(win, one_rank(rank),
-			   REAL(Win_flush_local)(rank, win));
+			   REAL(Win_flush_local, rank, win));
 }
 
 int wrap_Win_flush_all(MPI_Win win)
 {
-	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_all)(win));
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_all, win));
 }
 
 int wrap_Win_flush_local_all(MPI_Win win)
 {
-	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_local_all)(win));
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_flush_local_all, win));
 }

@@ -37,7 +37,7 @@ struct part {
 };
 
 struct window {
-	MPI_Comm comm; /* a duplicate, for the layer's own messages */
+	MPI_Comm comm; /* for the layer's own messages */
 	int count;
 	fi_addr_t *addrs;
 	struct part *parts;
@@ -51,6 +51,8 @@ struct window {
 	uint64_t word;
 };
 
+/* For call->then: keeps an access's mirrors until a call has completed it. */
+void window_keep_access(struct call *call);
 /* NULL unless it is a device window. */
 struct window *window_of(MPI_Win win);
 

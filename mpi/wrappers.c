@@ -5,8 +5,7 @@
 #include "message.h"
 #include "window.h"
 
-/* What the MPI may leave alone must come back as it was, so it goes in first.
- */
+/* What the MPI leaves alone must come back as it was, so it goes in first. */
 #define BOTH_WAYS (STAGE_IN | STAGE_OUT)
 #define RECEIVED  (STAGE_OUT | STAGE_BY_STATUS)
 
@@ -82,9 +81,9 @@
 #define ROLE(root) struct role role = role_in(&call, comm, root);
 #define SERVES(...) serve(&call, &role, (struct served){__VA_ARGS__})
 #define SERVES_COPY(its_kind) \
-	SERVES(.kind = its_kind, .input = OF(s), .result = OF(r), .op = MPI_OP_NULL)
+	SERVES(.kind = (its_kind), .input = OF(s), .result = OF(r), .op = MPI_OP_NULL)
 #define SERVES_SUM(its_kind, count, ...) (op != MPI_OP_NULL && \
-	SERVES(.kind = its_kind, .input = BUFFER(sbuf, count, type), \
+	SERVES(.kind = (its_kind), .input = BUFFER(sbuf, count, type), \
 	       .result = BUFFER(rbuf, count, type), .op = op, __VA_ARGS__))
 #define OPERAND(count) MIRROR(sbuf, count, type, STAGE_IN)
 #define OUTCOME(count) MIRROR(rbuf, count, type, BOTH_WAYS)
@@ -173,6 +172,9 @@
 #define WIN_ATTACH_IS_PLAIN (size <= 0 || is_host(base))
 #define WIN_ATTACH_PREPARE  call.win = win; if (is_on_device(base)) call_fail(&call, MPI_ERR_RMA_ATTACH, \
 	"a dynamic window takes no device memory; use MPI_Win_create");
+/* No part of a device window is for loads and stores, least of all the MPI's word. */
+#define WIN_QUERY_IS_PLAIN  NO_DEVICE_WINDOWS
+#define WIN_QUERY_PREPARE   if ((call.is_served = window_of(win))) { *size = 0; *unit = 1; *(void **) base = NULL; }
 #define ACCESS(target, op, origin, result, compare)                                \
 	struct access access = {win, rank, disp, target, op, origin, result, compare}; \
 	prepare_access(&call, &access);
@@ -229,12 +231,12 @@
 		form##_SETUP                                                     \
 		S##_PREPARE                                                      \
 		return call_end(&call, call.err || call.is_served ? MPI_SUCCESS : \
-			REAL(its_name)(LIST(AS_ARG, S, form, N, D)));            \
+			FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D)));            \
 	}                                                                        \
 	int wrap_##its_name(LIST(AS_PARAM, S, form, N, D))                       \
 	{                                                                        \
 		if (likely(S##_IS_PLAIN) && shelf_is_empty(SHELF_ORPHANS))       \
-			return REAL(its_name)(LIST(AS_ARG, S, form, N, D));      \
+			return FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D));      \
 		return slow_##its_name(LIST(AS_ARG, S, form, N, D));             \
 	}
 /* clang-format on */
