@@ -190,7 +190,7 @@ Test(info, a_refusal_names_the_hint)
 	struct fi_info *hints;
 
 	REFUSED(hints, caps, FI_MSG | FI_MULTICAST);
-	REFUSED(hints, caps, FI_COLLECTIVE);
+	REFUSED(hints, caps, FI_MSG | FI_RMA_PMEM);
 	REFUSED(hints, addr_format, FI_ADDR_PSMX2);
 	REFUSED(hints->ep_attr, type, FI_EP_MSG);
 	REFUSED(hints->ep_attr, type, FI_EP_DGRAM);
