@@ -16,7 +16,10 @@
 #define SPIN_NS (50 * NPU_US)
 /* Work that no event announces is looked at less and less often. */
 #define NAP_MIN_NS (20 * NPU_US)
-#define NAP_MAX_NS (10 * NPU_MS)
+/* Hundreds of ranks that wait for one slow peer must leave it some CPU. */
+#define NAP_MAX_NS (200 * NPU_MS)
+/* For a waiter that even a message cannot wake. */
+#define DEAF_NAP_MAX_NS (10 * NPU_MS)
 
 static void close_descriptors(struct npu_wait *wait)
 {
@@ -237,17 +240,16 @@ static int worker_has_work(struct npu_worker *worker, void *arg)
 	       npu_triggers_are_stalled(worker);
 }
 
-static void set_timer(struct npu_wait *wait, bool needed)
+/* A limit of 0 stops the timer. */
+static void set_timer(struct npu_wait *wait, uint64_t limit_ns)
 {
-	struct itimerspec when = {.it_value.tv_nsec =
-					  needed ? (long) wait->nap_ns : 0};
+	uint64_t nap_ns = npu_min(wait->nap_ns, limit_ns);
+	struct itimerspec when = {.it_value.tv_nsec = (long) nap_ns};
 
-	if (needed || wait->timer_set)
+	if (nap_ns || wait->timer_set)
 		timerfd_settime(wait->timer, 0, &when, NULL);
-	wait->timer_set = needed;
-	wait->nap_ns =
-		needed ? npu_min(wait->nap_ns + wait->nap_ns / 2, NAP_MAX_NS) :
-			 NAP_MIN_NS;
+	wait->timer_set = nap_ns;
+	wait->nap_ns = npu_max(nap_ns + nap_ns / 2, NAP_MIN_NS);
 }
 
 /* Returns 0 if the descriptor may be slept on, or else -FI_EAGAIN. */
@@ -265,7 +267,12 @@ static int arm(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 		wait->nap_ns = NAP_MIN_NS;
 		return -FI_EAGAIN;
 	}
-	set_timer(wait, deaf || for_each_worker(wait, worker_has_work));
+	if (deaf)
+		set_timer(wait, DEAF_NAP_MAX_NS);
+	else
+		set_timer(wait, for_each_worker(wait, worker_has_work) ?
+					NAP_MAX_NS :
+					0);
 	return 0;
 }
 
