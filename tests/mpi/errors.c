@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The MPI's own errors, and the calls that the layer refuses. */
+#include "cases.h"
+#include <string.h>
+
+static int handled, handled_code;
+
+static void on_comm_error(MPI_Comm *comm, int *code, ...)
+{
+	handled++;
+	handled_code = *code;
+}
+
+static void on_window_error(MPI_Win *win, int *code, ...)
+{
+	handled++;
+	handled_code = *code;
+}
+
+static int class_of(int code)
+{
+	int class;
+
+	MPI_Error_class(code, &class);
+	return class;
+}
+
+static bool was_handled_once(int class)
+{
+	int times = handled;
+
+	handled = 0;
+	return times == 1 && class_of(handled_code) == class;
+}
+
+static bool has_handler;
+
+/* After a handler of the user's, MPICH 5 returns success. */
+static bool has_failed(int code, int class)
+{
+	note(class_of(code));
+	return has_handler ? was_handled_once(class) : class_of(code) == class;
+}
+
+#define expect_error(call, class) \
+	expect_at(HERE, "it fails with " #class, has_failed(call, class))
+
+static void with_each_handler(void (*body)(MPI_Comm comm))
+{
+	MPI_Errhandler handler;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+	has_handler = false;
+	body(comm);
+	MPI_Comm_create_errhandler(on_comm_error, &handler);
+	MPI_Comm_set_errhandler(comm, handler);
+	MPI_Errhandler_free(&handler);
+	has_handler = true;
+	body(comm);
+	MPI_Comm_free(&comm);
+}
+
+static void give_bad_arguments(MPI_Comm comm)
+{
+	int *buffer = ints(block);
+	MPI_Request request;
+
+	expect_error(CALL(Send, buffer, block, MPI_INT, ranks, 0, comm),
+		     MPI_ERR_RANK);
+	expect_error(CALL(Send, buffer, -1, MPI_INT, right, 0, comm),
+		     MPI_ERR_COUNT);
+	expect_error(CALL(Send, buffer, 1, MPI_DATATYPE_NULL, right, 0, comm),
+		     MPI_ERR_TYPE);
+	expect_error(
+		CALL(Irecv, buffer, block, MPI_INT, left, -9, comm, &request),
+		MPI_ERR_TAG);
+	expect_error(CALL(Bcast, buffer, block, MPI_INT, ranks, comm),
+		     MPI_ERR_ROOT);
+	expect_error(CALL(Allreduce, MPI_IN_PLACE, buffer, block, MPI_INT,
+			  MPI_OP_NULL, comm),
+		     MPI_ERR_OP);
+}
+
+CASE(errors, bad_arguments, EVERYWHERE)
+{
+	with_each_handler(give_bad_arguments);
+}
+
+/* MPICH reports the errors of MPI_Waitall to these. */
+static void set_default_handlers(MPI_Errhandler handler)
+{
+	MPI_Comm_set_errhandler(WORLD, handler);
+	MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
+}
+
+/* What such a buffer holds is not defined, but its guards must be whole. */
+static void send_too_much(MPI_Comm comm)
+{
+	int *out = ints(block + 1), *in = ints(block);
+	MPI_Request send, receive;
+	MPI_Status status;
+	int code;
+
+	for (int way = 0; way < 3; way++) {
+		CALL(Isend, out, block + 1, MPI_INT, right, 0, comm, &send);
+		if (way)
+			CALL(Irecv, in, block, MPI_INT, left, 0, comm,
+			     &receive);
+		if (way == 0) {
+			expect_error(CALL(Recv, in, block, MPI_INT, left, 0,
+					  comm, &status),
+				     MPI_ERR_TRUNCATE);
+		} else if (way == 1) {
+			expect_error(MPI_Wait(&receive, &status),
+				     MPI_ERR_TRUNCATE);
+		} else {
+			set_default_handlers(MPI_ERRORS_RETURN);
+			code = MPI_Waitall(1, &receive, &status);
+			set_default_handlers(MPI_ERRORS_ARE_FATAL);
+			note(class_of(code));
+			expect(class_of(status.MPI_ERROR) == MPI_ERR_TRUNCATE);
+			note(handled);
+			handled = 0;
+		}
+		MPI_Wait(&send, MPI_STATUS_IGNORE);
+	}
+	refill(in);
+}
+
+CASE(errors, truncation, EVERYWHERE)
+{
+	with_each_handler(send_too_much);
+}
+
+static void handle_errors(MPI_Win win)
+{
+	MPI_Errhandler handler;
+
+	MPI_Win_create_errhandler(on_window_error, &handler);
+	MPI_Win_set_errhandler(win, handler);
+	MPI_Errhandler_free(&handler);
+}
+
+static void expect_refusal(int code, int class, const char *call)
+{
+	char text[MPI_MAX_ERROR_STRING];
+	int len;
+
+	expect(class_of(code) == class && was_handled_once(class));
+	MPI_Error_string(code, text, &len);
+	expect(strstr(text, call));
+}
+
+CASE(errors, device_memory_on_a_dynamic_window, UNRECORDED)
+{
+	MPI_Win win;
+	int host[4];
+
+	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+	handle_errors(win);
+	expect_refusal(MPI_Win_attach(win, ints(4), sizeof(host)),
+		       MPI_ERR_RMA_ATTACH, "MPI_Win_attach");
+	expect(!MPI_Win_attach(win, host, sizeof(host)));
+	expect(!MPI_Win_detach(win, host));
+	MPI_Win_free(&win);
+}
+
+CASE(errors, on_a_device_window, UNRECORDED)
+{
+	int *out = ints(4), *in = ints(4);
+	MPI_Win win;
+
+	MPI_Win_create(ints(4), 4 * sizeof(int), sizeof(int), MPI_INFO_NULL,
+		       WORLD, &win);
+	handle_errors(win);
+	MPI_Win_fence(0, win);
+	expect_refusal(CALL(Accumulate, out, 2, MPI_2INT, right, 0, 2, MPI_2INT,
+			    MPI_MINLOC, win),
+		       MPI_ERR_OP, "MPI_Accumulate");
+	expect_refusal(CALL(Put, out, 4, MPI_INT, right, 1, 4, MPI_INT, win),
+		       MPI_ERR_RMA_RANGE, "MPI_Put");
+	expect_refusal(CALL(Get, in, 4, MPI_INT, ranks, 0, 4, MPI_INT, win),
+		       MPI_ERR_RANK, "MPI_Get");
+	expect(!CALL(Get, in, 4, MPI_INT, right, 0, 4, MPI_INT, win));
+	expect(!MPI_Win_fence(0, win));
+	MPI_Win_free(&win);
+}
