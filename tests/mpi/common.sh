@@ -39,7 +39,8 @@ build_cases() {
 	[ -e buffer.o ] || build cc -c -O3 "$here/buffer.c"
 	build cc -pthread -D_GNU_SOURCE -o "$@" buffer.o "$here/main.c" \
 		"$here/messages.c" "$here/datatypes.c" "$here/collectives.c" \
-		"$here/windows.c" "$here/files.c" "$here/errors.c" "$here/traffic.c"
+		"$here/windows.c" "$here/files.c" "$here/errors.c" "$here/traffic.c" \
+		"$here/overlap.c"
 }
 
 # expect_correct RANKS: in the last run.

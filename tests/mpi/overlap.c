@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Operations that overlap in time or in memory, and what must not show. */
+#include "cases.h"
+#include <npu_sim.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#define ROUNDS 100
+
+/* Each rank's result lands on the block that rank 0 has yet to fetch. */
+CASE(overlap, scattered_sums_in_place, ONCE)
+{
+	int *sums = ints(ranks * block);
+
+	for (int late = 0; late < ranks; late++) {
+		refill(sums);
+		if (rank == late)
+			usleep(20000);
+		CALL(Reduce_scatter_block, MPI_IN_PLACE, sums, block, MPI_INT,
+		     MPI_SUM, WORLD);
+		note_ints(sums, block);
+	}
+	/* What is left in the other blocks is undefined. */
+	refill(sums);
+}
+
+/* Rank 0 must drive the MPI from its broadcast, with a message unreceived. */
+CASE(overlap, progress_behind_a_message, ONCE)
+{
+	int *data = ints(block);
+	MPI_Request request;
+	MPI_Comm comm, copy;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Send(NULL, 0, MPI_INT, right, 0, WORLD);
+	MPI_Probe(left, 0, WORLD, MPI_STATUS_IGNORE);
+	if (rank)
+		usleep(20000);
+	MPI_Comm_idup(comm, &copy, &request);
+	if (rank)
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+	CALL(Bcast, data, block, MPI_INT, 1, WORLD);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	MPI_Recv(NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+	MPI_Comm_free(&copy);
+	MPI_Comm_free(&comm);
+}
+
+static int count_copy(MPI_Comm comm, int key, void *copies, void *value,
+		      void *copy, int *flag)
+{
+	++*(int *) copies;
+	*flag = 0;
+	return MPI_SUCCESS;
+}
+
+CASE(overlap, no_attribute_is_copied_for_a_window, ONCE)
+{
+	int copies = 0, key;
+	MPI_Win win;
+
+	MPI_Comm_create_keyval(count_copy, MPI_COMM_NULL_DELETE_FN, &key,
+			       &copies);
+	MPI_Comm_set_attr(WORLD, key, NULL);
+	MPI_Win_create(ints(block), block, 1, MPI_INFO_NULL, WORLD, &win);
+	note(copies);
+	MPI_Win_free(&win);
+	MPI_Comm_delete_attr(WORLD, key);
+	MPI_Comm_free_keyval(&key);
+}
+
+CASE(overlap, no_loads_from_a_device_window, UNRECORDED)
+{
+	MPI_Aint size = -1;
+	MPI_Win win;
+	void *base;
+	displ_t unit;
+
+	MPI_Win_create(ints(block), block, 1, MPI_INFO_NULL, WORLD, &win);
+	CALL(Win_shared_query, win, rank, &size, &unit, &base);
+	expect(!size);
+	MPI_Win_free(&win);
+}
+
+#if HAS_MPI_4
+static void *wait_for(void *request)
+{
+	MPI_Wait(request, MPI_STATUS_IGNORE);
+	return NULL;
+}
+
+CASE(threads, partitions_made_ready_during_a_wait, ONCE)
+{
+	int *out = ints(2 * block), *in = ints(2 * block);
+	MPI_Request requests[2], send;
+	pthread_t waiters[2];
+
+	MPI_Psend_init(out, 2, block, MPI_INT, right, 0, WORLD, MPI_INFO_NULL,
+		       &requests[0]);
+	MPI_Precv_init(in, 2, block, MPI_INT, left, 0, WORLD, MPI_INFO_NULL,
+		       &requests[1]);
+	send = requests[0];
+	MPI_Startall(2, requests);
+	for (int i = 0; i < 2 && !is_recording; i++)
+		expect(!pthread_create(&waiters[i], NULL, wait_for,
+				       &requests[i]));
+	usleep(20000);
+	MPI_Pready_range(0, 1, send);
+	if (is_recording)
+		MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+	for (int i = 0; i < 2; i++) {
+		if (!is_recording)
+			pthread_join(waiters[i], NULL);
+		MPI_Request_free(&requests[i]);
+	}
+}
+#endif
+
+struct getter {
+	MPI_Win win;
+	int *results;
+};
+
+static void *get_and_flush(void *arg)
+{
+	const struct getter *getter = arg;
+
+	for (int i = 0, got; i < ROUNDS; i++) {
+		MPI_Get(getter->results, 1, MPI_INT, right, i, 1, MPI_INT,
+			getter->win);
+		MPI_Win_flush(right, getter->win);
+		expect(!npu_sim_peek(&got, getter->results, sizeof(got)));
+		expect(got == i);
+	}
+	return NULL;
+}
+
+/* Either thread's flush may complete the other's get. */
+CASE(threads, flushes_of_one_window, UNRECORDED)
+{
+	struct getter getters[2];
+	int numbers[ROUNDS];
+	pthread_t other;
+	MPI_Win win;
+
+	for (int i = 0; i < ROUNDS; i++)
+		numbers[i] = i;
+	MPI_Win_create(numbers, sizeof(numbers), sizeof(int), MPI_INFO_NULL,
+		       WORLD, &win);
+	MPI_Win_lock_all(0, win);
+	for (int i = 0; i < 2; i++)
+		getters[i] = (struct getter){win, ints(1)};
+	expect(!pthread_create(&other, NULL, get_and_flush, &getters[0]));
+	get_and_flush(&getters[1]);
+	pthread_join(other, NULL);
+	MPI_Win_unlock_all(win);
+	MPI_Win_free(&win);
+}
