@@ -13,10 +13,12 @@ mount --bind /dev/null /proc/kallsyms
 
 export NPU_TEST_PATH=verbs NPU_TEST_IFACES=veth0,veth1 NPU_TEST_SLOWDOWN=3
 status=0
-"$NPU_BUILDDIR/tests/prov/prov_test" -j3 || status=1
-# Failing each call in turn takes the guest minutes.
-[ -n "${NPU_TEST_LONG:-}" ] && faults='*' || faults='!(failures/*)'
-"$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$faults" || status=1
+# These take the guest minutes: suites that ask nothing new of the driver, which
+# the models of NICs run too, and failing each call in turn.
+slow='av_shared/*|collective/*|scalable/*|shared_ctx/*|trigger/*|failures/*'
+[ -n "${NPU_TEST_LONG:-}" ] && chosen='*' || chosen="!($slow)"
+"$NPU_BUILDDIR/tests/prov/prov_test" -j3 --filter "$chosen" || status=1
+"$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$chosen" || status=1
 # 77 is a skip, which it has printed.
 "$NPU_SRCDIR/tests/apps/netpipe.sh" roce || [ $? = 77 ] || status=1
 "$NPU_BUILDDIR/tools/fi_npu" check --only roce | grep '^passed' || status=1
