@@ -82,7 +82,7 @@ Test(lock, it_outlives_those_that_it_was_joined_to)
 	npu_lock_init_joined(&follower, &locks[1]);
 	for (size_t i = 0; i < 2; i++) {
 		npu_lock_destroy(&locks[i]);
-		locks[i] = (struct npu_lock){0};
+		memset(&locks[i], 0, sizeof(locks[i]));
 	}
 	npu_lock_join(&follower, &locks[2]);
 	npu_lock(&locks[2]);
