@@ -233,7 +233,8 @@ int npu_reply_later(struct npu_conn *conn, uint64_t word, uint64_t tag,
 		npu_request_free(&reply->req);
 		return -FI_ENOMEM;
 	}
-	npu_copy(reply->req.copy, payload, reply->frame.len);
+	if (payload)
+		npu_copy(reply->req.copy, payload, reply->frame.len);
 	npu_request_queue(&reply->req, NPU_Q_REPLY, step_reply);
 	return 0;
 }
