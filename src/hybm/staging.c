@@ -55,7 +55,7 @@ static int find_room(struct npu_hybm *hybm, struct npu_device *device,
 int npu_staging_take(struct npu_hybm_peer *peer, struct npu_device *device,
 		     void **buf)
 {
-	struct chunk *chunk;
+	struct chunk *chunk = NULL;
 	int index, ret;
 
 	if (peer->staging_held == BUFFERS_PER_PEER)

@@ -186,7 +186,7 @@ static ssize_t stage_next(struct npu_transfer *whole)
 
 	if (whole->req.job.pending >= STAGED_AT_ONCE)
 		return -FI_EAGAIN;
-	if (!device->has_memory)
+	if (!device || !device->has_memory)
 		return -FI_EOPNOTSUPP;
 	ret = npu_staging_take(&whole->req.conn->memory, device, &staging);
 	if (ret)

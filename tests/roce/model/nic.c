@@ -93,6 +93,7 @@ static void admit(void)
 	client = zeroed(sizeof(*client));
 	*client = (struct client){sock, caller.pid};
 	watch(sock, client);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the epoll holds it. */
 }
 
 static void attend(struct client *client)
