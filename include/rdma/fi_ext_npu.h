@@ -170,6 +170,13 @@ struct fi_npu_ops_domain {
 	/* Between any memory of this process. It is done on return. */
 	int (*mem_copy)(struct fid_domain *domain, void *to, const void *from,
 			size_t len);
+
+	/*
+	 * As stats, but for the whole process: "runtime_calls",
+	 * "blocking_copies", "staged_bytes", "fallbacks", and "fallback.NAME"
+	 * for each slower path that has been taken. Others may follow.
+	 */
+	int (*costs)(struct fi_npu_stat *stats, size_t *count);
 };
 
 #ifdef __cplusplus

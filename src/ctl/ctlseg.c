@@ -40,10 +40,10 @@ int npu_ctlseg_create(struct npu_ctlseg **ctlseg)
 	(*ctlseg)->version = NPU_WIRE_VERSION;
 	(*ctlseg)->shared_eps = (uint32_t) eps_within(npu_memfd_max_size());
 	if ((*ctlseg)->shared_eps < NPU_CTLSEG_EPS)
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "ulimit -f lets %u endpoints of a domain use "
-			      "shared memory; others use sockets\n",
-			      (*ctlseg)->shared_eps);
+		NPU_FALLBACK(no_shared_memory, FI_LOG_DOMAIN,
+			     "ulimit -f lets %u endpoints of a domain use "
+			     "shared memory; others use sockets\n",
+			     (*ctlseg)->shared_eps);
 	pthread_mutexattr_init(&attr);
 	pthread_mutexattr_setpshared(&attr, PTHREAD_PROCESS_SHARED);
 	pthread_mutexattr_setrobust(&attr, PTHREAD_MUTEX_ROBUST);

@@ -48,8 +48,9 @@ free_pinned:
 	device->ops->free_pinned(device, pinned);
 free_stage:
 	free(stage);
-	NPU_WARN_ONCE(FI_LOG_DOMAIN, "cannot set up a pinned pipeline: copying "
-				     "device memory synchronously\n");
+	NPU_FALLBACK(no_pipeline, FI_LOG_DOMAIN,
+		     "cannot set up a pinned pipeline: copying "
+		     "device memory synchronously\n");
 	return NULL;
 }
 

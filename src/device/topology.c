@@ -31,10 +31,11 @@ static void load_topology(void)
 		loading, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
 #endif
 	if (hwloc_topology_load(loading)) {
-		NPU_WARN(FI_LOG_DOMAIN,
-			 "hwloc found no topology (%s): buffers will not be "
-			 "placed near their device\n",
-			 strerror(errno));
+		NPU_FALLBACK(
+			no_placement, FI_LOG_DOMAIN,
+			"hwloc found no topology (%s): buffers will not be "
+			"placed near their device\n",
+			strerror(errno));
 		hwloc_topology_destroy(loading);
 		return;
 	}
@@ -143,9 +144,9 @@ static void *run_errand(void *arg)
 	if (hwloc_set_membind(topology, errand->node->nodeset,
 			      HWLOC_MEMBIND_BIND,
 			      HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET))
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "cannot place staging on NUMA node %u: %s\n",
-			      errand->node->os_index, strerror(errno));
+		NPU_FALLBACK(no_placement, FI_LOG_DOMAIN,
+			     "cannot place staging on NUMA node %u: %s\n",
+			     errand->node->os_index, strerror(errno));
 	errand->run(errand->arg);
 	return NULL;
 }
@@ -170,7 +171,7 @@ void npu_device_place(struct npu_device *device, void *addr, size_t len)
 	if (node &&
 	    hwloc_set_area_membind(topology, addr, len, node->nodeset,
 				   HWLOC_MEMBIND_BIND, HWLOC_MEMBIND_BYNODESET))
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "cannot place buffers on NUMA node %d: %s\n",
-			      device->desc.numa_node, strerror(errno));
+		NPU_FALLBACK(no_placement, FI_LOG_DOMAIN,
+			     "cannot place buffers on NUMA node %d: %s\n",
+			     device->desc.numa_node, strerror(errno));
 }

@@ -28,9 +28,9 @@ struct npu_engine_queue *npu_engine_queue_open(struct npu_engine *engine)
 	}
 	if (!ret)
 		return queue;
-	NPU_WARN_ONCE(FI_LOG_EP_DATA,
-		      "an endpoint does without the %s engine: %s\n",
-		      npu_path_names[ops->path], fi_strerror(-ret));
+	NPU_FALLBACK(no_engine, FI_LOG_EP_DATA,
+		     "an endpoint does without the %s engine: %s\n",
+		     npu_path_names[ops->path], fi_strerror(-ret));
 	free(queue);
 	return NULL;
 }

@@ -158,12 +158,12 @@ static void watch_forks(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-#define DECLINE(pages, reason)                                             \
-	({                                                                 \
-		NPU_WARN_ONCE(FI_LOG_MR,                                   \
-			      "the region around %p is not adopted: %s\n", \
-			      (void *) (pages)->addr, reason);             \
-		false;                                                     \
+#define DECLINE(pages, reason)                                            \
+	({                                                                \
+		NPU_FALLBACK(not_adopted, FI_LOG_MR,                      \
+			     "the region around %p is not adopted: %s\n", \
+			     (void *) (pages)->addr, reason);             \
+		false;                                                    \
 	})
 
 static bool is_plain(const struct npu_vma *vma)

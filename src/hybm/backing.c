@@ -92,10 +92,10 @@ struct npu_backing *npu_backing_find(struct npu_hybm *hybm, const void *addr,
 
 static int cannot_export(int err)
 {
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "device memory that cannot be exported takes a slower "
-		      "path: %s\n",
-		      fi_strerror(-err));
+	NPU_FALLBACK(no_export, FI_LOG_MR,
+		     "device memory that cannot be exported takes a slower "
+		     "path: %s\n",
+		     fi_strerror(-err));
 	return -FI_EOPNOTSUPP;
 }
 

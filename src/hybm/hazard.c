@@ -106,10 +106,10 @@ void npu_hazards_open(struct npu_hazards *hazards, struct npu_ctl *ctl)
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	if (!hazards->may_skip_fence)
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "every access to a peer's memory will need a "
-			      "fence, as membarrier(2) failed: %s\n",
-			      fi_strerror(errno));
+		NPU_FALLBACK(no_membarrier, FI_LOG_DOMAIN,
+			     "every access to a peer's memory will need a "
+			     "fence, as membarrier(2) failed: %s\n",
+			     fi_strerror(errno));
 	npu_list_init(&hazards->watch.entry);
 	npu_list_init(&hazards->initiators);
 }
@@ -218,10 +218,10 @@ static void fence_everyone(void)
 {
 	if (!npu_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
 		return;
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "closing waits for the peers' stores to drain, as "
-		      "membarrier(2) failed: %s\n",
-		      fi_strerror(errno));
+	NPU_FALLBACK(no_membarrier, FI_LOG_MR,
+		     "closing waits for the peers' stores to drain, as "
+		     "membarrier(2) failed: %s\n",
+		     fi_strerror(errno));
 	usleep(1000);
 }
 

@@ -53,9 +53,9 @@ static int grow_arena(struct npu_hybm *hybm, struct segment *segment)
 
 	npu_guard(&hybm->lock);
 	if (range->len > arena_room(hybm)) {
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "mem_alloc gives memory that peers cannot map, "
-			      "as ulimit -f is used up\n");
+		NPU_FALLBACK(no_export, FI_LOG_MR,
+			     "mem_alloc gives memory that peers cannot map, "
+			     "as ulimit -f is used up\n");
 		return npu_map_private(range->len, &range->addr);
 	}
 	if (hybm->arena_fd < 0)

@@ -157,10 +157,10 @@ int npu_hybm_peer_attach(struct npu_hybm_peer *peer)
 			ret = map_table(peer, peer->call);
 		npu_call_end(&peer->call);
 		if (ret)
-			NPU_WARN_ONCE(FI_LOG_EP_DATA,
-				      "cannot share memory with %s: %s\n",
-				      npu_addr_text(&peer->base.addr).str,
-				      fi_strerror(-ret));
+			NPU_FALLBACK(no_shared_memory, FI_LOG_EP_DATA,
+				     "cannot share memory with %s: %s\n",
+				     npu_addr_text(&peer->base.addr).str,
+				     fi_strerror(-ret));
 		/* These last: it is dead, another user's, in another network
 		 * namespace or under a small ulimit -f. Others may pass. */
 		if (ret == -FI_ECONNREFUSED || ret == -FI_EACCES ||
@@ -342,10 +342,10 @@ static int resolve_by_table(struct npu_import *import, struct npu_slice_ref ref)
 
 	if (!ret || ret == -FI_ENOKEY || ret == -FI_EAGAIN)
 		return ret;
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "accesses to %s go as frames, as its key table cannot be "
-		      "mapped: %s\n",
-		      npu_addr_text(&peer->base.addr).str, fi_strerror(-ret));
+	NPU_FALLBACK(no_key_table, FI_LOG_MR,
+		     "accesses to %s go as frames, as its key table cannot be "
+		     "mapped: %s\n",
+		     npu_addr_text(&peer->base.addr).str, fi_strerror(-ret));
 	return -FI_EOPNOTSUPP;
 }
 
@@ -458,10 +458,11 @@ static int bind_rkey(struct npu_import *import, struct npu_engine_queue *queue)
 	npu_call_end(&import->call);
 	if (!ret || ret == -ESTALE)
 		return ret;
-	NPU_WARN_ONCE(
-		FI_LOG_MR, "the %s engine cannot address a region of %s: %s\n",
-		npu_path_names[body.path],
-		npu_addr_text(&import->peer->base.addr).str, fi_strerror(-ret));
+	NPU_FALLBACK(no_rkey, FI_LOG_MR,
+		     "the %s engine cannot address a region of %s: %s\n",
+		     npu_path_names[body.path],
+		     npu_addr_text(&import->peer->base.addr).str,
+		     fi_strerror(-ret));
 	import->refused |= 1U << body.path;
 	if (ret == -FI_ENODEV)
 		import->peer->base.lost_paths |= 1U << body.path;

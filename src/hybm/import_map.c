@@ -58,13 +58,13 @@ static int open_mapping(struct npu_import *import,
 		ret = ask_for_mapping(import, part, addr);
 	if (!ret || ret == -FI_EAGAIN || ret == -ESTALE)
 		return ret;
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "memory of %s takes a slower path, as it cannot be "
-		      "mapped: %s\n",
-		      npu_addr_text(&peer->base.addr).str,
-		      ret == -FI_EHOSTUNREACH ?
-			      "the two devices do not reach each other" :
-			      fi_strerror(-ret));
+	NPU_FALLBACK(no_import, FI_LOG_MR,
+		     "memory of %s takes a slower path, as it cannot be "
+		     "mapped: %s\n",
+		     npu_addr_text(&peer->base.addr).str,
+		     ret == -FI_EHOSTUNREACH ?
+			     "the two devices do not reach each other" :
+			     fi_strerror(-ret));
 	import->unmappable = true;
 	return -FI_EOPNOTSUPP;
 }

@@ -74,8 +74,8 @@ int npu_serve_expose(void *context, struct npu_ctl_request *request)
 		return -ESTALE;
 	/* A NIC would go on using the pages that it has pinned. */
 	if (npu_table_record(hybm->table, body.slice)->info.by_address) {
-		NPU_WARN_ONCE(
-			FI_LOG_MR,
+		NPU_FALLBACK(
+			no_rkey, FI_LOG_MR,
 			"accesses to the region at %p go as frames, as the "
 			"domain's mr_mode lacks FI_MR_ALLOCATED\n",
 			(void *) slice->local.addr);

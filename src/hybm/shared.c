@@ -11,10 +11,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define DECLINE(addr, reason)                                                 \
-	NPU_WARN_ONCE(FI_LOG_MR,                                              \
-		      "peers cannot map the shared memory at %p: %s\n", addr, \
-		      reason)
+#define DECLINE(addr, reason)                                                \
+	NPU_FALLBACK(no_export, FI_LOG_MR,                                   \
+		     "peers cannot map the shared memory at %p: %s\n", addr, \
+		     reason)
 
 static bool is_file_of(const struct stat *file, const struct npu_vma *vma)
 {

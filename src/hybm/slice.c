@@ -58,10 +58,10 @@ static void back(struct npu_hybm *hybm, struct npu_slice *slice,
 	if (!is_for_peers(hybm, local))
 		return;
 	if (shared && !adopted && info->by_address)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "peers do not map the shared memory at %p, as "
-			      "the domain's mr_mode lacks FI_MR_ALLOCATED\n",
-			      (void *) local->addr);
+		NPU_FALLBACK(no_mr_allocated, FI_LOG_MR,
+			     "peers do not map the shared memory at %p, as "
+			     "the domain's mr_mode lacks FI_MR_ALLOCATED\n",
+			     (void *) local->addr);
 	else if (shared)
 		slice->backing = npu_shared_get(hybm, local, adopted);
 	if (adopted && !slice->backing)

@@ -146,10 +146,10 @@ static int add_piece(struct npu_table *table)
 			ret = npu_memfd_map(table->fd, offset, size, true,
 					    &piece);
 	} else {
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "peers' accesses go as frames, as ulimit -f lets "
-			      "them see only %u regions\n",
-			      start_of(number));
+		NPU_FALLBACK(no_key_table, FI_LOG_MR,
+			     "peers' accesses go as frames, as ulimit -f lets "
+			     "them see only %u regions\n",
+			     start_of(number));
 		ret = npu_map_private(size, &piece);
 	}
 	if (ret)

@@ -154,8 +154,9 @@ static int finish(struct npu_window *window, const struct request *request)
 		return npu_window_fail(ret,
 				       "cannot map the part of rank %u: %s",
 				       request->rank, fi_strerror(-ret));
-	NPU_WARN_ONCE(FI_LOG_MR, "rank %u is a hole in its window: %s\n",
-		      request->rank, fi_strerror(-ret));
+	NPU_FALLBACK(window_hole, FI_LOG_MR,
+		     "rank %u is a hole in its window: %s\n", request->rank,
+		     fi_strerror(-ret));
 	return 0;
 }
 

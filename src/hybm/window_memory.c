@@ -125,17 +125,18 @@ int npu_window_choose_method(struct npu_window *window, uint64_t deadline)
 	for (uint32_t rank = 0; rank < window->view.count; rank++)
 		window->shares_handles &= window->ballots[rank].values[0] != 0;
 	if (!window->shares_handles)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "device windows use IPC keys, as their ranks do "
-			      "not all see and number the devices alike\n");
+		NPU_FALLBACK(window_by_keys, FI_LOG_MR,
+			     "device windows use IPC keys, as their ranks do "
+			     "not all see and number the devices alike\n");
 	return 0;
 }
 
 static bool falls_back_to_keys(int ret)
 {
 	if (ret == -FI_EOPNOTSUPP)
-		NPU_WARN_ONCE(FI_LOG_MR, "device windows use IPC keys, as the "
-					 "driver lacks a VMM call\n");
+		NPU_FALLBACK(window_by_keys, FI_LOG_MR,
+			     "device windows use IPC keys, as the "
+			     "driver lacks a VMM call\n");
 	return ret == -FI_EOPNOTSUPP;
 }
 

@@ -285,9 +285,9 @@ int npu_ipc_fallback(struct npu_ipc *ipc, const struct npu_ipc_name *name,
 		if (ret)
 			return ret == -FI_ENOMEM ? ret : -FI_EOPNOTSUPP;
 		export->fallback_id = next->name.id;
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "a peer could not open an %s: offering a %s\n",
-			      method_of(export)->label, method_of(next)->label);
+		NPU_FALLBACK(other_export, FI_LOG_MR,
+			     "a peer could not open an %s: offering a %s\n",
+			     method_of(export)->label, method_of(next)->label);
 	}
 	ret = extend_trust(next, export->trusted, export->trusted_count);
 	if (!ret)

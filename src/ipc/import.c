@@ -51,10 +51,10 @@ static int extend_mapping(struct npu_device *device,
 	if (!mapping->imported)
 		return 0;
 	/* A key's import serves one device, and drivers refuse a second. */
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "%s cannot open a peer's %s that another device of this "
-		      "process has open\n",
-		      device->desc.name, method->label);
+	NPU_FALLBACK(no_import, FI_LOG_MR,
+		     "%s cannot open a peer's %s that another device of this "
+		     "process has open\n",
+		     device->desc.name, method->label);
 	return -FI_EADDRINUSE;
 }
 

@@ -203,10 +203,10 @@ static bool may_find_wrong_memory(struct npu_device *device,
 	    device->ops->vmm->finds_owner(device, name->physical,
 					  name->logical))
 		return false;
-	NPU_WARN_ONCE(FI_LOG_MR,
-		      "VMM handles of physical device %u are not imported, as "
-		      "it is hidden here or has another logical id\n",
-		      name->physical);
+	NPU_FALLBACK(no_import, FI_LOG_MR,
+		     "VMM handles of physical device %u are not imported, as "
+		     "it is hidden here or has another logical id\n",
+		     name->physical);
 	return true;
 }
 

@@ -404,13 +404,13 @@ int npu_dial_poll(struct npu_dial *dial, int timeout_ms,
 			ret = attempt(dial, link, timeout_ms, channel);
 		}
 		if (!ret && dial->err)
-			NPU_WARN_ONCE(FI_LOG_EP_CTRL,
-				      "using the %s link to %s, as the %s link "
-				      "failed: %s\n",
-				      npu_path_names[link->ops->path],
-				      npu_addr_text(&dial->peer).str,
-				      npu_path_names[dial->failed],
-				      fi_strerror(-dial->err));
+			NPU_FALLBACK(slower_link, FI_LOG_EP_CTRL,
+				     "using the %s link to %s, as the %s link "
+				     "failed: %s\n",
+				     npu_path_names[link->ops->path],
+				     npu_addr_text(&dial->peer).str,
+				     npu_path_names[dial->failed],
+				     fi_strerror(-dial->err));
 		if (!ret || ret == -FI_EAGAIN)
 			return ret;
 		/* A link with no route to this peer has not failed. */

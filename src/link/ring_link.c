@@ -20,10 +20,10 @@ static void ring_prepare(void)
 	takes_barriers =
 		!npu_membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
 	if (!takes_barriers)
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "every small message will need a fence, as "
-			      "membarrier(2) failed: %s\n",
-			      fi_strerror(errno));
+		NPU_FALLBACK(no_membarrier, FI_LOG_DOMAIN,
+			     "every small message will need a fence, as "
+			     "membarrier(2) failed: %s\n",
+			     fi_strerror(errno));
 }
 
 static int ring_open(struct npu_link *link)

@@ -9,10 +9,10 @@ int npu_ring_memory_create(void)
 	size_t size = narrow_size() + wide_size();
 
 	if (size > npu_memfd_max_size()) {
-		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
-			      "there are no wide rings, as ulimit -f is below "
-			      "%zu KiB\n",
-			      size / NPU_KIB);
+		NPU_FALLBACK(no_wide_ring, FI_LOG_EP_CTRL,
+			     "there are no wide rings, as ulimit -f is below "
+			     "%zu KiB\n",
+			     size / NPU_KIB);
 		size = narrow_size();
 	}
 	return npu_memfd_create("fi_npu-ring", size);
@@ -38,9 +38,9 @@ void npu_ring_memory_widen(struct npu_ring_memory *memory, unsigned int side)
 	memory->may_widen = false;
 	ret = npu_memfd_map_next(wide_size(), &memory->wide, &memory->stub);
 	if (ret)
-		NPU_WARN_ONCE(FI_LOG_EP_DATA,
-			      "a busy peer gets no wide ring: %s\n",
-			      fi_strerror(-ret));
+		NPU_FALLBACK(no_wide_ring, FI_LOG_EP_DATA,
+			     "a busy peer gets no wide ring: %s\n",
+			     fi_strerror(-ret));
 	else
 		npu_ring_direction(memory, !side)->has_wide = true;
 }

@@ -86,9 +86,9 @@ static int verbs_offer(struct npu_link *base, struct npu_call *call,
 	if (!npu_addr_may_share_host(&call->request.wire.from,
 				     &call->request.wire.to) ||
 	    !base->links->all[NPU_PATH_RING])
-		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
-			      "there is no RDMA device with an active RoCE v2 "
-			      "port, so other hosts are reached by sockets\n");
+		NPU_FALLBACK(no_rdma, FI_LOG_EP_CTRL,
+			     "there is no RDMA device with an active RoCE v2 "
+			     "port, so other hosts are reached by sockets\n");
 	/* To the dial, a link without a route has not failed. */
 	call->routes = 0;
 	return -FI_ENODEV;

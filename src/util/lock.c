@@ -20,8 +20,9 @@ static void find_membarrier(void)
 	can_revoke =
 		commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED;
 	if (!can_revoke)
-		NPU_WARN(FI_LOG_DOMAIN, "every call takes a mutex, as "
-					"membarrier(2) is not available\n");
+		NPU_FALLBACK(no_membarrier, FI_LOG_DOMAIN,
+			     "every call takes a mutex, as "
+			     "membarrier(2) is not available\n");
 }
 
 static struct npu_lock_state *state_new(uint64_t birth)

@@ -180,6 +180,19 @@ uint64_t side_reach(void)
 	return engines;
 }
 
+uint64_t side_cost(const char *name)
+{
+	struct fi_npu_stat costs[64];
+	size_t count = LENGTH(costs);
+
+	check_ok(side.home.npu->costs(costs, &count));
+	while (count--) {
+		if (!strcmp(costs[count].name, name))
+			return costs[count].value;
+	}
+	return 0;
+}
+
 struct stats side_disconnect(void)
 {
 	uint64_t numbers[sizeof(struct stats) / sizeof(uint64_t)];

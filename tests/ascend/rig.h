@@ -76,6 +76,9 @@ void side_close(void);
 /* As it is once the other rank has been contacted. */
 uint64_t side_reach(void);
 
+/* A figure of the provider's costs operation; 0 if it gives none. */
+uint64_t side_cost(const char *name);
+
 static inline void side_barrier(void)
 {
 	channel_barrier(side.other);

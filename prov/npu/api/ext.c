@@ -231,6 +231,21 @@ static int ext_stats(struct fid_ep *fid, struct fi_npu_stat *stats,
 	return room < NPU_PATH_COUNT ? -FI_ETOOSMALL : 0;
 }
 
+static int ext_costs(struct fi_npu_stat *stats, size_t *count)
+{
+	struct npu_figure costs[NPU_COSTS_MAX];
+	size_t room;
+
+	if (!count || (*count && !stats))
+		return NPU_REFUSE(-FI_EINVAL, FI_LOG_DOMAIN,
+				  "an argument of costs is NULL\n");
+	room = *count;
+	*count = npu_costs_read(costs);
+	for (size_t i = 0; i < npu_min(room, *count); i++)
+		stats[i] = (struct fi_npu_stat){costs[i].name, costs[i].value};
+	return room < *count ? -FI_ETOOSMALL : 0;
+}
+
 struct fi_npu_ops_domain npu_ext_ops = {
 	.size = sizeof(struct fi_npu_ops_domain),
 	.mem_alloc = ext_mem_alloc,
@@ -254,4 +269,5 @@ struct fi_npu_ops_domain npu_ext_ops = {
 	.mem_device = ext_mem_device,
 	.mem_alloc_beside = ext_mem_alloc_beside,
 	.mem_copy = ext_mem_copy,
+	.costs = ext_costs,
 };

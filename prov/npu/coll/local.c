@@ -35,9 +35,9 @@ struct npu_scratch *npu_scratch_take(struct npu_worker *worker,
 		return scratch;
 	}
 	if (device && device->ops->alloc(device, NPU_SCRATCH_SIZE, &addr)) {
-		NPU_WARN_ONCE(FI_LOG_EP_DATA,
-			      "collectives go through the host, as there is no "
-			      "scratch memory on the device\n");
+		NPU_FALLBACK(collective_by_host, FI_LOG_EP_DATA,
+			     "collectives go through the host, as there is no "
+			     "scratch memory on the device\n");
 		return npu_scratch_take(worker, NULL);
 	}
 	if (!device)
@@ -229,9 +229,9 @@ static int step_move(struct npu_request *req)
 		ret = npu_hybm_move_within(&req->conn->worker->memory,
 					   task->to.addr, &move, &req->job);
 		if (ret == -FI_EOPNOTSUPP && !task->done) {
-			NPU_WARN_ONCE(FI_LOG_EP_DATA,
-				      "collectives go through the host, as no "
-				      "engine takes their device buffers\n");
+			NPU_FALLBACK(collective_by_host, FI_LOG_EP_DATA,
+				     "collectives go through the host, as no "
+				     "engine takes their device buffers\n");
 			return do_by_cpu(task, 0, reduces ? task->landing : from, task->len) ?:
 				       npu_request_done(req);
 		}

@@ -11,13 +11,10 @@
 #include "core/conn_av.h"
 #include "core/progress.h"
 #include "core/request.h"
+#include "core/stats.h"
 #include "hybm/backing.h"
 #include "util/system.h"
-#include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
-#include <stdio.h>
-#include <unistd.h>
 
 /* A peer that is reading needs less than this. */
 #define TELL_AFTER_MS 100
@@ -304,47 +301,6 @@ static void close_conns(struct npu_worker *worker)
 	npu_slots_free(worker);
 }
 
-/* The rank that a launcher gave this process, or -1. An inner launcher's name
- * comes before that of the batch system which started it. */
-static int launcher_rank(void)
-{
-	static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK",
-					    "PMIX_RANK", "SLURM_PROCID"};
-	const char *text = NULL;
-	char *end;
-	long rank;
-
-	for (size_t i = 0; i < count_of(names) && !text; i++)
-		text = getenv(names[i]);
-	if (!text)
-		return -1;
-	rank = strtol(text, &end, 10);
-	return end == text || *end || rank < 0 || rank > INT_MAX ? -1 :
-								   (int) rank;
-}
-
-/* In one write, so that the lines of several processes do not mix. */
-static void print_stats(const struct npu_worker *worker)
-{
-	char line[32 * (NPU_PATH_COUNT + 2) + HOST_NAME_MAX] = "npu-stats";
-	char host[HOST_NAME_MAX + 1] = "";
-	size_t len = strlen(line);
-	int rank = launcher_rank();
-
-	for (enum npu_path path = 0; path < NPU_PATH_COUNT; path++)
-		len += (size_t) snprintf(line + len, sizeof(line) - len,
-					 " %s=%" PRIu64, npu_path_names[path],
-					 npu_worker_bytes(worker, path));
-	gethostname(host, sizeof(host));
-	len += (size_t) snprintf(line + len, sizeof(line) - len,
-				 " host=%s pid=%d", host, getpid());
-	if (rank >= 0)
-		len += (size_t) snprintf(line + len, sizeof(line) - len,
-					 " rank=%d", rank);
-	line[len++] = '\n';
-	fwrite(line, 1, len, stderr);
-}
-
 void npu_worker_close(struct npu_worker *worker)
 {
 	struct npu_domain *domain = worker->domain;
@@ -360,7 +316,7 @@ void npu_worker_close(struct npu_worker *worker)
 	npu_unmet_tell(worker);
 	close_conns(worker);
 	if (domain->options.stats)
-		print_stats(worker);
+		npu_stats_print(worker);
 	worker->enabled = false;
 	npu_worker_unbind(worker, FI_TRANSMIT | FI_RECV);
 	npu_links_close(&worker->links);

@@ -163,6 +163,8 @@ static ssize_t stage_part(struct npu_transfer *whole, struct npu_piece piece,
 	part->len = len > 0 ? (size_t) len : 0;
 	npu_buf_set(&part->buf, staging, part->len, device, NULL);
 	if (len > 0) {
+		npu_cost_add(NPU_COST_STAGED_BYTES,
+			     piece.device ? part->len : 0);
 		npu_request_await_job(&part->req, NPU_Q_REPLY,
 				      step_announce_staged);
 		return len;
@@ -202,8 +204,8 @@ static int step_stage(struct npu_request *req)
 	while (whole->done < whole->len) {
 		ret = stage_next(whole);
 		if (ret == -FI_EOPNOTSUPP) {
-			NPU_WARN_ONCE(
-				FI_LOG_EP_DATA,
+			NPU_FALLBACK(
+				no_device_staging, FI_LOG_EP_DATA,
 				"device messages go through the host, as there "
 				"is no staging memory on the device\n");
 			npu_fault_clear(&req->job.fault);

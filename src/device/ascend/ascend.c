@@ -27,7 +27,7 @@ static enum npu_soc find_soc(void)
 		[NPU_SOC_A3] = "*Ascend910_93*",
 		[NPU_SOC_950] = "*Ascend950*",
 	};
-	const char *name = npu_cann.aclrtGetSocName();
+	const char *name = CANN_RAW(aclrtGetSocName);
 
 	for (unsigned int soc = NPU_SOC_A2; name && soc < count_of(names);
 	     soc++) {
@@ -192,11 +192,10 @@ static size_t find_copy_align(struct npu_device *device, bool is_known)
 {
 	if (is_known || npu_ascend_copies_unaligned(device))
 		return 1;
-	NPU_WARN_ONCE(
-		FI_LOG_DOMAIN,
-		"the runtime has refused an unaligned copy: staging those "
-		"that are not %d-byte aligned\n",
-		OLD_COPY_ALIGN);
+	NPU_FALLBACK(unaligned_copy, FI_LOG_DOMAIN,
+		     "the runtime has refused an unaligned copy: staging those "
+		     "that are not %d-byte aligned\n",
+		     OLD_COPY_ALIGN);
 	return OLD_COPY_ALIGN;
 }
 
@@ -228,10 +227,10 @@ static int inspect(struct npu_device *device, int index,
 		desc->numa_node = npu_topology_numa_node(&desc->pci);
 	device->copy_align = find_copy_align(device, is_known);
 	if (desc->id.soc == NPU_SOC_NONE)
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "the chip or physical id of %s is unknown: its "
-			      "memory will be staged through the host\n",
-			      desc->name);
+		NPU_FALLBACK(unknown_device, FI_LOG_DOMAIN,
+			     "the chip or physical id of %s is unknown: its "
+			     "memory will be staged through the host\n",
+			     desc->name);
 	return 0;
 }
 

@@ -17,14 +17,14 @@ static int query(const void *ptr, struct location *location)
 	struct npu_rtPointerAttributes_t rt = {0};
 
 	if (npu_cann.aclrtPointerGetAttributes)
-		code = npu_cann.aclrtPointerGetAttributes(ptr, &acl);
+		code = CANN_RAW(aclrtPointerGetAttributes, ptr, &acl);
 	*location = (struct location){acl.location.type ==
 					      NPU_ACL_MEM_LOCATION_TYPE_DEVICE,
 				      acl.location.id, acl.pageSize};
 	if (code != NPU_ACL_ERROR_RT_FEATURE_NOT_SUPPORT ||
 	    !npu_cann.rtPointerGetAttributes)
 		return code;
-	code = npu_cann.rtPointerGetAttributes(&rt, ptr);
+	code = CANN_RAW(rtPointerGetAttributes, &rt, ptr);
 	*location =
 		(struct location){rt.locationType == NPU_RT_MEMORY_LOC_DEVICE,
 				  rt.deviceID, rt.pageSize};

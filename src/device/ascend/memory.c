@@ -54,25 +54,35 @@ static void ascend_free(struct npu_device *device, void *ptr)
 		CANN_UNDO(npu_context_of(device), aclrtFree, ptr);
 }
 
+static int copy_now(struct npu_device *device, void *to, const void *from,
+		    size_t len, unsigned int kind, struct npu_fault *fault)
+{
+	npu_cost_add(NPU_COST_BLOCKING_COPIES, 1);
+	if (kind != NPU_ACL_MEMCPY_DEVICE_TO_DEVICE)
+		npu_cost_add(NPU_COST_STAGED_BYTES, len);
+	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, to, len,
+		       from, len, kind);
+}
+
 static int ascend_read(struct npu_device *device, void *host, const void *ptr,
 		       size_t len, struct npu_fault *fault)
 {
-	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, host, len,
-		       ptr, len, NPU_ACL_MEMCPY_DEVICE_TO_HOST);
+	return copy_now(device, host, ptr, len, NPU_ACL_MEMCPY_DEVICE_TO_HOST,
+			fault);
 }
 
 static int ascend_write(struct npu_device *device, void *ptr, const void *host,
 			size_t len, struct npu_fault *fault)
 {
-	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, ptr, len,
-		       host, len, NPU_ACL_MEMCPY_HOST_TO_DEVICE);
+	return copy_now(device, ptr, host, len, NPU_ACL_MEMCPY_HOST_TO_DEVICE,
+			fault);
 }
 
 static int ascend_copy(struct npu_device *device, void *to, const void *from,
 		       size_t len, struct npu_fault *fault)
 {
-	return CANN_IN(npu_context_of(device), fault, aclrtMemcpy, to, len,
-		       from, len, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE);
+	return copy_now(device, to, from, len, NPU_ACL_MEMCPY_DEVICE_TO_DEVICE,
+			fault);
 }
 
 struct pinning {

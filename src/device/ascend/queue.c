@@ -77,9 +77,9 @@ static int create_stream(struct npu_queue *queue, struct npu_fault *fault)
 	queue->stops_on_failure = !CANN(NULL, aclrtSetStreamFailureMode, handle,
 					NPU_ACL_STOP_ON_FAILURE);
 	if (!queue->stops_on_failure)
-		NPU_WARN_ONCE(FI_LOG_EP_DATA,
-			      "streams cannot stop on failure: copies will "
-			      "complete only when their stream is idle\n");
+		NPU_FALLBACK(no_stop_on_failure, FI_LOG_EP_DATA,
+			     "streams cannot stop on failure: copies will "
+			     "complete only when their stream is idle\n");
 	for (unsigned int i = 0; i < queue->depth && !ret; i++) {
 		ret = CANN(fault, aclrtCreateEventExWithFlag, &handle,
 			   NPU_ACL_EVENT_CAPTURE_STREAM_PROGRESS);
@@ -253,6 +253,8 @@ static int start_step(struct npu_queue *queue, const struct npu_step *step,
 		return CANN(fault, aclrtReduceAsync, step->to, step->from,
 			    step->len, (unsigned int) reduce_kind(step->op),
 			    reduce_type(step->datatype), queue->stream, NULL);
+	if (step->kind != NPU_STEP_ON_DEVICE)
+		npu_cost_add(NPU_COST_STAGED_BYTES, step->len);
 	return CANN(fault, aclrtMemcpyAsync, step->to, step->len, step->from,
 		    step->len, kinds[step->kind], queue->stream);
 }

@@ -74,7 +74,7 @@ bool npu_cann_has_context(void)
 {
 	void *handle;
 
-	return !npu_cann.aclrtGetCurrentContext(&handle) && handle;
+	return !CANN_RAW(aclrtGetCurrentContext, &handle) && handle;
 }
 
 bool npu_cann_is_inherited(void)
@@ -145,7 +145,7 @@ int npu_cann_fail(const char *call, int code, struct npu_fault *fault)
 	 */
 	if (npu_cann.aclGetRecentErrMsg && meaning->err != FI_EOPNOTSUPP &&
 	    npu_cann_has_context())
-		detail = npu_cann.aclGetRecentErrMsg();
+		detail = CANN_RAW(aclGetRecentErrMsg);
 	snprintf(text, sizeof(text), "%s: %s (%d)%s", call, meaning->text, code,
 		 detail && *detail ? ": " : "");
 	if (detail)
@@ -174,7 +174,7 @@ static bool is_ours(const void *handle)
 /* NULL if the thread has none. */
 static int get_current(void **handle, struct npu_fault *fault)
 {
-	int code = npu_cann.aclrtGetCurrentContext(handle);
+	int code = CANN_RAW(aclrtGetCurrentContext, handle);
 
 	if (code)
 		*handle = NULL;
@@ -197,8 +197,8 @@ int npu_cann_current_device(void)
 	void *handle;
 	int32_t index;
 
-	if (npu_cann.aclrtGetCurrentContext(&handle) ||
-	    !if_application(handle) || npu_cann.aclrtGetDevice(&index))
+	if (CANN_RAW(aclrtGetCurrentContext, &handle) ||
+	    !if_application(handle) || CANN_RAW(aclrtGetDevice, &index))
 		return -1;
 	return index;
 }
@@ -262,7 +262,7 @@ int npu_cann_initialise(void)
 
 	pthread_rwlock_wrlock(&lock);
 	if (!initialised && !npu_cann_has_context())
-		code = npu_cann.aclInit(NULL);
+		code = CANN_RAW(aclInit, NULL);
 	if (code == NPU_ACL_ERROR_REPEAT_INITIALIZE)
 		code = 0;
 	initialised = !code;

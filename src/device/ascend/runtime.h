@@ -5,6 +5,7 @@
 
 #include "device/ascend/abi.h"
 #include "device/device.h"
+#include "util/costs.h"
 #include "util/list.h"
 
 /* Filled in by npu_cann_load, and constant from then on. */
@@ -35,10 +36,14 @@ static inline int npu_cann_check(const char *call, int code,
 	return ret;
 }
 
+/* A call that this runtime has. Returns what that does. */
+#define CANN_RAW(call, ...) \
+	(npu_cost_add(NPU_COST_RUNTIME_CALLS, 1), npu_cann.call(__VA_ARGS__))
+
 /* A call that this runtime lacks fails as one that its driver lacks. */
 #define CANN(fault, call, ...)                                               \
 	npu_cann_check(#call,                                                \
-		       npu_cann.call ? npu_cann.call(__VA_ARGS__) :          \
+		       npu_cann.call ? CANN_RAW(call, __VA_ARGS__) :         \
 				       NPU_ACL_ERROR_RT_FEATURE_NOT_SUPPORT, \
 		       fault)
 

@@ -45,8 +45,9 @@ static int share_extent(struct npu_device *device, const void *addr, size_t len,
 
 	if (CANN_ON(device, aclrtMemGetAddressRange, (void *) addr, base,
 		    size)) {
-		NPU_WARN_ONCE(FI_LOG_MR, "the driver does not tell where "
-					 "allocations end: exporting pages\n");
+		NPU_FALLBACK(export_by_pages, FI_LOG_MR,
+			     "the driver does not tell where "
+			     "allocations end: exporting pages\n");
 		offset = (uintptr_t) addr % page;
 		*base = (char *) addr - offset;
 		*size = npu_align_up(offset + len, page);
@@ -99,9 +100,9 @@ static int share_allow_peer(struct npu_device *device, unsigned int physical)
 		ret = allow_visible_peer(physical, &fault);
 	npu_context_leave(saved);
 	if (ret && !refusal_may_be_routine(device)) {
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "%s cannot access physical device %u: %s\n",
-			      device->desc.name, physical, fault.text);
+		NPU_FALLBACK(no_peer_access, FI_LOG_MR,
+			     "%s cannot access physical device %u: %s\n",
+			     device->desc.name, physical, fault.text);
 		return ret;
 	}
 	ascend->peer_allowed[physical] = !ret;
@@ -121,9 +122,9 @@ static int share_prove_peer(struct npu_device *device, unsigned int physical,
 		return 0;
 	ret = npu_ascend_try_reading(device, imported);
 	if (ret)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "%s cannot read from physical device %u: %s\n",
-			      device->desc.name, physical, fi_strerror(-ret));
+		NPU_FALLBACK(no_peer_access, FI_LOG_MR,
+			     "%s cannot read from physical device %u: %s\n",
+			     device->desc.name, physical, fi_strerror(-ret));
 	*proven = !ret;
 	return ret;
 }
@@ -150,8 +151,9 @@ static int share_export(struct npu_device *device, void *addr, size_t len,
 			KEYS_RT, CANN_IN(context, &fault, rtIpcSetMemoryName,
 					 addr, len, (char *) key, KEY_LEN));
 	if (ret)
-		NPU_WARN_ONCE(FI_LOG_MR, "no IPC key for %zu bytes at %p: %s\n",
-			      len, addr, fault.text);
+		NPU_FALLBACK(no_ipc_key, FI_LOG_MR,
+			     "no IPC key for %zu bytes at %p: %s\n", len, addr,
+			     fault.text);
 	return ret;
 }
 
@@ -208,8 +210,8 @@ static int share_import(struct npu_device *device, const uint8_t *key,
 				      CANN_IN(context, &fault, rtIpcOpenMemory,
 					      ptr, (const char *) key));
 	if (ret)
-		NPU_WARN_ONCE(FI_LOG_MR, "cannot open a peer's IPC key: %s\n",
-			      fault.text);
+		NPU_FALLBACK(no_import, FI_LOG_MR,
+			     "cannot open a peer's IPC key: %s\n", fault.text);
 	return ret;
 }
 

@@ -5,6 +5,7 @@
 
 #include "device/device.h"
 #include "device/hccp/udma_abi.h"
+#include "util/costs.h"
 
 /* A load fills in the service's calls and its own, which are then constant. */
 extern struct npu_ra {
@@ -35,10 +36,14 @@ static inline int npu_ra_check(const char *call, int code,
 	return -FI_EIO;
 }
 
-#define NPU_RA_CALL(table, fault, call, ...)                                  \
-	npu_ra_check(#call,                                                   \
-		     npu_ra_is_inherited() ? -EPERM :                         \
-					     (int) (table).call(__VA_ARGS__), \
+/* Returns what the call does. */
+#define NPU_RA_RAW(table, call, ...) \
+	(npu_cost_add(NPU_COST_RUNTIME_CALLS, 1), (table).call(__VA_ARGS__))
+#define NPU_RA_CALL(table, fault, call, ...)                             \
+	npu_ra_check(#call,                                              \
+		     npu_ra_is_inherited() ?                             \
+			     -EPERM :                                    \
+			     (int) NPU_RA_RAW(table, call, __VA_ARGS__), \
 		     fault)
 #define RA(fault, call, ...) NPU_RA_CALL(npu_ra, fault, call, __VA_ARGS__)
 

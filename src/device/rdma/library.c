@@ -31,12 +31,13 @@ int npu_verbs_failure(void)
 		return err == -FI_EAGAIN ? -FI_EBUSY : err;
 	if (getrlimit(RLIMIT_MEMLOCK, &limit) ||
 	    limit.rlim_cur == RLIM_INFINITY)
-		NPU_WARN_ONCE(FI_LOG_MR, "RDMA takes a slower path, as no more "
-					 "memory can be pinned\n");
+		NPU_FALLBACK(no_pinning, FI_LOG_MR,
+			     "RDMA takes a slower path, as no more "
+			     "memory can be pinned\n");
 	else
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "RDMA takes a slower path, as locked memory is "
-			      "limited to %llu KiB (see ulimit -l)\n",
-			      (unsigned long long) limit.rlim_cur / NPU_KIB);
+		NPU_FALLBACK(no_pinning, FI_LOG_MR,
+			     "RDMA takes a slower path, as locked memory is "
+			     "limited to %llu KiB (see ulimit -l)\n",
+			     (unsigned long long) limit.rlim_cur / NPU_KIB);
 	return -FI_ENOMEM;
 }

@@ -86,10 +86,11 @@ static void prepare(void)
 		prepare_result = -pthread_atfork(
 			before_fork, after_fork_in_parent, after_fork_in_child);
 	if (prepare_result)
-		NPU_WARN(FI_LOG_DOMAIN,
-			 "RDMA is not used, as a fork would break it on this "
-			 "kernel (ibv_fork_init: %s); set RDMAV_FORK_SAFE=1\n",
-			 fi_strerror(-prepare_result));
+		NPU_FALLBACK(
+			no_rdma, FI_LOG_DOMAIN,
+			"RDMA is not used, as a fork would break it on this "
+			"kernel (ibv_fork_init: %s); set RDMAV_FORK_SAFE=1\n",
+			fi_strerror(-prepare_result));
 }
 
 int npu_pins_prepare(void)
@@ -146,10 +147,10 @@ int npu_pin_private(struct npu_rdma *rdma, struct ibv_pd *pd, void *addr,
 		ret = npu_verbs_failure();
 	}
 	if (ret != -FI_ENOMEM)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "%zu bytes at %p are copied, as the NIC cannot "
-			      "pin them: %s\n",
-			      len, addr, fi_strerror(-ret));
+		NPU_FALLBACK(no_pinning, FI_LOG_MR,
+			     "%zu bytes at %p are copied, as the NIC cannot "
+			     "pin them: %s\n",
+			     len, addr, fi_strerror(-ret));
 	return ret;
 }
 

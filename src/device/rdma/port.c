@@ -190,8 +190,8 @@ static int port_open(const struct search *search, struct npu_device *device)
 	rdma->traffic_class = (uint8_t) search->options->rdma_traffic_class;
 	ret = port_start(rdma, nic);
 	if (ret) {
-		NPU_WARN_ONCE(FI_LOG_DOMAIN, "cannot open %s: %s\n", nic->name,
-			      fi_strerror(-ret));
+		NPU_FALLBACK(no_rdma, FI_LOG_DOMAIN, "cannot open %s: %s\n",
+			     nic->name, fi_strerror(-ret));
 		port_free(rdma);
 		return -FI_ENODEV;
 	}

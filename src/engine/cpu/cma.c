@@ -27,10 +27,10 @@ static bool cma_takes(struct npu_engine *engine,
 
 static ssize_t give_up(struct npu_engine_peer *peer, const char *reason)
 {
-	NPU_WARN_ONCE(FI_LOG_EP_DATA,
-		      "large transfers to %s go as frames, as process_vm_readv "
-		      "cannot be used: %s\n",
-		      npu_addr_text(&peer->addr).str, reason);
+	NPU_FALLBACK(no_cma, FI_LOG_EP_DATA,
+		     "large transfers to %s go as frames, as process_vm_readv "
+		     "cannot be used: %s\n",
+		     npu_addr_text(&peer->addr).str, reason);
 	peer->lost_paths |= 1U << NPU_PATH_CMA;
 	return -FI_EOPNOTSUPP;
 }
@@ -55,8 +55,9 @@ static ssize_t copy(struct npu_engine_peer *peer, enum npu_move_kind kind,
 	if (errno != EFAULT)
 		return give_up(peer, fi_strerror(errno));
 	/* Some mappings, such as a driver's, can be read but not pinned. */
-	NPU_WARN_ONCE(FI_LOG_EP_DATA, "a transfer goes as frames, as the "
-				      "kernel cannot pin its memory\n");
+	NPU_FALLBACK(no_cma, FI_LOG_EP_DATA,
+		     "a transfer goes as frames, as the "
+		     "kernel cannot pin its memory\n");
 	return -FI_EOPNOTSUPP;
 }
 

@@ -228,18 +228,18 @@ static void do_without(struct rdma_conn *conn, const struct npu_fault *fault)
 
 	peer->lost_paths |= path_bit(conn);
 	if (conn->context->device)
-		NPU_WARN_ONCE(FI_LOG_EP_DATA,
-			      "%s cannot connect to %s, so device memory is "
-			      "staged through the host: %s\n",
-			      rdma_name(conn->context),
-			      npu_addr_text(&peer->addr).str, fault->text);
+		NPU_FALLBACK(no_queue_pair, FI_LOG_EP_DATA,
+			     "%s cannot connect to %s, so device memory is "
+			     "staged through the host: %s\n",
+			     rdma_name(conn->context),
+			     npu_addr_text(&peer->addr).str, fault->text);
 	/* The verbs link will fail likewise, and then logs it. */
 	else if (!npu_path_allowed(conn->context->engine->env.options,
 				   NPU_PATH_VERBS))
-		NPU_WARN_ONCE(FI_LOG_EP_DATA,
-			      "transfers to %s go as frames, as RoCE does not "
-			      "reach it\n",
-			      npu_addr_text(&peer->addr).str);
+		NPU_FALLBACK(no_queue_pair, FI_LOG_EP_DATA,
+			     "transfers to %s go as frames, as RoCE does not "
+			     "reach it\n",
+			     npu_addr_text(&peer->addr).str);
 	disconnect(conn, &stale, &stale);
 }
 
@@ -288,11 +288,11 @@ static int set_up(struct rdma_conn *conn)
 			return ret;
 		peer->next_dial = npu_deadline(PAUSE_MS);
 		if (!peer->fault.err && ret != -FI_ECONNREFUSED)
-			NPU_WARN_ONCE(FI_LOG_EP_DATA,
-				      "transfers to %s go as frames, as no "
-				      "queue pair can be connected: %s\n",
-				      npu_addr_text(&peer->base->addr).str,
-				      fault.text);
+			NPU_FALLBACK(no_queue_pair, FI_LOG_EP_DATA,
+				     "transfers to %s go as frames, as no "
+				     "queue pair can be connected: %s\n",
+				     npu_addr_text(&peer->base->addr).str,
+				     fault.text);
 	}
 	return 0;
 }

@@ -244,8 +244,8 @@ static int hccp_ring(const void *arg, void *stream, struct npu_fault *fault)
 	const struct rdma_doorbell *doorbell = arg;
 
 	return npu_cann_check("rtRDMADBSend",
-			      npu_ra.rtRDMADBSend(doorbell->queue,
-						  doorbell->position, stream),
+			      NPU_RA_RAW(npu_ra, rtRDMADBSend, doorbell->queue,
+					 doorbell->position, stream),
 			      fault);
 }
 
@@ -275,8 +275,8 @@ static int hccp_poll(struct rdma_qp *qp, unsigned int *count,
 	struct npu_rdma_lite_wc_v2 entries[RDMA_DEVICE_BATCH];
 	int got = npu_ra_is_inherited() ?
 			  -EPERM :
-			  npu_ra.RaPollCq(qp_of(qp)->handle, true,
-					  RDMA_DEVICE_BATCH, entries);
+			  NPU_RA_RAW(npu_ra, RaPollCq, qp_of(qp)->handle, true,
+				     RDMA_DEVICE_BATCH, entries);
 
 	/* Most of its error codes are positive. */
 	if (got < 0 || got > RDMA_DEVICE_BATCH)

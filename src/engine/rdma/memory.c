@@ -65,10 +65,10 @@ static struct rdma_pin *try_to_pin(struct rdma_context *context, void *addr,
 	struct rdma_pin *pin = npu_rdma_pin(context, &range, fault);
 
 	if (!pin && context->device)
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "%s cannot register %zu bytes, which may be "
-			      "staged through the host: %s\n",
-			      rdma_name(context), len, fault->text);
+		NPU_FALLBACK(no_rkey, FI_LOG_MR,
+			     "%s cannot register %zu bytes, which may be "
+			     "staged through the host: %s\n",
+			     rdma_name(context), len, fault->text);
 	return pin;
 }
 
@@ -333,12 +333,12 @@ int npu_rdma_bind(struct npu_engine_queue *queue, struct npu_remote *remote,
 	rdma_unpack(rkey, &import->rkey);
 	if (npu_rdma_import(context, &import->rkey.key, &import->segment,
 			    &fault)) {
-		NPU_WARN_ONCE(FI_LOG_MR,
-			      "%s cannot import memory of %s, which is staged "
-			      "through the host: %s\n",
-			      rdma_name(context),
-			      npu_addr_text(&remote->peer->addr).str,
-			      fault.text);
+		NPU_FALLBACK(no_rkey, FI_LOG_MR,
+			     "%s cannot import memory of %s, which is staged "
+			     "through the host: %s\n",
+			     rdma_name(context),
+			     npu_addr_text(&remote->peer->addr).str,
+			     fault.text);
 		free(import);
 		return -FI_EIO;
 	}

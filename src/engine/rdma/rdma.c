@@ -57,11 +57,11 @@ struct rdma_context *npu_rdma_context(struct npu_engine *base,
 	if (!engine->contexts[index] && !engine->has_failed[index] &&
 	    context_open(engine, device, &fault)) {
 		engine->has_failed[index] = true;
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "no %s on %s, so what SDMA cannot reach is "
-			      "staged through the host: %s\n",
-			      npu_path_names[base->ops->path],
-			      device->desc.name, fault.text);
+		NPU_FALLBACK(no_port, FI_LOG_DOMAIN,
+			     "no %s on %s, so what SDMA cannot reach is "
+			     "staged through the host: %s\n",
+			     npu_path_names[base->ops->path], device->desc.name,
+			     fault.text);
 	}
 	return engine->contexts[index];
 }

@@ -169,11 +169,11 @@ static int serve(void *arg, struct npu_ctl_request *request)
 	if (ret)
 		memcpy(reply.reason, fault.text, strlen(fault.text));
 	if (ret && context->device)
-		NPU_WARN_ONCE(FI_LOG_EP_CTRL,
-			      "%s cannot take a connection from %s: %s\n",
-			      rdma_name(context),
-			      npu_addr_text(&request->in->wire.from).str,
-			      fault.text);
+		NPU_FALLBACK(no_queue_pair, FI_LOG_EP_CTRL,
+			     "%s cannot take a connection from %s: %s\n",
+			     rdma_name(context),
+			     npu_addr_text(&request->in->wire.from).str,
+			     fault.text);
 	npu_message_put(&request->out, &reply);
 	return ret;
 }

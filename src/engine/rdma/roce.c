@@ -227,10 +227,10 @@ static int start(struct roce_port *port, const struct npu_engine_env *env)
 	if (ret)
 		return ret;
 	if (rdma->pin_limit < PIN_LIMIT_LEAST) {
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "no RoCE engine, as locked memory is limited to "
-			      "%zu KiB (see ulimit -l)\n",
-			      rdma->pin_limit / NPU_KIB);
+		NPU_FALLBACK(no_engine, FI_LOG_DOMAIN,
+			     "no RoCE engine, as locked memory is limited to "
+			     "%zu KiB (see ulimit -l)\n",
+			     rdma->pin_limit / NPU_KIB);
 		return -FI_ENODEV;
 	}
 	port->base = (struct rdma_port){
@@ -242,10 +242,10 @@ static int start(struct roce_port *port, const struct npu_engine_env *env)
 		.read_max = rdma->port.max_msg_sz};
 	ret = npu_rdma_cq_open(rdma, RDMA_DEPTH, false, &port->cq);
 	if (ret)
-		NPU_WARN_ONCE(FI_LOG_DOMAIN,
-			      "no RoCE engine, as it has no completion queue: "
-			      "%s\n",
-			      fi_strerror(-ret));
+		NPU_FALLBACK(no_engine, FI_LOG_DOMAIN,
+			     "no RoCE engine, as it has no completion queue: "
+			     "%s\n",
+			     fi_strerror(-ret));
 	return ret ? -FI_ENODEV : 0;
 }
 

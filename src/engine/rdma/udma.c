@@ -357,7 +357,8 @@ static int udma_ring(const void *arg, void *stream, struct npu_fault *fault)
 			  .piValue = (uint16_t) doorbell->position}},
 	};
 
-	return npu_cann_check("rtUbDbSend", npu_ra.rtUbDbSend(&info, stream),
+	return npu_cann_check("rtUbDbSend",
+			      NPU_RA_RAW(npu_ra, rtUbDbSend, &info, stream),
 			      fault);
 }
 

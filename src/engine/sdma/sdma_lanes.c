@@ -55,9 +55,9 @@ void npu_sdma_lanes_free(struct npu_sdma_lanes *lanes)
 
 static int do_without(const char *what, int err)
 {
-	NPU_WARN_ONCE(FI_LOG_EP_DATA,
-		      "SDMA cannot set up its %s (%s): using another path\n",
-		      what, fi_strerror(-err));
+	NPU_FALLBACK(no_sdma, FI_LOG_EP_DATA,
+		     "SDMA cannot set up its %s (%s): using another path\n",
+		     what, fi_strerror(-err));
 	return -FI_EOPNOTSUPP;
 }
 
@@ -149,10 +149,10 @@ static bool is_peer_reduce(const struct npu_remote *remote,
 static void leave_reduces_to_targets(struct npu_sdma_lanes *lanes,
 				     const struct npu_fault *fault)
 {
-	NPU_WARN_ONCE(FI_LOG_EP_DATA,
-		      "reduces are left to the SDMA of their target, as this "
-		      "device refuses a peer's memory: %s\n",
-		      fault->text);
+	NPU_FALLBACK(no_peer_reduce, FI_LOG_EP_DATA,
+		     "reduces are left to the SDMA of their target, as this "
+		     "device refuses a peer's memory: %s\n",
+		     fault->text);
 	lanes->refuses_peer_reduces = true;
 }
 
