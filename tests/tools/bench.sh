@@ -19,8 +19,8 @@ expect_json() {
 	jq --exit-status "$1" out >/dev/null || fail "not true of the JSON: $1"
 }
 
-bench 0 -p npu -r main,adverse,vector --json
-expect_json '.format == 1 and (.rows | length) == 30'
+bench 0 -p npu -r 'main,*/3000/fresh,heap,adverse,atomic,vector' --json
+expect_json '.format == 1 and (.rows | length) == 92 and (has("mean_ratio") | not)'
 expect_json 'all(.rows[]; .ns[0] > 0 and .line_ns > 0 and .ratio_best == null)'
 expect_json 'all(.rows[]; ([.groups[].rounds] | add) == 2)'
 expect_bytes ring 1
@@ -29,6 +29,8 @@ expect_bytes mte $((1 << 20))
 # UCX is there or skipped. A contestant without the operation has no time.
 bench 0 -p npu,shm,ucx -r tag-stream/8,put/8/heap,get/4k,fetch-add/8,sum-float/4 -j
 expect_json 'all(.rows[]; .ratio[1] > 0 and .ratio_best <= .ratio[1])'
+expect_json '.worst.ratio == ([.rows[].ratio_best] | min) and .best.ratio == ([.rows[].ratio_best] | max)'
+expect_json '([.rows[].ratio_best | log] | add / length | exp) / .mean_ratio | . > 0.999 and . < 1.001'
 if ! grep -q 'skipping ucx: ' err; then
 	expect_json '[.rows[].ns[2] > 0] == [true, true, true, true, false]'
 fi

@@ -63,6 +63,8 @@ Test(bench_names, wrong_rows_are_refused)
 		"tag-stream/8/cold/threads",
 		"fetch-add/16",
 		"fetch-add/all",
+		"fetch-add/grid",
+		"put/8/fresh/threads",
 		"sum-double/12",
 		"jump/8",
 		"jump*",

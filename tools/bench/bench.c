@@ -28,13 +28,15 @@ static const char help[] =
 	"Contestant: a libfabric provider or ucx, then any of\n"
 	"  +safe +delivery +register +unregistered +window +device\n"
 	"  +idle=N +posted=N +env:NAME=VALUE\n"
-	"Sets: main small adverse vector threads sweep\n"
+	"Sets: main fresh heap small adverse atomic vector threads sweep\n"
 	"Row: TEST/SIZE[/VARIANT]..., such as put/1m/heap\n"
 	"  TEST     tag-lat tag-stream tag-busy put get fetch-add (size 8)\n"
 	"           sum-float sum-double\n"
-	"  SIZE     bytes up to 64m, with k or m; or all, for 8 to 4m\n"
-	"  VARIANT  heap, one-core, cold (tag-stream), fresh (tag-lat),\n"
-	"           threads or threads/safe (tag-stream, put)\n";
+	"  SIZE     bytes up to 64m, with k or m; from 8 to 4m, all for\n"
+	"           each power of two and grid for the main set's sizes\n"
+	"  VARIANT  heap, one-core, cold (tag-stream), fresh (tag-lat,\n"
+	"           tag-stream, put, get), threads or threads/safe "
+	"(tag-stream, put)\n";
 
 static const struct option long_options[] = {
 	{"providers", required_argument, NULL, 'p'},
@@ -152,6 +154,8 @@ static void run_rank(void *arg)
 {
 	struct plan *plan = arg;
 	struct round *rounds = tool_calloc(plan->rounds, sizeof(*rounds));
+	struct standing standing = {0};
+	struct summary summary;
 
 	open_contestants(plan);
 	if (pair_rank == 0)
@@ -166,11 +170,14 @@ static void run_rank(void *arg)
 		if (pair_rank)
 			continue;
 		stats_sort_by_line(rounds, plan->rounds);
+		stats_summarize(rounds, plan->rounds, plan->contestant_count,
+				&summary);
+		stats_add_row(&standing, row->name, summary.ratio_best);
 		plan->report->row(plan, row, rounds);
 		flush_output();
 	}
-	if (pair_rank == 0 && plan->report->end)
-		plan->report->end(plan);
+	if (pair_rank == 0)
+		plan->report->end(&standing);
 	flush_output();
 	for (size_t i = 0; i < plan->contestant_count; i++)
 		contestant_close(plan->contestants[i]);

@@ -31,7 +31,7 @@ struct report {
 	void (*begin)(const struct plan *plan);
 	void (*row)(const struct plan *plan, const struct row *row,
 		    const struct round *rounds);
-	void (*end)(const struct plan *plan);
+	void (*end)(const struct standing *standing);
 };
 
 extern const struct report table_report, json_report;

@@ -175,7 +175,18 @@ static void table_row(const struct plan *plan, const struct row *row,
 		table_line(plan, row, "  of which", &summary);
 }
 
-const struct report table_report = {.begin = table_begin, .row = table_row};
+static void table_end(const struct standing *standing)
+{
+	if (standing->rows > 1)
+		printf("\nAgainst the fastest rival, over %zu rows: geometric "
+		       "mean %.2f,\n"
+		       "worst %.2f (%s), best %.2f (%s)\n",
+		       standing->rows, stats_mean(standing),
+		       standing->worst.ratio, standing->worst.name,
+		       standing->best.ratio, standing->best.name);
+}
+
+const struct report table_report = {table_begin, table_row, table_end};
 
 static void json_begin(const struct plan *plan)
 {
@@ -259,9 +270,22 @@ static void json_row(const struct plan *plan, const struct row *row,
 	printf("]}");
 }
 
-static void json_end(const struct plan *plan)
+static void json_point(const char *name, const struct point *point)
 {
-	printf("]}\n");
+	printf(", \"%s\": {\"name\": \"%s\"", name, point->name);
+	json_number(", \"ratio\": ", point->ratio);
+	putchar('}');
+}
+
+static void json_end(const struct standing *standing)
+{
+	putchar(']');
+	if (standing->rows) {
+		json_number(",\n \"mean_ratio\": ", stats_mean(standing));
+		json_point("worst", &standing->worst);
+		json_point("best", &standing->best);
+	}
+	printf("}\n");
 }
 
 const struct report json_report = {json_begin, json_row, json_end};

@@ -8,11 +8,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KIB	  ((size_t) 1 << 10)
-#define MIB	  ((size_t) 1 << 20)
-#define SIZE_TOP  (64 * MIB)
-#define SWEEP_MIN 8
-#define SWEEP_MAX (4 * MIB)
+#define KIB	 ((size_t) 1 << 10)
+#define MIB	 ((size_t) 1 << 20)
+#define SIZE_TOP (64 * MIB)
+
+/* Words that stand for several sizes. */
+static const struct series {
+	const char *name;
+	size_t sizes[21];
+} series[] = {
+	{"grid",
+	 {8, 64, 200, 512, 2 * KIB, 3000, 4 * KIB, 8 * KIB, 12000, 16 * KIB,
+	  20000, 32 * KIB, 64 * KIB, 100000, 256 * KIB, MIB, 4 * MIB}},
+	{"all", {8,	    16,	       32,	 64,	   128,
+		 256,	    512,       KIB,	 2 * KIB,  4 * KIB,
+		 8 * KIB,   16 * KIB,  32 * KIB, 64 * KIB, 128 * KIB,
+		 256 * KIB, 512 * KIB, MIB,	 2 * MIB,  4 * MIB}},
+};
 
 /* In the order of enum row_flag. */
 static const char *const flag_names[] = {"heap",     "cold",	"fresh",
@@ -22,11 +34,14 @@ static const struct set {
 	const char *name;
 	const char *rows[20];
 } sets[] = {
-	{"main",
-	 {"tag-lat/8", "tag-lat/256", "tag-lat/4k", "tag-lat/64k",
-	  "tag-stream/8", "tag-stream/4k", "tag-stream/64k", "tag-stream/1m",
-	  "tag-stream/1m/heap", "put/8/heap", "get/8/heap", "fetch-add/8/heap",
-	  "put/1m/heap", "put/8", "get/8", "fetch-add/8"}},
+	{"main", {"tag-lat/grid", "tag-stream/grid", "put/grid", "get/grid"}},
+	{"fresh",
+	 {"tag-lat/grid/fresh", "tag-stream/grid/fresh", "put/grid/fresh",
+	  "get/grid/fresh"}},
+	{"heap",
+	 {"put/8/heap", "get/8/heap", "fetch-add/8/heap", "tag-stream/1m/heap",
+	  "put/1m/heap"}},
+	{"atomic", {"fetch-add/8", "fetch-add/8/heap"}},
 	{"adverse",
 	 {"tag-busy/64k", "tag-busy/1m", "tag-lat/8/one-core",
 	  "tag-lat/64k/one-core", "tag-stream/64k/one-core",
@@ -66,15 +81,19 @@ static bool parse_workload(struct row *row, const char *word)
 	return false;
 }
 
-/* Leaves the size 0 for "all". */
-static bool parse_size(struct row *row, char *word)
+/* Sets the row's size, or else *sizes to a series. */
+static bool parse_size(struct row *row, char *word, const size_t **sizes)
 {
 	size_t len = strlen(word), unit = 1;
 	int suffix = len ? tolower((unsigned char) word[len - 1]) : 0;
 	unsigned int number;
 
-	if (!strcmp(word, "all"))
-		return !row->workload->one_unit;
+	for (size_t i = 0; i < count_of(series); i++) {
+		if (!strcmp(word, series[i].name)) {
+			*sizes = series[i].sizes;
+			return !row->workload->one_unit;
+		}
+	}
 	if (suffix == 'k' || suffix == 'm') {
 		unit = suffix == 'k' ? KIB : MIB;
 		word[len - 1] = '\0';
@@ -101,11 +120,11 @@ static bool parse_flag(struct row *row, const char *word)
 }
 
 /* Returns what is wrong with text, or NULL. */
-static const char *parse_row(struct row *row, char *text)
+static const char *parse_row(struct row *row, char *text, const size_t **sizes)
 {
 	if (!parse_workload(row, strsep(&text, "/")))
 		return "no such set or test";
-	if (!text || !parse_size(row, strsep(&text, "/")))
+	if (!text || !parse_size(row, strsep(&text, "/"), sizes))
 		return "the size is missing or does not suit the test";
 	while (text) {
 		if (!parse_flag(row, strsep(&text, "/")))
@@ -113,8 +132,9 @@ static const char *parse_row(struct row *row, char *text)
 	}
 	if (row->flags & ROW_SAFE && !(row->flags & ROW_THREADS))
 		return "safe needs threads";
-	if (row->flags & ROW_THREADS && row->flags & (ROW_COLD | ROW_ONE_CORE))
-		return "threads excludes cold and one-core";
+	if (row->flags & ROW_THREADS &&
+	    row->flags & (ROW_COLD | ROW_FRESH | ROW_ONE_CORE))
+		return "threads excludes cold, fresh and one-core";
 	return NULL;
 }
 
@@ -136,8 +156,9 @@ static bool add_named(struct row_list *list, const char *name)
 {
 	char *text = tool_format("%s", name);
 	struct row row = {0};
-	const char *wrong = parse_row(&row, text);
-	size_t last = row.size ? row.size : SWEEP_MAX;
+	const size_t *sizes = NULL;
+	const char *wrong = parse_row(&row, text, &sizes);
+	const size_t only[] = {row.size, 0};
 
 	free(text);
 	if (wrong) {
@@ -145,8 +166,8 @@ static bool add_named(struct row_list *list, const char *name)
 			  wrong);
 		return false;
 	}
-	for (row.size = row.size ? row.size : SWEEP_MIN; row.size <= last;
-	     row.size *= 2) {
+	for (sizes = sizes ? sizes : only; *sizes; sizes++) {
+		row.size = *sizes;
 		name_row(&row);
 		if (!append(list, &row))
 			return false;

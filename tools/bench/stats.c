@@ -83,3 +83,20 @@ size_t stats_group_size(const struct round *rounds, size_t count)
 		size++;
 	return size;
 }
+
+void stats_add_row(struct standing *standing, const char *name, double ratio)
+{
+	if (isnan(ratio))
+		return;
+	if (!standing->rows || ratio < standing->worst.ratio)
+		standing->worst = (struct point){name, ratio};
+	if (!standing->rows || ratio > standing->best.ratio)
+		standing->best = (struct point){name, ratio};
+	standing->rows++;
+	standing->log_sum += log(ratio);
+}
+
+double stats_mean(const struct standing *standing)
+{
+	return exp(standing->log_sum / (double) standing->rows);
+}

@@ -27,6 +27,21 @@ struct summary {
 	double scaling[CONTESTANTS_MAX];
 };
 
+/* The rows' ratios against the fastest rival. Starts out zeroed. */
+struct standing {
+	size_t rows;
+	double log_sum;
+	struct point {
+		const char *name;
+		double ratio;
+	} worst, best;
+};
+
+/* Leaves out a row that had no rival. */
+void stats_add_row(struct standing *standing, const char *name, double ratio);
+/* The geometric mean. */
+double stats_mean(const struct standing *standing);
+
 /* Sorts values. NAN if there are none. */
 double stats_median(double *values, size_t count);
 

@@ -17,6 +17,7 @@
 /* Up to this size a window's messages get a buffer each, and still fit L1. */
 #define OWN_BUFFER_MAX 256
 #define COLD_SPAN      (16 * NPU_MIB)
+#define FRESH_SPAN     NPU_MIB
 
 #define RANK_0 (1 << 0)
 #define RANK_1 (1 << 1)
@@ -35,13 +36,14 @@ void lane_place_buffers(struct lane *lane)
 
 void lane_lay_out(struct lane *lane, const struct row *row)
 {
-	bool cold = row->flags & ROW_COLD;
+	bool apart = row->flags & (ROW_COLD | ROW_FRESH);
+	size_t most = row->flags & ROW_COLD ? COLD_SPAN : FRESH_SPAN;
 
 	lane->row = row;
 	lane->window = row->workload->windowed ? BENCH_WINDOW : 1;
-	while (cold && lane->window > 1 && lane->window * row->size > COLD_SPAN)
+	while (apart && lane->window > 1 && lane->window * row->size > most)
 		lane->window /= 2;
-	lane->stride = cold || row->size <= OWN_BUFFER_MAX ? row->size : 0;
+	lane->stride = apart || row->size <= OWN_BUFFER_MAX ? row->size : 0;
 	lane->span = (lane_used(lane) + PAGE - 1) & ~(PAGE - 1);
 	lane->memory.len = 2 * lane->span + PAGE;
 	lane->memory.buf = tool_alloc_aligned(PAGE, lane->memory.len);
@@ -97,7 +99,7 @@ static void use_buffers(const struct lane *lane)
 {
 	volatile char *in = lane->in, *out = lane->out;
 
-	for (size_t at = 0; at < lane->row->size; at += 64) {
+	for (size_t at = 0, end = lane_used(lane); at < end; at += 64) {
 		(void) in[at];
 		out[at] = out[at];
 	}
@@ -149,6 +151,8 @@ static double run_stream(struct lane *lane, unsigned int repeats)
 			ops->send(ep, lane->peer, &data);
 		ops->recv(ep, leads ? &ack : &data);
 		ops->wait(ep);
+		if (lane->row->flags & ROW_FRESH)
+			use_buffers(lane);
 		if (!leads)
 			ops->send(ep, lane->peer, &ack);
 	}
@@ -209,11 +213,29 @@ static double run_busy(struct lane *lane, unsigned int repeats)
 	return (double) total / repeats;
 }
 
+typedef void access_call(struct bench_ep *ep, const struct access *access);
+
+/* Both ranks use their buffers between two accesses, which is not timed. */
+static double repeat_afresh(struct lane *lane, unsigned int repeats,
+			    access_call *call, const struct access *access)
+{
+	uint64_t total = 0, start;
+
+	for (unsigned int n = repeats; n; n--) {
+		use_buffers(lane);
+		pair_sync(lane->ep);
+		start = pair_now_ns();
+		if (!pair_rank)
+			call(lane->ep, access);
+		total += pair_now_ns() - start;
+		pair_sync(lane->ep);
+	}
+	return (double) total / repeats;
+}
+
 /* The target of these drives progress in the barrier that follows them. */
 static double repeat_access(struct lane *lane, unsigned int repeats,
-			    void (*call)(struct bench_ep *,
-					 const struct access *),
-			    char *local, const char *remote)
+			    access_call *call, char *local, const char *remote)
 {
 	const struct access access = {
 		.buf = local,
@@ -225,6 +247,8 @@ static double repeat_access(struct lane *lane, unsigned int repeats,
 	struct bench_ep *ep = lane->ep;
 	uint64_t start = pair_now_ns();
 
+	if (lane->row->flags & ROW_FRESH)
+		return repeat_afresh(lane, repeats, call, &access);
 	for (unsigned int n = pair_rank ? 0 : repeats; n; n--)
 		call(ep, &access);
 	return per_operation(start, repeats);
@@ -346,12 +370,13 @@ static double run_sum(struct lane *lane, unsigned int repeats)
 const struct workload workloads[] = {
 	{"tag-lat", TAGGED, .flags = ROW_FRESH, .limit = LIMIT_LINE,
 	 .receivers = RANK_0 | RANK_1, .run = run_latency},
-	{"tag-stream", TAGGED, .flags = ROW_COLD | THREADS, .windowed = true,
-	 .receivers = RANK_1, .run = run_stream, .run_local = run_local_stream},
+	{"tag-stream", TAGGED, .flags = ROW_COLD | ROW_FRESH | THREADS,
+	 .windowed = true, .receivers = RANK_1, .run = run_stream,
+	 .run_local = run_local_stream},
 	{"tag-busy", TAGGED, .receivers = RANK_1, .run = run_busy},
-	{"put", RMA, .flags = THREADS, .receivers = RANK_1, .run = run_put,
-	 .run_local = run_local_put},
-	{"get", RMA, .receivers = RANK_0, .run = run_get},
+	{"put", RMA, .flags = ROW_FRESH | THREADS, .receivers = RANK_1,
+	 .run = run_put, .run_local = run_local_put},
+	{"get", RMA, .flags = ROW_FRESH, .receivers = RANK_0, .run = run_get},
 	{"fetch-add", ATOMIC, .needs = EP_FETCH_ADD, .unit = sizeof(uint64_t),
 	 .one_unit = true, .limit = LIMIT_LOCKED_ADD, .fill = fill_addend,
 	 .run = run_fetch_add, .check = check_fetch_add},
