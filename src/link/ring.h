@@ -46,32 +46,25 @@ struct npu_ring {
 	uint32_t credited_bytes;
 };
 
-static inline size_t npu_ring_size(uint32_t slot_count, uint32_t data_size)
+/* The bytes of its credit and its slots. */
+static inline size_t npu_ring_head_size(uint32_t slot_count)
 {
-	return NPU_WRITER_GAP + slot_count * sizeof(struct npu_ring_slot) +
-	       data_size;
+	return NPU_WRITER_GAP + slot_count * sizeof(struct npu_ring_slot);
 }
 
-/* memory starts out zeroed. */
-static inline void npu_ring_init(struct npu_ring *ring, char *memory,
-				 uint32_t slot_count, uint32_t data_size,
-				 uint32_t gap)
+/* head starts out zeroed. */
+static inline void npu_ring_init(struct npu_ring *ring, char *head,
+				 uint32_t slot_count, char *data,
+				 uint32_t data_size, uint32_t gap)
 {
 	*ring = (struct npu_ring){
-		.credit = (void *) memory,
-		.slots = (void *) (memory + NPU_WRITER_GAP),
-		.data = memory + npu_ring_size(slot_count, 0),
+		.credit = (void *) head,
+		.slots = (void *) (head + NPU_WRITER_GAP),
+		.data = data,
 		.slot_count = slot_count,
 		.data_size = data_size,
 		.gap = gap,
 	};
-}
-
-/* What is sure to fit: a quarter of the area may be read but not credited, and
- * as much again may be skipped at its end. */
-static inline size_t npu_ring_max_payload(const struct npu_ring *ring)
-{
-	return ring->data_size / 4 - ring->gap;
 }
 
 NPU_INLINE struct npu_ring_slot *npu_ring_slot(const struct npu_ring *ring)
@@ -112,20 +105,43 @@ NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
 	       bytes - ring->credited_bytes <= ring->data_size;
 }
 
+NPU_INLINE void npu_ring_take_credit(struct npu_ring *ring)
+{
+	uint64_t credit =
+		atomic_load_explicit(ring->credit, memory_order_acquire);
+	uint32_t bytes = (uint32_t) (credit >> 32);
+
+	ring->credited_frames = (uint32_t) credit;
+	/* It lags behind a rewind that the reader has yet to see. */
+	if ((int32_t) (bytes - ring->credited_bytes) > 0)
+		ring->credited_bytes = bytes;
+}
+
+/* For the writer: whether the reader is known to be done with every payload. */
+static inline bool npu_ring_is_drained(struct npu_ring *ring)
+{
+	npu_ring_take_credit(ring);
+	return ring->credited_bytes == ring->bytes;
+}
+
+/* Puts the next payload at the start of the area. The writer does so only when
+ * the ring is drained, and the reader must follow at the same frame. */
+static inline void npu_ring_rewind(struct npu_ring *ring)
+{
+	ring->bytes = (uint32_t) npu_align_up(ring->bytes, ring->data_size);
+	ring->credited_bytes = ring->bytes;
+}
+
 /* The payload's place, or NULL if the ring is full. Publishing must follow. */
 NPU_INLINE void *npu_ring_reserve(struct npu_ring *ring, size_t len)
 {
 	char *payload = npu_ring_slot(ring)->payload;
 	uint32_t bytes = ring->bytes;
-	uint64_t credit;
 
 	if (len > NPU_RING_INLINE)
 		payload = npu_ring_locate(ring, len, &bytes);
 	if (npu_unlikely(!npu_ring_has_room(ring, bytes))) {
-		credit = atomic_load_explicit(ring->credit,
-					      memory_order_acquire);
-		ring->credited_frames = (uint32_t) credit;
-		ring->credited_bytes = (uint32_t) (credit >> 32);
+		npu_ring_take_credit(ring);
 		if (!npu_ring_has_room(ring, bytes))
 			return NULL;
 	}
@@ -198,6 +214,13 @@ NPU_INLINE const void *npu_ring_payload(const struct npu_ring *ring,
 		       npu_ring_locate(ring, frame->len, bytes);
 }
 
+NPU_INLINE void npu_ring_give_credit(const struct npu_ring *ring)
+{
+	atomic_store_explicit(ring->credit,
+			      (uint64_t) ring->bytes << 32 | ring->frames,
+			      memory_order_release);
+}
+
 /* Returns whether it gave the writer credit, as it does every quarter lap. */
 NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, uint32_t bytes)
 {
@@ -209,9 +232,7 @@ NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, uint32_t bytes)
 		return false;
 	ring->credited_frames = ring->frames;
 	ring->credited_bytes = bytes;
-	atomic_store_explicit(ring->credit,
-			      (uint64_t) bytes << 32 | ring->frames,
-			      memory_order_release);
+	npu_ring_give_credit(ring);
 	return true;
 }
 

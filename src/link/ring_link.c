@@ -29,6 +29,7 @@ static void ring_prepare(void)
 static int ring_open(struct npu_link *link)
 {
 	npu_list_init(&link_of(link)->cooling);
+	npu_list_init(&link_of(link)->trimmable);
 	return 0;
 }
 
@@ -103,7 +104,7 @@ static void ring_close_channel(struct npu_channel *channel)
 		if (ring->hot)
 			npu_ring_cool(link, ring);
 		npu_list_remove(&ring->cooling);
-		link->wide_rings -= ring->claims_wide;
+		npu_ring_drop_claims(ring);
 		npu_hash_remove(&link->by_bit, &ring->by_bit);
 		npu_hash_remove(&link->by_peer, &ring->by_peer);
 		set_replies(link, channel->peer.id);
@@ -149,6 +150,7 @@ static int ring_new(struct npu_link *link, int fd, unsigned int side,
 	enter_tier(ring, &ring->out, SMALL, side);
 	enter_tier(ring, &ring->in, SMALL, !side);
 	npu_list_init(&ring->cooling);
+	npu_list_init(&ring->by_growth);
 	ring->bit = atomic_fetch_add(&link_of(link)->next_bit, 1) %
 		    NPU_DOORBELL_BITS;
 

@@ -19,7 +19,8 @@
 #include "util/copy.h"
 
 #define HOT_MAX 16
-/* The last frame of a ring that is outgrown. No real frame is this long. */
+/* No real frame is this long. Its tag is a tier to move on to, or else the
+ * present one, to rewind. */
 #define MOVE_ON_LEN UINT32_MAX
 
 struct ring_channel {
@@ -43,10 +44,12 @@ struct ring_channel {
 	uint32_t bit;
 	unsigned int side;
 	enum tier out_tier, in_tier;
-	size_t long_bytes; /* sent in the large ring */
+	size_t long_bytes; /* sent in a narrow ring */
+	size_t resident; /* the start of its narrow data area that has pages */
+	struct npu_list by_growth; /* while that may be trimmed */
 	int fd; /* until the handshake is over */
 	struct npu_ring_memory memory;
-	bool claims_wide; /* it counts in the link's wide_rings */
+	bool claims_large; /* it counts in the link's large_rings */
 	bool started;
 	struct npu_hash_node by_bit;
 	struct npu_hash_node by_peer;
@@ -64,7 +67,11 @@ struct ring_link {
 	struct npu_list cooling;
 	struct npu_hash by_bit;
 	struct npu_hash by_peer;
-	unsigned int wide_rings;
+	/* What its outgoing rings have of the endpoint's budget. */
+	struct ring_channel *wide;
+	unsigned int large_rings;
+	size_t resident;
+	struct npu_list trimmable;
 	atomic_uint next_bit;
 };
 
@@ -86,14 +93,23 @@ static inline struct npu_ctl_ep *ep_of(const struct ring_channel *ring)
 static inline void enter_tier(struct ring_channel *ring, struct npu_ring *end,
 			      enum tier tier, unsigned int direction)
 {
-	char *part = tier == WIDE ? ring->memory.wide : ring->memory.narrow;
+	char *part = ring->memory.narrow;
 
-	npu_assert(tier < TIERS && part);
-	npu_ring_init(end, part + ring_offset(tier, direction),
-		      tiers[tier].slots, tiers[tier].data, tiers[tier].gap);
-	/* Page faults in the first lap would spoil the timing of copies. */
-	if (tier == WIDE)
+	if (tier == SMALL) {
+		npu_ring_init(end, part + small_head_at(direction), SMALL_SLOTS,
+			      part + narrow_data_at(direction), NARROW_DATA, 0);
+	} else if (tier == LARGE) {
+		end->slots = (void *) (part + large_slots_at(direction));
+		end->slot_count = LARGE_SLOTS;
+	} else {
+		npu_assert(ring->memory.wide);
+		part = ring->memory.wide + wide_ring_at(direction);
+		npu_ring_init(end, part + WIDE_DATA, LARGE_SLOTS, part,
+			      WIDE_DATA, WIDE_GAP);
+		/* Page faults in the first lap would spoil the timing of
+		 * copies. */
 		npu_populate(end->data, end->data_size);
+	}
 }
 
 NPU_INLINE bool peer_is_gone(const struct ring_channel *ring)
@@ -119,7 +135,17 @@ void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
 bool npu_ring_channel_is_full(struct npu_channel *channel);
 /* Rings the peer's doorbell and wakes it. Returns 0, to suit a tail call. */
 int npu_ring_notify(struct ring_channel *ring);
+
+/* ring_budget.c */
 NPU_COLD void npu_ring_map_wide(struct ring_channel *ring);
+/* Counts a long payload, and moves to the wide ring once that is worth it. */
+void npu_ring_widen(struct ring_channel *ring, size_t len);
+/* Moves to a ring with more slots, if it lacks those and can. */
+bool npu_ring_outgrow(struct ring_channel *ring);
+bool npu_ring_can_outgrow(const struct ring_channel *ring);
+/* Whether a payload of len bytes may take the pages that it needs. */
+bool npu_ring_claim_pages(struct ring_channel *ring, size_t len);
+void npu_ring_drop_claims(struct ring_channel *ring);
 
 /* ring_receive.c */
 int npu_ring_poll(struct npu_link *base);

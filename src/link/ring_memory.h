@@ -28,48 +28,58 @@ struct direction {
 /* A sender moves on for good when it outgrows its ring. */
 enum tier {
 	SMALL,
-	LARGE,
+	LARGE, /* more slots, with the same credit and data area */
 	WIDE,
-	TIERS
 };
 
-static const struct {
-	uint32_t slots;
-	uint32_t data;
-	uint32_t gap;
-} tiers[TIERS] = {
-	[SMALL] = {64, 4 * NPU_KIB, 0},
-	[LARGE] = {1024, 256 * NPU_KIB, 0},
-	/* A line has left the reader's L2 by the time it is written again, so
-	 * the writer need not wait for the reader's core to give it up. */
-	[WIDE] = {1024, 2 * NPU_MIB, 33 * NPU_CACHE_LINE},
-};
+#define SMALL_SLOTS 64
+#define LARGE_SLOTS 1024
+#define NARROW_DATA (256 * NPU_KIB)
+/* A line has left the reader's L2 by the time it is written again, so the
+ * writer need not wait for the reader's core to give it up. */
+#define WIDE_DATA (2 * NPU_MIB)
+#define WIDE_GAP  (33 * NPU_CACHE_LINE)
 
-/* Within the narrow part, or the wide one. The small rings share their pages
- * with the directions and each other. */
-static inline size_t ring_offset(enum tier tier, unsigned int direction)
+/* A quarter of an area may be read but not credited, and as much again may be
+ * skipped at its end. */
+_Static_assert(NPU_FRAME_PAYLOAD <= NARROW_DATA / 4, "every frame fits");
+
+/* The file starts with the narrow part. Each of these takes a direction, and 2
+ * gives the end. The small rings share their pages with the directions. */
+static inline size_t small_head_at(unsigned int direction)
 {
-	size_t offset = tier == WIDE ? 0 : 2 * sizeof(struct direction);
-
-	for (unsigned int i = tier == WIDE ? 2 * WIDE : 0;
-	     i < 2 * tier + direction; i++) {
-		offset += npu_ring_size(tiers[i / 2].slots, tiers[i / 2].data);
-		if (i)
-			offset = npu_align_up(offset, 4 * NPU_KIB);
-	}
-	return offset;
+	return 2 * sizeof(struct direction) +
+	       direction * npu_ring_head_size(SMALL_SLOTS);
 }
 
-/* The file starts with the small and the large rings. */
+static inline size_t large_slots_at(unsigned int direction)
+{
+	return small_head_at(2) +
+	       direction * sizeof(struct npu_ring_slot[LARGE_SLOTS]);
+}
+
+static inline size_t narrow_data_at(unsigned int direction)
+{
+	return npu_align_up(large_slots_at(2), npu_page_size()) +
+	       direction * NARROW_DATA;
+}
+
 static inline size_t narrow_size(void)
 {
-	return npu_align_up(ring_offset(LARGE, 2), npu_page_size());
+	return narrow_data_at(2);
 }
 
-/* The wide rings follow, if ulimit -f leaves room for them. */
+/* The wide part follows, if ulimit -f leaves room for it. */
+static inline size_t wide_ring_at(unsigned int direction)
+{
+	return direction *
+	       npu_align_up(npu_ring_head_size(LARGE_SLOTS) + WIDE_DATA,
+			    npu_page_size());
+}
+
 static inline size_t wide_size(void)
 {
-	return npu_align_up(ring_offset(WIDE, 2), npu_page_size());
+	return wide_ring_at(2);
 }
 
 /* One end's mappings of it. */

@@ -17,10 +17,22 @@ static NPU_NOINLINE void after_credit(struct ring_channel *ring)
 	npu_sleepers_wake(ep_of(ring)->ctl, &ring->peer_ep->sleepers);
 }
 
-static bool can_follow(const struct ring_channel *ring)
+/* False if the frame makes no sense. */
+static NPU_NOINLINE bool follow(struct ring_channel *ring,
+				const struct npu_frame *frame)
 {
-	return ring->in_tier == SMALL ||
-	       (ring->in_tier == LARGE && ring->memory.wide);
+	uint64_t tier = frame->tag;
+
+	if (frame->len != MOVE_ON_LEN || tier < ring->in_tier || tier > WIDE ||
+	    (tier == WIDE && !ring->memory.wide))
+		return false;
+	ring->in.frames++;
+	if (tier == ring->in_tier)
+		npu_ring_rewind(&ring->in);
+	else
+		enter_tier(ring, &ring->in, (enum tier) tier, !ring->side);
+	ring->in_tier = (enum tier) tier;
+	return true;
 }
 
 /* Returns the frames delivered, or the error that has ended the channel. */
@@ -33,13 +45,10 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 
 	while (count < most && (frame = npu_ring_peek(&ring->in))) {
 		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
-			if (frame->len != MOVE_ON_LEN || !can_follow(ring)) {
-				ret = -EPROTO;
-				goto end;
-			}
-			enter_tier(ring, &ring->in, ++ring->in_tier,
-				   !ring->side);
-			continue;
+			if (follow(ring, frame))
+				continue;
+			ret = -EPROTO;
+			goto end;
 		}
 		ret = sink->deliver(&ring->channel, frame,
 				    npu_ring_payload(&ring->in, frame, &bytes));
@@ -52,6 +61,9 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 			after_credit(ring);
 		count++;
 	}
+	/* So that the writer knows when it may reuse or free the pages. */
+	if (ring->in_tier != WIDE && count)
+		npu_ring_give_credit(&ring->in);
 	ring->warmth += (uint32_t) count;
 	return count;
 end:

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Writes frames, and moves to a larger ring when one is outgrown. */
+/* Writes frames. */
 #include "link/ring_link.h"
-
-/* For each endpoint, since 2 MiB for every peer would be too much. */
-#define WIDE_RINGS_MAX 4
 
 NPU_NOINLINE int npu_ring_notify(struct ring_channel *ring)
 {
@@ -25,77 +22,20 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 	return npu_ring_notify(ring);
 }
 
-/* Both ends map the wide rings before either enters one, so that a reader with
- * no address space left is never sent where it cannot follow. */
-NPU_COLD void npu_ring_map_wide(struct ring_channel *ring)
-{
-	bool is_first = !ring->memory.wide &&
-			!npu_ring_peer_has_wide(&ring->memory, ring->side);
-
-	npu_ring_memory_widen(&ring->memory, ring->side);
-	if (is_first && ring->memory.wide)
-		npu_device_place(ring->channel.link->links->device,
-				 ring->memory.wide, wide_size());
-}
-
-/* Asks for a wide ring, unless the endpoint already has that many. */
-static void claim_wide(struct ring_channel *ring, unsigned int most)
-{
-	struct ring_link *link = link_of(ring->channel.link);
-
-	if (ring->claims_wide || link->wide_rings >= most)
-		return;
-	npu_ring_map_wide(ring);
-	ring->claims_wide = ring->memory.wide;
-	link->wide_rings += ring->claims_wide;
-}
-
-/* A wide ring has more room for payloads, but no more slots. */
-static bool can_move_on(const struct ring_channel *ring)
-{
-	return ring->out_tier == SMALL ||
-	       (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out) &&
-		ring->claims_wide &&
-		npu_ring_peer_has_wide(&ring->memory, ring->side));
-}
-
-/*
- * Whether to leave the large ring before it is full, as long payloads are
- * faster in a wide one. Half of the wide rings are kept for rings that do fill.
- */
-static bool wants_width(struct ring_channel *ring, size_t len)
-{
-	if (len < NPU_RING_LONG || ring->out_tier != LARGE)
-		return false;
-	ring->long_bytes += len;
-	if (ring->long_bytes > tiers[LARGE].data / 4)
-		claim_wide(ring, WIDE_RINGS_MAX / 2);
-	return can_move_on(ring);
-}
-
-static NPU_NOINLINE char *outgrow(struct ring_channel *ring, size_t len)
-{
-	if (ring->out_tier == LARGE && npu_ring_has_slot(&ring->out))
-		claim_wide(ring, WIDE_RINGS_MAX);
-	if (!can_move_on(ring))
-		return NULL;
-	npu_ring_publish(&ring->out, npu_frame_word(0, 0, MOVE_ON_LEN), 0, 0);
-	enter_tier(ring, &ring->out, ++ring->out_tier, ring->side);
-	return npu_ring_reserve(&ring->out, len);
-}
-
-static int reserve(struct ring_channel *ring, size_t len, char **payload)
+NPU_INLINE int reserve(struct ring_channel *ring, size_t len, char **payload)
 {
 	if (peer_is_gone(ring)) {
 		revisit(ring);
 		return -FI_ECONNRESET;
 	}
-	*payload = len <= npu_ring_max_payload(&ring->out) &&
-				   !wants_width(ring, len) ?
-			   npu_ring_reserve(&ring->out, len) :
-			   NULL;
-	if (!*payload)
-		*payload = outgrow(ring, len);
+	if (len >= NPU_RING_LONG && ring->out_tier != WIDE)
+		npu_ring_widen(ring, len);
+	if (len > NPU_RING_INLINE && ring->out_tier != WIDE &&
+	    ring->resident < NARROW_DATA && !npu_ring_claim_pages(ring, len))
+		return -FI_EAGAIN;
+	*payload = npu_ring_reserve(&ring->out, len);
+	if (npu_unlikely(!*payload) && npu_ring_outgrow(ring))
+		*payload = npu_ring_reserve(&ring->out, len);
 	return *payload ? 0 : -FI_EAGAIN;
 }
 
@@ -160,5 +100,5 @@ bool npu_ring_channel_is_full(struct npu_channel *channel)
 {
 	const struct ring_channel *ring = ring_of(channel);
 
-	return !can_move_on(ring) && npu_ring_is_full(&ring->out);
+	return npu_ring_is_full(&ring->out) && !npu_ring_can_outgrow(ring);
 }

@@ -140,9 +140,10 @@ static unsigned int signal_step, data_step;
 
 static void open_ring(void)
 {
-	char *memory = scratch(npu_ring_size(4, 256));
+	char *memory = scratch(npu_ring_head_size(4) + 256);
 
-	npu_ring_init(&writer, memory, 4, 256, 0);
+	npu_ring_init(&writer, memory, 4, memory + npu_ring_head_size(4), 256,
+		      0);
 	reader = writer;
 }
 

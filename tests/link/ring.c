@@ -31,7 +31,8 @@ static size_t len_of(uint64_t number)
 static void pair_init(struct pair *pair, char *memory, uint32_t start)
 {
 	*pair = (struct pair){0};
-	npu_ring_init(&pair->writer, memory, SLOTS, DATA, GAP);
+	npu_ring_init(&pair->writer, memory, SLOTS,
+		      memory + npu_ring_head_size(SLOTS), DATA, GAP);
 	pair->writer.frames = pair->writer.credited_frames = start;
 	pair->writer.bytes = pair->writer.credited_bytes = start;
 	*pair->writer.credit = (uint64_t) start << 32 | start;
@@ -76,7 +77,7 @@ static bool read_one(struct pair *pair)
 
 Test(ring, agrees_with_a_plain_queue)
 {
-	char *memory = scratch(npu_ring_size(SLOTS, DATA));
+	char *memory = scratch(npu_ring_head_size(SLOTS) + DATA);
 	size_t refusals = 0;
 	struct pair pair;
 	bool is_empty;
@@ -111,7 +112,7 @@ Test(ring, carries_frames_between_threads)
 	struct pair pair;
 	pthread_t writer;
 
-	pair_init(&pair, scratch(npu_ring_size(SLOTS, DATA)), 0);
+	pair_init(&pair, scratch(npu_ring_head_size(SLOTS) + DATA), 0);
 	pair.total = 20000;
 	check_ok(pthread_create(&writer, NULL, write_all, &pair));
 	while (pair.read < pair.total) {
