@@ -242,6 +242,35 @@ bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer)
 	return true;
 }
 
+bool npu_import_is_addressable(const struct npu_import *import)
+{
+	const struct npu_hybm_peer *peer = import->peer;
+	const struct npu_engine *engine = peer->hybm->by_address;
+
+	return engine && peer->ctlseg &&
+	       import->remote.memory == NPU_MEM_HOST &&
+	       peer->paths & ~(peer->base.lost_paths | import->refused) &
+		       1U << engine->ops->path;
+}
+
+bool npu_import_copy(struct npu_import *import, const struct npu_move *move)
+{
+	struct npu_hybm_peer *peer = import->peer;
+	const struct npu_engine_ops *ops = peer->hybm->by_address->ops;
+	ssize_t moved;
+
+	if (npu_hybm_peer_enter(peer, import))
+		return false;
+	moved = ops->move(NULL, &import->remote, move, NULL);
+	npu_hybm_peer_leave(peer);
+	if (moved == -FI_EOPNOTSUPP)
+		import->refused |= 1U << ops->path;
+	if (moved != (ssize_t) move->len)
+		return false;
+	peer->worker->bytes[ops->path] += move->len;
+	return true;
+}
+
 static bool move_all(struct npu_import *import, uint64_t offset,
 		     struct npu_move move, uint64_t ticket)
 {

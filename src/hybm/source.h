@@ -80,6 +80,12 @@ bool npu_pulls_add(struct npu_pulls *pulls, const struct npu_hybm_peer *peer,
 /* Takes at least one. False unless all has arrived. */
 bool npu_pulls_run(const struct npu_pulls *pulls, struct npu_hybm_peer *peer);
 
+/* Whether the kernel may be able to copy to and from the import's addresses. */
+bool npu_import_is_addressable(const struct npu_import *import);
+/* Has it do so in one step, however short the move is. False unless all has
+ * moved. */
+bool npu_import_copy(struct npu_import *import, const struct npu_move *move);
+
 /* Whether staging buffers could be fetched between this device and the peer. */
 bool npu_source_could_be_staged(struct npu_hybm_peer *peer,
 				struct npu_device *device);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Long reads and writes of ordinary memory, which the target may help with. */
+/* Long reads and writes which the target may help with. */
 #include "support/harness.h"
 
 #define SPAN	  (2 * MIB)
@@ -33,35 +33,32 @@ static void write_and_read(struct node *node, uint64_t key, char *buf,
 	check_zero(back + GUARD + len, 2 * GUARD);
 }
 
-static void poll_as_target(struct channel *parent, void *arg)
+static void poll_as_target(struct channel *parent, void *memory)
 {
 	struct node *node = node_open(OPTS(0));
 	struct stats stats;
 
 	node_connect(node, parent);
-	channel_swap(parent,
-		     region_open(node, MEMORY_HEAP, SPAN, REMOTE_ACCESS)->key);
-	for (int i = 0; i < 2; i++) {
-		post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-		expect_done(node->rx_cq, NULL);
-	}
+	channel_swap(parent, region_open(node, *(enum memory *) memory, SPAN,
+					 REMOTE_ACCESS)
+				     ->key);
+	post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	expect_done(node->rx_cq, NULL);
 	channel_barrier(parent);
 	stats = node_close(node);
 	channel_swap(parent, stats.mte + stats.cma);
 }
 
 /* Returns the bytes that the target copied itself. */
-static uint64_t access_polling_target(enum memory memory)
+static uint64_t access_polling_target(enum memory memory, enum memory remote)
 {
-	struct channel *child = child_start(poll_as_target, NULL);
+	struct channel *child = child_start(poll_as_target, &remote);
 	struct node *node = node_open(OPTS(0));
 	char *buf = region_open(node, memory, 2 * SPAN, 0)->buf;
 	uint64_t key, copied;
 
 	node_connect(node, child);
 	key = channel_swap(child, 0);
-	/* An access alone opens no link. */
-	post(fi_inject(node->ep, NULL, 0, node->peer));
 	for (size_t i = 1; i <= (path_is("ring") ? 20 : 2); i++)
 		write_and_read(node, key, buf, 64 * KIB + random_below(MIB), i);
 	post(fi_inject(node->ep, NULL, 0, node->peer));
@@ -75,7 +72,10 @@ static uint64_t access_polling_target(enum memory memory)
 MEMORY_TEST(share, a_polling_target_copies_a_part)
 {
 	/* On a busy machine it may miss every offer of a run. */
-	wait_until(access_polling_target(memory) || !path_is("ring"));
+	wait_until(access_polling_target(memory, MEMORY_HEAP) ||
+		   !path_is("ring"));
+	wait_until(access_polling_target(memory, MEMORY_MAPPED) ||
+		   !path_is("ring"));
 }
 
 Test(share, a_passive_target_is_not_waited_for_nor_flooded)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/progress.h"
 #include "proto/access_request.h"
+#include "proto/short_access.h"
 #include "util/system.h"
 
 /* Then an inject that has begun leaves the rest to progress, or to the close.
@@ -34,6 +35,8 @@ static void release(struct npu_request *req)
 		npu_route_release(access);
 	else if (req->flags & FI_ATOMIC)
 		npu_initiator_conn(req->conn)->framed_atomics--;
+	else if (npu_initiator_conn(req->conn)->is_timed)
+		npu_short_access_note(req->conn);
 }
 
 static void end_by_target(struct npu_request *req, int err)
@@ -197,22 +200,36 @@ static struct npu_access_request *request_new(struct npu_conn *conn,
 	return access;
 }
 
+/* Whether it is between a host buffer and the import that was used last, which
+ * cannot be mapped, and no fence holds it. */
+static bool is_familiar(struct npu_conn *conn, const struct npu_access *call)
+{
+	const struct npu_import *import = conn->memory.recent;
+
+	return import && call->header.segment_count == 1 &&
+	       import->info.key == call->header.segments[0].key &&
+	       !import->info.backing && npu_import_is_current(import) &&
+	       !call->buf.on_device &&
+	       npu_transmit_is_unfenced(conn, call->transmit.flags);
+}
+
+static bool is_short_rma(const struct npu_access *call)
+{
+	return call->buf.len > NPU_SHORT_ACCESS_MIN &&
+	       call->buf.len < NPU_SPLIT_MIN &&
+	       call->header.kind != NPU_ACCESS_ATOMIC;
+}
+
 /* Whether routing is known to end in one frame, with nothing queued before it.
  */
 static bool goes_as_frame(struct npu_conn *conn, const struct npu_access *call)
 {
-	const struct fi_rma_iov *segment = call->header.segments;
-	const struct npu_import *import = conn->memory.recent;
+	size_t len = call->header.segments[0].len;
 
-	if (!import || call->header.segment_count != 1 ||
-	    import->info.key != segment->key || import->info.backing ||
-	    !npu_import_is_current(import) || call->buf.on_device ||
-	    segment->len > NPU_EAGER_SIZE / 2 ||
-	    !npu_transmit_is_unfenced(conn, call->transmit.flags))
-		return false;
 	if (call->header.kind != NPU_ACCESS_ATOMIC)
-		return segment->len - 1 < import->framed_len;
-	return !call->compare.on_device &&
+		return len <= NPU_EAGER_SIZE &&
+		       len - 1 < conn->memory.recent->framed_len;
+	return len <= NPU_EAGER_SIZE / 2 && !call->compare.on_device &&
 	       conn->worker->domain->options.atomics == NPU_ATOMICS_SAFE &&
 	       npu_list_empty(&conn->queues[NPU_Q_ATOMIC]);
 }
@@ -362,7 +379,12 @@ int npu_access_start(struct npu_worker *worker, const struct npu_access *call)
 {
 	struct npu_conn *conn = npu_conn_known(worker, call->transmit.dest);
 
-	if (conn && conn->tx && worker->tx_cq && goes_as_frame(conn, call) &&
+	if (!conn || !is_familiar(conn, call))
+		return start(worker, call);
+	if (is_short_rma(call) && !conn->request_count &&
+	    npu_short_access_try(conn, call))
+		return 0;
+	if (conn->tx && worker->tx_cq && goes_as_frame(conn, call) &&
 	    npu_transmit_has_room(conn, call->transmit.flags) &&
 	    send_at_once(conn, call))
 		return 0;

@@ -10,6 +10,11 @@
 #include "core/transmit.h"
 #include "proto/access.h"
 
+/* Below these, asking costs what a second core saves: for memory that only the
+ * kernel can copy, and for mapped memory. */
+#define NPU_SPLIT_MIN	     (32 * NPU_KIB)
+#define NPU_MAPPED_SPLIT_MIN (256 * NPU_KIB)
+
 /* A call, with its arguments checked. */
 struct npu_access {
 	struct npu_transmit transmit;
@@ -43,7 +48,7 @@ NPU_INLINE char *npu_direct_begin(struct npu_worker *worker,
 
 	if (npu_unlikely(!conn) ||
 	    npu_unlikely(len > NPU_INJECT_SIZE &&
-			 (flags & FI_INJECT || len > NPU_HAZARD_PIECE)) ||
+			 (flags & FI_INJECT || len >= NPU_MAPPED_SPLIT_MIN)) ||
 	    npu_unlikely(!npu_can_report(worker, flags)))
 		return NULL;
 	if (!is_leaf)
@@ -95,6 +100,8 @@ NPU_INLINE bool npu_direct_end(struct npu_worker *worker, struct npu_conn *conn,
 struct npu_initiator_conn {
 	unsigned int framed_atomics; /* that the target has yet to answer */
 	uint64_t unhelped; /* split copies since the target helped with one */
+	uint8_t unlinked; /* those that found no link to it */
+	bool is_timed; /* the access that went first, as a frame */
 };
 
 static inline struct npu_initiator_conn *

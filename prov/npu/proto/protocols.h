@@ -8,6 +8,7 @@
 #include "proto/receipt.h"
 #include "proto/recv.h"
 #include "proto/send.h"
+#include "proto/short_access.h"
 #include "proto/split.h"
 
 static inline void npu_protocols_register(void)
@@ -17,6 +18,7 @@ static inline void npu_protocols_register(void)
 	npu_protocol_register(&npu_receipt_protocol);
 	npu_protocol_register(&npu_split_protocol);
 	npu_protocol_register(&npu_initiator_protocol);
+	npu_protocol_register(&npu_short_access_protocol);
 	npu_protocol_register(&npu_target_protocol);
 	npu_protocol_register(&npu_recv_protocol);
 }

@@ -43,10 +43,17 @@ static void end_send(struct npu_request *req, int err)
 	npu_request_end(req, err);
 }
 
+static void release_send(struct npu_request *req)
+{
+	withdraw(req);
+	if (req->started)
+		npu_split_count_send(req->conn, -1);
+}
+
 const struct npu_request_ops npu_rndv_send_ops = {
 	.stop = npu_transfer_stop,
 	.conclude = conclude_send,
-	.release = withdraw,
+	.release = release_send,
 	.on_fin = end_send,
 	.announces = true,
 };
@@ -84,8 +91,12 @@ static int announce(struct npu_request *req, unsigned int type)
 
 int npu_rndv_announce(struct npu_request *req)
 {
-	return announce(req,
-			req->flags & FI_COLLECTIVE ? NPU_GROUP_RTS : NPU_RTS);
+	int ret = announce(req, req->flags & FI_COLLECTIVE ? NPU_GROUP_RTS :
+							     NPU_RTS);
+
+	if (!ret)
+		npu_split_count_send(req->conn, 1);
+	return ret;
 }
 
 static int step_push(struct npu_request *req)

@@ -4,8 +4,8 @@
 
 /* Then frames settle it: the target's own check cannot be out of date. */
 #define RESTARTS_MAX 3
-/* Below this, a second system call costs what a second core saves. */
-#define SPLIT_MIN (64 * NPU_KIB)
+/* A link is not worth its memory for fewer long copies. */
+#define COPIES_TO_CONNECT 4
 
 void npu_route_release(struct npu_access_request *access)
 {
@@ -247,10 +247,16 @@ static bool offer_to_target(struct npu_split *split,
 {
 	struct npu_request *req = &split->transfer.req;
 	const struct fi_rma_iov *segment = npu_access_of(req)->header.segments;
-	uint64_t unhelped = npu_initiator_conn(req->conn)->unhelped++;
+	struct npu_initiator_conn *state = npu_initiator_conn(req->conn);
 	unsigned int flags = req->flags & FI_WRITE ? NPU_FRAME_WRITES : 0;
 
-	return !(unhelped & (unhelped - 1)) &&
+	if (!req->conn->tx) {
+		if (++state->unlinked == COPIES_TO_CONNECT)
+			npu_conn_connect(req->conn, 0);
+		return false;
+	}
+	state->unhelped++;
+	return !(state->unhelped & (state->unhelped - 1)) &&
 	       !npu_conn_send(req->conn,
 			      npu_frame_word(NPU_ACCESS_SPLIT, flags,
 					     npu_rts_size(offer)),
@@ -263,36 +269,40 @@ static const struct npu_split_ops split_ops = {
 	.finish = step_move,
 };
 
-/* Whether it is a long copy that the kernel would have to make. */
-static bool is_worth_splitting(const struct npu_access_request *access)
+/* NPU_SPLIT_KINDS unless it is a long copy that a CPU would have to make. */
+static enum npu_split_kind split_kind(const struct npu_access_request *access)
 {
 	const struct npu_transfer *transfer = &access->split.transfer;
 	const struct fi_rma_iov *segment = access->header.segments;
 	const struct npu_import *import = access->imports[0];
-	const struct npu_conn *conn = transfer->req.conn;
+	bool reads = transfer->req.flags & FI_READ;
 
-	return transfer->len >= SPLIT_MIN &&
-	       access->header.segment_count == 1 && conn->tx &&
-	       conn->memory.ctlseg && !transfer->buf.on_device &&
-	       import->remote.memory == NPU_MEM_HOST &&
-	       !npu_slice_maps(&import->info,
-			       segment->addr - import->info.origin,
-			       segment->len);
+	if (transfer->len < NPU_SPLIT_MIN ||
+	    access->header.segment_count != 1 ||
+	    !transfer->req.conn->memory.ctlseg || transfer->buf.on_device ||
+	    import->remote.memory != NPU_MEM_HOST)
+		return NPU_SPLIT_KINDS;
+	if (!npu_slice_maps(&import->info, segment->addr - import->info.origin,
+			    segment->len))
+		return reads ? NPU_SPLIT_READ : NPU_SPLIT_WRITE;
+	if (transfer->len < NPU_MAPPED_SPLIT_MIN)
+		return NPU_SPLIT_KINDS;
+	return reads ? NPU_SPLIT_MAPPED_READ : NPU_SPLIT_MAPPED_WRITE;
 }
 
 int npu_route_rma(struct npu_request *req)
 {
 	struct npu_access_request *access = npu_access_of(req);
 	int ret = get_imports(req);
+	enum npu_split_kind kind;
 
 	if (ret)
 		return ret == -FI_EOPNOTSUPP ? npu_access_go_by_frames(req) :
 					       ret;
-	if (!is_worth_splitting(access))
+	kind = split_kind(access);
+	if (kind == NPU_SPLIT_KINDS)
 		return npu_request_go_on(req, step_move);
-	npu_split_start(&access->split, &split_ops,
-			req->flags & FI_READ ? NPU_SPLIT_READ :
-					       NPU_SPLIT_WRITE);
+	npu_split_start(&access->split, &split_ops, kind);
 	return 0;
 }
 

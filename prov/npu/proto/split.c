@@ -28,6 +28,7 @@ _Static_assert(WAYS <= NPU_CHOOSER_WAYS, "the chooser knows every way");
 
 struct conn_state {
 	struct npu_chooser choosers[NPU_SPLIT_KINDS][3]; /* and by size */
+	unsigned int announced; /* our sends that the peer has yet to end */
 	uint64_t next_batch; /* the turn before which no batch starts */
 };
 
@@ -95,7 +96,7 @@ static int step_settle(struct npu_request *req)
 	split->was_helped = state == NPU_HANDOFF_DONE;
 	if (split->was_helped) {
 		split->transfer.done = split->front;
-		if (split->kind != NPU_SPLIT_WRITE)
+		if (split->kind < NPU_SPLIT_WRITE)
 			npu_mark_initialized(
 				split->transfer.buf.iov[0].iov_base,
 				split->front);
@@ -165,7 +166,7 @@ static npu_step step_choose, step_begin;
 static void choose(struct npu_split *split)
 {
 	/* One copy of mapped memory always beats two. */
-	bool may_relay = split->kind == NPU_SPLIT_MESSAGE;
+	bool may_relay = split->kind <= NPU_SPLIT_CROSSING_MESSAGE;
 
 	split->way = (uint8_t) npu_chooser_pick(split->chooser,
 						may_relay ? WAYS : RELAY);
@@ -286,6 +287,8 @@ void npu_split_start(struct npu_split *split, const struct npu_split_ops *ops,
 		npu_conn_state(req->conn, &npu_split_protocol);
 	size_t len = split->transfer.len;
 
+	if (kind == NPU_SPLIT_MESSAGE && state->announced)
+		kind = NPU_SPLIT_CROSSING_MESSAGE;
 	npu_assert(len && !split->transfer.done && !split->transfer.tail);
 	split->chooser = &state->choosers[kind][(len > 48 * NPU_KIB) +
 						(len > 256 * NPU_KIB)];
@@ -295,6 +298,13 @@ void npu_split_start(struct npu_split *split, const struct npu_split_ops *ops,
 	split->began = 0;
 	split->copied = 0;
 	npu_request_queue(req, NPU_Q_COPY, step_choose);
+}
+
+void npu_split_count_send(struct npu_conn *conn, int change)
+{
+	struct conn_state *state = npu_conn_state(conn, &npu_split_protocol);
+
+	state->announced += (unsigned int) change;
 }
 
 void npu_split_done(struct npu_split *split)

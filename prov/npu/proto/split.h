@@ -16,9 +16,13 @@
 
 enum npu_split_kind {
 	NPU_SPLIT_MESSAGE,
+	/* One of ours is on its way to the peer, which keeps that busy. */
+	NPU_SPLIT_CROSSING_MESSAGE,
 	NPU_SPLIT_MAPPED_MESSAGE,
 	NPU_SPLIT_READ,
+	NPU_SPLIT_MAPPED_READ,
 	NPU_SPLIT_WRITE,
+	NPU_SPLIT_MAPPED_WRITE,
 	NPU_SPLIT_KINDS
 };
 
@@ -65,6 +69,8 @@ static inline void npu_split_init(struct npu_split *split)
 /* Queues it. Nothing of it has moved yet. */
 void npu_split_start(struct npu_split *split, const struct npu_split_ops *ops,
 		     enum npu_split_kind kind);
+/* A long send to the peer has been announced (1), or has ended (-1). */
+void npu_split_count_send(struct npu_conn *conn, int change);
 /* All its data is there. It takes any transfer that npu_split_init has set up.
  */
 void npu_split_done(struct npu_split *split);
