@@ -9,8 +9,8 @@
 #define NPU_LINK_COUNT (NPU_PATH_VERBS + 1)
 
 /* What send and sendv take on every link. */
-#define NPU_FRAME_PAYLOAD (16 * NPU_KIB + 256)
-#define NPU_FRAME_IOVS	  16
+#define NPU_FRAME_PAYLOAD (16 * NPU_KIB + 512)
+#define NPU_FRAME_IOVS	  33
 
 /* A frame's flag: the link may deliver it in pieces, each with data raised by
  * the bytes before it. */

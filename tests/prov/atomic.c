@@ -20,25 +20,25 @@ SUITE(atomic);
 
 /* One operation, with every list cut at places of its own. */
 struct call {
-	struct fi_ioc operand[4], compare[4], result[4];
-	struct fi_rma_ioc remote[4];
+	struct fi_ioc operand[IOV_LIMIT], compare[IOV_LIMIT], result[IOV_LIMIT];
+	struct fi_rma_ioc remote[IOV_LIMIT];
 	struct fi_msg_atomic msg;
 };
 
 static void cut(struct fi_ioc *ioc, char *buf, const struct model_case *drawn)
 {
 	size_t size = model_size(drawn->datatype);
-	struct iovec iov[4];
+	struct iovec iov[IOV_LIMIT];
 
-	split(buf, drawn->count, iov, 4);
-	for (size_t i = 0; i < 4; buf += iov[i++].iov_len * size)
+	split(buf, drawn->count, iov, IOV_LIMIT);
+	for (size_t i = 0; i < IOV_LIMIT; buf += iov[i++].iov_len * size)
 		ioc[i] = (struct fi_ioc){buf, iov[i].iov_len};
 }
 
 static void prepare(struct call *call, const struct model_case *drawn)
 {
 	cut(call->operand, drawn->operand, drawn);
-	for (size_t i = 0; i < 4; i++)
+	for (size_t i = 0; i < IOV_LIMIT; i++)
 		call->remote[i] = (struct fi_rma_ioc){
 			OFFSET + ((char *) call->operand[i].addr -
 				  drawn->operand),
@@ -47,8 +47,9 @@ static void prepare(struct call *call, const struct model_case *drawn)
 	cut(call->compare, drawn->compare, drawn);
 	cut(call->result, drawn->result, drawn);
 	call->msg = (struct fi_msg_atomic){
-		call->operand,	 NULL,	    4,	  a->peer, call->remote, 4,
-		drawn->datatype, drawn->op, NULL, 0};
+		call->operand, NULL,	  IOV_LIMIT,	   a->peer,
+		call->remote,  IOV_LIMIT, drawn->datatype, drawn->op,
+		NULL,	       0};
 }
 
 static ssize_t base_as(enum form form, const struct model_case *drawn,
@@ -59,8 +60,8 @@ static ssize_t base_as(enum form form, const struct model_case *drawn,
 				 a->peer, OFFSET, region->key, drawn->datatype,
 				 drawn->op, NULL);
 	if (form == VECTOR)
-		return fi_atomicv(a->ep, call->operand, NULL, 4, a->peer,
-				  OFFSET, region->key, drawn->datatype,
+		return fi_atomicv(a->ep, call->operand, NULL, IOV_LIMIT,
+				  a->peer, OFFSET, region->key, drawn->datatype,
 				  drawn->op, NULL);
 	if (form == MESSAGE)
 		return fi_atomicmsg(a->ep, &call->msg, 0);
@@ -79,11 +80,12 @@ static ssize_t fetch_as(enum form form, const struct model_case *drawn,
 			drawn->count, NULL, drawn->result, NULL, a->peer,
 			OFFSET, region->key, drawn->datatype, drawn->op, NULL);
 	if (form == VECTOR)
-		return fi_fetch_atomicv(a->ep, call->operand, NULL, 4,
-					call->result, NULL, 4, a->peer, OFFSET,
-					region->key, drawn->datatype, drawn->op,
-					NULL);
-	return fi_fetch_atomicmsg(a->ep, &call->msg, call->result, NULL, 4, 0);
+		return fi_fetch_atomicv(a->ep, call->operand, NULL, IOV_LIMIT,
+					call->result, NULL, IOV_LIMIT, a->peer,
+					OFFSET, region->key, drawn->datatype,
+					drawn->op, NULL);
+	return fi_fetch_atomicmsg(a->ep, &call->msg, call->result, NULL,
+				  IOV_LIMIT, 0);
 }
 
 static ssize_t compare_as(enum form form, const struct model_case *drawn,
@@ -95,12 +97,13 @@ static ssize_t compare_as(enum form form, const struct model_case *drawn,
 			drawn->compare, NULL, drawn->result, NULL, a->peer,
 			OFFSET, region->key, drawn->datatype, drawn->op, NULL);
 	if (form == VECTOR)
-		return fi_compare_atomicv(a->ep, call->operand, NULL, 4,
-					  call->compare, NULL, 4, call->result,
-					  NULL, 4, a->peer, OFFSET, region->key,
-					  drawn->datatype, drawn->op, NULL);
-	return fi_compare_atomicmsg(a->ep, &call->msg, call->compare, NULL, 4,
-				    call->result, NULL, 4, 0);
+		return fi_compare_atomicv(
+			a->ep, call->operand, NULL, IOV_LIMIT, call->compare,
+			NULL, IOV_LIMIT, call->result, NULL, IOV_LIMIT, a->peer,
+			OFFSET, region->key, drawn->datatype, drawn->op, NULL);
+	return fi_compare_atomicmsg(a->ep, &call->msg, call->compare, NULL,
+				    IOV_LIMIT, call->result, NULL, IOV_LIMIT,
+				    0);
 }
 
 static void try_against_model(enum form form, bool fetch, unsigned int op,

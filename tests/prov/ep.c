@@ -84,15 +84,17 @@ Test(ep, what_is_not_offered_says_so)
 Test(ep, malformed_calls_fail_and_leave_no_trace)
 {
 	char *buf = scratch(2 * INJECT_SIZE);
-	struct iovec iov[5];
+	struct iovec iov[IOV_LIMIT + 1];
 
 	node_pair(&a, &b, OPTS(0));
-	split(buf, 100, iov, 5);
-	check_eq(fi_sendv(a->ep, iov, NULL, 5, a->peer, NULL), -FI_EINVAL);
-	check_eq(fi_recvv(b->ep, iov, NULL, 5, FI_ADDR_UNSPEC, NULL),
+	split(buf, 100, iov, LENGTH(iov));
+	check_eq(fi_sendv(a->ep, iov, NULL, LENGTH(iov), a->peer, NULL),
 		 -FI_EINVAL);
-	check_eq(fi_tsendv(a->ep, iov, NULL, 5, a->peer, 0, NULL), -FI_EINVAL);
-	check_eq(fi_writev(a->ep, iov, NULL, 5, a->peer, 0, 0, NULL),
+	check_eq(fi_recvv(b->ep, iov, NULL, LENGTH(iov), FI_ADDR_UNSPEC, NULL),
+		 -FI_EINVAL);
+	check_eq(fi_tsendv(a->ep, iov, NULL, LENGTH(iov), a->peer, 0, NULL),
+		 -FI_EINVAL);
+	check_eq(fi_writev(a->ep, iov, NULL, LENGTH(iov), a->peer, 0, 0, NULL),
 		 -FI_EINVAL);
 	check_eq(fi_send(a->ep, buf, 1, NULL, FI_ADDR_UNSPEC, NULL),
 		 -FI_EINVAL);

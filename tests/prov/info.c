@@ -35,9 +35,9 @@ Test(info, no_hints_give_the_full_truth)
 	check_eq(info->tx_attr->msg_order & order, order);
 	check_eq(info->rx_attr->msg_order & order, order);
 	check_eq(info->tx_attr->inject_size, INJECT_SIZE);
-	check_eq(info->tx_attr->iov_limit, 4);
-	check_eq(info->tx_attr->rma_iov_limit, 4);
-	check_eq(info->rx_attr->iov_limit, 4);
+	check_eq(info->tx_attr->iov_limit, IOV_LIMIT);
+	check_eq(info->tx_attr->rma_iov_limit, IOV_LIMIT);
+	check_eq(info->rx_attr->iov_limit, IOV_LIMIT);
 	check_eq(info->domain_attr->mr_mode, FI_MR_ALLOCATED);
 	check_eq(info->domain_attr->mr_key_size, 8);
 	check_eq(info->domain_attr->mr_iov_limit, 1);
@@ -197,11 +197,11 @@ Test(info, a_refusal_names_the_hint)
 	REFUSED(hints->ep_attr, tx_ctx_cnt, 257);
 	REFUSED(hints->ep_attr, rx_ctx_cnt, 257);
 	REFUSED(hints->tx_attr, inject_size, INJECT_SIZE + 1);
-	REFUSED(hints->tx_attr, iov_limit, 5);
-	REFUSED(hints->tx_attr, rma_iov_limit, 5);
+	REFUSED(hints->tx_attr, iov_limit, IOV_LIMIT + 1);
+	REFUSED(hints->tx_attr, rma_iov_limit, IOV_LIMIT + 1);
 	REFUSED(hints->tx_attr, msg_order, FI_ORDER_RMA_WAW);
 	REFUSED(hints->tx_attr, comp_order, FI_ORDER_STRICT);
-	REFUSED(hints->rx_attr, iov_limit, 5);
+	REFUSED(hints->rx_attr, iov_limit, IOV_LIMIT + 1);
 	REFUSED(hints->domain_attr, cq_data_size, 9);
 	REFUSED(hints->domain_attr, mr_iov_limit, 2);
 	REFUSED(hints->domain_attr, max_ep_stx_ctx, SIZE_MAX);

@@ -36,15 +36,15 @@ SUITE(msg);
 
 static ssize_t send_as(enum form form, void *buf, size_t len)
 {
-	struct iovec iov[4];
-	struct fi_msg msg = {iov, NULL, 4, a->peer, buf, CQ_DATA};
+	struct iovec iov[IOV_LIMIT];
+	struct fi_msg msg = {iov, NULL, IOV_LIMIT, a->peer, buf, CQ_DATA};
 
-	split(buf, len, iov, 4);
+	split(buf, len, iov, IOV_LIMIT);
 	switch (form) {
 	case PLAIN:
 		return fi_send(a->ep, buf, len, NULL, a->peer, buf);
 	case VECTOR:
-		return fi_sendv(a->ep, iov, NULL, 4, a->peer, buf);
+		return fi_sendv(a->ep, iov, NULL, IOV_LIMIT, a->peer, buf);
 	case MESSAGE:
 		return fi_sendmsg(a->ep, &msg,
 				  FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE);
@@ -62,15 +62,16 @@ static ssize_t send_as(enum form form, void *buf, size_t len)
 
 static ssize_t recv_somehow(void *buf, size_t len)
 {
-	struct iovec iov[4];
+	struct iovec iov[IOV_LIMIT];
 	struct fi_msg msg = {iov, NULL, 3, b->peer, buf, 0};
 
 	switch (random_below(3)) {
 	case 0:
 		return fi_recv(b->ep, buf, len, NULL, FI_ADDR_UNSPEC, buf);
 	case 1:
-		split(buf, len, iov, 4);
-		return fi_recvv(b->ep, iov, NULL, 4, FI_ADDR_UNSPEC, buf);
+		split(buf, len, iov, IOV_LIMIT);
+		return fi_recvv(b->ep, iov, NULL, IOV_LIMIT, FI_ADDR_UNSPEC,
+				buf);
 	default:
 		split(buf, len, iov, 3);
 		return fi_recvmsg(b->ep, &msg, 0);

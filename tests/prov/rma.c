@@ -28,15 +28,15 @@ SUITE(rma);
 static struct fi_msg_rma cut_up(void *buf, size_t len, uint64_t addr,
 				uint64_t key)
 {
-	static struct fi_rma_iov remote[4];
-	static struct iovec iov[4];
+	static struct fi_rma_iov remote[IOV_LIMIT];
+	static struct iovec iov[IOV_LIMIT];
 
-	split(buf, len, iov, 4);
-	for (size_t i = 0; i < 4; addr += iov[i++].iov_len)
+	split(buf, len, iov, IOV_LIMIT);
+	for (size_t i = 0; i < IOV_LIMIT; addr += iov[i++].iov_len)
 		remote[i] = (struct fi_rma_iov){addr, iov[i].iov_len, key};
-	split(buf, len, iov, 4);
-	return (struct fi_msg_rma){iov,	   NULL, 4,   a->peer,
-				   remote, 4,	 buf, CQ_DATA};
+	split(buf, len, iov, IOV_LIMIT);
+	return (struct fi_msg_rma){iov,	   NULL,      IOV_LIMIT, a->peer,
+				   remote, IOV_LIMIT, buf,	 CQ_DATA};
 }
 
 static ssize_t write_as(enum form form, void *buf, size_t len, uint64_t addr,
@@ -48,8 +48,8 @@ static ssize_t write_as(enum form form, void *buf, size_t len, uint64_t addr,
 	case PLAIN:
 		return fi_write(a->ep, buf, len, NULL, a->peer, addr, key, buf);
 	case VECTOR:
-		return fi_writev(a->ep, msg.msg_iov, NULL, 4, a->peer, addr,
-				 key, buf);
+		return fi_writev(a->ep, msg.msg_iov, NULL, IOV_LIMIT, a->peer,
+				 addr, key, buf);
 	case MESSAGE:
 		return fi_writemsg(a->ep, &msg, FI_REMOTE_CQ_DATA);
 	case WITH_DATA:
@@ -73,8 +73,8 @@ static ssize_t read_as(enum form form, void *buf, size_t len, uint64_t addr,
 	if (form == PLAIN)
 		return fi_read(a->ep, buf, len, NULL, a->peer, addr, key, buf);
 	if (form == VECTOR)
-		return fi_readv(a->ep, msg.msg_iov, NULL, 4, a->peer, addr, key,
-				buf);
+		return fi_readv(a->ep, msg.msg_iov, NULL, IOV_LIMIT, a->peer,
+				addr, key, buf);
 	return fi_readmsg(a->ep, &msg, 0);
 }
 

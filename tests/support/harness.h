@@ -29,6 +29,8 @@
 	 FI_ORDER_ATOMIC_WAW)
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
+#define IOV_LIMIT 16
+
 /* The largest injected and the largest eager message. */
 #define INJECT_SIZE (4 * KIB)
 #define EAGER_SIZE  (16 * KIB)

@@ -17,7 +17,7 @@
 /* Other tags are made of these bits, few enough for matches to be common. */
 #define TAG_BITS (1ULL << 63 | 1ULL << 32 | 1)
 
-#define IOV_MAX_COUNT 4
+#define IOV_MAX_COUNT IOV_LIMIT
 
 enum access_kind {
 	ACCESS_WRITE,

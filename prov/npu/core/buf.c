@@ -29,6 +29,13 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
 	return 0;
 }
 
+void npu_buf_assign_pieces(struct npu_buf *to, const struct npu_buf *from)
+{
+	memcpy(to->iov, from->iov, from->count * sizeof(*to->iov));
+	memcpy(to->later_devices, from->later_devices,
+	       (from->count - 1U) * sizeof(void *));
+}
+
 struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 			       size_t max)
 {
@@ -37,7 +44,7 @@ struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 
 	while (offset >= buf->iov[i].iov_len)
 		offset -= buf->iov[i++].iov_len;
-	device = buf->on_device >> i & 1 ? buf->devices[i] : NULL;
+	device = npu_buf_device_of(buf, i);
 	return (struct npu_piece){
 		.addr = (char *) buf->iov[i].iov_base + offset,
 		.len = npu_min(buf->iov[i].iov_len - offset, max),

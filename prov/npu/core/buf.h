@@ -6,14 +6,20 @@
 #include "core/worker.h"
 #include "util/copy.h"
 
+/* One of a single piece ends at NPU_BUF_SHORT, and needs no room beyond. */
 struct npu_buf {
 	size_t len;
 	uint8_t count;
-	uint8_t on_device; /* a bit for each piece */
+	uint16_t on_device; /* a bit for each piece, if its device is set */
 	uint64_t desc; /* of the first piece */
+	struct npu_device *first_device;
 	struct iovec iov[NPU_IOV_LIMIT];
-	struct npu_device *devices[NPU_IOV_LIMIT]; /* where the bit is set */
+	struct npu_device *later_devices[NPU_IOV_LIMIT - 1];
 };
+
+#define NPU_BUF_SHORT offsetof(struct npu_buf, iov[1])
+
+_Static_assert(NPU_IOV_LIMIT <= 16, "on_device has a bit for each piece");
 
 struct npu_piece {
 	char *addr;
@@ -29,9 +35,30 @@ NPU_INLINE void npu_buf_set(struct npu_buf *buf, const void *addr, size_t len,
 	buf->count = 1;
 	buf->on_device = device != NULL;
 	if (npu_unlikely(device))
-		buf->devices[0] = device;
+		buf->first_device = device;
 	buf->desc = (uintptr_t) desc;
 	buf->iov[0] = (struct iovec){(void *) addr, len};
+}
+
+void npu_buf_assign_pieces(struct npu_buf *to, const struct npu_buf *from);
+
+/* Copies only the pieces in use. */
+NPU_INLINE void npu_buf_assign(struct npu_buf *to, const struct npu_buf *from)
+{
+	memcpy(to, from, NPU_BUF_SHORT);
+	if (npu_unlikely(from->count > 1))
+		npu_buf_assign_pieces(to, from);
+}
+
+/* Writes out its pieces, and returns their count. A plain loop would become a
+ * string instruction, which is slow to start. */
+NPU_INLINE size_t npu_buf_list(const struct npu_buf *buf, struct iovec *iov)
+{
+	if (buf->count == 1)
+		*iov = buf->iov[0];
+	else if (npu_unlikely(buf->count))
+		memcpy(iov, buf->iov, buf->count * sizeof(*iov));
+	return buf->count;
 }
 
 static inline void npu_buf_clear(struct npu_buf *buf)
@@ -45,17 +72,31 @@ static inline void npu_buf_clear(struct npu_buf *buf)
 static inline void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
 				  struct npu_device *device)
 {
-	buf->on_device |= (uint8_t) ((device != NULL) << buf->count);
-	buf->devices[buf->count] = device;
+	if (npu_unlikely(device)) {
+		buf->on_device |= (uint16_t) (1U << buf->count);
+		*(buf->count ? &buf->later_devices[buf->count - 1] :
+			       &buf->first_device) = device;
+	}
 	buf->iov[buf->count++] = (struct iovec){addr, len};
 	buf->len += len;
+}
+
+/* NULL for a piece in host memory. */
+static inline struct npu_device *npu_buf_device_of(const struct npu_buf *buf,
+						   size_t piece)
+{
+	if (!(buf->on_device >> piece & 1))
+		return NULL;
+	return piece ? buf->later_devices[piece - 1] : buf->first_device;
 }
 
 /* That of its first piece in device memory, or NULL. */
 static inline struct npu_device *npu_buf_device(const struct npu_buf *buf)
 {
-	return buf->on_device ? buf->devices[__builtin_ctz(buf->on_device)] :
-				NULL;
+	return buf->on_device ?
+		       npu_buf_device_of(
+			       buf, (size_t) __builtin_ctz(buf->on_device)) :
+		       NULL;
 }
 
 /* -FI_EINVAL for too many pieces. desc may be NULL. */

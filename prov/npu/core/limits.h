@@ -6,7 +6,7 @@
 #include "util/log.h"
 #include <rdma/fi_endpoint.h>
 
-#define NPU_IOV_LIMIT	4
+#define NPU_IOV_LIMIT	16
 #define NPU_INJECT_SIZE (4 * NPU_KIB)
 /* Up to this much goes in one frame, without asking the receiver. */
 #define NPU_EAGER_SIZE	 (16 * NPU_KIB)

@@ -10,13 +10,13 @@
  * the results. */
 struct npu_access_request {
 	struct npu_split split;
-	struct npu_import *imports[NPU_IOV_LIMIT];
 	unsigned int restarts;
 	bool by_frames;
 	bool is_streaming;
 	bool holds_caller; /* an inject may not return yet */
 	uint64_t data;
 	struct npu_access_header header;
+	struct npu_import *imports[NPU_IOV_LIMIT]; /* one for each segment */
 	struct npu_buf result;
 };
 

@@ -114,7 +114,7 @@ static int input_has_gone(struct npu_request *req)
 	struct npu_transfer *transfer = npu_transfer_of(req);
 
 	if (req->flags & FI_ATOMIC)
-		transfer->buf = npu_access_of(req)->result;
+		npu_buf_assign(&transfer->buf, &npu_access_of(req)->result);
 	transfer->len = transfer->buf.len;
 	npu_request_park(req);
 	await_answer(npu_access_of(req));
@@ -194,9 +194,9 @@ static struct npu_access_request *request_new(struct npu_conn *conn,
 	if (!access)
 		return NULL;
 	npu_split_init(&access->split);
-	memset(access->imports, 0,
+	memset(&access->restarts, 0,
 	       offsetof(struct npu_access_request, data) -
-		       offsetof(struct npu_access_request, imports));
+		       offsetof(struct npu_access_request, restarts));
 	return access;
 }
 
@@ -252,8 +252,8 @@ static bool send_at_once(struct npu_conn *conn, const struct npu_access *call)
 	access = request_new(conn, &framed_ops, call);
 	access->split.transfer.len = call->header.segments[0].len;
 	if (transmit->flags & FI_READ)
-		access->split.transfer.buf =
-			is_atomic ? call->result : call->buf;
+		npu_buf_assign(&access->split.transfer.buf,
+			       is_atomic ? &call->result : &call->buf);
 	npu_transmit_release(&access->split.transfer.req);
 	mark_framed(&access->split.transfer.req);
 	await_answer(access);
@@ -269,7 +269,7 @@ static int take_buffers(struct npu_access_request *access,
 	int ret;
 
 	if (!(req->flags & FI_ATOMIC)) {
-		transfer->buf = call->buf;
+		npu_buf_assign(&transfer->buf, &call->buf);
 		if (!(req->flags & FI_INJECT))
 			return 0;
 		access->holds_caller = call->buf.on_device;
@@ -281,7 +281,7 @@ static int take_buffers(struct npu_access_request *access,
 	if (ret)
 		return ret;
 	npu_buf_set(&transfer->buf, req->copy, input, NULL, NULL);
-	access->result = call->result;
+	npu_buf_assign(&access->result, &call->result);
 	return npu_buf_read(&call->buf, req->copy, operands, &req->job.fault) ?:
 		       npu_buf_read(&call->compare, req->copy + operands,
 				    call->compare.len, &req->job.fault);
@@ -336,7 +336,10 @@ static int submit(struct npu_conn *conn, const struct npu_access *call)
 		return -FI_ENOMEM;
 	req = &access->split.transfer.req;
 	req->is_owed = req->flags & FI_INJECT;
-	access->header = call->header;
+	npu_access_header_assign(&access->header, &call->header);
+	access->imports[0] = NULL;
+	for (size_t i = 1; i < call->header.segment_count; i++)
+		access->imports[i] = NULL;
 	access->data = call->transmit.data;
 	access->split.transfer.len = npu_access_len(&call->header);
 	ret = take_buffers(access, call);

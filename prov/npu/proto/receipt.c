@@ -74,7 +74,7 @@ static void release(struct npu_request *req)
 				    -FI_ECANCELED);
 	}
 	if (frees_multi)
-		npu_pool_put(&queue->recvs, receipt->multi);
+		npu_recv_free(queue, receipt->multi);
 	else if (receipt->multi)
 		receipt->multi->receipts--;
 }
@@ -349,7 +349,7 @@ int npu_receipt_start(struct npu_conn *conn, struct npu_recv *recv,
 	if (!has_room && flags & NPU_RECEIPT_POSTED)
 		npu_posted_remove(&recv->match);
 	if (!receipt->multi)
-		npu_pool_put(&conn->worker->rx_queue->recvs, recv);
+		npu_recv_free(conn->worker->rx_queue, recv);
 	take_data(receipt, frame, payload, flags & NPU_RECEIPT_ORPHAN);
 	return has_room;
 }
@@ -369,7 +369,7 @@ int npu_receipt_fetch(struct npu_conn *conn, const struct npu_rts *rts,
 	transfer->req.callback = callback;
 	transfer->peer_id = rts->id;
 	transfer->len = buf->len;
-	transfer->buf = *buf;
+	npu_buf_assign(&transfer->buf, buf);
 	receipt->import = NULL;
 	receipt->completion = npu_tx_completion(flags, context);
 	receipt->multi = NULL;

@@ -39,7 +39,7 @@ static void retire(struct npu_rx_queue *queue, struct npu_recv *recv)
 	if (recv->flags & FI_MULTI_RECV && recv->receipts)
 		recv->retired = true;
 	else
-		npu_pool_put(&queue->recvs, recv);
+		npu_recv_free(queue, recv);
 }
 
 static struct npu_arrival *find_arrival(struct npu_rx_queue *queue,
@@ -143,9 +143,20 @@ static int post(struct npu_rx_queue *queue, struct npu_recv *recv,
 	return 0;
 }
 
-static int fill(struct npu_recv *recv, struct npu_worker *worker,
-		const struct fi_msg_tagged *msg, uint64_t flags)
+static int recv_new(struct npu_worker *worker, const struct fi_msg_tagged *msg,
+		    uint64_t flags, struct npu_recv **made)
 {
+	struct npu_recv *recv;
+	struct npu_buf buf;
+	int ret = npu_buf_from_iov(
+		&buf, worker, msg->msg_iov, msg->desc,
+		flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count);
+
+	if (ret)
+		return ret;
+	recv = *made = npu_pool_get(npu_recv_pool(worker->rx_queue, &buf));
+	if (!recv)
+		return -FI_ENOMEM;
 	recv->match.selector = (struct npu_selector){msg->tag, msg->ignore, 0};
 	recv->match.context = msg->context;
 	/* A probe's answer is not subject to selective completion. */
@@ -154,9 +165,8 @@ static int fill(struct npu_recv *recv, struct npu_worker *worker,
 	recv->used = 0;
 	recv->receipts = 0;
 	recv->retired = false;
-	return npu_buf_from_iov(
-		&recv->buf, worker, msg->msg_iov, msg->desc,
-		flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count);
+	npu_buf_assign(&recv->buf, &buf);
+	return 0;
 }
 
 int npu_recv_post(struct npu_worker *worker, const struct fi_msg_tagged *msg,
@@ -164,9 +174,9 @@ int npu_recv_post(struct npu_worker *worker, const struct fi_msg_tagged *msg,
 {
 	bool by_context = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
 	struct npu_rx_queue *queue = worker->rx_queue;
-	struct npu_recv *recv = npu_pool_get(&queue->recvs);
+	struct npu_recv *recv = NULL;
 	struct npu_conn *source = NULL;
-	int ret = recv ? fill(recv, worker, msg, flags) : -FI_ENOMEM;
+	int ret = recv_new(worker, msg, flags, &recv);
 
 	if (!ret && flags & FI_MULTI_RECV && recv->buf.count > 1)
 		ret = NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
@@ -182,7 +192,7 @@ int npu_recv_post(struct npu_worker *worker, const struct fi_msg_tagged *msg,
 					post(queue, recv, source);
 	}
 	if (ret && recv)
-		npu_pool_put(&queue->recvs, recv);
+		npu_recv_free(queue, recv);
 	return ret < 0 ? ret : 0;
 }
 
@@ -306,7 +316,9 @@ static void init_worker(struct npu_worker *worker)
 	struct worker_state *state = state_of(worker);
 	struct npu_rx_queue *queue = &state->queue;
 
-	npu_pool_init(&queue->recvs, sizeof(struct npu_recv));
+	npu_pool_init(&queue->recvs,
+		      offsetof(struct npu_recv, buf) + NPU_BUF_SHORT);
+	npu_pool_init(&queue->vector_recvs, sizeof(struct npu_recv));
 	npu_matcher_init(&queue->matchers[0]);
 	npu_matcher_init(&queue->matchers[1]);
 	npu_list_init(&queue->claimed);
@@ -324,6 +336,7 @@ static void free_worker(struct npu_worker *worker)
 	npu_matcher_destroy(&queue->matchers[0]);
 	npu_matcher_destroy(&queue->matchers[1]);
 	npu_pool_destroy(&queue->recvs);
+	npu_pool_destroy(&queue->vector_recvs);
 }
 
 struct npu_protocol npu_recv_protocol = {

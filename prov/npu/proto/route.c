@@ -67,7 +67,7 @@ static int complete(struct npu_request *req)
 {
 	struct npu_access_request *access = npu_access_of(req);
 	struct npu_hybm_peer *peer = &req->conn->memory;
-	uint32_t counters[NPU_IOV_LIMIT] = {0};
+	uint32_t counters[NPU_IOV_LIMIT];
 
 	req->started = true;
 	access->holds_caller = target_must_hear(access);

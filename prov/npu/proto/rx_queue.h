@@ -16,7 +16,8 @@
 #include <rdma/fi_tagged.h>
 
 struct npu_rx_queue {
-	struct npu_pool recvs;
+	struct npu_pool recvs; /* with room for one piece of a buffer */
+	struct npu_pool vector_recvs;
 	struct npu_matcher matchers[2]; /* untagged, tagged */
 	struct npu_list claimed;
 	size_t unexpected_bytes;
@@ -32,16 +33,27 @@ struct npu_recv {
 	struct npu_posted match;
 	uint64_t flags; /* with the operation's kind */
 	fi_addr_t addr; /* of its source */
-	struct npu_buf buf;
 	/* With FI_MULTI_RECV. */
 	size_t used;
 	unsigned int
 		receipts; /* messages that are still on their way into it */
 	bool retired; /* the last of those frees it */
+	struct npu_buf buf; /* last, as it may be short */
 };
 
 _Static_assert(!offsetof(struct npu_recv, match),
 	       "no match casts to no receive");
+
+NPU_INLINE struct npu_pool *npu_recv_pool(struct npu_rx_queue *queue,
+					  const struct npu_buf *buf)
+{
+	return buf->count > 1 ? &queue->vector_recvs : &queue->recvs;
+}
+
+NPU_INLINE void npu_recv_free(struct npu_rx_queue *queue, struct npu_recv *recv)
+{
+	npu_pool_put(npu_recv_pool(queue, &recv->buf), recv);
+}
 
 /* What the receive reports of a message that has left len bytes at buf. */
 NPU_INLINE struct npu_completion

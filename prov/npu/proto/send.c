@@ -118,7 +118,7 @@ static int start(struct npu_worker *worker, const struct npu_buf *buf,
 		return -FI_ENOMEM;
 	npu_transfer_init(&send->transfer);
 	send->transfer.req.is_owed = is_short;
-	send->transfer.buf = *buf;
+	npu_buf_assign(&send->transfer.buf, buf);
 	send->transfer.len = buf->len;
 	send->tag = tag;
 	send->data = transmit->data;

@@ -62,20 +62,18 @@ int npu_transfer_tell_peer(struct npu_transfer *transfer);
 
 /* Sends one frame that is owed: a header, and then two buffers in host memory.
  * The second may be NULL. It sets the frame's length. */
-static inline int npu_send_gathered(struct npu_conn *conn,
-				    struct npu_frame frame, const void *header,
-				    size_t header_len,
-				    const struct npu_buf *buf,
-				    const struct npu_buf *more)
+NPU_INLINE int npu_send_gathered(struct npu_conn *conn, struct npu_frame frame,
+				 const void *header, size_t header_len,
+				 const struct npu_buf *buf,
+				 const struct npu_buf *more)
 {
 	struct iovec iov[1 + 2 * NPU_IOV_LIMIT];
 	size_t count = 0;
 
 	iov[count++] = (struct iovec){(void *) header, header_len};
-	for (size_t i = 0; i < buf->count; i++)
-		iov[count++] = buf->iov[i];
-	for (size_t i = 0; more && i < more->count; i++)
-		iov[count++] = more->iov[i];
+	count += npu_buf_list(buf, iov + count);
+	if (more)
+		count += npu_buf_list(more, iov + count);
 	frame.word |= npu_frame_word(
 		0, 0, header_len + buf->len + (more ? more->len : 0));
 	return npu_conn_sendv_owed(conn, &frame, iov, count);

@@ -335,7 +335,7 @@ static int begin(struct long_service *self, const char *input)
 	int ret;
 
 	if (header->kind != NPU_ACCESS_ATOMIC) {
-		self->transfer.buf = self->service.memory;
+		npu_buf_assign(&self->transfer.buf, &self->service.memory);
 		return input ? answer(self) : await_input(self);
 	}
 	ret = npu_request_alloc_copy(
@@ -344,6 +344,18 @@ static int begin(struct long_service *self, const char *input)
 		return ret ?: apply_and_answer(self, input, req->copy);
 	npu_buf_set(&self->transfer.buf, req->copy, to_come, NULL, NULL);
 	return await_input(self);
+}
+
+/* Copies only the segments in use. */
+static void service_assign(struct service *to, const struct service *from)
+{
+	memcpy(to, from, offsetof(struct service, header));
+	npu_access_header_assign(&to->header, &from->header);
+	for (size_t i = 0; i < from->header.segment_count; i++) {
+		to->slices[i] = from->slices[i];
+		to->counters[i] = from->counters[i];
+	}
+	npu_buf_assign(&to->memory, &from->memory);
 }
 
 /* Its request has been reserved. */
@@ -355,7 +367,7 @@ static NPU_NOINLINE void serve_in_steps(const struct service *service,
 	int ret;
 
 	npu_transfer_init(&self->transfer);
-	self->service = *service;
+	service_assign(&self->service, service);
 	self->answers_in_one = false;
 	npu_list_init(&self->incoming);
 	npu_list_append(serving_of(service->conn->worker), &self->serving);
@@ -375,14 +387,17 @@ static int find_memory(struct service *service)
 	int ret;
 
 	service->is_private = true;
-	memset(service->counters, 0, sizeof(service->counters));
 	npu_buf_clear(&service->memory);
 	for (size_t i = 0; i < header->segment_count; i++) {
 		ret = npu_slice_check(&worker->memory, segment[i].key,
 				      segment[i].addr, segment[i].len,
 				      npu_access_rights(header), &slice, &addr);
-		if (ret)
+		if (ret) {
+			/* Data that an engine has moved is still counted. */
+			memset(&service->counters[i], 0,
+			       (NPU_IOV_LIMIT - i) * sizeof(uint32_t));
 			return ret;
+		}
 		service->slices[i] = slice.id;
 		service->counters[i] = slice.counter;
 		service->is_private &= slice.is_private;

@@ -149,6 +149,18 @@ static inline size_t npu_access_header_size(size_t segment_count)
 	       segment_count * sizeof(struct fi_rma_iov);
 }
 
+/* Copies only the segments in use. */
+static inline void
+npu_access_header_assign(struct npu_access_header *to,
+			 const struct npu_access_header *from)
+{
+	memcpy(to, from, npu_access_header_size(1));
+	for (size_t i = 1; i < from->segment_count; i++)
+		to->segments[i] = from->segments[i];
+}
+
+_Static_assert(1 + 2 * NPU_IOV_LIMIT <= NPU_FRAME_IOVS,
+	       "a frame gathers a header, operands and compare values");
 _Static_assert(sizeof(struct npu_access_header) + NPU_EAGER_SIZE <=
 		       NPU_FRAME_PAYLOAD,
 	       "an eager access fits a frame");
