@@ -48,6 +48,5 @@ extern const struct npu_backend npu_ascend_backend;
 extern const struct npu_backend npu_host_backend;
 
 /* Frees the stages that a closing device has kept for reuse. */
-void npu_stages_destroy(struct npu_device *device);
 
 #endif /* NPU_DEVICE_BACKEND_H */

@@ -73,9 +73,6 @@ struct npu_device {
 	uint32_t sdid;
 	/* What both addresses of a queued copy must be a multiple of. */
 	size_t copy_align;
-	pthread_mutex_t stage_lock; /* guards the next two */
-	struct npu_stage *idle_stages;
-	unsigned int stage_count;
 	struct npu_rdma *rdma; /* device/rdma.h */
 };
 

@@ -156,12 +156,16 @@ DEFINE_LOCK_FREE(16)
 DEFINE_LOCK_FREE(32)
 DEFINE_LOCK_FREE(64)
 
+/* For updates that no instruction makes atomic, on memory that may have several
+ * addresses. */
+static pthread_mutex_t wide_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static NPU_NOINLINE void apply_locked(const struct npu_atomic *atomic,
 				      void *target)
 {
-	npu_atomic_lock();
+	pthread_mutex_lock(&wide_lock);
 	npu_atomic_apply_plain(atomic, target);
-	npu_atomic_unlock();
+	pthread_mutex_unlock(&wide_lock);
 }
 
 /* Applies a word's worth of the elements at offset at, in one atomic step. */
@@ -242,7 +246,6 @@ void npu_atomic_apply(const struct npu_atomic *atomic, void *target)
 		apply_8(atomic, target);
 }
 
-static pthread_mutex_t wide_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Zeroed memory is an unlocked mutex on Linux. */
 static struct {
 	_Alignas(NPU_WRITER_GAP) pthread_mutex_t lock;
@@ -259,16 +262,6 @@ static void reset_locks(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, reset_locks);
-}
-
-void npu_atomic_lock(void)
-{
-	pthread_mutex_lock(&wide_lock);
-}
-
-void npu_atomic_unlock(void)
-{
-	pthread_mutex_unlock(&wide_lock);
 }
 
 NPU_INLINE pthread_mutex_t *lock_of(uintptr_t addr)

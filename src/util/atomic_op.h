@@ -77,9 +77,4 @@ void npu_atomic_combine(const struct npu_atomic *atomic, const void *left,
 void npu_atomic_apply_as_owner(const struct npu_atomic *atomic, void *target,
 			       bool is_private);
 
-/* The process's lock for updates that no instruction makes atomic, on memory
- * that may have several addresses. Device memory is such. */
-void npu_atomic_lock(void);
-void npu_atomic_unlock(void);
-
 #endif /* NPU_UTIL_ATOMIC_OP_H */

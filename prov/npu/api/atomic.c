@@ -209,13 +209,51 @@ static NPU_NOINLINE ssize_t atomic_unusual(struct fid_ep *fid,
 		call.flags, NULL);
 }
 
+/* The devices that hold its buffers; NULL for host memory. */
+struct places {
+	struct npu_device *operand;
+	struct npu_device *compare;
+	struct npu_device *result;
+};
+
 NPU_INLINE void set_if(bool is_used, struct npu_buf *buf, const void *addr,
-		       size_t len)
+		       size_t len, struct npu_device *device)
 {
 	if (is_used)
-		npu_buf_set(buf, addr, len, NULL, NULL);
+		npu_buf_set(buf, addr, len, device, NULL);
 	else
 		npu_buf_clear(buf);
+}
+
+/* For a valid atomic of len bytes. */
+NPU_INLINE ssize_t start_plain(struct npu_worker *worker,
+			       const struct plain_call *call, size_t len,
+			       struct places on)
+{
+	const struct npu_atomic *atomic = &call->atomic;
+	struct npu_access access;
+
+	access.transmit =
+		npu_transmit_for(call->dest, with_kind(call->form, call->flags),
+				 0, call->context);
+	npu_access_header_init(&access.header, NPU_ACCESS_ATOMIC, call->form,
+			       atomic->op, atomic->datatype);
+	access.header.segments[0] =
+		(struct fi_rma_iov){call->addr, len, call->key};
+	set_if(atomic->op != FI_ATOMIC_READ, &access.buf, atomic->operand, len,
+	       on.operand);
+	set_if(call->form == NPU_ATOMIC_COMPARE, &access.compare,
+	       atomic->compare, len, on.compare);
+	set_if(call->form != NPU_ATOMIC_BASE, &access.result, atomic->result,
+	       len, on.result);
+	return npu_transmit_return(worker, npu_access_start(worker, &access));
+}
+
+static NPU_NOINLINE ssize_t atomic_on_devices(struct npu_worker *worker,
+					      struct plain_call call,
+					      size_t len, struct places on)
+{
+	return start_plain(worker, &call, len, on);
 }
 
 /* A valid atomic of len bytes, with buffers in host memory. is_counter is a
@@ -232,7 +270,6 @@ NPU_INLINE ssize_t atomic_on_host(struct npu_worker *worker,
 	struct npu_conn *conn = npu_conn_known(worker, call->dest);
 	char *target = npu_direct_begin(worker, conn, call->key, call->addr,
 					len, rights, flags, false);
-	struct npu_access access;
 
 	if (npu_likely(target && !npu_atomics_are_pending(conn) &&
 		       npu_atomic_is_lock_free(size, (uintptr_t) target))) {
@@ -247,31 +284,25 @@ NPU_INLINE ssize_t atomic_on_host(struct npu_worker *worker,
 	}
 	if (target)
 		npu_direct_cancel(worker);
-	access.transmit = npu_transmit_for(call->dest, flags, 0, call->context);
-	npu_access_header_init(&access.header, NPU_ACCESS_ATOMIC, call->form,
-			       atomic.op, atomic.datatype);
-	access.header.segments[0] =
-		(struct fi_rma_iov){call->addr, len, call->key};
-	set_if(writes, &access.buf, atomic.operand, len);
-	set_if(call->form == NPU_ATOMIC_COMPARE, &access.compare,
-	       atomic.compare, len);
-	set_if(call->form != NPU_ATOMIC_BASE, &access.result, atomic.result,
-	       len);
-	return npu_transmit_return(worker, npu_access_start(worker, &access));
+	return start_plain(worker, call, len, (struct places){0});
 }
 
-NPU_INLINE bool has_device_buffer(struct npu_worker *worker,
-				  const struct plain_call *call, size_t len)
+NPU_INLINE struct places locate(struct npu_worker *worker,
+				const struct plain_call *call, size_t len)
 {
 	const struct npu_atomic *atomic = &call->atomic;
+	struct places on = {0};
 
-	return (atomic->op != FI_ATOMIC_READ &&
-		npu_device_of(worker, atomic->operand, len, call->desc)) ||
-	       (call->form == NPU_ATOMIC_COMPARE &&
-		npu_device_of(worker, atomic->compare, len,
-			      call->compare_desc)) ||
-	       (call->form != NPU_ATOMIC_BASE &&
-		npu_device_of(worker, atomic->result, len, call->result_desc));
+	if (atomic->op != FI_ATOMIC_READ)
+		on.operand =
+			npu_device_of(worker, atomic->operand, len, call->desc);
+	if (call->form == NPU_ATOMIC_COMPARE)
+		on.compare = npu_device_of(worker, atomic->compare, len,
+					   call->compare_desc);
+	if (call->form != NPU_ATOMIC_BASE)
+		on.result = npu_device_of(worker, atomic->result, len,
+					  call->result_desc);
+	return on;
 }
 
 NPU_INLINE ssize_t atomic_plain(struct fid_ep *fid,
@@ -284,6 +315,7 @@ NPU_INLINE ssize_t atomic_plain(struct fid_ep *fid,
 	size_t size = is_counter ? sizeof(uint64_t) :
 				   npu_datatype_size(atomic->datatype);
 	size_t len = atomic->count * size;
+	struct places on;
 
 	if (npu_unlikely(!npu_ep_of(fid)->has_cpu_atomics) ||
 	    (!is_counter &&
@@ -293,10 +325,9 @@ NPU_INLINE ssize_t atomic_plain(struct fid_ep *fid,
 					       NPU_ATOMIC_SIZE))))
 		return atomic_unusual(fid, *call);
 	npu_lock(&worker->lock);
-	if (npu_unlikely(has_device_buffer(worker, call, len))) {
-		npu_unlock(&worker->lock);
-		return atomic_unusual(fid, *call);
-	}
+	on = locate(worker, call, len);
+	if (npu_unlikely(on.operand || on.compare || on.result))
+		return atomic_on_devices(worker, *call, len, on);
 	return is_counter ? atomic_on_host(worker, call, sizeof(uint64_t),
 					   sizeof(uint64_t), true) :
 			    atomic_on_host(worker, call, size, len, false);

@@ -53,27 +53,52 @@ int npu_defer_send(struct fid_ep *fid, const struct fi_msg_tagged *msg,
 		fid, msg, (flags & ~MESSAGE_KINDS) | kind | FI_TRIGGER, work);
 }
 
+/* Takes over from send_one. If that has found device memory, the runtime need
+ * not be asked again. */
+static NPU_NOINLINE ssize_t send_later(struct fid_ep *fid,
+				       const struct fi_msg_tagged *msg,
+				       struct npu_device *device,
+				       uint64_t flags)
+{
+	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
+	const struct iovec *iov = msg->msg_iov;
+	struct npu_transmit transmit;
+	struct npu_buf buf;
+
+	if (!device)
+		return send_iov(fid, msg, flags);
+	transmit = npu_transmit_for(msg->addr, flags | FI_SEND, msg->data,
+				    msg->context);
+	npu_buf_set(&buf, iov->iov_base, iov->iov_len, device, *msg->desc);
+	npu_lock(&worker->lock);
+	return npu_transmit_return(
+		worker, npu_check_tx_len(flags, buf.len) ?:
+				npu_send(worker, &buf, msg->tag, &transmit));
+}
+
 NPU_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
 			    void *desc, fi_addr_t dest, uint64_t tag,
 			    uint64_t data, void *context, uint64_t flags)
 {
 	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
 	bool is_sent = npu_trylock(&worker->lock);
+	struct npu_device *device = NULL;
 
 	if (npu_likely(is_sent)) {
-		is_sent = !npu_device_of(worker, buf, len, desc) &&
+		device = npu_device_of(worker, buf, len, desc);
+		is_sent = !device &&
 			  npu_send_at_once(worker, buf, len, dest, tag, data,
 					   context, flags | FI_SEND);
 		npu_unlock_biased(npu_lock_state(&worker->lock));
 	}
 	if (npu_likely(is_sent))
 		return 0;
-	return send_iov(
+	return send_later(
 		fid,
 		&(struct fi_msg_tagged){&(struct iovec){(void *) buf, len},
 					(void *[]){desc}, 1, dest, tag, 0,
 					context, data},
-		flags);
+		device, flags);
 }
 
 NPU_INLINE ssize_t send_msg(struct fid_ep *fid, const struct fi_msg_tagged *msg,

@@ -23,6 +23,7 @@ enum npu_queue {
 	NPU_Q_ENGINE, /* work that needs nothing of the peer's application */
 	NPU_Q_STREAM, /* bulk data, as frames */
 	NPU_Q_COPY, /* long copies by this CPU */
+	NPU_Q_DEVICE, /* waits for copies between the host and our devices */
 	NPU_Q_SETTLE, /* sent, but not yet safe from our exit */
 	NPU_Q_COUNT
 };
@@ -66,6 +67,9 @@ struct npu_conn {
 	size_t load; /* transmits that count against the queue size */
 	size_t unfenced; /* transmits that a new fence would wait for */
 	uint64_t acks_due;
+	/* Where those wait while frames are on their way to a device, or NULL.
+	 */
+	uint64_t *held_acks;
 	uint64_t data_frames; /* that have come, for ended requests too */
 	uint64_t settled; /* how much of what tx has sent */
 	uint64_t

@@ -4,6 +4,7 @@
 #include "core/conn_av.h"
 #include "core/request.h"
 #include "core/trigger.h"
+#include "device/stage.h"
 
 static struct npu_worker *worker_of(struct npu_links *links)
 {
@@ -85,12 +86,16 @@ void npu_on_ended(struct npu_channel *channel, int err)
 	npu_conn_put(conn);
 }
 
-static void send_acks(struct npu_conn *conn)
+NPU_INLINE void send_acks(struct npu_conn *conn)
 {
-	if (conn->acks_due &&
-	    !npu_conn_send_owed(conn, npu_frame_word(NPU_ACK, 0, 0), 0,
-				conn->acks_due, NULL))
-		conn->acks_due = 0;
+	if (!conn->acks_due)
+		return;
+	if (npu_unlikely(conn->held_acks))
+		*conn->held_acks += conn->acks_due;
+	else if (npu_conn_send_owed(conn, npu_frame_word(NPU_ACK, 0, 0), 0,
+				    conn->acks_due, NULL))
+		return;
+	conn->acks_due = 0;
 }
 
 /* The peer may have called us, sent and left, and what it sent comes first. So
@@ -116,7 +121,7 @@ static bool has_queued_requests(const struct npu_conn *conn)
 }
 
 /* Returns whether there is more to do. */
-static bool attend(struct npu_conn *conn)
+NPU_INLINE bool attend(struct npu_conn *conn)
 {
 	if (conn->dial)
 		npu_conn_poll_dial(conn, 0);
@@ -134,17 +139,17 @@ static bool attend(struct npu_conn *conn)
 		if (!npu_list_empty(&conn->queues[queue]))
 			npu_queue_run(conn, queue);
 	}
+	/* The application may make no call after the completion of a receive
+	 * that has held them. */
+	send_acks(conn);
 	return conn->dial || conn->unreachable || conn->acks_due ||
 	       has_queued_requests(conn);
 }
 
-int npu_worker_work(struct npu_worker *worker)
+NPU_INLINE void attend_to_all(struct npu_worker *worker)
 {
-	unsigned int before = worker->activity;
 	struct npu_conn *conn;
 
-	if (worker->memory.busy)
-		npu_hybm_progress(&worker->memory);
 	npu_list_foreach_safe (conn, &worker->busy_conns, busy) {
 		conn->turns++;
 		if (attend(conn))
@@ -153,6 +158,28 @@ int npu_worker_work(struct npu_worker *worker)
 		npu_list_detach(&conn->busy);
 		npu_conn_put(conn);
 	}
+}
+
+/* The copies that this turn's frames and steps have started go together. */
+static NPU_NOINLINE void drive_stages(struct npu_worker *worker)
+{
+	if (npu_stages_progress(worker->stages)) {
+		worker->activity++;
+		attend_to_all(worker);
+	}
+	worker->is_staging = npu_stages_are_busy(worker->stages);
+	worker->has_hurried = false;
+}
+
+int npu_worker_work(struct npu_worker *worker)
+{
+	unsigned int before = worker->activity;
+
+	if (worker->memory.busy)
+		npu_hybm_progress(&worker->memory);
+	attend_to_all(worker);
+	if (npu_unlikely(worker->is_staging))
+		drive_stages(worker);
 	npu_requests_report(worker);
 	if (npu_unlikely(worker->has_watches))
 		npu_triggers_progress(worker);

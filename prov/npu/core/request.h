@@ -65,6 +65,7 @@ struct npu_request {
 	bool is_owed; /* a close must let it leave the queues first */
 	bool is_load; /* counted in conn->load */
 	bool is_unfenced; /* counted in conn->unfenced */
+	bool may_read_ahead; /* see proto/pinned.h */
 
 	union {
 		npu_step *next_step; /* after a fence */

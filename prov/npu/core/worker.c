@@ -2,6 +2,7 @@
 #include "core/worker.h"
 #include "core/protocol.h"
 #include "core/trigger.h"
+#include "device/stage.h"
 #include <stdlib.h>
 
 #define WAITS_MAX (2 + NPU_COUNT_KINDS)
@@ -39,6 +40,7 @@ void npu_worker_free(struct npu_worker *worker)
 	npu_unlock(&worker->lock);
 	npu_foreach_protocol (protocol, free_worker)
 		protocol->free_worker(worker);
+	npu_stages_close(worker->stages);
 	npu_hybm_worker_fini(&worker->memory);
 	npu_pool_destroy(&worker->requests);
 	npu_lock_destroy(&worker->lock);

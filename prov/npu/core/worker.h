@@ -45,6 +45,9 @@ struct npu_worker {
 	bool has_watchers; /* something but requests may wait for a peer */
 	bool has_watches; /* of counters that have triggers */
 	bool is_watching; /* is serving those now */
+	bool is_staging; /* its stages may have copies to make */
+	bool has_hurried; /* a transmit has driven them since progress did */
+	struct npu_stage *stages;
 
 	struct npu_domain *domain;
 	struct npu_av *av;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/progress.h"
 #include "proto/access_request.h"
+#include "proto/pinned.h"
 #include "proto/short_access.h"
 #include "util/system.h"
 
@@ -113,6 +114,7 @@ static int input_has_gone(struct npu_request *req)
 {
 	struct npu_transfer *transfer = npu_transfer_of(req);
 
+	npu_transfer_stop(req);
 	if (req->flags & FI_ATOMIC)
 		npu_buf_assign(&transfer->buf, &npu_access_of(req)->result);
 	transfer->len = transfer->buf.len;
@@ -135,21 +137,23 @@ static int step_request(struct npu_request *req)
 		access->header.kind == NPU_ACCESS_READ ? 0 : transfer->buf.len;
 	bool encloses = input && input <= NPU_EAGER_SIZE;
 	int ret = npu_conn_connect(req->conn, NPU_CALL_PATIENCE_MS);
+	const struct npu_buf *buf = encloses ? &transfer->buf : NULL;
+	struct npu_buf view;
 
-	if (!ret && encloses && transfer->buf.on_device)
-		ret = npu_transfer_copy_buf(transfer);
+	if (!ret && buf && buf->on_device) {
+		ret = npu_pinned_view(transfer, &view);
+		buf = &view;
+	}
 	if (!ret)
 		ret = send_header(req->conn,
 				  frame_for(npu_request_id(req), req->flags,
 					    access->data),
-				  &access->header,
-				  encloses ? &transfer->buf : NULL, NULL);
+				  &access->header, buf, NULL);
 	if (ret || input <= NPU_EAGER_SIZE)
 		return ret ?: input_has_gone(req);
 	req->started = true;
 	access->is_streaming = true;
 	transfer->len = input;
-	transfer->done = 0;
 	return npu_request_go_on(req, step_stream);
 }
 
@@ -157,10 +161,12 @@ static int step_request(struct npu_request *req)
 int npu_access_go_by_frames(struct npu_request *req)
 {
 	npu_route_release(npu_access_of(req));
-	npu_transfer_of(req)->tail = 0;
+	npu_transfer_of(req)->done = npu_transfer_of(req)->tail = 0;
 	mark_framed(req);
 	if (req->flags & FI_ATOMIC)
 		return npu_request_go_on(req, step_request);
+	if ((req->flags & (FI_WRITE | FI_INJECT)) == FI_WRITE)
+		npu_pinned_allow_read_ahead(npu_transfer_of(req));
 	npu_request_queue(req, NPU_Q_STREAM, step_request);
 	return 0;
 }
@@ -229,7 +235,8 @@ static bool goes_as_frame(struct npu_conn *conn, const struct npu_access *call)
 	if (call->header.kind != NPU_ACCESS_ATOMIC)
 		return len <= NPU_EAGER_SIZE &&
 		       len - 1 < conn->memory.recent->framed_len;
-	return len <= NPU_EAGER_SIZE / 2 && !call->compare.on_device &&
+	return len <= NPU_EAGER_SIZE / 2 &&
+	       !(call->compare.on_device | call->result.on_device) &&
 	       conn->worker->domain->options.atomics == NPU_ATOMICS_SAFE &&
 	       npu_list_empty(&conn->queues[NPU_Q_ATOMIC]);
 }

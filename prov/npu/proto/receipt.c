@@ -310,19 +310,20 @@ static void take_data(struct receipt *receipt, const struct npu_frame *frame,
 	struct npu_transfer *transfer = &receipt->split.transfer;
 	struct npu_request *req = &transfer->req;
 	bool is_announced = frame->type == NPU_RTS;
-	int ret;
+	npu_step *then;
 
 	if (is_announced && !is_orphan)
 		memcpy(&transfer->peer_id, payload, sizeof(transfer->peer_id));
 	if (!is_announced || frame->flags & NPU_FRAME_MOVED) {
-		ret = npu_buf_write(
-			&transfer->buf,
-			payload + (is_announced ? NPU_ENCLOSED_AT : 0),
-			transfer->len, &req->job.fault);
-		if (ret || !transfer->peer_id)
-			npu_request_end(req, ret);
-		else
-			filled(req);
+		payload += is_announced ? NPU_ENCLOSED_AT : 0;
+		then = transfer->peer_id ? filled : npu_request_done;
+		if (npu_buf_is_plain(&transfer->buf)) {
+			npu_copy(transfer->buf.iov[0].iov_base, payload,
+				 transfer->len);
+			then(req);
+		} else {
+			npu_transfer_fill(transfer, payload, then);
+		}
 	} else if (is_orphan) {
 		npu_request_end(req, transfer->len ? -FI_ECONNRESET : 0);
 	} else {

@@ -5,6 +5,7 @@
  * buffers to fetch. The receiver ends it with NPU_FIN.
  */
 #include "hybm/staging.h"
+#include "proto/pinned.h"
 #include "proto/send.h"
 #include "proto/split.h"
 
@@ -261,6 +262,8 @@ static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
 	device = npu_buf_device(&transfer->buf);
 	stages = frame->flags & NPU_FRAME_WANTS_STAGING && device &&
 		 npu_source_could_be_staged(&conn->memory, device);
+	if (!stages)
+		npu_pinned_allow_read_ahead(transfer);
 	npu_request_queue(req, NPU_Q_STREAM, stages ? step_stage : step_push);
 	return 0;
 }

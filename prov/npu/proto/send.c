@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "proto/send.h"
+#include "proto/pinned.h"
 
-static const struct npu_request_ops eager_ops;
-static const struct npu_request_ops enclosed_ops = {.on_fin = npu_request_end};
+static const struct npu_request_ops eager_ops = {.stop = npu_transfer_stop};
+/* For one whose frame went before it was made. */
+static const struct npu_request_ops sent_ops;
+static const struct npu_request_ops enclosed_ops = {
+	.stop = npu_transfer_stop,
+	.on_fin = npu_request_end,
+};
 
 void npu_eager_await_ack(struct npu_conn *conn, uint64_t flags, void *context)
 {
 	struct npu_request *req = npu_transmit_new(
-		conn, &eager_ops,
+		conn, &sent_ops,
 		&(struct npu_transmit){.flags = flags,
 				       .context = context,
 				       .callback = npu_report});
@@ -24,16 +30,23 @@ static int send_whole(struct npu_request *req, unsigned int type,
 	struct npu_frame frame = {.word = npu_frame_word(type, flags, 0),
 				  .tag = send->tag,
 				  .data = send->data};
-	int ret = send->transfer.buf.on_device ?
-			  npu_transfer_copy_buf(&send->transfer) :
-			  0;
+	const struct npu_buf *buf = &send->transfer.buf;
+	struct npu_buf view;
+	int ret = 0;
 
+	if (buf->on_device) {
+		ret = npu_pinned_view(&send->transfer, &view);
+		buf = &view;
+	}
 	if (!ret)
 		ret = npu_send_gathered(req->conn, frame, header, header_len,
-					&send->transfer.buf, NULL);
-	if (!ret)
-		npu_transmit_sent(req);
-	return ret;
+					buf, NULL);
+	if (ret)
+		return ret;
+	if (buf == &view)
+		npu_transfer_stop(req);
+	npu_transmit_sent(req);
+	return 0;
 }
 
 static int step_eager(struct npu_request *req)
@@ -123,6 +136,8 @@ static int start(struct npu_worker *worker, const struct npu_buf *buf,
 	send->tag = tag;
 	send->data = transmit->data;
 	send->temp_reg = NULL;
+	if (is_short)
+		npu_pinned_allow_read_ahead(&send->transfer);
 	return npu_transmit_submit(&send->transfer.req, NPU_Q_SEND, step);
 }
 

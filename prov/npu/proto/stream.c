@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Device memory passes through pinned buffers. */
 #include "proto/stream.h"
+#include "proto/pinned.h"
 
 /* Then the links are polled, as the peer may have fetched the rest itself. */
 #define BYTES_AT_ONCE NPU_MIB
@@ -34,8 +34,7 @@ void npu_transfer_stop(struct npu_request *req)
 	struct npu_transfer *transfer = npu_transfer_of(req);
 
 	if (transfer->stage)
-		npu_stage_close(transfer->stage);
-	transfer->stage = NULL;
+		npu_pinned_release(transfer);
 }
 
 int npu_transfer_tell_peer(struct npu_transfer *transfer)
@@ -61,15 +60,6 @@ int npu_transfer_copy_buf(struct npu_transfer *transfer)
 	return ret;
 }
 
-/* False if copies are to be synchronous: for one frame a pipeline gains
- * nothing, and it serves one device. */
-static bool is_staged(struct npu_transfer *transfer, struct npu_device *device)
-{
-	if (!transfer->stage && transfer->len > NPU_EAGER_SIZE)
-		transfer->stage = npu_stage_open(device);
-	return transfer->stage && npu_stage_device(transfer->stage) == device;
-}
-
 /* frame lacks its length. Returns how much has gone. */
 static ssize_t send_data(struct npu_conn *conn, const struct npu_frame *frame,
 			 const void *bytes, size_t len)
@@ -82,24 +72,17 @@ static ssize_t send_data(struct npu_conn *conn, const struct npu_frame *frame,
 }
 
 static ssize_t send_from_device(struct npu_transfer *transfer,
-				const struct npu_frame *frame,
-				struct npu_piece piece)
+				const struct npu_frame *frame)
 {
-	struct npu_fault *fault = &transfer->req.job.fault;
-	struct npu_device *device = piece.device;
-	char bounce[NPU_EAGER_SIZE];
-	const void *bytes = bounce;
-	ssize_t len = (ssize_t) npu_min(piece.len, sizeof(bounce));
+	const void *bytes;
+	ssize_t ready = npu_pinned_read(transfer, &bytes), sent;
 
-	if (is_staged(transfer, device))
-		len = npu_stage_read(transfer->stage, piece.addr, piece.len,
-				     &bytes, fault);
-	else
-		len = device->ops->read(device, bounce, piece.addr, (size_t) len, fault) ?:
-			      len;
-	return len < 0 ? len :
-			 send_data(transfer->req.conn, frame, bytes,
-				   (size_t) len);
+	if (ready < 0)
+		return ready;
+	sent = send_data(transfer->req.conn, frame, bytes, (size_t) ready);
+	if (sent == ready)
+		npu_pinned_sent(transfer);
+	return sent;
 }
 
 int npu_transfer_send(struct npu_transfer *transfer, unsigned int type,
@@ -119,7 +102,7 @@ int npu_transfer_send(struct npu_transfer *transfer, unsigned int type,
 				      transfer->len - transfer->done);
 		frame.data = base + transfer->done;
 		sent = piece.device ?
-			       send_from_device(transfer, &frame, piece) :
+			       send_from_device(transfer, &frame) :
 			       send_data(conn, &frame, piece.addr, piece.len);
 		if (sent < 0)
 			return (int) sent;
@@ -129,45 +112,69 @@ int npu_transfer_send(struct npu_transfer *transfer, unsigned int type,
 	return 0;
 }
 
-static int step_drain(struct npu_request *req)
-{
-	int ret = npu_stage_drain(npu_transfer_of(req)->stage, &req->job.fault);
-
-	if (!ret)
-		npu_request_continue(req, req->next_step);
-	return ret;
-}
-
 void npu_transfer_check_filled(struct npu_transfer *transfer)
 {
-	struct npu_request *req = &transfer->req;
+	npu_step *filled = transfer->filled;
 
 	if (transfer->done + transfer->tail < transfer->len)
 		return;
-	req->next_step = transfer->filled;
 	transfer->filled = NULL;
 	if (transfer->stage)
-		npu_request_queue(req, NPU_Q_ENGINE, step_drain);
+		npu_pinned_await(transfer, filled);
 	else
-		npu_request_continue(req, req->next_step);
+		npu_request_continue(&transfer->req, filled);
 }
 
-static ssize_t take_piece(struct npu_transfer *transfer, struct npu_piece piece,
-			  const char *bytes)
+static NPU_NOINLINE ssize_t take_for_device(struct npu_transfer *transfer,
+					    struct npu_piece piece,
+					    const char *bytes, size_t len)
 {
-	struct npu_fault *fault = &transfer->req.job.fault;
-	struct npu_device *device = piece.device;
+	char *place;
+	ssize_t room = npu_pinned_place(transfer, piece, &place);
 
-	if (!device) {
-		if (piece.addr != bytes)
-			npu_copy(piece.addr, bytes, piece.len);
-		return (ssize_t) piece.len;
+	if (room < 0)
+		return room;
+	len = npu_min(len, (size_t) room);
+	if (place != bytes)
+		memcpy(place, bytes, len);
+	npu_pinned_placed(transfer, len);
+	return (ssize_t) len;
+}
+
+/* Returns how many of the bytes it took. */
+NPU_INLINE ssize_t take_piece(struct npu_transfer *transfer, size_t offset,
+			      const char *bytes, size_t len)
+{
+	const struct npu_buf *buf = &transfer->buf;
+	struct npu_piece piece = {(char *) buf->iov[0].iov_base + offset, len,
+				  NPU_MEM_HOST, NULL};
+
+	if (!npu_buf_is_plain(buf))
+		piece = npu_buf_piece(buf, offset, transfer->len - offset);
+	if (npu_unlikely(piece.device))
+		return take_for_device(transfer, piece, bytes, len);
+	len = npu_min(len, piece.len);
+	if (piece.addr != bytes)
+		npu_copy(piece.addr, bytes, len);
+	return (ssize_t) len;
+}
+
+void npu_transfer_fill(struct npu_transfer *transfer, const void *bytes,
+		       npu_step *then)
+{
+	ssize_t ret;
+
+	for (; transfer->done < transfer->len; transfer->done += (size_t) ret) {
+		ret = take_piece(transfer, transfer->done,
+				 (const char *) bytes + transfer->done,
+				 transfer->len - transfer->done);
+		if (ret < 0) {
+			npu_request_end(&transfer->req, (int) ret);
+			return;
+		}
 	}
-	if (is_staged(transfer, device))
-		return npu_stage_write(transfer->stage, piece.addr, bytes,
-				       piece.len, fault);
-	return device->ops->write(device, piece.addr, bytes, piece.len, fault) ?:
-		       (ssize_t) piece.len;
+	transfer->filled = then;
+	npu_transfer_check_filled(transfer);
 }
 
 int npu_transfer_take(struct npu_request *req, const struct npu_frame *frame,
@@ -182,10 +189,8 @@ int npu_transfer_take(struct npu_request *req, const struct npu_frame *frame,
 	if (!npu_range_fits(offset, len, transfer->len))
 		return -EPROTO;
 	for (size_t at = transfer->taken; at < len; at += (size_t) ret) {
-		ret = take_piece(
-			transfer,
-			npu_buf_piece(&transfer->buf, offset + at, len - at),
-			(const char *) payload + at);
+		ret = take_piece(transfer, offset + at,
+				 (const char *) payload + at, len - at);
 		if (ret == -FI_EAGAIN) {
 			transfer->taken = at;
 			return npu_conn_stall(req->conn);
@@ -206,13 +211,19 @@ void *npu_transfer_place(struct npu_request *req, const struct npu_frame *frame,
 {
 	struct npu_transfer *transfer = npu_transfer_of(req);
 	struct npu_piece piece;
+	ssize_t room;
+	char *place;
 
-	if (!transfer->filled || !*len ||
+	if (!transfer->filled || !*len || transfer->taken ||
 	    !npu_range_fits(frame->data, *len, transfer->len))
 		return NULL;
-	piece = npu_buf_piece(&transfer->buf, frame->data, *len);
-	if (piece.device)
+	piece = npu_buf_piece(&transfer->buf, frame->data,
+			      transfer->len - frame->data);
+	place = piece.addr;
+	room = piece.device ? npu_pinned_place(transfer, piece, &place) :
+			      (ssize_t) piece.len;
+	if (room < 0)
 		return NULL;
-	*len = piece.len;
-	return piece.addr;
+	*len = npu_min(*len, (size_t) room);
+	return place;
 }

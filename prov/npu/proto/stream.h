@@ -5,7 +5,6 @@
 
 #include "core/buf.h"
 #include "core/request.h"
-#include "device/stage.h"
 #include "proto/wire.h"
 
 struct npu_transfer {
@@ -19,7 +18,7 @@ struct npu_transfer {
 	size_t taken; /* of the frame in hand */
 	npu_step
 		*filled; /* set while it takes frames, and run after the last */
-	struct npu_stage *stage;
+	struct npu_pinned *stage; /* NULL unless device memory is on its way */
 	struct npu_buf buf;
 };
 
@@ -49,13 +48,17 @@ int npu_transfer_take(struct npu_request *req, const struct npu_frame *frame,
 void *npu_transfer_place(struct npu_request *req, const struct npu_frame *frame,
 			 size_t *len);
 
+/* Takes all its len bytes, which fit one frame, and runs the step once they are
+ * in its buffer. The request may be gone afterwards. */
+void npu_transfer_fill(struct npu_transfer *transfer, const void *bytes,
+		       npu_step *then);
 /* Runs filled if no more data is due. */
 void npu_transfer_check_filled(struct npu_transfer *transfer);
 /* Sends the rest as frames of this type, at offsets from base on. 0 when all
  * have gone. */
 int npu_transfer_send(struct npu_transfer *transfer, unsigned int type,
 		      uint64_t id, uint64_t base);
-/* Replaces its buffer with a copy in host memory. */
+/* Replaces its buffer with a copy in host memory, which it waits for. */
 int npu_transfer_copy_buf(struct npu_transfer *transfer);
 /* Sends it the peer's request's NPU_FIN, unless that has been done. */
 int npu_transfer_tell_peer(struct npu_transfer *transfer);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The target of RMA and atomics that come as frames. */
 #include "proto/access.h"
+#include "proto/device_atomic.h"
+#include "proto/pinned.h"
 #include "proto/split.h"
 #include "util/system.h"
-#include <stdlib.h>
 
 /* The initiator has one write and one atomic under way, and may have given up
  * on some. */
@@ -33,6 +34,14 @@ struct long_service {
 	struct npu_list
 		incoming; /* in its connection's, until its input is in */
 	struct npu_list serving; /* in its worker's */
+	struct npu_device_atomic on_device; /* in its worker's burst */
+};
+
+struct worker_state {
+	struct npu_list serving;
+	/* Atomics on device memory that have come, and are yet to be applied.
+	 */
+	struct npu_list burst;
 };
 
 static struct long_service *long_of(struct npu_request *req)
@@ -45,13 +54,13 @@ static struct npu_list *incoming_of(const struct npu_conn *conn)
 	return npu_conn_state(conn, &npu_target_protocol);
 }
 
-static struct npu_list *serving_of(const struct npu_worker *worker)
+static struct worker_state *state_of(const struct npu_worker *worker)
 {
 	return npu_worker_state(worker, &npu_target_protocol);
 }
 
 /* The bytes that come with an access of len bytes. */
-static size_t input_len(const struct npu_access_header *header, size_t len)
+NPU_INLINE size_t input_len(const struct npu_access_header *header, size_t len)
 {
 	if (!(npu_access_rights(header) & FI_REMOTE_WRITE))
 		return 0;
@@ -149,29 +158,31 @@ static int apply_by_engine(struct npu_hybm_worker *worker,
 	return ret < 0 ? (int) ret : fault->err;
 }
 
-static int apply_on_device(const struct npu_atomic *atomic,
-			   struct npu_piece piece, struct npu_fault *fault)
+static NPU_NOINLINE int apply_on_device(const struct npu_atomic *atomic,
+					struct npu_piece piece,
+					struct npu_fault *fault)
 {
-	struct npu_device *device = piece.device;
-	void *copy = malloc(piece.len);
-	int ret;
+	struct npu_device_atomic one = {
+		.atomic = *atomic, .piece = piece, .fault = fault};
+	struct npu_list alone;
 
-	if (!copy)
-		return -FI_ENOMEM;
-	npu_atomic_lock();
-	ret = device->ops->read(device, copy, piece.addr, piece.len, fault);
-	if (!ret)
-		npu_atomic_apply_plain(atomic, copy);
-	if (!ret && atomic->op != FI_ATOMIC_READ)
-		ret = device->ops->write(device, piece.addr, copy, piece.len,
-					 fault);
-	npu_atomic_unlock();
-	free(copy);
-	return ret;
+	npu_list_init(&alone);
+	npu_list_append(&alone, &one.entry);
+	npu_device_atomics_apply(&alone);
+	return fault->err;
 }
 
-static bool is_left_to_engine(const struct service *service,
-			      struct npu_piece piece)
+/* Whatever else applies an atomic calls this first, which keeps their order. */
+NPU_INLINE void apply_burst(struct npu_worker *worker)
+{
+	struct npu_list *burst = &state_of(worker)->burst;
+
+	if (npu_unlikely(!npu_list_empty(burst)))
+		npu_device_atomics_apply(burst);
+}
+
+NPU_INLINE bool is_left_to_engine(const struct service *service,
+				  struct npu_piece piece)
 {
 	struct npu_hybm *hybm = service->conn->memory.hybm;
 	unsigned int datatype = service->header.datatype;
@@ -199,6 +210,7 @@ static int apply(const struct service *service, const char *input,
 	struct npu_piece piece;
 	int ret = 0;
 
+	apply_burst(service->conn->worker);
 	for (size_t done = 0; done < memory->len && !ret; done += piece.len) {
 		piece = npu_buf_piece(memory, done, SIZE_MAX);
 		atomic = npu_access_atomic(&service->header, memory->len, done,
@@ -248,8 +260,20 @@ static void release(struct npu_request *req)
 	npu_list_remove(&long_of(req)->serving);
 }
 
+/* An atomic that has come whole is applied, even if its peer has gone since. */
+static void stop(struct npu_request *req)
+{
+	struct npu_list *entry = &long_of(req)->on_device.entry;
+
+	if (req->job.fault.err)
+		npu_list_detach(entry);
+	else if (!npu_list_empty(entry))
+		apply_burst(req->conn->worker);
+	npu_transfer_stop(req);
+}
+
 static const struct npu_request_ops service_ops = {
-	.stop = npu_transfer_stop,
+	.stop = stop,
 	.conclude = conclude,
 	.release = release,
 };
@@ -266,36 +290,110 @@ static int step_answer(struct npu_request *req)
 	return npu_request_done(req);
 }
 
+static int step_answer_in_one(struct npu_request *req)
+{
+	struct npu_transfer *transfer = npu_transfer_of(req);
+	struct npu_buf view;
+	int ret = 0;
+
+	if (transfer->buf.on_device) {
+		ret = npu_pinned_view(transfer, &view);
+		if (ret)
+			return ret;
+		npu_buf_assign(&transfer->buf, &view);
+	}
+	if (transfer->stage || !npu_buf_is_plain(&transfer->buf))
+		ret = npu_transfer_copy_buf(transfer);
+	long_of(req)->answers_in_one = true;
+	return ret ?: npu_request_done(req);
+}
+
 /* Sends its buffer back. One frame goes with the report, after the counters. */
 static int answer(struct long_service *self)
 {
 	struct npu_transfer *transfer = &self->transfer;
-	int ret;
 
 	transfer->len = transfer->buf.len;
 	transfer->done = 0;
-	if (transfer->len > NPU_EAGER_SIZE) {
+	npu_pinned_allow_read_ahead(transfer);
+	if (transfer->len > NPU_EAGER_SIZE)
 		npu_request_queue(&transfer->req, NPU_Q_STREAM, step_answer);
-		return 0;
-	}
-	ret = npu_buf_is_plain(&transfer->buf) ?
-		      0 :
-		      npu_transfer_copy_buf(transfer);
-	self->answers_in_one = true;
-	return ret ?: npu_request_done(&transfer->req);
+	else if (transfer->buf.on_device)
+		npu_request_queue(&transfer->req, NPU_Q_DEVICE,
+				  step_answer_in_one);
+	else
+		return step_answer_in_one(&transfer->req);
+	return 0;
 }
 
-static int apply_and_answer(struct long_service *self, const char *input,
-			    char *results)
+/* An atomic's copy has its input, and then room for its results. */
+static char *results_of(const struct long_service *self)
 {
-	struct npu_request *req = &self->transfer.req;
-	int ret = apply(&self->service, input, results, &req->job.fault);
+	return self->transfer.req.copy +
+	       input_len(&self->service.header, self->service.memory.len);
+}
 
-	if (ret || !npu_access_is_read(&self->service.header))
-		return ret ?: npu_request_done(req);
-	npu_buf_set(&self->transfer.buf, results, self->service.memory.len,
-		    NULL, NULL);
+static int answer_atomic(struct long_service *self)
+{
+	if (!npu_access_is_read(&self->service.header))
+		return npu_request_done(&self->transfer.req);
+	npu_buf_set(&self->transfer.buf, results_of(self),
+		    self->service.memory.len, NULL, NULL);
 	return answer(self);
+}
+
+static int step_burst(struct npu_request *req)
+{
+	if (!npu_list_empty(&long_of(req)->on_device.entry))
+		apply_burst(req->conn->worker);
+	return req->job.fault.err ?: answer_atomic(long_of(req));
+}
+
+/* Lets the links deliver the frames that came with its own. */
+static int step_await_burst(struct npu_request *req)
+{
+	req->step = step_burst;
+	return -FI_EAGAIN;
+}
+
+static void join_burst(struct long_service *self, struct npu_piece piece)
+{
+	const struct service *service = &self->service;
+	struct npu_request *req = &self->transfer.req;
+	struct npu_worker *worker = req->conn->worker;
+
+	self->on_device = (struct npu_device_atomic){
+		.atomic = npu_access_atomic(&service->header, piece.len, 0,
+					    piece.len, req->copy,
+					    results_of(self)),
+		.piece = piece,
+		.region = npu_region_around(worker, service->slices[0], piece),
+		.fault = &req->job.fault,
+	};
+	npu_list_append(&state_of(worker)->burst, &self->on_device.entry);
+	req->succeeded = !npu_access_is_read(&service->header);
+	npu_request_queue(req, NPU_Q_DEVICE,
+			  npu_list_empty(&req->conn->queues[NPU_Q_DEVICE]) ?
+				  step_await_burst :
+				  step_burst);
+}
+
+/* The input is in its copy, or lasts only for this call. */
+static int apply_and_answer(struct long_service *self, const char *input)
+{
+	const struct service *service = &self->service;
+	const struct npu_buf *memory = &service->memory;
+	struct npu_request *req = &self->transfer.req;
+
+	if (memory->count != 1 || !memory->on_device ||
+	    is_left_to_engine(service, npu_buf_piece(memory, 0, SIZE_MAX)))
+		return apply(service, input, results_of(self), &req->job.fault) ?:
+			       answer_atomic(self);
+	if (input != req->copy)
+		npu_copy(req->copy, input,
+			 input_len(&service->header, memory->len));
+	join_burst(self, npu_buf_piece(memory, 0, SIZE_MAX));
+	return 0;
 }
 
 static int input_arrived(struct npu_request *req)
@@ -304,19 +402,23 @@ static int input_arrived(struct npu_request *req)
 
 	npu_list_detach(&self->incoming);
 	return self->service.header.kind == NPU_ACCESS_ATOMIC ?
-		       apply_and_answer(self, req->copy,
-					req->copy + self->transfer.len) :
+		       apply_and_answer(self, req->copy) :
 		       npu_request_done(req);
 }
 
 static int await_input(struct long_service *self)
 {
 	struct npu_list *incoming = incoming_of(self->service.conn);
+	struct long_service *other;
 	size_t waiting = 0;
 
-	for (struct npu_list *at = incoming->next; at != incoming;
-	     at = at->next)
-		waiting++;
+	/* Some may only be waiting for the device by now. */
+	npu_list_foreach_safe (other, incoming, incoming) {
+		if (other->transfer.filled)
+			waiting++;
+		else
+			npu_list_detach(&other->incoming);
+	}
 	if (waiting >= INCOMING_MAX)
 		return -EPROTO;
 	self->transfer.len = self->transfer.buf.len;
@@ -330,19 +432,26 @@ static int begin(struct long_service *self, const char *input)
 {
 	const struct npu_access_header *header = &self->service.header;
 	size_t len = self->service.memory.len,
-	       to_come = input ? 0 : input_len(header, len);
+	       input_size = input_len(header, len);
 	struct npu_request *req = &self->transfer.req;
 	int ret;
 
 	if (header->kind != NPU_ACCESS_ATOMIC) {
 		npu_buf_assign(&self->transfer.buf, &self->service.memory);
-		return input ? answer(self) : await_input(self);
+		self->transfer.buf.desc = self->service.slices[0];
+		if (header->kind == NPU_ACCESS_READ)
+			return answer(self);
+		if (!input)
+			return await_input(self);
+		self->transfer.len = len;
+		npu_transfer_fill(&self->transfer, input, npu_request_done);
+		return 0;
 	}
 	ret = npu_request_alloc_copy(
-		req, to_come + (npu_access_is_read(header) ? len : 0));
+		req, input_size + (npu_access_is_read(header) ? len : 0));
 	if (ret || input)
-		return ret ?: apply_and_answer(self, input, req->copy);
-	npu_buf_set(&self->transfer.buf, req->copy, to_come, NULL, NULL);
+		return ret ?: apply_and_answer(self, input);
+	npu_buf_set(&self->transfer.buf, req->copy, input_size, NULL, NULL);
 	return await_input(self);
 }
 
@@ -370,7 +479,9 @@ static NPU_NOINLINE void serve_in_steps(const struct service *service,
 	service_assign(&self->service, service);
 	self->answers_in_one = false;
 	npu_list_init(&self->incoming);
-	npu_list_append(serving_of(service->conn->worker), &self->serving);
+	npu_list_init(&self->on_device.entry);
+	npu_list_append(&state_of(service->conn->worker)->serving,
+			&self->serving);
 	ret = begin(self, input);
 	if (ret)
 		npu_request_end(&self->transfer.req, ret);
@@ -496,7 +607,8 @@ static int on_access(struct npu_conn *conn, const struct npu_frame *frame,
 	} else if (!ret) {
 		len = npu_access_is_read(&service.header) ? service.memory.len :
 							    0;
-		if (!input || len > sizeof(results)) {
+		if (!input || len > sizeof(results) ||
+		    service.memory.on_device) {
 			serve_in_steps(&service, input);
 			return 0;
 		}
@@ -566,7 +678,7 @@ static int abort_on_slice(struct npu_worker *worker, void *slice)
 {
 	struct long_service *self;
 
-	npu_list_foreach_safe (self, serving_of(worker), serving) {
+	npu_list_foreach_safe (self, &state_of(worker)->serving, serving) {
 		for (size_t i = 0; i < self->service.header.segment_count;
 		     i++) {
 			if (self->service.slices[i] != *(uint64_t *) slice)
@@ -592,7 +704,8 @@ static void init_conn(struct npu_conn *conn)
 
 static void init_worker(struct npu_worker *worker)
 {
-	npu_list_init(serving_of(worker));
+	npu_list_init(&state_of(worker)->serving);
+	npu_list_init(&state_of(worker)->burst);
 }
 
 struct npu_protocol npu_target_protocol = {
@@ -605,7 +718,7 @@ struct npu_protocol npu_target_protocol = {
 		},
 	.request_size = sizeof(struct long_service),
 	.conn_size = sizeof(struct npu_list),
-	.worker_size = sizeof(struct npu_list),
+	.worker_size = sizeof(struct worker_state),
 	.init_conn = init_conn,
 	.init_worker = init_worker,
 };

@@ -251,7 +251,6 @@ static int ascend_open(const struct npu_device_desc *desc,
 	ret = inspect(&ascend->device, desc->index, &fault);
 	if (ret)
 		goto destroy_context;
-	pthread_mutex_init(&ascend->device.stage_lock, NULL);
 	*device = &ascend->device;
 	return 0;
 
@@ -266,7 +265,6 @@ free_device:
 
 void npu_ascend_close(struct npu_device *device)
 {
-	npu_stages_destroy(device);
 	npu_context_destroy(npu_context_of(device));
 	free(npu_ascend_of(device));
 }
