@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The two ranks of mpi-bench. For each size, prints the bytes, half a round
- * trip, and the time of one message in a stream, both in nanoseconds.
+ * The two ranks of mpi-bench. For each size it prints the bytes, and then in
+ * nanoseconds half a round trip, one message in a stream, MPI_Sendrecv,
+ * MPI_Alltoall with blocks of that size, and MPI_Allreduce of floats.
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #define LONGEST (4 << 20)
 #define WINDOW	64
 
-static char out[LONGEST], in[LONGEST];
+static _Alignas(4096) char out[2 * LONGEST], in[2 * LONGEST];
 static int rank;
 
 static int ping_pong(int len)
@@ -47,15 +48,37 @@ static int stream(int len)
 	return WINDOW;
 }
 
-/* step returns how many messages it has sent. */
-static double time_messages(int (*step)(int len), int len)
+static int sendrecv(int len)
 {
-	static unsigned char fills;
-	int wanted = 128 + (64 << 20) / (len + 4096), done;
+	MPI_Sendrecv(out, len, MPI_BYTE, !rank, 0, in, len, MPI_BYTE, !rank, 0,
+		     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	return 1;
+}
+
+static int alltoall(int len)
+{
+	MPI_Alltoall(out, len, MPI_BYTE, in, len, MPI_BYTE, MPI_COMM_WORLD);
+	return 1;
+}
+
+static int allreduce(int len)
+{
+	MPI_Allreduce(out, in, len / (int) sizeof(float), MPI_FLOAT, MPI_SUM,
+		      MPI_COMM_WORLD);
+	return 1;
+}
+
+/* step returns how many operations it has made. Rank 0 gives zeros to a sum,
+ * so that rank 1 always gets the bytes that it has itself. */
+static double time_steps(int (*step)(int len), int len)
+{
+	static int fills;
+	int wanted = 64 + (32 << 20) / (len + 8192), done;
 	double start, elapsed;
 
-	memset(out, ++fills, len);
-	for (done = 0; done < wanted / 4;)
+	fills = fills % 100 + 1;
+	memset(out, step == allreduce && !rank ? 0 : fills, 2 * (size_t) len);
+	for (done = 0; done < wanted / 2;)
 		done += step(len);
 	memset(in, 0, len);
 	MPI_Barrier(MPI_COMM_WORLD);
@@ -72,14 +95,22 @@ static double time_messages(int (*step)(int len), int len)
 
 int main(int argc, char **argv)
 {
+	static int (*const steps[])(int) = {ping_pong, stream, sendrecv,
+					    alltoall, allreduce};
+	double ns;
+
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	for (int len = 8; len <= LONGEST; len *= 2) {
-		double latency = time_messages(ping_pong, len);
-		double each = time_messages(stream, len);
-
 		if (!rank)
-			printf("%d %.1f %.1f\n", len, latency, each);
+			printf("%d", len);
+		for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
+			ns = time_steps(steps[i], len);
+			if (!rank)
+				printf(" %.1f", ns);
+		}
+		if (!rank)
+			printf("\n");
 	}
 	return MPI_Finalize();
 }

@@ -74,7 +74,7 @@ NPU_INLINE void add(struct npu_plan *plan, enum npu_task_kind kind,
 	task = &plan->tasks[plan->count++];
 	task->kind = (uint8_t) kind;
 	task->ends_round = task->peer_is_left = false;
-	task->is_operand = plan->sends_operands;
+	task->prefers_push = plan->prefers_push;
 	task->peer = peer;
 	task->len = len;
 	task->to = to;
@@ -201,10 +201,10 @@ static struct npu_loc reduce_up(struct npu_plan *plan,
 		end_round(plan);
 		input = sum;
 	}
-	plan->sends_operands = true;
+	plan->prefers_push = true;
 	if (me)
 		add_send(plan, rank_from_root(party, (me - 1) / 2), input, len);
-	plan->sends_operands = false;
+	plan->prefers_push = false;
 	end_round(plan);
 	return input;
 }
@@ -254,7 +254,7 @@ static void halve(struct npu_plan *plan, const struct party *party,
 {
 	uint32_t me = party->me, count = party->count;
 
-	plan->sends_operands = true;
+	plan->prefers_push = true;
 	/* The first round passes over this one. */
 	if (count % 2)
 		add_blocks(plan, party, NPU_TASK_COPY, 0, sums, input,
@@ -267,7 +267,7 @@ static void halve(struct npu_plan *plan, const struct party *party,
 			   input, me, held - far);
 		end_round(plan);
 	}
-	plan->sends_operands = false;
+	plan->prefers_push = false;
 }
 
 /* The reverse: from its own block to all. Without blocks it is a barrier. */
@@ -349,7 +349,9 @@ static void allreduce_among(struct segment *segment, const struct party *party,
 	inputs = sums;
 	inputs.base = input;
 	halve(segment->plan, party, &sums, &inputs);
+	segment->plan->prefers_push = true;
 	redouble(segment->plan, party, &sums);
+	segment->plan->prefers_push = false;
 }
 
 static void plan_allreduce(struct segment *segment)

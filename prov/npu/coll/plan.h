@@ -88,7 +88,8 @@ struct npu_task {
 	uint8_t kind;
 	bool ends_round;
 	bool peer_is_left; /* the peer's operand comes first */
-	bool is_operand; /* the peer reduces what this sends */
+	/* The peer reduces what this sends, or is busy sending too. */
+	bool prefers_push;
 	uint32_t peer;
 	size_t len;
 	struct npu_loc to;
@@ -105,7 +106,7 @@ struct npu_plan {
 	size_t count;
 	size_t capacity;
 	bool lacks_memory;
-	bool sends_operands; /* in the phase that is being planned */
+	bool prefers_push; /* in the phase that is being planned */
 	/*
 	 * Where long copies and reductions are to happen. A copy within it may
 	 * last until the end of its round; any other ends as it starts.

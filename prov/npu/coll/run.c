@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The messages of a run. A short one is pushed, as is an operand in host memory
- * within a host: it goes unasked, in fragments, which the receiver reduces
- * straight out of the link. Any other is a rendezvous, and lands in memory
- * before it is reduced.
+ * The messages of a run. A short one is pushed, as is an operand or an
+ * all-reduce's sum in host memory within a host: it goes unasked, in fragments,
+ * which the receiver reduces straight out of the link. Any other is a
+ * rendezvous, and lands in memory before it is reduced.
  */
 #include "coll/group_state.h"
 #include "proto/receipt.h"
@@ -69,9 +69,9 @@ static int start_send(struct npu_task *task, struct npu_conn *conn)
 	struct npu_run *run = task->run;
 	bool on_device = task->from.device && task->len;
 	bool is_short = task->len <= NPU_EAGER_SIZE;
-	bool is_pushed =
-		on_device ? is_short && !run->plan.device :
-			    is_short || (conn->settled_tx && task->is_operand);
+	bool is_pushed = on_device ? is_short && !run->plan.device :
+				     is_short || (conn->settled_tx &&
+						  task->prefers_push);
 	struct npu_request *req;
 	struct npu_send *send;
 	int ret;
