@@ -26,10 +26,24 @@ enum way {
 
 _Static_assert(WAYS <= NPU_CHOOSER_WAYS, "the chooser knows every way");
 
+/* The ways that are worth trying. One copy of mapped memory always beats two,
+ * and a peer that has a copy of its own to make has no half to spare. */
+static const struct {
+	uint8_t first, last;
+} ways_of[NPU_SPLIT_KINDS] = {
+	[NPU_SPLIT_MESSAGE] = {SHARE, RELAY},
+	[NPU_SPLIT_CROSSING_MESSAGE] = {ALONE, RELAY},
+	[NPU_SPLIT_MAPPED_MESSAGE] = {SHARE, ALONE},
+	[NPU_SPLIT_READ] = {SHARE, ALONE},
+	[NPU_SPLIT_MAPPED_READ] = {SHARE, ALONE},
+	[NPU_SPLIT_WRITE] = {SHARE, ALONE},
+	[NPU_SPLIT_MAPPED_WRITE] = {SHARE, ALONE},
+};
+
 struct conn_state {
 	struct npu_chooser choosers[NPU_SPLIT_KINDS][3]; /* and by size */
 	unsigned int announced; /* our sends that the peer has yet to end */
-	uint64_t next_batch; /* the turn before which no batch starts */
+	uint64_t next_turn; /* before which no message begins to move */
 };
 
 /* One handoff is enough to keep a worker's core busy. */
@@ -163,13 +177,28 @@ static int step_relay(struct npu_request *req)
 
 static npu_step step_choose, step_begin;
 
+static struct npu_chooser *chooser_for(struct npu_split *split)
+{
+	struct conn_state *state =
+		npu_conn_state(split->transfer.req.conn, &npu_split_protocol);
+	size_t len = split->transfer.len;
+
+	if (split->kind == NPU_SPLIT_MESSAGE && state->announced)
+		split->kind = NPU_SPLIT_CROSSING_MESSAGE;
+	return &state->choosers[split->kind]
+			       [(len > 48 * NPU_KIB) + (len > 256 * NPU_KIB)];
+}
+
 static void choose(struct npu_split *split)
 {
-	/* One copy of mapped memory always beats two. */
-	bool may_relay = split->kind <= NPU_SPLIT_CROSSING_MESSAGE;
+	unsigned int first;
 
-	split->way = (uint8_t) npu_chooser_pick(split->chooser,
-						may_relay ? WAYS : RELAY);
+	split->chooser = chooser_for(split);
+	first = ways_of[split->kind].first;
+	split->way =
+		(uint8_t) (first + npu_chooser_pick(split->chooser,
+						    ways_of[split->kind].last +
+							    1 - first));
 	split->transfer.req.step = step_begin;
 	if (split->way != RELAY)
 		return;
@@ -228,7 +257,7 @@ static void pull_batch(struct npu_split *first)
 	struct npu_pulls pulls;
 
 	npu_pulls_init(&pulls);
-	while (split && split->chooser == first->chooser &&
+	while (split && chooser_for(split) == first->chooser &&
 	       add_to_batch(&pulls, split))
 		split = next_to_choose(split);
 	if (!pulls.count || !npu_pulls_run(&pulls, &conn->memory))
@@ -243,16 +272,9 @@ static void pull_batch(struct npu_split *first)
 
 static int step_begin(struct npu_request *req)
 {
-	struct conn_state *state =
-		npu_conn_state(req->conn, &npu_split_protocol);
 	struct npu_split *split = split_of(req);
-	bool is_batched = split->way == ALONE && split->ops->source;
-	uint64_t now;
+	uint64_t now = npu_now_ns();
 
-	/* The rest of its burst may be right behind. */
-	if (is_batched && req->conn->turns < state->next_batch)
-		return -FI_EAGAIN;
-	now = npu_now_ns();
 	if (!split->began) {
 		split->began = now;
 		split->timed_len = split->transfer.len;
@@ -265,16 +287,18 @@ static int step_begin(struct npu_request *req)
 		look_ahead(split, now);
 		return npu_request_go_on(req, step_relay);
 	}
-	if (is_batched) {
+	if (split->ops->source)
 		pull_batch(split);
-		state->next_batch = req->conn->turns + 1;
-		npu_conn_mark_busy(req->conn);
-	}
 	return npu_request_go_on(req, split->ops->finish);
 }
 
 static int step_choose(struct npu_request *req)
 {
+	struct conn_state *state =
+		npu_conn_state(req->conn, &npu_split_protocol);
+
+	if (req->conn->turns < state->next_turn)
+		return -FI_EAGAIN;
 	choose(split_of(req));
 	return step_begin(req);
 }
@@ -285,13 +309,14 @@ void npu_split_start(struct npu_split *split, const struct npu_split_ops *ops,
 	struct npu_request *req = &split->transfer.req;
 	struct conn_state *state =
 		npu_conn_state(req->conn, &npu_split_protocol);
-	size_t len = split->transfer.len;
 
-	if (kind == NPU_SPLIT_MESSAGE && state->announced)
-		kind = NPU_SPLIT_CROSSING_MESSAGE;
-	npu_assert(len && !split->transfer.done && !split->transfer.tail);
-	split->chooser = &state->choosers[kind][(len > 48 * NPU_KIB) +
-						(len > 256 * NPU_KIB)];
+	npu_assert(split->transfer.len && !split->transfer.done &&
+		   !split->transfer.tail);
+	/* The rest of a burst may be right behind a message, or the caller may
+	 * be about to send one that the peer could copy meanwhile. */
+	if (ops->source && npu_list_empty(&req->conn->queues[NPU_Q_COPY]))
+		state->next_turn = req->conn->turns + 1;
+	split->chooser = NULL;
 	split->ops = ops;
 	split->kind = (uint8_t) kind;
 	split->was_helped = false;
@@ -324,12 +349,13 @@ void npu_split_done(struct npu_split *split)
 	/* Without the peer, another way is the same copy and some waste,
 	 * whatever a lucky timing says. */
 	if (split->way != ALONE && !split->was_helped) {
-		alone = chooser->costs[ALONE];
+		alone = chooser->costs[ALONE - ways_of[split->kind].first];
 		cost = npu_max(cost, alone + alone / 32);
 		if (split->way == RELAY && alone)
 			npu_chooser_shorten_trial(chooser);
 	}
-	npu_chooser_note(chooser, split->way, cost);
+	npu_chooser_note(chooser, split->way - ways_of[split->kind].first,
+			 cost);
 	/* Its data may be right behind, and fill it before it takes a step. */
 	if (!npu_list_empty(queue) && split_of(next)->transfer.filled)
 		look_ahead(split_of(next), now);
