@@ -50,6 +50,8 @@ struct npu_channel {
 	/* Set by the link: the peer has gone, though frames may remain. */
 	bool parted;
 	bool has_sent_last;
+	/* Set by the owner around a send: another follows at once. */
+	bool has_more;
 	struct npu_addr peer;
 	struct npu_list entry; /* in the inbox, then the owner's to use */
 };

@@ -147,16 +147,16 @@ void npu_sock_end_burst(struct socket_channel *conn)
 
 /* send(2) of one piece is quicker than sendmsg(2) of two. */
 static ssize_t write_frame(int sock, struct iovec *iov, size_t count,
-			   size_t total)
+			   size_t total, int flags)
 {
 	struct msghdr message = {.msg_iov = iov, .msg_iovlen = count};
 	char bytes[sizeof(struct npu_frame) + SHORT_FRAME], *at = bytes;
 
 	if (total > sizeof(bytes))
-		return sendmsg(sock, &message, MSG_NOSIGNAL);
+		return sendmsg(sock, &message, flags);
 	for (size_t i = 0; i < count; at += iov[i++].iov_len)
 		npu_copy(at, iov[i].iov_base, iov[i].iov_len);
-	return send(sock, bytes, total, MSG_NOSIGNAL);
+	return send(sock, bytes, total, flags);
 }
 
 int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
@@ -178,7 +178,8 @@ int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	header.stamp = extend_burst(link, conn, frame->len);
 	iov[0] = (struct iovec){&header, sizeof(header)};
 	memcpy(iov + 1, payload, count * sizeof(*iov));
-	sent = write_frame(conn->sock, iov, 1 + count, total);
+	sent = write_frame(conn->sock, iov, 1 + count, total,
+			   MSG_NOSIGNAL | (channel->has_more ? MSG_MORE : 0));
 	if (sent < 0)
 		return would_block() ? -FI_EAGAIN :
 				       stop_sending(conn, npu_errno());

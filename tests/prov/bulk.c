@@ -161,3 +161,42 @@ Test(bulk, a_burst_of_pulls_keeps_its_messages_apart)
 			expect_done(a->tx_cq, NULL);
 	}
 }
+
+/* Each way of meeting a push: in time, too late, and with too little room. */
+Test(bulk, a_posted_receive_needs_no_more_of_a_sender)
+{
+	const size_t len = EAGER_SIZE + 1000;
+	char *in = scratch(len);
+	struct node *from, *to;
+
+	node_pair(&from, &to, OPTS(0));
+	check_delivery(from, to, 8);
+	for (uint64_t id = 1; id <= 3; id++) {
+		post(recv_with(to, in, len, NULL, FI_COMPLETION));
+		post(send_with(from, patterned(len, id), len, NULL,
+			       FI_COMPLETION));
+		node_drive(from, false);
+		check_eq(expect_done(to->rx_cq, NULL).len, len);
+		check_pattern(in, len, id);
+		node_drive(from, true);
+		expect_done(from->tx_cq, NULL);
+	}
+	for (uint64_t id = 1; id <= 60; id++) {
+		bool is_late = !random_below(3);
+		size_t room = random_below(4) ? len : random_below(len);
+
+		memset(in, 0, len);
+		if (!is_late)
+			post(recv_with(to, in, room, NULL, FI_COMPLETION));
+		post(send_with(from, patterned(len, id), len, NULL,
+			       FI_COMPLETION));
+		if (is_late) {
+			progress();
+			post(recv_with(to, in, room, NULL, FI_COMPLETION));
+		}
+		expect_error(to->rx_cq, NULL, room < len ? FI_ETRUNC : 0);
+		expect_done(from->tx_cq, NULL);
+		check_pattern(in, room, id);
+		check_zero(in + room, len - room);
+	}
+}

@@ -5,7 +5,7 @@
  *
  *  - Between host buffers on one host, as a split copy.
  *  - The receiver fetches it with an engine.
- *  - The sender sends it as frames.
+ *  - The sender sends it as frames, when asked or right behind NPU_RTS.
  *  - Between device buffers, the sender stages it, and the receiver fetches
  * that.
  */
@@ -23,6 +23,7 @@ struct receipt {
 			struct npu_completion completion;
 			struct npu_recv *multi; /* that it is a part of */
 			bool is_concluded; /* or it has no receive */
+			bool is_pushed; /* it takes NPU_PUSHED */
 		};
 	};
 	struct npu_rts rts;
@@ -305,8 +306,9 @@ static bool allot(struct receipt *receipt, struct npu_recv *recv,
 }
 
 static void take_data(struct receipt *receipt, const struct npu_frame *frame,
-		      const char *payload, bool is_orphan)
+		      const char *payload, unsigned int flags)
 {
+	bool is_orphan = flags & NPU_RECEIPT_ORPHAN;
 	struct npu_transfer *transfer = &receipt->split.transfer;
 	struct npu_request *req = &transfer->req;
 	bool is_announced = frame->type == NPU_RTS;
@@ -326,6 +328,12 @@ static void take_data(struct receipt *receipt, const struct npu_frame *frame,
 		}
 	} else if (is_orphan) {
 		npu_request_end(req, transfer->len ? -FI_ECONNRESET : 0);
+	} else if (flags & NPU_RECEIPT_POSTED &&
+		   frame->flags & NPU_FRAME_PUSHES &&
+		   transfer->len == npu_message_len(frame, payload)) {
+		receipt->is_pushed = true;
+		transfer->filled = filled;
+		npu_request_park(req);
 	} else {
 		npu_rts_parse(&receipt->rts, frame, payload);
 		npu_request_continue(req, step_start);
@@ -345,13 +353,13 @@ int npu_receipt_start(struct npu_conn *conn, struct npu_recv *recv,
 	receipt->split.transfer.req.flags = FI_RECV;
 	receipt->split.transfer.req.callback = npu_report;
 	receipt->import = NULL;
-	receipt->is_concluded = false;
+	receipt->is_concluded = receipt->is_pushed = false;
 	has_room = allot(receipt, recv, frame, npu_message_len(frame, payload));
 	if (!has_room && flags & NPU_RECEIPT_POSTED)
 		npu_posted_remove(&recv->match);
 	if (!receipt->multi)
 		npu_recv_free(conn->worker->rx_queue, recv);
-	take_data(receipt, frame, payload, flags & NPU_RECEIPT_ORPHAN);
+	take_data(receipt, frame, payload, flags);
 	return has_room;
 }
 
@@ -375,6 +383,7 @@ int npu_receipt_fetch(struct npu_conn *conn, const struct npu_rts *rts,
 	receipt->completion = npu_tx_completion(flags, context);
 	receipt->multi = NULL;
 	receipt->is_concluded = true;
+	receipt->is_pushed = false;
 	receipt->rts = *rts;
 	npu_request_continue(&transfer->req, step_start);
 	return 0;
@@ -457,8 +466,39 @@ static int on_staged(struct npu_conn *conn, const struct npu_frame *frame,
 	return 0;
 }
 
+/* Receipts are in the order of their messages, so it is seldom far. */
+static struct npu_request *find_pushed(struct npu_conn *conn, uint64_t id)
+{
+	struct npu_request *req;
+
+	npu_list_foreach (req, &conn->requests, by_conn) {
+		if (req->ops == &receipt_ops && receipt_of(req)->is_pushed &&
+		    npu_transfer_of(req)->peer_id == id)
+			return req;
+	}
+	return NULL;
+}
+
+static int on_pushed(struct npu_conn *conn, const struct npu_frame *frame,
+		     const void *payload)
+{
+	struct npu_request *req = find_pushed(conn, frame->tag);
+
+	return req ? npu_transfer_take(req, frame, payload) : 0;
+}
+
+static void *place_pushed(struct npu_conn *conn, const struct npu_frame *frame,
+			  size_t *len)
+{
+	struct npu_request *req = find_pushed(conn, frame->tag);
+
+	return req ? npu_transfer_place(req, frame, len) : NULL;
+}
+
 struct npu_protocol npu_receipt_protocol = {
 	.frames = (const struct npu_frame_ops[]){{NPU_STAGED, on_staged, NULL},
+						 {NPU_PUSHED, on_pushed,
+						  place_pushed},
 						 {0}},
 	.request_size = sizeof(struct receipt),
 };

@@ -3,6 +3,10 @@
  * The sender's side of a rendezvous. It says where the data is, and does what
  * the receiver asks: nothing, the front of a split copy, frames, or staging
  * buffers to fetch. The receiver ends it with NPU_FIN.
+ *
+ * Where only frames can carry it over a network, the sender pushes them at
+ * once, so that a receive that is posted needs no more of it. Otherwise the
+ * receiver drops them and asks again, and the sender pushes less often.
  */
 #include "hybm/staging.h"
 #include "proto/pinned.h"
@@ -10,6 +14,14 @@
 #include "proto/split.h"
 
 #define STAGED_AT_ONCE 4
+/* A socket holds no more, and it bounds what a wrong guess costs. */
+#define PUSHED_MAX (4 * NPU_MIB)
+
+struct conn_state {
+	size_t pushed; /* the bytes of sends that have had no answer */
+	uint8_t to_skip; /* sends until the next push */
+	uint8_t skips; /* after the next push in vain */
+};
 
 /* A part that goes through a staging buffer. Its tag and data are those of its
  * NPU_STAGED. */
@@ -44,11 +56,46 @@ static void end_send(struct npu_request *req, int err)
 	npu_request_end(req, err);
 }
 
+static struct conn_state *state_of(const struct npu_conn *conn)
+{
+	return npu_conn_state(conn, &npu_send_protocol);
+}
+
+static bool should_push(const struct npu_send *send, const struct npu_rts *rts)
+{
+	const struct npu_request *req = &send->transfer.req;
+	struct conn_state *state = state_of(req->conn);
+
+	if (req->conn->settled_tx || rts->source.kind != NPU_SOURCE_NONE ||
+	    send->transfer.buf.on_device ||
+	    rts->len > PUSHED_MAX - state->pushed)
+		return false;
+	if (!state->to_skip)
+		return true;
+	state->to_skip--;
+	return false;
+}
+
+static void end_push(struct npu_send *send, bool was_taken)
+{
+	struct conn_state *state = state_of(send->transfer.req.conn);
+
+	if (!send->pushes)
+		return;
+	send->pushes = false;
+	state->pushed -= send->transfer.buf.len;
+	state->skips =
+		was_taken ? state->skips / 2 : (uint8_t) (state->skips * 4 + 3);
+	state->to_skip = was_taken ? 0 : state->skips;
+}
+
 static void release_send(struct npu_request *req)
 {
 	withdraw(req);
-	if (req->started)
-		npu_split_count_send(req->conn, -1);
+	if (!req->started)
+		return;
+	end_push(send_of(req), true);
+	npu_split_count_send(req->conn, -1);
 }
 
 const struct npu_request_ops npu_rndv_send_ops = {
@@ -65,9 +112,12 @@ static int announce(struct npu_request *req, unsigned int type)
 {
 	struct npu_send *send = send_of(req);
 	const struct npu_buf *buf = &send->transfer.buf;
+	unsigned int flags = npu_frame_flags(req->flags);
+	struct npu_channel *tx = req->conn->tx;
 	struct npu_rts rts;
+	int ret;
 
-	if (!req->conn->tx)
+	if (!tx)
 		return -FI_EAGAIN;
 	rts.id = npu_request_id(req);
 	rts.len = buf->len;
@@ -78,10 +128,17 @@ static int announce(struct npu_request *req, unsigned int type)
 				    &send->temp_reg);
 	else
 		memset(&rts.source, 0, offsetof(struct npu_source, rkey));
-	if (npu_conn_send(req->conn,
-			  npu_frame_word(type, npu_frame_flags(req->flags),
-					 npu_rts_size(&rts)),
-			  send->tag, send->data, &rts)) {
+	send->pushes = type == NPU_RTS && should_push(send, &rts);
+	tx->has_more = send->pushes &&
+		       npu_list_empty(&req->conn->queues[NPU_Q_STREAM]);
+	ret = npu_conn_send(
+		req->conn,
+		npu_frame_word(type,
+			       flags | (send->pushes ? NPU_FRAME_PUSHES : 0),
+			       npu_rts_size(&rts)),
+		send->tag, send->data, &rts);
+	tx->has_more = false;
+	if (ret) {
 		withdraw(req);
 		return -FI_EAGAIN;
 	}
@@ -90,24 +147,33 @@ static int announce(struct npu_request *req, unsigned int type)
 	return 0;
 }
 
+static int step_push(struct npu_request *req)
+{
+	struct npu_transfer *transfer = npu_transfer_of(req);
+	int ret = send_of(req)->pushes ?
+			  npu_transfer_send(transfer, NPU_PUSHED,
+					    npu_request_id(req), 0) :
+			  npu_transfer_send(transfer, NPU_DATA,
+					    transfer->peer_id, 0);
+
+	if (!ret)
+		npu_request_park(req);
+	return ret;
+}
+
 int npu_rndv_announce(struct npu_request *req)
 {
 	int ret = announce(req, req->flags & FI_COLLECTIVE ? NPU_GROUP_RTS :
 							     NPU_RTS);
 
-	if (!ret)
-		npu_split_count_send(req->conn, 1);
-	return ret;
-}
-
-static int step_push(struct npu_request *req)
-{
-	struct npu_transfer *transfer = npu_transfer_of(req);
-	int ret = npu_transfer_send(transfer, NPU_DATA, transfer->peer_id, 0);
-
-	if (!ret)
-		npu_request_park(req);
-	return ret;
+	if (ret)
+		return ret;
+	npu_split_count_send(req->conn, 1);
+	if (send_of(req)->pushes) {
+		state_of(req->conn)->pushed += npu_transfer_of(req)->len;
+		npu_request_queue(req, NPU_Q_STREAM, step_push);
+	}
+	return 0;
 }
 
 static int step_push_staged(struct npu_request *req)
@@ -255,6 +321,8 @@ static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
 	memcpy(&cts, payload, sizeof(cts));
 	if (cts.len > transfer->len)
 		return -EPROTO;
+	end_push(send_of(req), false);
+	transfer->done = 0;
 	transfer->peer_id = frame->data;
 	transfer->len = cts.len;
 	if (cts.device.soc != NPU_SOC_NONE)
@@ -293,4 +361,5 @@ struct npu_protocol npu_send_protocol = {
 						 {NPU_SPLIT, on_split, NULL},
 						 {0}},
 	.request_size = sizeof(struct staged),
+	.conn_size = sizeof(struct conn_state),
 };

@@ -14,6 +14,7 @@ struct npu_send {
 	uint64_t tag;
 	uint64_t data;
 	struct npu_local *temp_reg;
+	bool pushes; /* set once it is announced */
 };
 
 extern struct npu_protocol npu_send_protocol;

@@ -17,6 +17,9 @@ enum npu_frame_type {
 	/* Clear to send: asks for its data. tag: the sender's id; data: the
 	 * receiver's; payload: npu_cts. */
 	NPU_CTS,
+	/* A stream frame that follows an NPU_RTS unasked. tag: the sender's id;
+	 * data: offset. */
+	NPU_PUSHED,
 	/* A part of it waits in a staging buffer. tag: the receiver's id; data:
 	 * offset; payload: npu_rts. */
 	NPU_STAGED,
@@ -50,6 +53,8 @@ enum npu_frame_type {
 #define NPU_FRAME_WRITES 0x10
 /* NPU_CTS: the receiver would rather fetch from staging buffers. */
 #define NPU_FRAME_WANTS_STAGING 0x20
+/* NPU_RTS: the data follows as NPU_PUSHED. */
+#define NPU_FRAME_PUSHES 0x20
 
 _Static_assert(NPU_FRAME_WANTS_STAGING < NPU_FRAME_AWAITED,
 	       "the links' flags lie above these");
