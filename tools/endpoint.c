@@ -15,7 +15,7 @@ void endpoint_check(const char *call, ssize_t ret)
 		job_fail("%s: %s", call, fi_strerror((int) -ret));
 }
 
-int endpoint_find(const char *domain, struct fi_info **info)
+static int find(const char *domain, bool for_streams, struct fi_info **info)
 {
 	struct fi_info *hints = fi_allocinfo();
 	int ret;
@@ -23,6 +23,10 @@ int endpoint_find(const char *domain, struct fi_info **info)
 	if (!hints)
 		return -FI_ENOMEM;
 	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+	if (for_streams) {
+		hints->caps |= FI_TRIGGER | FI_RMA_EVENT;
+		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+	}
 	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->fabric_attr->prov_name = tool_format("npu");
 	hints->domain_attr->name = domain ? tool_format("%s", domain) : NULL;
@@ -31,12 +35,26 @@ int endpoint_find(const char *domain, struct fi_info **info)
 	return ret;
 }
 
-void endpoint_open(const char *domain)
+int endpoint_find(const char *domain, struct fi_info **info)
+{
+	return find(domain, false, info);
+}
+
+struct fid_cntr *endpoint_counter(void)
+{
+	struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
+	struct fid_cntr *cntr;
+
+	MUST(fi_cntr_open, endpoint.domain, &attr, &cntr, NULL);
+	return cntr;
+}
+
+static void open_objects(const char *domain, bool for_streams)
 {
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT};
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
-	endpoint_check("fi_getinfo", endpoint_find(domain, &endpoint.info));
+	endpoint_check("fi_getinfo", find(domain, for_streams, &endpoint.info));
 	MUST(fi_fabric, endpoint.info->fabric_attr, &endpoint.fabric, NULL);
 	MUST(fi_domain, endpoint.fabric, endpoint.info, &endpoint.domain, NULL);
 	MUST(fi_open_ops, &endpoint.domain->fid, FI_NPU_DOMAIN_OPS, 0,
@@ -46,8 +64,21 @@ void endpoint_open(const char *domain)
 	MUST(fi_endpoint, endpoint.domain, endpoint.info, &endpoint.ep, NULL);
 	MUST(fi_ep_bind, endpoint.ep, &endpoint.av->fid, 0);
 	MUST(fi_ep_bind, endpoint.ep, &endpoint.cq->fid, FI_TRANSMIT | FI_RECV);
+}
+
+void endpoint_open(const char *domain)
+{
+	open_objects(domain, false);
 	MUST(fi_enable, endpoint.ep);
 	job_idle = endpoint_progress;
+}
+
+void endpoint_open_for_streams(const char *domain)
+{
+	open_objects(domain, true);
+	endpoint.arrivals = endpoint_counter();
+	MUST(fi_ep_bind, endpoint.ep, &endpoint.arrivals->fid, FI_REMOTE_WRITE);
+	MUST(fi_enable, endpoint.ep);
 }
 
 void endpoint_join(void)
@@ -67,6 +98,9 @@ void endpoint_close(void)
 {
 	job_idle = NULL;
 	MUST(fi_close, &endpoint.ep->fid);
+	if (endpoint.arrivals)
+		MUST(fi_close, &endpoint.arrivals->fid);
+	endpoint.arrivals = NULL;
 	MUST(fi_close, &endpoint.cq->fid);
 	MUST(fi_close, &endpoint.av->fid);
 	MUST(fi_close, &endpoint.domain->fid);

@@ -15,6 +15,7 @@ extern struct endpoint {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
+	struct fid_cntr *arrivals; /* of peers' writes, if it is for streams */
 	struct fi_npu_ops_domain *npu;
 } endpoint;
 
@@ -24,6 +25,10 @@ void endpoint_check(const char *call, ssize_t ret);
 /* What the provider offers under that domain name, or under any for NULL. */
 int endpoint_find(const char *domain, struct fi_info **info);
 void endpoint_open(const char *domain);
+/* The same with triggers and a progress thread. */
+void endpoint_open_for_streams(const char *domain);
+/* A new one, which the caller closes. */
+struct fid_cntr *endpoint_counter(void);
 /* Every rank calls it. Afterwards a rank's number is its address. */
 void endpoint_join(void);
 void endpoint_close(void);

@@ -172,6 +172,20 @@ struct fi_npu_ops_domain {
 			size_t len);
 
 	/*
+	 * stream is an aclrtStream of the calling thread's current context.
+	 * Neither call waits. Under FI_PROGRESS_AUTO neither needs a further
+	 * call to take effect.
+	 */
+	/* Adds value to cntr when the work queued so far on stream has
+	 * finished. */
+	int (*cntr_add_on_stream)(struct fid_cntr *cntr, uint64_t value,
+				  void *stream);
+	/* Holds work queued later on stream until cntr reaches threshold, or
+	 * its error count rises. */
+	int (*cntr_wait_on_stream)(struct fid_cntr *cntr, uint64_t threshold,
+				   void *stream);
+
+	/*
 	 * As stats, but for the whole process: "runtime_calls",
 	 * "blocking_copies", "staged_bytes", "fallbacks", and "fallback.NAME"
 	 * for each slower path that has been taken. Others may follow.

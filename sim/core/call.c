@@ -2,6 +2,7 @@
 /* What every call goes through: counting, injected failures, error texts. */
 #include "core/device.h"
 #include "core/stream.h"
+#include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -119,6 +120,15 @@ static aclError injected_failure(enum sim_call call)
 			 "injected failure");
 }
 
+static bool is_new_chip(void)
+{
+	const char *name = sim->config.soc_name;
+
+	return !*name || !fnmatch("Ascend910B[0-9]*", name, 0) ||
+	       !fnmatch("Ascend910_93*", name, 0) ||
+	       !fnmatch("Ascend950*", name, 0);
+}
+
 aclError sim_enter(enum sim_call call)
 {
 	unsigned int flags = calls[call].flags;
@@ -137,6 +147,8 @@ aclError sim_enter(enum sim_call call)
 	if (sim->config.unsupported[call] ||
 	    (flags & SIM_NEW_DRIVER && sim_old_driver()))
 		return sim_unsupported("this driver lacks the call");
+	if (flags & SIM_NEW_CHIP && !is_new_chip())
+		return sim_unsupported("this chip lacks the call");
 
 	ret = injected_failure(call);
 	if (flags & SIM_RELEASES)

@@ -17,6 +17,7 @@ enum {
 	SIM_WAITS = 1 << 3, /* starts no work, so it may follow aclFinalize */
 	SIM_NEW_DRIVER = 1 << 4, /* the old driver answers 207000 */
 	SIM_OLD_BOUND = 1 << 5, /* SIM_BOUND with the old driver alone */
+	SIM_NEW_CHIP = 1 << 6, /* chips before the A2 answer 207000 */
 };
 
 enum sim_call {

@@ -193,6 +193,17 @@ void npu_sim_set_delay(uint64_t microseconds)
 	sim_unlock();
 }
 
+void npu_sim_set_captured(void *handle, bool captured)
+{
+	struct sim_stream *stream;
+
+	sim_lock();
+	stream = sim_handle_find(SIM_OBJ_STREAM, handle);
+	if (stream)
+		stream->captured = captured;
+	sim_unlock();
+}
+
 void npu_sim_hold_streams(bool hold)
 {
 	sim_lock();

@@ -7,6 +7,7 @@
 
 #define MAX_STREAMS  1984
 #define MAX_PRIORITY 7
+#define QUEUE_DEPTH  2048
 
 static void note_failure(struct sim_stream *stream, aclError code)
 {
@@ -39,6 +40,7 @@ static void run_first_task(struct sim_stream *stream)
 		ret = run_task(task, stream->context->device);
 	if (ret)
 		note_failure(stream, ret);
+	stream->waits -= task->waits;
 	free(task);
 	stream->finished++;
 	pthread_cond_broadcast(&sim->progress);
@@ -165,10 +167,30 @@ static aclError prepare_stream(struct sim_stream *stream)
 	return 0;
 }
 
+/* A wait takes 4 entries of the hardware's queue, or 3 on the 950. Other work
+ * ends by itself, so only a stream with waits is taken to fill up. */
+static bool is_full(const struct sim_stream *stream)
+{
+	uint64_t extra = sim->config.soc == SIM_950 ? 2 : 3;
+
+	return stream->waits &&
+	       stream->queued - stream->finished + extra * stream->waits >=
+		       QUEUE_DEPTH;
+}
+
+static aclError find_room(aclrtStream handle, struct sim_stream **stream)
+{
+	aclError ret;
+
+	while (!(ret = sim_find_stream(handle, stream)) && is_full(*stream))
+		sim_wait(&sim->progress, 0);
+	return ret;
+}
+
 aclError sim_submit(aclrtStream handle, struct sim_task *task)
 {
 	struct sim_stream *stream;
-	aclError ret = sim_find_stream(handle, &stream);
+	aclError ret = find_room(handle, &stream);
 
 	if (!ret)
 		ret = prepare_stream(stream);
@@ -178,12 +200,14 @@ aclError sim_submit(aclrtStream handle, struct sim_task *task)
 	}
 	if (task->moves_data)
 		task->injected = sim_arrange_faults();
+	task->stream = stream;
 	task->caller = sim_caller();
 	task->queued_at = sim_now();
 	if (STAILQ_EMPTY(&stream->tasks))
 		pthread_cond_signal(&stream->wake);
 	STAILQ_INSERT_TAIL(&stream->tasks, task, entry);
 	stream->queued++;
+	stream->waits += task->waits;
 	return 0;
 }
 
@@ -333,5 +357,24 @@ aclError sim_aclrtSetStreamFailureMode(aclrtStream handle, uint64_t mode)
 	stream->mode_set = true;
 	if (mode == ACL_STOP_ON_FAILURE)
 		stream->context->stop_on_failure = true;
+	return 0;
+}
+
+aclError sim_aclmdlRICaptureGetInfo(aclrtStream handle,
+				    aclmdlRICaptureStatus *status,
+				    aclmdlRI *model)
+{
+	struct sim_stream *stream = sim_handle_find(SIM_OBJ_STREAM, handle);
+
+	if (!handle || (!status && !model))
+		return sim_violation(ACL_ERROR_INVALID_PARAM, "NULL pointer");
+	if (!stream)
+		return sim_bad_handle("stream");
+	if (status)
+		*status = stream->captured ?
+				  ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE :
+				  ACL_MODEL_RI_CAPTURE_STATUS_NONE;
+	if (model)
+		*model = NULL;
 	return 0;
 }

@@ -27,7 +27,10 @@ struct sim_task {
 	aclError (*run)(struct sim_task *task, struct sim_device *device);
 	/* A copy or reduce: the faults that tests arrange count these. */
 	bool moves_data;
+	/* It ends only when something outside its stream has happened. */
+	bool waits;
 
+	struct sim_stream *stream;
 	STAILQ_ENTRY(sim_task) entry;
 	const char *caller;
 	uint64_t queued_at;
@@ -40,11 +43,13 @@ struct sim_stream {
 	struct sim_context *context;
 	STAILQ_HEAD(, sim_task) tasks;
 	uint64_t queued, finished;
+	/* Of the tasks that have not finished, those that wait. */
+	uint64_t waits;
 	/* A hold does not stop the tasks up to this one. */
 	uint64_t awaited;
 	/* The latest, until a synchronise reports it. */
 	struct sim_failure failure;
-	bool mode_set, has_thread, closing, abandoned;
+	bool mode_set, has_thread, closing, abandoned, captured;
 	unsigned int waiters;
 	pthread_t thread;
 	pthread_cond_t wake;

@@ -84,6 +84,9 @@ void npu_sim_set_delay(uint64_t microseconds);
 /* A held stream runs only while a thread waits for it with no time limit. */
 void npu_sim_hold_streams(bool hold);
 
+/* What aclmdlRICaptureGetInfo says of a stream. Its work runs as before. */
+void npu_sim_set_captured(void *stream, bool captured);
+
 /* While held, the ports take doorbells but serve no request. */
 void npu_sim_hold_network(bool hold);
 

@@ -45,6 +45,10 @@ enum {
 #define ACL_STOP_ON_FAILURE				  1
 #define ACL_STREAM_FAST_LAUNCH				  1
 #define ACL_STREAM_FAST_SYNC				  2
+#define ACL_STREAM_WAIT_VALUE_GEQ			  0
+#define ACL_STREAM_WAIT_VALUE_EQ			  1
+#define ACL_STREAM_WAIT_VALUE_AND			  2
+#define ACL_STREAM_WAIT_VALUE_NOR			  3
 #define ACL_EVENT_SYNC					  1
 #define ACL_EVENT_CAPTURE_STREAM_PROGRESS		  2
 #define ACL_EVENT_TIME_LINE				  8
@@ -57,7 +61,7 @@ enum {
 
 typedef int aclError;
 typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclrtDrvMemHandle;
-typedef void *aclrtBinHandle, *aclrtFuncHandle;
+typedef void *aclrtBinHandle, *aclrtFuncHandle, *aclmdlRI;
 typedef struct aclrtBinaryLoadOptions aclrtBinaryLoadOptions;
 
 typedef enum {
@@ -103,6 +107,12 @@ typedef enum {
 	ACL_STREAM_STATUS_COMPLETE,
 	ACL_STREAM_STATUS_NOT_READY,
 } aclrtStreamStatus;
+
+typedef enum {
+	ACL_MODEL_RI_CAPTURE_STATUS_NONE,
+	ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE,
+	ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED,
+} aclmdlRICaptureStatus;
 
 typedef enum {
 	ACL_EVENT_RECORDED_STATUS_NOT_READY,

@@ -122,9 +122,12 @@ NPU_SIM_CALL(aclrtMemcpyBatchAsync, NEW, SIM_CONTEXT,
 	 size_t *failed, aclrtStream stream),
 	(dsts, rooms, srcs, lens, count, attrs, attr_starts, attr_count,
 	 failed, stream))
-NPU_SIM_CALL(aclrtValueWrite, NEW, SIM_CONTEXT,
+NPU_SIM_CALL(aclrtValueWrite, NEW, SIM_CONTEXT | SIM_NEW_CHIP,
 	(void *dst, uint64_t value, uint32_t flags, aclrtStream stream),
 	(dst, value, flags, stream))
+NPU_SIM_CALL(aclrtValueWait, NEW, SIM_CONTEXT | SIM_NEW_CHIP,
+	(void *addr, uint64_t value, uint32_t test, aclrtStream stream),
+	(addr, value, test, stream))
 NPU_SIM_CALL(aclrtReduceAsync, ALL, SIM_CONTEXT,
 	(void *dst, const void *src, uint64_t len, aclrtReduceKind kind,
 	 aclDataType type, aclrtStream stream, void *reserved),
@@ -147,6 +150,9 @@ NPU_SIM_CALL(aclrtStreamQuery, ALL, SIM_CONTEXT | SIM_WAITS,
 	(aclrtStream stream, aclrtStreamStatus *status), (stream, status))
 NPU_SIM_CALL(aclrtSetStreamFailureMode, ALL, SIM_CONTEXT,
 	(aclrtStream stream, uint64_t mode), (stream, mode))
+NPU_SIM_CALL(aclmdlRICaptureGetInfo, NEW, 0,
+	(aclrtStream stream, aclmdlRICaptureStatus *status, aclmdlRI *model),
+	(stream, status, model))
 NPU_SIM_CALL(aclrtCreateEvent, ALL, SIM_CONTEXT,
 	(aclrtEvent *event), (event))
 NPU_SIM_CALL(aclrtCreateEventExWithFlag, ALL, SIM_CONTEXT,

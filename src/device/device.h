@@ -96,6 +96,7 @@ struct npu_device_ops {
 
 	const struct npu_queue_ops *queue; /* device/queue.h */
 	const struct npu_share_ops *share; /* device/share.h */
+	const struct npu_signal_ops *signal; /* device/signal.h */
 	const struct npu_vmm_ops *vmm; /* device/vmm.h */
 };
 

@@ -34,6 +34,13 @@ answers handle-numbers '- ' SOC=950
 answers failed-copy-event yes
 answers failed-copy-event 'no.*was complete' UNSUPPORTED=aclrtSetStreamFailureMode
 
+for soc in a2 a3 950; do
+	answers stream-order yes SOC=$soc
+done
+answers value-wait yes
+answers value-wait 'no.*aclrtValueWait' DRIVER=old
+answers stream-order 'no.*cntr_wait_on_stream' DRIVER=old
+
 answers pointer-query 'yes[^:]*$'
 answers pointer-query no PAGEABLE=error
 answers whole-granules yes

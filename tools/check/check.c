@@ -204,6 +204,7 @@ static int run_plan(void)
 	run_probes(runtime_probes, 1);
 	run_probes(memory_probes, 1);
 	run_probes(peer_probes, 1);
+	run_probes(signal_probes, 1);
 	run_probes(port_probes, 1);
 	run_probes(shared_card_probes, 0);
 	if (!plan.cases_run)

@@ -66,7 +66,7 @@ struct probe {
 
 /* Each ends with one that has no name. */
 extern const struct probe runtime_probes[], memory_probes[], peer_probes[],
-	port_probes[];
+	port_probes[], signal_probes[];
 /* In these, both ranks have the first device. */
 extern const struct probe shared_card_probes[];
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "api/nosys.h"
+#include "core/onstream.h"
 #include "core/trigger.h"
 #include <sched.h>
 #include <stdlib.h>
@@ -66,11 +67,13 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 static int change(struct fid_cntr *fid, bool of_errors, bool adding,
 		  uint64_t value)
 {
-	struct npu_cntr *cntr = &cntr_of(&fid->fid)->core;
+	struct npu_fi_cntr *cntr = cntr_of(&fid->fid);
 
-	npu_lock(&cntr->wait.lock);
-	npu_cntr_change(cntr, of_errors, adding, value);
-	npu_unlock(&cntr->wait.lock);
+	npu_lock(&cntr->core.wait.lock);
+	npu_cntr_change(&cntr->core, of_errors, adding, value);
+	/* Errors that come after a reset are new. */
+	cntr->errors_seen = npu_min(cntr->errors_seen, cntr->core.errors);
+	npu_unlock(&cntr->core.wait.lock);
 	return 0;
 }
 
@@ -118,7 +121,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	npu_lock(&cntr->core.wait.lock);
 	npu_domain_note_poll(cntr->core.wait.domain);
-	awaited.errors = npu_min(cntr->errors_seen, cntr->core.errors);
+	awaited.errors = cntr->errors_seen;
 	ret = npu_wait_until(&cntr->core.wait, timeout, is_reached, &awaited);
 	cntr->value_seen = npu_cntr_total(&cntr->core);
 	if (npu_unlikely(cntr->core.trigger_count))
@@ -173,8 +176,10 @@ static int cntr_close(struct fid *fid)
 				  "or a region, or a trigger needs it\n");
 	pthread_mutex_lock(&domain->lock);
 	npu_list_remove(&cntr->entry);
+	npu_list_remove(&cntr->core.stream_entry);
 	pthread_mutex_unlock(&domain->lock);
 	npu_lock(&cntr->core.wait.lock);
+	npu_stream_work_end(&cntr->core);
 	npu_triggers_forget(&cntr->core);
 	npu_unlock(&cntr->core.wait.lock);
 	npu_wait_destroy(&cntr->core.wait);
@@ -231,6 +236,9 @@ int npu_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
 	npu_list_init(&cntr->core.waiting[1]);
 	npu_list_init(&cntr->core.due);
 	npu_list_init(&cntr->core.watches);
+	npu_list_init(&cntr->core.stream_adds);
+	npu_list_init(&cntr->core.stream_holds);
+	npu_list_init(&cntr->core.stream_entry);
 	pthread_mutex_lock(&domain->core.lock);
 	npu_list_append(&domain->cntrs, &cntr->entry);
 	pthread_mutex_unlock(&domain->core.lock);

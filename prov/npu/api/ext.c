@@ -269,5 +269,7 @@ struct fi_npu_ops_domain npu_ext_ops = {
 	.mem_device = ext_mem_device,
 	.mem_alloc_beside = ext_mem_alloc_beside,
 	.mem_copy = ext_mem_copy,
+	.cntr_add_on_stream = npu_ext_cntr_add_on_stream,
+	.cntr_wait_on_stream = npu_ext_cntr_wait_on_stream,
 	.costs = ext_costs,
 };

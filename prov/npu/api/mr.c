@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Memory regions. A region is a slice, and its descriptor is the slice's id. */
 #include "api/nosys.h"
+#include "core/trigger.h"
 #include "hybm/slice.h"
 #include "proto/access.h"
 #include "util/memcheck.h"
@@ -39,6 +40,15 @@ static bool pause_for_adoption(struct npu_domain *domain)
 	return adopts;
 }
 
+static void unbind_counter(struct npu_cntr *cntr)
+{
+	npu_lock(&cntr->wait.lock);
+	if (!--cntr->region_count)
+		npu_cntr_abandon(cntr, "its last region has closed");
+	npu_unlock(&cntr->wait.lock);
+	cntr->users--;
+}
+
 static int mr_close(struct fid *fid)
 {
 	struct npu_mr *mr = mr_of(fid);
@@ -55,7 +65,7 @@ static int mr_close(struct fid *fid)
 	if (is_paused)
 		npu_domain_resume(domain);
 	if (mr->cntr)
-		mr->cntr->users--;
+		unbind_counter(mr->cntr);
 	npu_domain_around(domain)->users--;
 	free(mr);
 	return 0;
@@ -75,6 +85,7 @@ static int bind_counter(struct npu_mr *mr, struct npu_cntr *cntr)
 		return ret;
 	mr->cntr = cntr;
 	cntr->users++;
+	cntr->region_count++;
 	/* A write can come through any endpoint. */
 	npu_wait_add_domain(&cntr->wait);
 	npu_slice_set_counter(mr->domain->hybm, mr->slice, cntr->remote_index);

@@ -96,6 +96,10 @@ int npu_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 int npu_cntr_trywait(struct fid *cntr);
 /* Lets peers' accesses raise it. Needs its lock. */
 int npu_cntr_share(struct npu_cntr *cntr);
+int npu_ext_cntr_add_on_stream(struct fid_cntr *cntr, uint64_t value,
+			       void *stream);
+int npu_ext_cntr_wait_on_stream(struct fid_cntr *cntr, uint64_t threshold,
+				void *stream);
 
 int npu_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
 		struct fid_eq **eq, void *context);

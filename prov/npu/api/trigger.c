@@ -209,8 +209,17 @@ static int start_transmit(struct npu_trigger *trigger)
 	return ret;
 }
 
+static void cancel_transmit(struct npu_trigger *trigger)
+{
+	struct npu_cntr *target = operation_of(trigger)->target;
+
+	if (target && trigger->worker->closing)
+		npu_cntr_abandon(target, "an endpoint has closed");
+	operation_free(trigger);
+}
+
 static const struct npu_trigger_ops transmit_ops = {start_transmit,
-						    operation_free};
+						    cancel_transmit};
 
 static int copy_in(struct npu_buf *buf, char *to)
 {

@@ -44,6 +44,7 @@ struct npu_cntr {
 	struct npu_wait wait;
 	uint32_t remote_index; /* 0 until it counts remote accesses */
 	atomic_uint users;
+	atomic_uint region_count; /* that are bound to it */
 
 	/* See trigger.h. Those that wait are by threshold: first those for
 	 * which only successes count, and then deferred work. */
@@ -52,6 +53,14 @@ struct npu_cntr {
 	struct npu_list watches;
 	uint64_t sequence;
 	bool is_firing;
+
+	/* See onstream.h. */
+	struct npu_list stream_adds; /* the first on each stream */
+	struct npu_list stream_holds; /* by threshold */
+	uint64_t errors_checked; /* when the holds were last looked at */
+	/* From its first use with a stream on, it is in the domain's list. */
+	atomic_bool is_on_streams;
+	struct npu_list stream_entry;
 };
 
 static inline uint64_t npu_cntr_remote_part(const struct npu_cntr *cntr)

@@ -27,6 +27,7 @@ int npu_domain_start(struct npu_domain *domain)
 	pthread_mutex_init(&domain->lock, NULL);
 	pthread_mutex_init(&domain->waits_lock, NULL);
 	npu_list_init(&domain->workers);
+	npu_list_init(&domain->stream_cntrs);
 	npu_list_init(&domain->waits);
 	pthread_once(&once, install_fork_handler);
 	pthread_mutex_lock(&domains_lock);

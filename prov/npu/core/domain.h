@@ -31,6 +31,8 @@ struct npu_domain {
 	 * every worker take it. */
 	_Alignas(NPU_WRITER_GAP) pthread_mutex_t lock;
 	struct npu_list workers; /* that are enabled */
+	struct npu_list stream_cntrs; /* that have been used with streams */
+	atomic_uint stream_work; /* their adds and holds; needs no lock */
 	pthread_mutex_t waits_lock;
 	struct npu_list waits; /* that drive every worker */
 	struct npu_list entry; /* among the process's, under their own lock */

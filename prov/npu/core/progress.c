@@ -22,7 +22,10 @@ static bool fail_dependents(struct npu_conn *conn, int err)
 		protocol->peer_gone(conn, err);
 	if (conn->has_closed || conn->is_replaced || conn->worker->closing)
 		return true;
-	return !npu_conn_report_failure(conn, err);
+	if (npu_conn_report_failure(conn, err))
+		return false;
+	npu_triggers_lose_peer(conn->worker);
+	return true;
 }
 
 int npu_on_accepted(struct npu_channel *channel)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/trigger.h"
+#include "core/onstream.h"
 #include "core/progress.h"
 #include <stdlib.h>
 
@@ -93,6 +94,8 @@ static bool collect(struct npu_cntr *cntr)
 	struct npu_trigger *next;
 	bool has_found = false;
 
+	if (!npu_list_empty(&cntr->stream_holds))
+		npu_stream_holds_check(cntr, value);
 	while ((next = earlier(
 			reached(&cntr->waiting[false], value),
 			reached(&cntr->waiting[true], value + cntr->errors)))) {
@@ -107,6 +110,32 @@ void npu_triggers_note(struct npu_cntr *cntr)
 {
 	if (cntr->trigger_count && collect(cntr))
 		npu_triggers_wake(cntr);
+}
+
+void npu_cntr_abandon(struct npu_cntr *cntr, const char *why)
+{
+	npu_stream_holds_check(cntr, npu_cntr_total(cntr));
+	if (npu_list_empty(&cntr->stream_holds))
+		return;
+	NPU_WARN(FI_LOG_CNTR,
+		 "releasing the streams that wait for a counter, with an "
+		 "error: %s\n",
+		 why);
+	cntr->errors++;
+	npu_stream_holds_check(cntr, 0);
+	npu_wait_signal(&cntr->wait);
+	npu_triggers_wake(cntr);
+}
+
+void npu_triggers_lose_peer(struct npu_worker *worker)
+{
+	struct watch *watch;
+
+	npu_list_foreach (watch, &worker->watches, by_worker) {
+		if (npu_cntr_counts_peers_of(watch->cntr, worker))
+			npu_cntr_abandon(watch->cntr,
+					 "a peer in the AV is dead");
+	}
 }
 
 static void release(struct npu_cntr *cntr)
@@ -222,6 +251,16 @@ void npu_cntr_change(struct npu_cntr *cntr, bool of_errors, bool adds,
 	npu_triggers_fire(cntr);
 }
 
+int npu_cntr_progress(struct npu_cntr *cntr)
+{
+	bool has_added = !npu_list_empty(&cntr->stream_adds) &&
+			 npu_stream_adds_poll(cntr);
+
+	if (has_added)
+		npu_wait_signal(&cntr->wait);
+	return has_added + fire(cntr);
+}
+
 /* The application may be polling only the endpoint that has the trigger. */
 static void drive_raisers(struct npu_worker *worker, struct npu_cntr *cntr)
 {
@@ -243,7 +282,7 @@ void npu_triggers_progress(struct npu_worker *worker)
 	worker->is_watching = true;
 	npu_list_foreach_safe (watch, &worker->watches, by_worker) {
 		drive_raisers(worker, watch->cntr);
-		worker->activity += fire(watch->cntr);
+		worker->activity += npu_cntr_progress(watch->cntr);
 		if (!watch->cntr->trigger_count)
 			unwatch(watch);
 	}
@@ -273,6 +312,13 @@ static bool take_seat(struct npu_sleepers *sleepers,
 	return chosen;
 }
 
+int npu_cntr_arm(struct npu_cntr *cntr, struct npu_wait *wait)
+{
+	return &cntr->wait != wait && cntr->wait.remote_sleepers &&
+	       cntr->trigger_count &&
+	       !take_seat(cntr->wait.remote_sleepers, &wait->wakeup);
+}
+
 bool npu_triggers_arm(struct npu_worker *worker, struct npu_wait *wait)
 {
 	struct npu_wait *raised;
@@ -283,9 +329,7 @@ bool npu_triggers_arm(struct npu_worker *worker, struct npu_wait *wait)
 		raised = &watch->cntr->wait;
 		if (raised == wait)
 			continue;
-		if (raised->remote_sleepers)
-			will_wake &= take_seat(raised->remote_sleepers,
-					       &wait->wakeup);
+		will_wake &= !npu_cntr_arm(watch->cntr, wait);
 		if (worker->domain->auto_progress)
 			continue;
 		for (size_t i = 0; i < raised->worker_count; i++)
@@ -299,7 +343,8 @@ bool npu_triggers_are_stalled(const struct npu_worker *worker)
 	struct watch *watch;
 
 	npu_list_foreach (watch, &worker->watches, by_worker) {
-		if (!npu_list_empty(&watch->cntr->due))
+		if (!npu_list_empty(&watch->cntr->due) ||
+		    !npu_list_empty(&watch->cntr->stream_adds))
 			return true;
 	}
 	return false;
@@ -333,14 +378,21 @@ static void insert(struct npu_list *waiting, struct npu_trigger *trigger)
 	npu_list_append(after->next, &trigger->by_cntr);
 }
 
-static int enqueue(struct npu_trigger *trigger)
+int npu_triggers_watch_bound(struct npu_cntr *cntr)
 {
-	struct npu_cntr *cntr = trigger->cntr;
-
 	for (size_t i = 0; i < cntr->wait.worker_count; i++) {
 		if (npu_triggers_watch(cntr->wait.workers[i], cntr))
 			return -FI_ENOMEM;
 	}
+	return 0;
+}
+
+static int enqueue(struct npu_trigger *trigger)
+{
+	struct npu_cntr *cntr = trigger->cntr;
+
+	if (npu_triggers_watch_bound(cntr))
+		return -FI_ENOMEM;
 	trigger->sequence = cntr->sequence++;
 	trigger->err = 0;
 	insert(&cntr->waiting[trigger->work != NULL], trigger);
@@ -354,10 +406,9 @@ static int enqueue(struct npu_trigger *trigger)
 	return 0;
 }
 
-/* No worker of its own runs, so all of the domain's watch for it. */
-static int post_for_domain(struct npu_trigger *trigger)
+int npu_triggers_lock_watched(struct npu_cntr *cntr)
 {
-	struct npu_wait *wait = &trigger->cntr->wait;
+	struct npu_wait *wait = &cntr->wait;
 	struct npu_worker *worker;
 	int ret = 0;
 
@@ -366,10 +417,18 @@ static int post_for_domain(struct npu_trigger *trigger)
 		npu_lock_join(&worker->lock, &wait->lock);
 	npu_lock(&wait->lock);
 	npu_list_foreach (worker, &wait->domain->workers, entry)
-		ret = ret ?: npu_triggers_watch(worker, trigger->cntr);
+		ret = ret ?: npu_triggers_watch(worker, cntr);
 	pthread_mutex_unlock(&wait->domain->lock);
-	ret = ret ?: enqueue(trigger);
-	npu_unlock(&wait->lock);
+	return ret;
+}
+
+/* No worker of its own runs, so all of the domain's watch for it. */
+static int post_for_domain(struct npu_trigger *trigger)
+{
+	struct npu_cntr *cntr = trigger->cntr;
+	int ret = npu_triggers_lock_watched(cntr) ?: enqueue(trigger);
+
+	npu_unlock(&cntr->wait.lock);
 	return ret;
 }
 

@@ -71,16 +71,40 @@ void npu_triggers_note(struct npu_cntr *cntr);
 void npu_triggers_fire(struct npu_cntr *cntr);
 /* Has those who sleep on its watchers look again. */
 void npu_triggers_wake(struct npu_cntr *cntr);
+/* It may never reach its holds' thresholds. If streams wait for it, it counts
+ * an error, which releases them. */
+void npu_cntr_abandon(struct npu_cntr *cntr, const char *why);
+/* Abandons the watched counters that a peer of the worker's can raise. */
+void npu_triggers_lose_peer(struct npu_worker *worker);
 /* Before the counter is freed. */
 void npu_triggers_forget(struct npu_cntr *cntr);
 
 /* The worker's progress serves the counter for as long as that has triggers. */
 int npu_triggers_watch(struct npu_worker *worker, struct npu_cntr *cntr);
+/* The same for each worker that is bound to it. */
+int npu_triggers_watch_bound(struct npu_cntr *cntr);
+/* The same for all of the domain's. The caller holds no lock, and has the
+ * counter's on return, even after an error. */
+int npu_triggers_lock_watched(struct npu_cntr *cntr);
 void npu_triggers_progress(struct npu_worker *worker);
+/* For one counter, whether it is watched or not. Returns the number of events.
+ */
+int npu_cntr_progress(struct npu_cntr *cntr);
+/* Has peers that raise it wake the waiter. Returns 1 if they cannot. */
+int npu_cntr_arm(struct npu_cntr *cntr, struct npu_wait *wait);
 /* Has peers that raise the watched counters wake the waiter. False if it must
  * look now and then. */
 bool npu_triggers_arm(struct npu_worker *worker, struct npu_wait *wait);
-/* Whether one is due, and has to be tried again. */
+/* Whether one is due and has to be tried again, or a stream has to be polled.
+ */
 bool npu_triggers_are_stalled(const struct npu_worker *worker);
+
+static inline bool npu_cntr_counts_peers_of(const struct npu_cntr *cntr,
+					    const struct npu_worker *worker)
+{
+	return cntr->region_count || worker->cntrs[NPU_COUNT_RECV] == cntr ||
+	       worker->cntrs[NPU_COUNT_REMOTE_READ] == cntr ||
+	       worker->cntrs[NPU_COUNT_REMOTE_WRITE] == cntr;
+}
 
 #endif /* NPU_CORE_TRIGGER_H */

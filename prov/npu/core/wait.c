@@ -20,6 +20,8 @@
 #define NAP_MAX_NS (200 * NPU_MS)
 /* For a waiter that even a message cannot wake. */
 #define DEAF_NAP_MAX_NS (10 * NPU_MS)
+/* While streams depend on that work, a nap leaves a device idle. */
+#define STREAM_NAP_MAX_NS (100 * NPU_US)
 
 static void close_descriptors(struct npu_wait *wait)
 {
@@ -77,15 +79,37 @@ int npu_wait_fd(struct npu_wait *wait)
 	return open_descriptors(wait) ?: wait->epoll;
 }
 
-/* Sums what visit returns. Other workers have other locks, and the domain's
- * comes before any of them. */
-NPU_INLINE int for_each_worker(struct npu_wait *wait, npu_visitor *visit)
+typedef int cntr_visitor(struct npu_cntr *cntr, struct npu_wait *wait);
+
+static int visit_stream_cntrs(struct npu_wait *wait, cntr_visitor *visit)
+{
+	struct npu_cntr *cntr;
+	int sum = 0;
+
+	npu_guard(&wait->domain->lock);
+	npu_list_foreach (cntr, &wait->domain->stream_cntrs, stream_entry) {
+		npu_lock(&cntr->wait.lock);
+		sum += visit(cntr, wait);
+		npu_unlock(&cntr->wait.lock);
+	}
+	return sum;
+}
+
+/*
+ * Sums what the visitors return. Other workers have other locks, and the
+ * domain's comes before any of them. A waiter for the whole domain also serves
+ * the counters that have work with streams, which no worker may be watching.
+ */
+NPU_INLINE int for_each(struct npu_wait *wait, npu_visitor *visit,
+			cntr_visitor *visit_cntr)
 {
 	int sum = 0;
 
 	if (npu_unlikely(wait->whole_domain)) {
 		npu_unlock(&wait->lock);
 		sum = npu_domain_visit(wait->domain, visit, wait);
+		if (visit_cntr && wait->domain->stream_work)
+			sum += visit_stream_cntrs(wait, visit_cntr);
 		npu_lock(&wait->lock);
 		return sum;
 	}
@@ -123,7 +147,7 @@ static void disarm(struct npu_wait *wait)
 	atomic_store(&wait->armed, false);
 	if (wait->remote_sleepers)
 		npu_sleepers_leave(wait->remote_sleepers, 0);
-	for_each_worker(wait, disarm_worker);
+	for_each(wait, disarm_worker, NULL);
 }
 
 void npu_wait_destroy(struct npu_wait *wait)
@@ -210,9 +234,14 @@ void npu_wait_signal_domain(struct npu_domain *domain)
 	pthread_mutex_unlock(&domain->waits_lock);
 }
 
+static int progress_cntr(struct npu_cntr *cntr, struct npu_wait *wait)
+{
+	return npu_cntr_progress(cntr);
+}
+
 int npu_wait_progress(struct npu_wait *wait)
 {
-	return for_each_worker(wait, npu_progress_visitor);
+	return for_each(wait, npu_progress_visitor, progress_cntr);
 }
 
 /* Returns 1 if the worker cannot wake this waiter. */
@@ -240,6 +269,21 @@ static int worker_has_work(struct npu_worker *worker, void *arg)
 	       npu_triggers_are_stalled(worker);
 }
 
+static int cntr_has_work(struct npu_cntr *cntr, struct npu_wait *wait)
+{
+	return !npu_list_empty(&cntr->stream_adds);
+}
+
+/* The longest that it may sleep; 0 if an event will wake it. */
+static uint64_t nap_limit(struct npu_wait *wait, bool is_deaf)
+{
+	if (!is_deaf && !for_each(wait, worker_has_work, cntr_has_work))
+		return 0;
+	if (wait->domain->stream_work)
+		return STREAM_NAP_MAX_NS;
+	return is_deaf ? DEAF_NAP_MAX_NS : NAP_MAX_NS;
+}
+
 /* A limit of 0 stops the timer. */
 static void set_timer(struct npu_wait *wait, uint64_t limit_ns)
 {
@@ -260,19 +304,14 @@ static int arm(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 	atomic_store(&wait->armed, true);
 	if (wait->remote_sleepers)
 		npu_sleepers_join(wait->remote_sleepers, 0, &wait->wakeup);
-	deaf = for_each_worker(wait, arm_worker);
+	deaf = for_each(wait, arm_worker, npu_cntr_arm);
 	npu_fence(memory_order_seq_cst);
 
 	if (npu_wait_progress(wait) || ready(arg)) {
 		wait->nap_ns = NAP_MIN_NS;
 		return -FI_EAGAIN;
 	}
-	if (deaf)
-		set_timer(wait, DEAF_NAP_MAX_NS);
-	else
-		set_timer(wait, for_each_worker(wait, worker_has_work) ?
-					NAP_MAX_NS :
-					0);
+	set_timer(wait, nap_limit(wait, deaf));
 	return 0;
 }
 

@@ -156,6 +156,7 @@ void npu_worker_unbind(struct npu_worker *worker, uint64_t sides)
 		worker->cntrs[i] = NULL;
 		if (worker->enabled)
 			publish_counters(worker);
+		npu_cntr_abandon(cntr, "an endpoint has closed");
 		let_go(worker, &cntr->wait, &cntr->users);
 	}
 }

@@ -18,7 +18,9 @@
 	X(ACL_ERROR_RT_PARAM_INVALID, 107000)                   \
 	X(ACL_ERROR_RT_INVALID_DEVICEID, 107001)                \
 	X(ACL_ERROR_RT_CONTEXT_NULL, 107002)                    \
+	X(ACL_ERROR_RT_STREAM_CONTEXT, 107003)                  \
 	X(ACL_ERROR_RT_ADDR_UNALIGNED, 107008)                  \
+	X(ACL_ERROR_RT_INVALID_HANDLE, 107017)                  \
 	X(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 207000)             \
 	X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001)               \
 	X(ACL_ERROR_RT_NO_DEVICE, 207004)                       \
@@ -47,6 +49,8 @@
 	X(ACL_MEMCPY_DEVICE_TO_HOST, 2)                         \
 	X(ACL_MEMCPY_DEVICE_TO_DEVICE, 3)                       \
 	X(ACL_STOP_ON_FAILURE, 1)                               \
+	X(ACL_STREAM_WAIT_VALUE_EQ, 1)                          \
+	X(ACL_MODEL_RI_CAPTURE_STATUS_NONE, 0)                  \
 	X(ACL_EVENT_CAPTURE_STREAM_PROGRESS, 2)                 \
 	X(ACL_EVENT_RECORDED_STATUS_COMPLETE, 1)                \
 	X(ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM, 10)                 \
@@ -170,6 +174,9 @@ struct npu_aclrtMemAccessDesc {
 	X(REQUIRED, int, aclrtMemcpyAsync, void *, size_t, const void *, \
 	  size_t, unsigned int, void *) \
 	X(OPTIONAL, int, aclrtGetMemInfo, unsigned int, size_t *, size_t *) \
+	X(OPTIONAL, int, aclmdlRICaptureGetInfo, void *, unsigned int *, \
+	  void **) \
+	X(OPTIONAL, int, aclrtValueWait, void *, uint64_t, uint32_t, void *) \
 	X(OPTIONAL, int, aclrtValueWrite, void *, uint64_t, uint32_t, void *) \
 	X(OPTIONAL, int, aclrtReduceAsync, void *, const void *, uint64_t, \
 	  unsigned int, int, void *, void *) \

@@ -251,6 +251,7 @@ static int ascend_open(const struct npu_device_desc *desc,
 	ret = inspect(&ascend->device, desc->index, &fault);
 	if (ret)
 		goto destroy_context;
+	pthread_mutex_init(&ascend->gate_lock, NULL);
 	*device = &ascend->device;
 	return 0;
 
@@ -265,6 +266,7 @@ free_device:
 
 void npu_ascend_close(struct npu_device *device)
 {
+	npu_ascend_free_gates(device);
 	npu_context_destroy(npu_context_of(device));
 	free(npu_ascend_of(device));
 }

@@ -19,6 +19,8 @@ struct npu_ascend {
 	atomic_bool peer_proven[UINT8_MAX + 1];
 	/* An event can be asked about from any context. */
 	bool polls_anywhere;
+	pthread_mutex_t gate_lock;
+	struct npu_gate_page *gate_pages;
 };
 
 static inline struct npu_ascend *npu_ascend_of(struct npu_device *device)
@@ -46,6 +48,9 @@ int npu_ascend_locate(const void *ptr, struct npu_device *via);
 /* Of this device's memory; 0 for any other address. */
 size_t npu_ascend_page_size(struct npu_device *device, const void *ptr);
 
+/* signal.c */
+void npu_ascend_free_gates(struct npu_device *device);
+
 /* trial.c */
 bool npu_ascend_copies_unaligned(struct npu_device *device);
 int npu_ascend_try_reading(struct npu_device *device, const void *imported);
@@ -55,6 +60,7 @@ void npu_ascend_close(struct npu_device *device);
 extern const struct npu_device_ops npu_ascend_ops;
 extern const struct npu_queue_ops npu_ascend_queue_ops;
 extern const struct npu_share_ops npu_ascend_share_ops;
+extern const struct npu_signal_ops npu_ascend_signal_ops;
 extern const struct npu_vmm_ops npu_ascend_vmm_ops;
 
 #endif /* NPU_DEVICE_ASCEND_ASCEND_H */

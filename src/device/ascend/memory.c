@@ -127,5 +127,6 @@ const struct npu_device_ops npu_ascend_ops = {
 	.free_pinned = ascend_free_pinned,
 	.queue = &npu_ascend_queue_ops,
 	.share = &npu_ascend_share_ops,
+	.signal = &npu_ascend_signal_ops,
 	.vmm = &npu_ascend_vmm_ops,
 };
