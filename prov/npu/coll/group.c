@@ -1,12 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A group's life, the order of its segments, and how a failure spreads. */
 #include "coll/group_state.h"
-#include "core/conn_av.h"
-#include "proto/send.h"
 #include <stdlib.h>
-
-/* Senders may be no further ahead than the numbers in frames can tell. */
-#define LEAD_MAX (1 << (NPU_SEQ_BITS - 2))
 
 /* A collective. Its rank's connection to itself carries it, but does not list
  * it: a failure there must not end it while its buffers are in use. */
@@ -17,75 +12,6 @@ struct collective {
 	struct npu_collective call;
 	size_t begun; /* of its elements */
 };
-
-void npu_members_free(struct npu_conn **members, uint32_t count)
-{
-	while (count--)
-		npu_conn_put(members[count]);
-	free(members);
-}
-
-static int compare_conns(const void *a, const void *b, void *members)
-{
-	struct npu_conn **conns = members;
-	uintptr_t left = (uintptr_t) conns[*(const uint32_t *) a],
-		  right = (uintptr_t) conns[*(const uint32_t *) b];
-
-	return left < right ? -1 : left > right;
-}
-
-/* -FI_EALREADY if two addresses are one endpoint. */
-static int check_distinct(struct npu_conn **members, uint32_t count,
-			  uint32_t *culprit)
-{
-	uint32_t *ranks = malloc(count * sizeof(*ranks));
-	int ret = ranks ? 0 : -FI_ENOMEM;
-
-	for (uint32_t rank = 0; rank < count && !ret; rank++)
-		ranks[rank] = rank;
-	if (!ret)
-		qsort_r(ranks, count, sizeof(*ranks), compare_conns, members);
-	for (uint32_t i = 1; i < count && !ret; i++) {
-		if (members[ranks[i]] != members[ranks[i - 1]])
-			continue;
-		*culprit = (uint32_t) npu_max(ranks[i], ranks[i - 1]);
-		ret = -FI_EALREADY;
-	}
-	free(ranks);
-	return ret;
-}
-
-int npu_members_resolve(struct npu_worker *worker, const fi_addr_t *addrs,
-			uint32_t count, uint64_t deadline,
-			struct npu_conn ***found, uint32_t *culprit)
-{
-	struct npu_conn **members = calloc(count, sizeof(*members));
-	int ret = members ? 0 : -FI_ENOMEM;
-	uint32_t held = 0;
-
-	while (!ret && held < count &&
-	       !(ret = npu_conn_await(worker, addrs[held], deadline,
-				      &members[held])))
-		npu_conn_hold(members[held++]);
-	*culprit = held;
-	if (!ret)
-		ret = check_distinct(members, count, culprit);
-	if (ret)
-		npu_members_free(members, held);
-	else
-		*found = members;
-	return ret;
-}
-
-uint32_t npu_members_rank(struct npu_conn *const *members, uint32_t count)
-{
-	for (uint32_t rank = 0; rank < count; rank++) {
-		if (npu_conn_addr(members[rank])->id ==
-		    members[rank]->worker->links.ep.addr.id)
-			return rank;
-	}
-	return NPU_NO_MEMBER;
-}
 
 static uint64_t mix_in(uint64_t hash, uint64_t value)
 {
@@ -99,18 +25,6 @@ static uint64_t host_of(const struct npu_addr *addr)
 
 	memcpy(ip, addr->ip, sizeof(ip));
 	return mix_in(mix_in(addr->host, ip[0]), ip[1]);
-}
-
-static uint64_t following(uint64_t id)
-{
-	const uint64_t generation = (1ULL << NPU_GENERATION_BITS) - 1;
-
-	return (id & ~generation) | ((id + 1) & generation);
-}
-
-static int64_t generations_after(uint64_t id, uint64_t other)
-{
-	return npu_lead(id, other, NPU_GENERATION_BITS);
 }
 
 struct npu_group *npu_group_find(struct npu_worker *worker, uint64_t id)
@@ -183,9 +97,9 @@ static void enlist(struct npu_group *group, struct npu_conn *const *members)
 	npu_list_init(&group->waiting);
 	/* Generations wrap, and a group may outlive a lap. */
 	while (npu_group_find(group->worker, name->next))
-		name->next = following(name->next);
+		name->next = npu_next_generation(name->next);
 	group->id = name->next;
-	name->next = following(name->next);
+	name->next = npu_next_generation(name->next);
 	group->failure.seq = UINT64_MAX;
 	npu_hash_insert(&groups->by_id, &group->by_id, group->id);
 	npu_list_append(&groups->all, &group->entry);
@@ -236,8 +150,8 @@ static void group_free(struct npu_group *group)
 	free(group);
 }
 
-static void send_break(struct npu_conn *conn, uint64_t id, uint32_t rank,
-		       const struct npu_break *failure)
+void npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
+		    const struct npu_break *failure)
 {
 	int ret = npu_conn_connect(conn, 0);
 
@@ -247,15 +161,15 @@ static void send_break(struct npu_conn *conn, uint64_t id, uint32_t rank,
 			  id, npu_coll_data(0, rank, 0), failure);
 }
 
-static void tell(struct npu_group *group, uint32_t rank)
+void npu_group_tell(struct npu_group *group, uint32_t rank)
 {
 	struct npu_member *member = &group->members[rank];
 
 	if (member->is_told || rank == group->layout.rank)
 		return;
 	member->is_told = true;
-	send_break(member->conn, group->id, group->layout.rank,
-		   &group->failure);
+	npu_break_send(member->conn, group->id, group->layout.rank,
+		       &group->failure);
 }
 
 /* They may be waiting for a run that has failed. If it has not, they may have
@@ -264,7 +178,7 @@ static void tell_partners(struct npu_run *run)
 {
 	for (size_t i = 0; i < run->plan.count; i++) {
 		if (run->plan.tasks[i].kind != NPU_TASK_COPY)
-			tell(run->group, run->plan.tasks[i].peer);
+			npu_group_tell(run->group, run->plan.tasks[i].peer);
 	}
 }
 
@@ -275,8 +189,8 @@ static void tell_neighbours(struct npu_group *group)
 
 	for (uint32_t far = count; far > 1;) {
 		far = npu_next_distance(far);
-		tell(group, (rank + far) % count);
-		tell(group, (rank + count - far) % count);
+		npu_group_tell(group, (rank + far) % count);
+		npu_group_tell(group, (rank + count - far) % count);
 	}
 }
 
@@ -288,7 +202,7 @@ void npu_group_break(struct npu_group *group, struct npu_break failure)
 	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
 		group->members[rank].is_told = false;
 		if (group->members[rank].has_told)
-			tell(group, rank);
+			npu_group_tell(group, rank);
 	}
 	tell_neighbours(group);
 	for (uint64_t seq = group->base; seq < group->started; seq++)
@@ -315,8 +229,8 @@ void npu_run_fail(struct npu_run *run, int err, uint32_t culprit)
 	npu_group_break(run->group, (struct npu_break){run->seq, err, culprit});
 }
 
-static void hear_break(struct npu_group *group, const struct npu_conn *conn,
-		       const struct npu_frame *frame, const void *payload)
+void npu_group_hear(struct npu_group *group, const struct npu_conn *conn,
+		    const struct npu_frame *frame, const void *payload)
 {
 	uint32_t rank = npu_coll_sender(frame);
 	struct npu_break failure;
@@ -327,7 +241,7 @@ static void hear_break(struct npu_group *group, const struct npu_conn *conn,
 		return;
 	group->members[rank].has_told = true;
 	if (group->failure.seq < failure.seq)
-		tell(group, rank);
+		npu_group_tell(group, rank);
 }
 
 static void open_mail(struct npu_run *run)
@@ -340,8 +254,8 @@ static void open_mail(struct npu_run *run)
 			npu_run_check(run, letter->conn, &letter->frame);
 			continue;
 		}
-		hear_break(run->group, letter->conn, &letter->frame,
-			   letter->payload);
+		npu_group_hear(run->group, letter->conn, &letter->frame,
+			       letter->payload);
 		npu_letter_free(letter);
 	}
 }
@@ -535,129 +449,9 @@ int npu_group_start(struct npu_group *group, const struct npu_collective *call,
 	return 0;
 }
 
-/* The others pass over a group whose first barrier one of them gave up on. */
-static bool is_withdrawal(const struct npu_break *failure)
-{
-	return !failure->seq && failure->err == -FI_ETIMEDOUT;
-}
-
-static bool has_room_for_mail(struct npu_conn *conn)
-{
-	struct npu_worker *worker = conn->worker;
-	size_t limit = worker->domain->options.unexpected_limit;
-
-	if (npu_groups_of(worker)->letter_bytes < limit ||
-	    npu_conn_has_gone(conn))
-		return true;
-	NPU_WARN_ONCE(
-		FI_LOG_EP_DATA,
-		"early messages of collectives fill FI_NPU_UNEXPECTED_LIMIT "
-		"(%zu bytes): their senders must wait\n",
-		limit);
-	return false;
-}
-
-/* The sender of that segment has answered what we announced in much earlier
- * ones, but a message can overtake an answer that found the link full. */
-static bool has_answer_behind(struct npu_group *group, uint64_t seq,
-			      struct npu_conn *conn)
-{
-	const struct npu_task *task;
-	struct npu_request *req;
-
-	npu_list_foreach (req, &conn->requests, by_conn) {
-		if (req->ops != &npu_rndv_send_ops ||
-		    !(req->flags & FI_COLLECTIVE))
-			continue;
-		task = req->context;
-		if (task->run->group == group &&
-		    task->run->seq + NPU_RUNS <= seq)
-			return true;
-	}
-	return false;
-}
-
-/* For a group that is not open: it is yet to be, or has been closed. */
-static int on_stray(struct npu_conn *conn, const struct npu_frame *frame,
-		    const void *payload)
-{
-	const struct npu_break withdrawal = {0, -FI_ETIMEDOUT, NPU_NO_MEMBER};
-	struct npu_name *name = npu_name_get(conn->worker, frame->tag);
-	bool is_first = !(frame->data >> (64 - NPU_SEQ_BITS));
-
-	if (!name)
-		return npu_conn_stall(conn);
-	if (generations_after(frame->tag, name->next) >= 0)
-		return is_first || has_room_for_mail(conn) ?
-			       npu_mail_keep(name, conn, frame, payload) :
-			       npu_conn_stall(conn);
-	if (is_first)
-		send_break(conn, frame->tag, 0, &withdrawal);
-	npu_message_refuse(conn, frame, payload);
-	return 0;
-}
-
-static int on_early(struct npu_group *group, uint64_t seq,
-		    struct npu_conn *conn, const struct npu_frame *frame,
-		    const void *payload)
-{
-	struct npu_groups *groups = npu_groups_of(conn->worker);
-	bool waits_a_poll = groups->has_just_ended;
-
-	/* The application may be about to start it, which would spare a copy.
-	 */
-	groups->has_just_ended = false;
-	if (waits_a_poll || seq - group->base >= LEAD_MAX ||
-	    (seq - group->base >= NPU_RUNS && !has_room_for_mail(conn) &&
-	     !has_answer_behind(group, seq, conn)))
-		return npu_conn_stall(conn);
-	return npu_mail_keep(group->name, conn, frame, payload);
-}
-
-static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
-		      const void *payload)
-{
-	struct npu_group *group = npu_group_find(conn->worker, frame->tag);
-	struct npu_letter *letter;
-	struct npu_run *run;
-	uint64_t seq;
-	int ret = 0;
-
-	if (npu_unlikely(!group))
-		return on_stray(conn, frame, payload);
-	seq = group->base +
-	      (uint64_t) npu_lead(frame->data >> (64 - NPU_SEQ_BITS),
-				  group->base, NPU_SEQ_BITS);
-	if (npu_unlikely((int64_t) seq < 0))
-		return -EPROTO;
-	if (seq >= group->started && seq < group->failure.seq)
-		return on_early(group, seq, conn, frame, payload);
-	run = &group->runs[seq % NPU_RUNS];
-	npu_group_enter(group);
-	/* The sender's call was another than the one that has ended here. */
-	if (npu_unlikely(seq < group->base))
-		npu_group_break(group,
-				(struct npu_break){seq, -FI_EINVAL,
-						   npu_coll_sender(frame)});
-	if (npu_unlikely(seq >= group->failure.seq) ||
-	    !npu_run_check(run, conn, frame)) {
-		if (npu_coll_sender(frame) < group->layout.count)
-			tell(group, npu_coll_sender(frame));
-		npu_message_refuse(conn, frame, payload);
-	} else if (!npu_run_take(run, conn, frame, payload, false)) {
-		letter = npu_letter_new(conn, frame, payload);
-		if (letter)
-			npu_list_append(&run->letters, &letter->entry);
-		else
-			ret = npu_conn_stall(conn);
-	}
-	npu_group_leave(group);
-	return ret;
-}
-
 /* All that it has sent in the group has come. */
-static void lose_member(struct npu_group *group, const struct npu_conn *conn,
-			int err)
+void npu_group_lose_member(struct npu_group *group, const struct npu_conn *conn,
+			   int err)
 {
 	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
 		if (group->members[rank].conn != conn)
@@ -665,53 +459,6 @@ static void lose_member(struct npu_group *group, const struct npu_conn *conn,
 		group->members[rank].err = group->members[rank].err ?: err;
 		group->has_lost_member = true;
 	}
-}
-
-static int on_closed(struct npu_group *group, const struct npu_conn *conn)
-{
-	if (!group)
-		return 0;
-	npu_group_enter(group);
-	lose_member(group, conn, -FI_ECANCELED);
-	npu_group_leave(group);
-	return 0;
-}
-
-static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
-		    const void *payload)
-{
-	struct npu_group *group = npu_group_find(conn->worker, frame->tag);
-	struct npu_break failure;
-	struct npu_name *name;
-
-	if (!frame->len)
-		return on_closed(group, conn);
-	if (frame->len != sizeof(failure) || frame->data >> (64 - NPU_SEQ_BITS))
-		return -EPROTO;
-	memcpy(&failure, payload, sizeof(failure));
-	if (failure.err >= 0 || failure.err < -4095 ||
-	    failure.err == -FI_EAGAIN)
-		return -EPROTO;
-	if (group) {
-		npu_group_enter(group);
-		hear_break(group, conn, frame, payload);
-		npu_group_leave(group);
-		return 0;
-	}
-	name = npu_name_get(conn->worker, frame->tag);
-	if (!name)
-		return npu_conn_stall(conn);
-	if (generations_after(frame->tag, name->next) < 0)
-		return npu_reply(conn, npu_frame_word(NPU_GROUP_BREAK, 0, 0),
-				 frame->tag, 0, NULL) ?
-			       npu_conn_stall(conn) :
-			       0;
-	if (!is_withdrawal(&failure))
-		return npu_mail_keep(name, conn, frame, payload);
-	for (; generations_after(frame->tag, name->next) >= 0;
-	     name->next = following(name->next))
-		npu_mail_refuse(conn->worker, name, name->next, 0);
-	return 0;
 }
 
 /* A member may leave once it has done its part, so only a wait for it fails. */
@@ -724,7 +471,7 @@ static void peer_gone(struct npu_conn *conn, int err)
 		npu_group_enter(group);
 		/* It may come back, but messages may be missing then. */
 		if (conn->error)
-			lose_member(group, conn, err);
+			npu_group_lose_member(group, conn, err);
 		for (uint64_t seq = group->base; seq < group->started; seq++)
 			fail_if_awaited(&group->runs[seq % NPU_RUNS], conn,
 					err);
@@ -771,13 +518,7 @@ static void free_worker(struct npu_worker *worker)
 }
 
 struct npu_protocol npu_group_protocol = {
-	.frames =
-		(const struct npu_frame_ops[]){
-			{NPU_GROUP_PUSH, on_message, NULL},
-			{NPU_GROUP_RTS, on_message, NULL},
-			{NPU_GROUP_BREAK, on_break, NULL},
-			{0},
-		},
+	.frames = npu_group_frames,
 	.request_size = sizeof(struct collective),
 	.worker_size = sizeof(struct npu_groups),
 	.init_worker = init_worker,

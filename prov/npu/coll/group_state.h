@@ -40,6 +40,13 @@ static inline int64_t npu_lead(uint64_t a, uint64_t b, unsigned int bits)
 	return (int64_t) ((a - b) << (64 - bits)) >> (64 - bits);
 }
 
+static inline uint64_t npu_next_generation(uint64_t id)
+{
+	const uint64_t generation = (1ULL << NPU_GENERATION_BITS) - 1;
+
+	return (id & ~generation) | ((id + 1) & generation);
+}
+
 /* A message, or a fragment of one, that has come before its task. */
 struct npu_letter {
 	struct npu_list entry;
@@ -150,6 +157,19 @@ void npu_group_leave(struct npu_group *group);
 void npu_group_break(struct npu_group *group, struct npu_break failure);
 /* Breaks the run's group, from that run on. */
 void npu_run_fail(struct npu_run *run, int err, uint32_t culprit);
+
+void npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
+		    const struct npu_break *failure);
+/* Sends a member the group's break, unless it has been told. */
+void npu_group_tell(struct npu_group *group, uint32_t rank);
+/* Takes a member's NPU_GROUP_BREAK. */
+void npu_group_hear(struct npu_group *group, const struct npu_conn *conn,
+		    const struct npu_frame *frame, const void *payload);
+void npu_group_lose_member(struct npu_group *group, const struct npu_conn *conn,
+			   int err);
+
+/* frames.c */
+extern const struct npu_frame_ops npu_group_frames[];
 
 /* mail.c. NULL if memory is short. */
 struct npu_name *npu_name_get(struct npu_worker *worker, uint64_t id);
