@@ -47,6 +47,8 @@ done <<'END'
 send 165
 receive 535
 completed_message 800
+message_of_200_bytes 1020
+put_by_the_kernel 660
 delivered_message 1620
 put_to_another_key 330
 put 220

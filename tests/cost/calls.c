@@ -18,6 +18,7 @@
 #define WARM_UP	     100
 #define MAPPED_KEY   1
 #define ORDINARY_KEY 2
+#define PAGES_KEY    3
 
 #define OK(call) ((call) ? fail(#call) : (void) 0)
 
@@ -30,6 +31,8 @@ struct end {
 
 static struct end a, b;
 static uint64_t one = 1, got, ordinary, *mapped;
+/* More than fits a frame, and less than is worth splitting. */
+static char source[20000], pages[sizeof(source)];
 
 static _Noreturn void fail(const char *call)
 {
@@ -89,6 +92,20 @@ static inline void deliver(void)
 	complete(&a, &b);
 }
 
+static inline void send_lines(void)
+{
+	OK(fi_tsend(a.ep, source, 200, NULL, 0, 7, NULL));
+	complete(&a, &b);
+	OK(fi_trecv(b.ep, pages, 200, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	complete(&b, &a);
+}
+
+static inline void put_pages(void)
+{
+	OK(fi_write(a.ep, source, sizeof(source), NULL, 0, 0, PAGES_KEY, NULL));
+	complete(&a, &b);
+}
+
 static inline void put(uint64_t key)
 {
 	OK(fi_write(a.ep, &one, 8, NULL, 0, 0, key, NULL));
@@ -109,6 +126,8 @@ static inline void fetch_add(uint64_t key)
 	X(send, inject())                                                  \
 	X(receive, receive())                                              \
 	X(completed_message, send_and_complete())                          \
+	X(message_of_200_bytes, send_lines())                              \
+	X(put_by_the_kernel, put_pages())                                  \
 	X(delivered_message, deliver())                                    \
 	X(put_to_another_key, put(MAPPED_KEY); complete(&a, &b))           \
 	X(put, put(MAPPED_KEY); complete(&a, &b))                          \
@@ -171,6 +190,8 @@ static void set_up(void)
 	OK(fi_mr_reg(b.domain, mapped, 8, access, 0, MAPPED_KEY, 0, &mr, NULL));
 	OK(fi_mr_reg(b.domain, &ordinary, 8, access, 0, ORDINARY_KEY, 0, &mr,
 		     NULL));
+	OK(fi_mr_reg(b.domain, pages, sizeof(pages), access, 0, PAGES_KEY, 0,
+		     &mr, NULL));
 	fi_freeinfo(hints);
 	fi_freeinfo(info);
 }
