@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "job.h"
+#include <limits.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
@@ -90,12 +91,15 @@ struct fi_npu_window *job_window(struct job *job, size_t len, uint64_t flags)
 	return window;
 }
 
-static void find_domain(struct job *job)
+/* The calling thread's device, if it has one, comes first in the list. */
+static void find_domain(struct job *job, unsigned int place, uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo(), *list, *info;
 
 	EXPECT(hints != NULL);
-	hints->caps = FI_RMA | FI_ATOMIC | FI_COLLECTIVE;
+	hints->caps = FI_RMA | caps;
+	if (caps & FI_TRIGGER)
+		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	/* The provider answers only when it is asked for by name. */
@@ -103,7 +107,7 @@ static void find_domain(struct job *job)
 	if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list))
 		fail("no npu provider", "run this through \"fi_npu exec\"");
 	info = list;
-	for (unsigned int i = 0; i < job->rank; i++)
+	for (unsigned int i = 0; i < place; i++)
 		info = info->next ? info->next : list;
 	job->info = fi_dupinfo(info);
 	EXPECT(job->info != NULL);
@@ -142,7 +146,56 @@ static void insert_ranks(struct job *job)
 				    &job->addrs[rank], 0, NULL) == 1);
 }
 
-static void close_endpoint(struct job *job)
+/* Reads the other rank's address once it is all there. */
+static void read_name(const char *path, char *name, size_t len)
+{
+	size_t got = 0;
+	FILE *file;
+
+	for (int ms = 0; got < len; ms++) {
+		if (ms == JOB_TIMEOUT_MS)
+			fail(path, "the other process has not come");
+		usleep(1000);
+		file = fopen(path, "r");
+		if (file) {
+			got = fread(name, 1, len, file);
+			fclose(file);
+		}
+	}
+	unlink(path);
+}
+
+void job_meet(struct job *job, unsigned int rank, const char *folder)
+{
+	char name[FI_NAME_MAX], path[PATH_MAX];
+	size_t len = sizeof(name);
+	FILE *file;
+
+	*job = (struct job){.rank = rank, .count = 2};
+	find_domain(job, 0, FI_MSG | FI_TRIGGER | FI_RMA_EVENT | FI_FENCE);
+	open_endpoint(job);
+	CHECK(fi_getname(&job->ep->fid, name, &len));
+	/* An address admits whoever has it, so the folder should be private. */
+	snprintf(path, sizeof(path), "%s/%u", folder, rank);
+	file = fopen(path, "w");
+	if (!file || fwrite(name, len, 1, file) != 1 || fclose(file))
+		fail(path, "cannot be written");
+	snprintf(path, sizeof(path), "%s/%u", folder, !rank);
+	read_name(path, name, len);
+	EXPECT(fi_av_insert(job->av, name, 1, &job->addrs[!rank], 0, NULL) ==
+	       1);
+}
+
+void job_part(struct job *job)
+{
+	while (job_retry(job,
+			 fi_inject(job->ep, NULL, 0, job->addrs[!job->rank]),
+			 "fi_inject"))
+		;
+	COMPLETE(job, fi_recv(job->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+}
+
+void job_close(struct job *job)
 {
 	CHECK(fi_close(&job->ep->fid));
 	CHECK(fi_close(&job->cq->fid));
@@ -157,12 +210,12 @@ static _Noreturn void run_rank(struct job *job, void (*body)(struct job *job))
 {
 	/* The parent ends at the first failure, and takes the others along. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	find_domain(job);
+	find_domain(job, job->rank, FI_ATOMIC | FI_COLLECTIVE);
 	open_endpoint(job);
 	insert_ranks(job);
 	body(job);
 	job_barrier(job);
-	close_endpoint(job);
+	job_close(job);
 	exit(EXIT_SUCCESS);
 }
 

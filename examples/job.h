@@ -52,4 +52,13 @@ struct fi_npu_window *job_window(struct job *job, size_t len, uint64_t flags);
  * operations complete on delivery. Returns the exit status for main. */
 int job_run(unsigned int count, void (*body)(struct job *job));
 
+/*
+ * In place of job_run, for ranks 0 and 1 that are started by hand. They swap
+ * addresses through a folder, and get triggers and a progress thread. Each is
+ * on its thread's device. job_part returns once both have called it.
+ */
+void job_meet(struct job *job, unsigned int rank, const char *folder);
+void job_part(struct job *job);
+void job_close(struct job *job);
+
 #endif /* NPU_EXAMPLES_JOB_H */

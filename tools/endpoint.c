@@ -15,18 +15,16 @@ void endpoint_check(const char *call, ssize_t ret)
 		job_fail("%s: %s", call, fi_strerror((int) -ret));
 }
 
-static int find(const char *domain, bool for_streams, struct fi_info **info)
+static int find(const char *domain, uint64_t caps, struct fi_info **info)
 {
 	struct fi_info *hints = fi_allocinfo();
 	int ret;
 
 	if (!hints)
 		return -FI_ENOMEM;
-	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
-	if (for_streams) {
-		hints->caps |= FI_TRIGGER | FI_RMA_EVENT;
+	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | caps;
+	if (caps & STREAM_CAPS)
 		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
-	}
 	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->fabric_attr->prov_name = tool_format("npu");
 	hints->domain_attr->name = domain ? tool_format("%s", domain) : NULL;
@@ -37,7 +35,7 @@ static int find(const char *domain, bool for_streams, struct fi_info **info)
 
 int endpoint_find(const char *domain, struct fi_info **info)
 {
-	return find(domain, false, info);
+	return find(domain, 0, info);
 }
 
 struct fid_cntr *endpoint_counter(void)
@@ -49,12 +47,12 @@ struct fid_cntr *endpoint_counter(void)
 	return cntr;
 }
 
-static void open_objects(const char *domain, bool for_streams)
+void endpoint_open_with(const char *domain, uint64_t caps)
 {
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT};
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
-	endpoint_check("fi_getinfo", find(domain, for_streams, &endpoint.info));
+	endpoint_check("fi_getinfo", find(domain, caps, &endpoint.info));
 	MUST(fi_fabric, endpoint.info->fabric_attr, &endpoint.fabric, NULL);
 	MUST(fi_domain, endpoint.fabric, endpoint.info, &endpoint.domain, NULL);
 	MUST(fi_open_ops, &endpoint.domain->fid, FI_NPU_DOMAIN_OPS, 0,
@@ -64,21 +62,18 @@ static void open_objects(const char *domain, bool for_streams)
 	MUST(fi_endpoint, endpoint.domain, endpoint.info, &endpoint.ep, NULL);
 	MUST(fi_ep_bind, endpoint.ep, &endpoint.av->fid, 0);
 	MUST(fi_ep_bind, endpoint.ep, &endpoint.cq->fid, FI_TRANSMIT | FI_RECV);
+	if (caps & FI_RMA_EVENT) {
+		endpoint.arrivals = endpoint_counter();
+		MUST(fi_ep_bind, endpoint.ep, &endpoint.arrivals->fid,
+		     FI_REMOTE_WRITE);
+	}
+	MUST(fi_enable, endpoint.ep);
+	job_idle = caps & STREAM_CAPS ? NULL : endpoint_progress;
 }
 
 void endpoint_open(const char *domain)
 {
-	open_objects(domain, false);
-	MUST(fi_enable, endpoint.ep);
-	job_idle = endpoint_progress;
-}
-
-void endpoint_open_for_streams(const char *domain)
-{
-	open_objects(domain, true);
-	endpoint.arrivals = endpoint_counter();
-	MUST(fi_ep_bind, endpoint.ep, &endpoint.arrivals->fid, FI_REMOTE_WRITE);
-	MUST(fi_enable, endpoint.ep);
+	endpoint_open_with(domain, 0);
 }
 
 void endpoint_join(void)

@@ -15,7 +15,7 @@ extern struct endpoint {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
-	struct fid_cntr *arrivals; /* of peers' writes, if it is for streams */
+	struct fid_cntr *arrivals; /* of peers' writes, with FI_RMA_EVENT */
 	struct fi_npu_ops_domain *npu;
 } endpoint;
 
@@ -25,8 +25,9 @@ void endpoint_check(const char *call, ssize_t ret);
 /* What the provider offers under that domain name, or under any for NULL. */
 int endpoint_find(const char *domain, struct fi_info **info);
 void endpoint_open(const char *domain);
-/* The same with triggers and a progress thread. */
-void endpoint_open_for_streams(const char *domain);
+/* The same with more capabilities. These two also bring a progress thread. */
+#define STREAM_CAPS (FI_TRIGGER | FI_RMA_EVENT)
+void endpoint_open_with(const char *domain, uint64_t caps);
 /* A new one, which the caller closes. */
 struct fid_cntr *endpoint_counter(void);
 /* Every rank calls it. Afterwards a rank's number is its address. */

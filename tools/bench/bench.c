@@ -22,6 +22,9 @@ static const char help[] =
 	"      --timeout S       seconds without progress that count as a\n"
 	"                        failure (default: 60)\n"
 	"      --windows N       in place of rows, time windows of N ranks\n"
+	"      --device[=ROWS]   in place of those, the rows between NPUs "
+	"that\n"
+	"                        match a shell pattern (default: all)\n"
 	"  -j, --json            print JSON in place of a table\n"
 	"  -l, --list            print the rows' names and stop\n"
 	"  -h, --help\n\n"
@@ -46,6 +49,7 @@ static const struct option long_options[] = {
 	{"cpus", required_argument, NULL, 'c'},
 	{"timeout", required_argument, NULL, 'T'},
 	{"windows", required_argument, NULL, 'W'},
+	{"device", optional_argument, NULL, 'D'},
 	{"json", no_argument, NULL, 'j'},
 	{"list", no_argument, NULL, 'l'},
 	{"help", no_argument, NULL, 'h'},
@@ -203,6 +207,7 @@ int bench_main(int argc, char **argv)
 	static char default_contestants[] = "npu,shm,ucx";
 	static struct plan plan;
 	unsigned int window_ranks = 0;
+	const char *device_rows = NULL;
 	bool list = false;
 	int option;
 
@@ -216,6 +221,8 @@ int bench_main(int argc, char **argv)
 			return fputs(help, stdout) < 0;
 		if (option == 'l')
 			list = true;
+		else if (option == 'D')
+			device_rows = optarg ?: "*";
 		else if (option == 'W' ? !parse_count("--windows", JOB_SIZE_MAX,
 						      &window_ranks) :
 					 !parse_option(&plan, option))
@@ -224,6 +231,10 @@ int bench_main(int argc, char **argv)
 	if (optind < argc) {
 		tool_warn("unexpected argument \"%s\"", argv[optind]);
 		return TOOL_EXIT_USAGE;
+	}
+	if (device_rows) {
+		prepare_process();
+		return bench_device(&plan, device_rows, list);
 	}
 	if (!plan.contestant_count)
 		add_contestants(&plan, default_contestants);

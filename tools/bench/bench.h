@@ -40,4 +40,7 @@ extern const struct report table_report, json_report;
  * status. */
 int bench_windows(unsigned int ranks, unsigned int timeout_s, bool json);
 
+/* Runs or lists the device rows that match. Returns the exit status. */
+int bench_device(const struct plan *plan, const char *pattern, bool lists);
+
 #endif /* NPU_BENCH_H */

@@ -54,7 +54,7 @@ static void stream_order(void)
 	void *stream = stream_get();
 
 	VENDOR(aclrtSetCurrentContext, npu_context_of(card)->handle);
-	endpoint_open_for_streams(card->desc.name);
+	endpoint_open_with(card->desc.name, STREAM_CAPS);
 	endpoint_join();
 	start = endpoint_counter();
 	ready = endpoint_counter();
