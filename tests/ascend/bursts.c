@@ -403,6 +403,38 @@ RIG_TEST(bursts, neighbouring_atomics_share_their_copies, PROFILE_A3)
 	}
 }
 
+RIG_TEST(bursts, atomics_share_the_waits_for_their_operands, PROFILE_A3)
+{
+	uint64_t words[3][COUNT] = {0};
+	struct buffer *buffer = buffer_share(MEMORY_DEVICE, sizeof(words), KEY);
+	uint64_t(*on_device)[COUNT] = (void *) buffer->addr;
+	struct node *node = side.node;
+
+	/* Each swaps in what the next expects. */
+	for (size_t i = 0; i < COUNT; i++) {
+		words[0][i] = side.rank ? 0 : i + 1;
+		words[1][i] = i;
+	}
+	buffer_store(buffer, 0, words, sizeof(words));
+	side_barrier();
+	if (side.rank)
+		return;
+	buffer_deregister(buffer);
+	for (int calls = 0; calls < 100; calls++)
+		progress();
+	SIM(npu_sim_reset_counts)();
+	for (size_t i = 0; i < COUNT; i++)
+		post(fi_compare_atomic(node->ep, &on_device[0][i], 1, NULL,
+				       &on_device[1][i], NULL, words[2] + i,
+				       NULL, node->peer, 0, KEY, FI_UINT64,
+				       FI_CSWAP, NULL));
+	for (size_t i = 0; i < COUNT; i++)
+		expect_done(node->tx_cq, NULL);
+	check_ok(memcmp(words[2], words[1], sizeof(words[1])));
+	check_eq(CALLS("aclrtPointerGetAttributes"), 2 * COUNT);
+	check(waits() <= 4);
+}
+
 /* Another way for an atomic must not overtake those that wait for company. */
 RIG_TEST(bursts, atomics_keep_their_order_whatever_their_shape, PROFILE_A3)
 {

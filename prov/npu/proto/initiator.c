@@ -267,6 +267,42 @@ static bool send_at_once(struct npu_conn *conn, const struct npu_access *call)
 	return true;
 }
 
+static int step_read_input(struct npu_request *req)
+{
+	struct npu_transfer *transfer = npu_transfer_of(req);
+	struct npu_buf view;
+	int ret = npu_pinned_view(transfer, &view);
+
+	if (ret)
+		return ret;
+	npu_buf_read(&view, req->copy, view.len, NULL);
+	npu_transfer_stop(req);
+	npu_buf_set(&transfer->buf, req->copy, view.len, NULL, NULL);
+	transfer->len = npu_access_len(&npu_access_of(req)->header);
+	return npu_request_go_on(req, npu_route_atomic);
+}
+
+/* Leaves an atomic's input on its device for step_read_input, so that a burst
+ * shares its waits. False if it must be read now. */
+static NPU_NOINLINE bool leave_input(struct npu_transfer *transfer,
+				     const struct npu_access *call)
+{
+	const struct npu_buf *compare = &call->compare;
+
+	if (transfer->req.flags & FI_INJECT ||
+	    transfer->buf.len > NPU_EAGER_SIZE ||
+	    call->buf.count + compare->count > NPU_IOV_LIMIT)
+		return false;
+	npu_buf_assign(&transfer->buf, &call->buf);
+	for (size_t i = 0; i < compare->count; i++)
+		npu_buf_append(&transfer->buf, compare->iov[i].iov_base,
+			       compare->iov[i].iov_len,
+			       npu_buf_device_of(compare, i));
+	transfer->len = transfer->buf.len;
+	npu_pinned_allow_read_ahead(transfer);
+	return true;
+}
+
 static int take_buffers(struct npu_access_request *access,
 			const struct npu_access *call)
 {
@@ -289,6 +325,9 @@ static int take_buffers(struct npu_access_request *access,
 		return ret;
 	npu_buf_set(&transfer->buf, req->copy, input, NULL, NULL);
 	npu_buf_assign(&access->result, &call->result);
+	if (npu_unlikely(call->buf.on_device | call->compare.on_device) &&
+	    leave_input(transfer, call))
+		return 0;
 	return npu_buf_read(&call->buf, req->copy, operands, &req->job.fault) ?:
 		       npu_buf_read(&call->compare, req->copy + operands,
 				    call->compare.len, &req->job.fault);
@@ -360,7 +399,9 @@ static int submit(struct npu_conn *conn, const struct npu_access *call)
 	}
 	return req->flags & FI_ATOMIC ?
 		       npu_transmit_submit(req, NPU_Q_ATOMIC,
-					   npu_route_atomic) :
+					   req->may_read_ahead ?
+						   step_read_input :
+						   npu_route_atomic) :
 		       npu_transmit_submit(req, NPU_Q_ENGINE, npu_route_rma);
 }
 
