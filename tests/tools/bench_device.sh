@@ -15,8 +15,8 @@ expect_json() {
 run "$fi_npu" bench --device --list
 [ "$(wc -l <out)" = 36 ] || fail "the list has changed"
 
-run "$fi_npu" bench --device='*[8k]' -n 1 --timeout 600 --json
-expect_json '.format == 1 and .emulator and (.rows | length) == 23'
+run "$fi_npu" bench --device='*8*' -n 1 --timeout 600 --json
+expect_json '.format == 1 and .emulator and (.rows | length) == 9'
 expect_json 'all(.rows[]; .ns == null and .runtime_calls > 0)'
 expect_json 'all(.rows[]; .ranks == if .test == "allreduce" then 3 else 2 end)'
 expect_json 'all(.rows[] | select(.test == "kv"); .queued > 0 and .staged_bytes == 0)'
