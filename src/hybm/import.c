@@ -330,8 +330,15 @@ static int resolve_by_call(struct npu_import *import, struct npu_slice_ref ref)
 		import->counted = reply.counted || reply.info.counter;
 	}
 	npu_call_end(&import->call);
+	if (!ret || ret == -FI_ENOKEY)
+		return ret;
 	/* Frames will find out what is wrong with the peer. */
-	return ret && ret != -FI_ENOKEY ? -FI_EOPNOTSUPP : ret;
+	NPU_FALLBACK(no_import, FI_LOG_MR,
+		     "an access goes as frames, as %s has not described its "
+		     "region: %s\n",
+		     npu_addr_text(&import->peer->base.addr).str,
+		     fi_strerror(-ret));
+	return -FI_EOPNOTSUPP;
 }
 
 static int resolve_by_table(struct npu_import *import, struct npu_slice_ref ref)

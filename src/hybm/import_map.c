@@ -50,8 +50,12 @@ static int open_mapping(struct npu_import *import,
 	if (!import->mapping)
 		import->mapping = npu_mapping_get(peer, &import->info,
 						  import->remote.device, true);
-	if (!import->mapping)
+	if (!import->mapping) {
+		NPU_FALLBACK(no_import, FI_LOG_MR,
+			     "a transfer takes a slower path, as there is no "
+			     "memory to keep track of an import\n");
 		return -FI_EOPNOTSUPP;
+	}
 	if (peer->table && !import->call)
 		ret = npu_mapping_locate(import->mapping, NULL, part, addr);
 	if (ret == -FI_EAGAIN)

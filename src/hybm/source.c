@@ -3,6 +3,7 @@
 #include "ctl/handoff.h"
 #include "hybm/slice.h"
 #include "hybm/staging.h"
+#include "util/log.h"
 
 /* Pinning host memory for one transfer does not pay below this. */
 #define TEMP_REG_MIN (64 * NPU_KIB)
@@ -62,6 +63,17 @@ register_temporarily(struct npu_hybm_worker *worker, struct npu_engine *engine,
 	return NULL;
 }
 
+static bool may_be_pinned(const void *addr)
+{
+	if (!npu_is_known_unpinnable(addr))
+		return true;
+	NPU_FALLBACK(no_cma, FI_LOG_EP_DATA,
+		     "peers do not fetch from %p, as the kernel cannot pin a "
+		     "driver's memory\n",
+		     addr);
+	return false;
+}
+
 void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 			 size_t len, struct npu_device *device,
 			 struct npu_source *source, struct npu_local **temp_reg)
@@ -78,9 +90,9 @@ void npu_source_describe(struct npu_hybm_peer *peer, uint64_t hint, void *addr,
 	     *engine && !source->kind; engine++) {
 		ops = (*engine)->ops;
 		if ((ops->kind == NPU_ENGINE_BY_RKEY && !temp_reg) ||
+		    !would_take(peer, *engine, len, device) ||
 		    (ops->kind == NPU_ENGINE_BY_ADDRESS &&
-		     npu_is_known_unpinnable(addr)) ||
-		    !would_take(peer, *engine, len, device))
+		     !may_be_pinned(addr)))
 			continue;
 		source->path = (uint8_t) ops->path;
 		if (ops->kind == NPU_ENGINE_BY_ADDRESS) {

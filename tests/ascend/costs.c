@@ -47,6 +47,24 @@ RIG_TEST(costs, are_exact_over_a_port, PROFILE_A2, .apart = true,
 	check(side_cost("staged_bytes") < LEN);
 }
 
+RIG_TEST(costs, only_an_unregistered_message_is_a_fallback, PROFILE_A3)
+{
+	struct buffer *buffer = buffer_new(MEMORY_DEVICE, LEN + TRANSFER_SLACK);
+	struct transfer transfer = {.memory = {MEMORY_DEVICE, MEMORY_DEVICE},
+				    .len = LEN};
+	uint64_t before = side_cost("fallbacks");
+
+	for (uint64_t i = 0; i < 3; i++) {
+		transfer.registered = !i;
+		transfer_prepare(&transfer, buffer);
+		check_ok(transfer_run(&transfer, buffer));
+		check_eq(side_cost("fallbacks") - before, side.rank ? 0 : i);
+	}
+	check_eq(side_cost("staged_bytes"), side.rank ? 0 : 2 * LEN);
+	check_eq(side_cost("fallback.device_staging"), side.rank ? 0 : 2);
+	check_eq(log_count("fallback.device_staging"), !side.rank);
+}
+
 RIG_TEST(costs, a_fallback_is_counted_logged_and_printed, PROFILE_A3,
 	 .env = "FI_NPU_ATOMICS=engine NPU_SIM_PEER_REDUCE=0")
 {

@@ -76,6 +76,8 @@ static int copy_across(struct npu_device *target, char *to,
 	char *bounce = malloc(npu_min(len, NPU_MIB));
 	int ret = bounce ? 0 : -FI_ENOMEM;
 
+	NPU_FALLBACK(through_host, FI_LOG_MR,
+		     "mem_copy goes through the host between two devices\n");
 	for (size_t at = 0, part; at < len && !ret; at += part) {
 		part = npu_min(len - at, NPU_MIB);
 		ret = source->ops->read(source, bounce, from + at, part, fault) ?:

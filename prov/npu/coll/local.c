@@ -135,6 +135,10 @@ static NPU_NOINLINE int stage(const struct npu_task *task, size_t offset,
 
 	if (!bounce)
 		return -FI_ENOMEM;
+	if (task->len > NPU_EAGER_SIZE)
+		NPU_FALLBACK(collective_by_host, FI_LOG_EP_DATA,
+			     "a collective goes through the host, as no engine "
+			     "has its reduction or joins its buffers\n");
 	first = bounce->loc.addr;
 	second = first + NPU_SCRATCH_SIZE / 2;
 	for (size_t at = 0, part; at < len && !ret; at += part) {

@@ -244,23 +244,42 @@ int npu_wait_progress(struct npu_wait *wait)
 	return for_each(wait, npu_progress_visitor, progress_cntr);
 }
 
+static int turn_deaf(const char *reason)
+{
+	NPU_FALLBACK(wait_by_naps, FI_LOG_CQ, "a waiting thread naps, as %s\n",
+		     reason);
+	return 1;
+}
+
 /* Returns 1 if the worker cannot wake this waiter. */
 static int arm_worker(struct npu_worker *worker, void *arg)
 {
 	struct npu_wait *wait = arg;
 	int seat = find_seat(worker, wait);
-	bool is_deaf;
+	int ret;
 
 	if (seat < 0)
 		seat = find_seat(worker, NULL);
 	if (seat < 0)
-		return 1;
+		return turn_deaf("too many sleep on one endpoint");
 	worker->waiters[seat] = wait;
 	worker->stalled = false;
 	npu_sleepers_join(&worker->links.ep.shared->sleepers,
 			  (unsigned int) seat, &wait->wakeup);
-	is_deaf = npu_links_arm(&worker->links, wait->epoll);
-	return !npu_triggers_arm(worker, wait) || is_deaf;
+	ret = npu_links_arm(&worker->links, wait->epoll);
+	if (!npu_triggers_arm(worker, wait))
+		return turn_deaf("a trigger's counter cannot wake it");
+	/* This one lasts only until progress has taken a new channel. */
+	if (ret == -FI_EAGAIN)
+		return 1;
+	return ret ? turn_deaf(fi_strerror(-ret)) : 0;
+}
+
+static int arm_cntr(struct npu_cntr *cntr, struct npu_wait *wait)
+{
+	return npu_cntr_arm(cntr, wait) ?
+		       turn_deaf("too many sleep on one counter") :
+		       0;
 }
 
 static int worker_has_work(struct npu_worker *worker, void *arg)
@@ -304,7 +323,7 @@ static int arm(struct npu_wait *wait, npu_ready_fn *ready, void *arg)
 	atomic_store(&wait->armed, true);
 	if (wait->remote_sleepers)
 		npu_sleepers_join(wait->remote_sleepers, 0, &wait->wakeup);
-	deaf = for_each(wait, arm_worker, npu_cntr_arm);
+	deaf = for_each(wait, arm_worker, arm_cntr);
 	npu_fence(memory_order_seq_cst);
 
 	if (npu_wait_progress(wait) || ready(arg)) {

@@ -217,9 +217,13 @@ static int ask_for_data(struct npu_request *req)
 
 static int step_fetched(struct npu_request *req)
 {
-	if (was_declined(npu_transfer_of(req)))
-		return ask_for_data(req);
-	return req->job.fault.err ?: filled(req);
+	if (!was_declined(npu_transfer_of(req)))
+		return req->job.fault.err ?: filled(req);
+	NPU_FALLBACK(not_fetched, FI_LOG_EP_DATA,
+		     "%s must send a message itself, as no engine fetches it "
+		     "into its buffer\n",
+		     npu_addr_text(npu_conn_addr(req->conn)).str);
+	return ask_for_data(req);
 }
 
 static int step_fetch(struct npu_request *req)

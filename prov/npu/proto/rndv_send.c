@@ -330,8 +330,17 @@ static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
 	device = npu_buf_device(&transfer->buf);
 	stages = frame->flags & NPU_FRAME_WANTS_STAGING && device &&
 		 npu_source_could_be_staged(&conn->memory, device);
-	if (!stages)
+	if (stages)
+		NPU_FALLBACK(
+			device_staging, FI_LOG_EP_DATA,
+			"a device message is copied twice, as it is not one "
+			"piece of a region that its receiver can map\n");
+	else if (device)
 		npu_pinned_allow_read_ahead(transfer);
+	else if (transfer->buf.count > 1 && conn->memory.paths)
+		NPU_FALLBACK(scattered_message, FI_LOG_EP_DATA,
+			     "a long message goes as frames, as engines fetch "
+			     "only those of one piece\n");
 	npu_request_queue(req, NPU_Q_STREAM, stages ? step_stage : step_push);
 	return 0;
 }

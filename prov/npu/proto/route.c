@@ -28,7 +28,12 @@ static void restart(struct npu_access_request *access)
 	npu_fault_clear(&transfer->req.job.fault);
 	transfer->done = transfer->tail = 0;
 	access->split.chooser = NULL;
-	access->restarts++;
+	if (access->restarts++ == RESTARTS_MAX)
+		NPU_FALLBACK(
+			region_changing, FI_LOG_EP_DATA,
+			"an access goes as frames, as its region at %s "
+			"keeps changing\n",
+			npu_addr_text(npu_conn_addr(transfer->req.conn)).str);
 }
 
 /* Checks every segment before any byte moves. */

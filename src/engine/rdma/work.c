@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Turns moves into work requests, and their completions into ends of jobs. */
 #include "engine/rdma/rdma.h"
+#include "util/log.h"
 
 static const struct npu_fault stale = {.err = -ESTALE};
 
@@ -10,9 +11,15 @@ static int use_bounce(struct rdma_conn *conn, struct rdma_work *work)
 	struct rdma_context *context = conn->context;
 	struct npu_slots *slots = &conn->queue->bounce;
 
-	if (context->device || (!slots->count && context->driver->open_bounce(
-							 context->port, slots)))
+	if (context->device)
 		return -FI_EOPNOTSUPP;
+	if (!slots->count &&
+	    context->driver->open_bounce(context->port, slots)) {
+		NPU_FALLBACK(no_pinning, FI_LOG_EP_DATA,
+			     "a transfer goes as frames, as the NIC has no "
+			     "bounce buffers\n");
+		return -FI_EOPNOTSUPP;
+	}
 	if (conn->count >= slots->free_count)
 		return -FI_EAGAIN;
 	work->wr.addr = work->bounce = npu_slot_take(slots);
