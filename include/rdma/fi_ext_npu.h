@@ -191,6 +191,10 @@ struct fi_npu_ops_domain {
 	 * for each slower path that has been taken. Others may follow.
 	 */
 	int (*costs)(struct fi_npu_stat *stats, size_t *count);
+
+	/* Nonzero if the aligned gibibyte around an address is known to hold no
+	 * device memory, now or later in the life of the process. */
+	int (*mem_never_device)(const void *addr);
 };
 
 #ifdef __cplusplus

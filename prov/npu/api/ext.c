@@ -57,6 +57,11 @@ static int ext_mem_device(struct fid_domain *fid, const void *addr)
 	return device ? device->desc.index : -FI_ENOENT;
 }
 
+static int ext_mem_never_device(const void *addr)
+{
+	return npu_granule_learn(addr);
+}
+
 static int ext_mem_alloc_beside(struct fid_domain *fid, const void *addr,
 				size_t len, void **buf)
 {
@@ -269,6 +274,7 @@ struct fi_npu_ops_domain npu_ext_ops = {
 	.context_close = npu_ext_context_close,
 	.stats = ext_stats,
 	.mem_device = ext_mem_device,
+	.mem_never_device = ext_mem_never_device,
 	.mem_alloc_beside = ext_mem_alloc_beside,
 	.mem_copy = ext_mem_copy,
 	.cntr_add_on_stream = npu_ext_cntr_add_on_stream,
