@@ -15,16 +15,25 @@
 #include <stdint.h>
 
 #define HIDDEN		  __attribute__((visibility("hidden")))
+#define VISIBLE		  __attribute__((visibility("default")))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define count_of(array)	  (sizeof(array) / sizeof((array)[0]))
 
 /* Looks for it only while *known is NULL. */
 void *find_symbol(void *_Atomic *known, const char *name);
+/* The same, for a function of any of the MPI's libraries that ours hides. */
+void *find_hidden(void *_Atomic *known, const char *name);
+
+static inline size_t hash_handle(uintptr_t handle, unsigned int bits)
+{
+	return handle * 0x9e3779b97f4a7c15ULL >> (64 - bits);
+}
 
 #ifdef OPEN_MPI
 #define ABI_NAME "Open MPI"
 /* Open MPI has no large-count calls. */
 #define IF_LARGE(...)
+#define COUNTED REAL
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, global)          \
 	({                                            \
@@ -34,6 +43,10 @@ void *find_symbol(void *_Atomic *known, const char *name);
 #else
 #define ABI_NAME      "MPICH"
 #define IF_LARGE(...) __VA_ARGS__
+/* As REAL, by the large-count twin if there is one. */
+#define COUNTED(name, ...)                               \
+	(real_##name##_c ? REAL(name##_c, __VA_ARGS__) : \
+			   REAL(name, __VA_ARGS__))
 #endif
 
 /* Calls the MPI's own function. That has the type of its wrapper, if there is
@@ -49,12 +62,12 @@ void *find_symbol(void *_Atomic *known, const char *name);
 	X(Cartdim_get) \
 	X(Comm_call_errhandler) \
 	X(Comm_create_keyval) \
-	X(Comm_free) \
 	X(Comm_get_attr) \
 	X(Comm_group) \
 	X(Comm_rank) \
 	X(Comm_remote_size) \
 	X(Comm_set_attr) \
+	X(Comm_set_errhandler) \
 	X(Comm_size) \
 	X(Comm_test_inter) \
 	X(Dist_graph_neighbors_count) \
@@ -68,6 +81,7 @@ void *find_symbol(void *_Atomic *known, const char *name);
 	X(Group_free) \
 	X(Group_size) \
 	X(Group_translate_ranks) \
+	X(Iprobe) \
 	X(Status_set_cancelled) \
 	X(Status_set_elements) \
 	X(Test_cancelled) \
@@ -75,7 +89,6 @@ void *find_symbol(void *_Atomic *known, const char *name);
 	X(Type_commit) \
 	X(Type_contiguous) \
 	X(Type_create_struct) \
-	X(Type_free) \
 	X(Type_get_contents) \
 	X(Type_get_envelope) \
 	X(Type_get_extent_x) \
@@ -93,5 +106,16 @@ void *find_symbol(void *_Atomic *known, const char *name);
 
 USED_CALLS(DECLARE_AS_MPI)
 USED_LARGE_CALLS(DECLARE_AS_MPI)
+
+/* Older headers know no sessions, whose handles are no wider than this. */
+#define USED_SESSION_CALLS(X) \
+	X(Group_from_session_pset) X(Session_finalize) X(Session_init)
+
+USED_SESSION_CALLS(DECLARE_REAL)
+int wrap_Group_from_session_pset(uintptr_t session, const char *name,
+				 MPI_Group *group);
+int wrap_Session_finalize(uintptr_t *session);
+int wrap_Session_init(MPI_Info info, MPI_Errhandler handler,
+		      uintptr_t *session);
 
 #endif /* NPU_MPI_ABI_H */

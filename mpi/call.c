@@ -4,6 +4,9 @@
 #include <limits.h>
 
 #define LONG_UNIT (1 << 30)
+/* A mirror's gaps take addresses, and those between a device and the host may
+ * be more than the process has. */
+#define GAPS_MAX ((size_t) 1 << 36)
 
 void call_fail(struct call *call, int class, const char *cause)
 {
@@ -90,6 +93,61 @@ void *call_mirror(struct call *call, struct buffer buffer, unsigned int flags)
 	return mirror(call, buffer.addr, &layout, flags);
 }
 
+/*
+ * A type with no gaps for one element of the layout, or MPI_DATATYPE_NULL if a
+ * mirror is to do. Only on a communicator can bytes stand for any type.
+ */
+static MPI_Datatype make_compact_type(const struct call *call,
+				      const struct layout *layout,
+				      MPI_Datatype type)
+{
+	MPI_Datatype basic = layout->basic, compact = MPI_DATATYPE_NULL;
+	size_t size, count;
+	intptr_t low, high;
+
+	layout_bounds(layout, &low, &high);
+	if ((size_t) (high - low) < layout->len + GAPS_MAX)
+		return MPI_DATATYPE_NULL;
+	size = size_of(1, basic);
+	if (!size || layout->is_mixed || (MPI_Count) size != extent_of(basic)) {
+		if (call->comm == MPI_COMM_NULL)
+			return MPI_DATATYPE_NULL;
+		basic = MPI_BYTE;
+		size = 1;
+	}
+	count = size_of(1, type) / size;
+	if (count <= INT_MAX &&
+	    !REAL(Type_contiguous, (int) count, basic, &compact))
+		REAL(Type_commit, &compact);
+	return compact;
+}
+
+void call_stage(struct call *call, struct buffer *buffer, int blocks,
+		unsigned int flags)
+{
+	struct buffer all = {buffer->addr, buffer->count * blocks,
+			     buffer->type};
+	struct layout layout;
+	MPI_Datatype compact;
+	struct stage *stage;
+
+	if (is_host(all.addr) || !call_lay_out(call, &layout, all) ||
+	    !needs_stage(&layout))
+		return;
+	compact = make_compact_type(call, &layout, all.type);
+	if (compact == MPI_DATATYPE_NULL) {
+		buffer->addr = mirror(call, all.addr, &layout, flags);
+		return;
+	}
+	stage = call_add_stage(call, stage_pack(&layout, flags, false));
+	if (!stage) {
+		REAL(Type_free, &compact);
+		return;
+	}
+	buffer->addr = stage->memory;
+	buffer->type = stage->type = compact;
+}
+
 void *call_mirror_blocks(struct call *call, const void *addr,
 			 struct blocks blocks, unsigned int flags)
 {
@@ -135,7 +193,8 @@ void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
 	    !needs_stage(&layout))
 		return;
 	len = layout.len;
-	if (may_use_device && layout_is_contiguous(&layout)) {
+	if (may_use_device && !(flags & STAGE_APART) &&
+	    layout_is_contiguous(&layout)) {
 		/* So long a one keeps its type, in which the MPI sees no gaps
 		 * either. */
 		if (len <= INT_MAX)
@@ -155,31 +214,35 @@ void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
 	}
 }
 
-static void raise_error(const struct call *call)
+void call_refuse_device(struct call *call, struct buffer buffer)
 {
-	if (call->file != MPI_FILE_NULL)
-		REAL(File_call_errhandler, call->file, call->err);
-	else if (call->win != MPI_WIN_NULL)
-		REAL(Win_call_errhandler, call->win, call->err);
-	else
-		REAL(Comm_call_errhandler,
-		     call->comm == MPI_COMM_NULL ? MPI_COMM_SELF : call->comm,
-		     call->err);
+	struct layout layout;
+
+	if (is_host(buffer.addr) || !call_lay_out(call, &layout, buffer))
+		return;
+	if (layout_has_device(&layout))
+		call_fail(call, MPI_ERR_BUFFER,
+			  "this extension takes no device memory");
+	layout_free(&layout);
+}
+
+static struct owner call_owner(const struct call *call)
+{
+	return owner_of(call->comm, call->win, call->file);
 }
 
 /* Files the record of an operation that goes on. */
 static int leave_running(struct call *call, struct record *record)
 {
 	call->record = NULL;
+	record->owner = call_owner(call);
+	record->is_persistent = call->form == FORM_PERSISTENT;
 	if (call->form == FORM_BEGIN) {
 		record_file(record, SHELF_FILES, (uintptr_t) call->file);
-	} else if (call->is_served) {
-		return request_start_general(record, call->request);
-	} else {
-		record->is_persistent = call->form == FORM_PERSISTENT;
-		return request_adopt(record, *call->request);
+		return MPI_SUCCESS;
 	}
-	return MPI_SUCCESS;
+	return call->is_served ? request_make(record, call->request) :
+				 request_adopt(record, *call->request);
 }
 
 static bool goes_on(const struct call *call)
@@ -202,7 +265,7 @@ int call_end(struct call *call, int ret)
 		ret = call->is_served ?
 			      0 :
 			      REAL(Wait, call->request, MPI_STATUS_IGNORE);
-		ret = ret ?: request_start_general(NULL, call->request);
+		ret = ret ?: request_make(NULL, call->request);
 	}
 	if (call->record) {
 		batch_wait(&call->record->batch);
@@ -212,7 +275,5 @@ int call_end(struct call *call, int ret)
 		record_free(call->record);
 	}
 	orphans_reap();
-	if (call->err)
-		raise_error(call);
-	return call->err ?: ret;
+	return call->err ? raise_error(call_owner(call), call->err) : ret;
 }

@@ -26,6 +26,9 @@ struct call {
 
 	struct record *record; /* or NULL */
 	bool is_served; /* by the provider, so the MPI gets no call */
+	/* By other calls to the MPI, which have returned ret. */
+	bool is_replaced;
+	int ret;
 	int err; /* the layer's own, as an MPI error code */
 	/* Runs once the MPI has succeeded. Or NULL. */
 	void (*then)(struct call *call);
@@ -63,11 +66,18 @@ struct blocks {
 	const MPI_Datatype *types;
 };
 
-/* Whether no datatype can lead from this address to a device. */
-static inline bool is_host(const void *addr)
+/* Whether no datatype can lead from this address to a device. The first makes
+ * no call, and is false if it cannot tell. */
+static inline bool is_known_host(const void *addr)
 {
 	return likely(addr != MPI_BOTTOM) &&
-	       likely(addr == MPI_IN_PLACE || !is_on_device(addr));
+	       (likely(is_never_device(addr)) || addr == MPI_IN_PLACE);
+}
+
+static inline bool is_host(const void *addr)
+{
+	return is_known_host(addr) ||
+	       (addr != MPI_BOTTOM && !is_on_device(addr));
 }
 
 /* The first failure counts. */
@@ -87,6 +97,11 @@ void *call_mirror(struct call *call, struct buffer buffer, unsigned int flags);
 void *call_mirror_blocks(struct call *call, const void *addr,
 			 struct blocks blocks, unsigned int flags);
 
+/* As call_mirror, for that many such buffers in a row. It may change the type,
+ * to one that suits any call but a reduction. */
+void call_stage(struct call *call, struct buffer *buffer, int blocks,
+		unsigned int flags);
+
 /*
  * Makes a buffer that has device memory into bytes in a row. With
  * may_use_device they stay on the device: where they are, if they are in a row
@@ -94,6 +109,9 @@ void *call_mirror_blocks(struct call *call, const void *addr,
  */
 void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
 		  bool may_use_device);
+
+/* Fails the call if the buffer has device memory. */
+void call_refuse_device(struct call *call, struct buffer buffer);
 
 /* Takes what the MPI has returned, if it was called, and returns the result. */
 int call_end(struct call *call, int ret);

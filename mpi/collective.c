@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "collective.h"
 #include "comm.h"
+#include <stdlib.h>
 
 struct role role_in(struct call *call, MPI_Comm comm, int root)
 {
@@ -43,18 +44,23 @@ void count_neighbours(struct call *call, MPI_Comm comm, int *sources,
 	}
 }
 
-MPI_Count sum_of(struct numbers counts, int count)
+bool is_short(MPI_Count count, MPI_Datatype type)
 {
-	MPI_Count sum = 0;
+	return is_known_short(count, type) ||
+	       (size_t) count * type_learn_size(type) < SERVED_MIN;
+}
 
-	for (int i = 0; counts.at && i < count; i++)
-		sum += number_at(counts, i);
-	return sum;
+bool are_short(struct numbers counts, MPI_Datatype type, MPI_Comm comm)
+{
+	int size = comm == MPI_COMM_NULL ? 0 : comm_learn_size(comm);
+
+	return (size_t) sum_of(counts, size) * type_learn_size(type) <
+	       SERVED_MIN * (size_t) size;
 }
 
 /* The provider takes bytes in a row, so even host buffers may be packed. */
 static char *in_a_row(struct call *call, struct buffer buffer, int blocks,
-		      unsigned int flags, bool needs_copy)
+		      unsigned int flags)
 {
 	struct layout layout;
 	struct stage *stage;
@@ -63,7 +69,7 @@ static char *in_a_row(struct call *call, struct buffer buffer, int blocks,
 	buffer.count *= blocks;
 	if (!call_lay_out(call, &layout, buffer))
 		return NULL;
-	if (layout_is_contiguous(&layout) && !needs_copy) {
+	if (layout_is_contiguous(&layout) && !(flags & STAGE_APART)) {
 		addr = (char *) layout.runs->addr;
 		layout_free(&layout);
 		return addr;
@@ -72,68 +78,73 @@ static char *in_a_row(struct call *call, struct buffer buffer, int blocks,
 	return stage ? stage->memory : NULL;
 }
 
-static void serve_copy(struct call *call, const struct role *role,
-		       const struct served *served,
-		       const struct comm_group *group)
+/* A persistent call keeps it, for each start to post. */
+static void submit(struct call *call, const struct collective *collective)
 {
-	size_t len = size_of(served->result.count, served->result.type);
-	bool is_in_place = served->input.addr == MPI_IN_PLACE;
-	struct batch *batch = &call->record->batch;
-	char *input, *result;
+	struct record *record = call->record;
+	struct collective *kept;
 
-	if (served->kind == FI_BROADCAST) {
-		result = in_a_row(call, served->result, 1,
-				  role->is_root ? STAGE_IN : STAGE_OUT, false);
-		if (!call->err)
-			POST(batch, fi_broadcast(fabric.ep, result, len, NULL,
-						 group->addr,
-						 group->members[served->root],
-						 FI_UINT8, 0, batch));
-		return;
-	}
-	result = in_a_row(call, served->result, role->size,
-			  STAGE_OUT | (is_in_place ? STAGE_IN : 0), false);
-	input = is_in_place ?
-			result :
-			in_a_row(call, served->input,
-				 served->kind == FI_ALLTOALL ? role->size : 1,
-				 STAGE_IN, false);
 	if (call->err)
 		return;
-	if (served->kind == FI_ALLTOALL)
-		POST(batch, fi_alltoall(fabric.ep, input, len, NULL, result,
-					NULL, group->addr, FI_UINT8, 0, batch));
-	else
-		POST(batch,
-		     fi_allgather(fabric.ep,
-				  input + (is_in_place ?
-						   (size_t) role->rank * len :
-						   0),
-				  len, NULL, result, NULL, group->addr,
-				  FI_UINT8, 0, batch));
+	if (call->form != FORM_PERSISTENT) {
+		collective_post(collective, &record->batch);
+		return;
+	}
+	kept = reallocarray(record->collectives,
+			    (size_t) record->collective_count + 1,
+			    sizeof(*kept));
+	call_check(call, kept ? 0 : -FI_ENOMEM);
+	if (!kept)
+		return;
+	kept[record->collective_count++] = *collective;
+	record->collectives = kept;
+}
+
+static void serve_copy(struct call *call, const struct role *role,
+		       const struct served *served, struct collective copy)
+{
+	bool is_in_place = served->input.addr == MPI_IN_PLACE;
+	bool is_gather = served->kind == FI_ALLGATHER;
+
+	copy.count = size_of(served->result.count, served->result.type);
+	copy.datatype = FI_UINT8;
+	if (served->kind == FI_BROADCAST) {
+		copy.result = in_a_row(call, served->result, 1,
+				       role->is_root ? STAGE_IN : STAGE_OUT);
+	} else if (is_in_place) {
+		copy.result =
+			in_a_row(call, served->result, role->size, BOTH_WAYS);
+		copy.input = (char *) copy.result +
+			     (is_gather ? (size_t) role->rank * copy.count : 0);
+	} else {
+		copy.result =
+			in_a_row(call, served->result, role->size, STAGE_OUT);
+		copy.input = in_a_row(call, served->input,
+				      is_gather ? 1 : role->size, STAGE_IN);
+	}
+	submit(call, &copy);
 }
 
 /* Blocks that differ are one reduction each. In place, the first may still be
  * going out as this rank's comes in. */
 static void scatter_unevenly(struct call *call, const struct role *role,
 			     const struct served *served,
-			     const struct comm_group *group, const char *input,
-			     enum fi_datatype datatype, enum fi_op op)
+			     const fi_addr_t *members, struct collective sum)
 {
 	struct buffer mine = {served->result.addr,
 			      number_at(served->counts, role->rank),
 			      served->result.type};
-	char *result = in_a_row(call, mine, 1, STAGE_OUT, input == mine.addr);
-	struct batch *batch = &call->record->batch;
-	MPI_Count count;
 
-	for (int rank = 0; rank < role->size && !call->err; rank++) {
-		count = number_at(served->counts, rank);
-		POST(batch,
-		     fi_reduce(fabric.ep, input, (size_t) count, NULL, result,
-			       NULL, group->addr, group->members[rank],
-			       datatype, op, 0, batch));
-		input += size_of(count, mine.type);
+	sum.kind = FI_REDUCE;
+	sum.result = in_a_row(
+		call, mine, 1,
+		STAGE_OUT | (sum.input == mine.addr ? STAGE_APART : 0));
+	for (int rank = 0; rank < role->size; rank++) {
+		sum.count = (size_t) number_at(served->counts, rank);
+		sum.root = members[rank];
+		submit(call, &sum);
+		sum.input = (const char *) sum.input +
+			    size_of((MPI_Count) sum.count, mine.type);
 	}
 }
 
@@ -141,31 +152,16 @@ static void scatter_unevenly(struct call *call, const struct role *role,
  * writes each part of it only once that part of all blocks has gone. */
 static void serve_reduction(struct call *call, const struct role *role,
 			    const struct served *served,
-			    const struct comm_group *group,
-			    enum fi_datatype datatype, enum fi_op op)
+			    const fi_addr_t *members, struct collective sum)
 {
-	void *result = served->result.addr,
-	     *input = served->input.addr == MPI_IN_PLACE ? result :
-							   served->input.addr;
-	size_t count = (size_t) served->result.count;
-	struct batch *batch = &call->record->batch;
-
+	sum.result = served->result.addr;
+	sum.input = served->input.addr == MPI_IN_PLACE ? sum.result :
+							 served->input.addr;
+	sum.count = (size_t) served->result.count;
 	if (served->counts.at)
-		scatter_unevenly(call, role, served, group, input, datatype,
-				 op);
-	else if (served->kind == FI_REDUCE)
-		POST(batch,
-		     fi_reduce(fabric.ep, input, count, NULL, result, NULL,
-			       group->addr, group->members[served->root],
-			       datatype, op, 0, batch));
-	else if (served->kind == FI_ALLREDUCE)
-		POST(batch,
-		     fi_allreduce(fabric.ep, input, count, NULL, result, NULL,
-				  group->addr, datatype, op, 0, batch));
+		scatter_unevenly(call, role, served, members, sum);
 	else
-		POST(batch, fi_reduce_scatter(fabric.ep, input, count, NULL,
-					      result, NULL, group->addr,
-					      datatype, op, 0, batch));
+		submit(call, &sum);
 }
 
 /* Blocks that are all alike need no counts. */
@@ -188,10 +184,10 @@ bool serve(struct call *call, const struct role *role, struct served served)
 {
 	struct fi_collective_attr attr = {0};
 	bool reduces = served.op != MPI_OP_NULL;
+	struct collective collective;
 	struct comm_group group;
 
-	if (call->form == FORM_PERSISTENT || role->size < 2 ||
-	    served.root < 0 || served.root >= role->size ||
+	if (role->size < 2 || served.root < 0 || served.root >= role->size ||
 	    settle_counts(&served, role->size) < SERVED_MIN)
 		return false;
 	if (reduces &&
@@ -202,10 +198,16 @@ bool serve(struct call *call, const struct role *role, struct served served)
 	if (!comm_join(call, &group))
 		return false;
 	call->is_served = true;
-	if (!call->err && reduces)
-		serve_reduction(call, role, &served, &group, attr.datatype,
-				attr.op);
-	else if (!call->err)
-		serve_copy(call, role, &served, &group);
+	if (call->err)
+		return true;
+	collective = (struct collective){.kind = served.kind,
+					 .group = group.addr,
+					 .root = group.members[served.root],
+					 .datatype = attr.datatype,
+					 .op = attr.op};
+	if (reduces)
+		serve_reduction(call, role, &served, group.members, collective);
+	else
+		serve_copy(call, role, &served, collective);
 	return true;
 }

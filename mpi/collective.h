@@ -7,13 +7,44 @@
 #define NPU_MPI_COLLECTIVE_H
 
 #include "call.h"
+#include "size.h"
 
 #define SERVED_MIN ((size_t) 32 << 10)
 
-static inline bool is_short(MPI_Count count, MPI_Datatype type)
+static inline MPI_Count sum_of(struct numbers counts, int count)
 {
-	return likely(size_of(count, type) < SERVED_MIN);
+	MPI_Count sum = 0;
+
+	for (int i = 0; counts.at && i < count; i++)
+		sum += number_at(counts, i);
+	return sum;
 }
+
+/*
+ * Whether a block is too short for the provider, or a reduce-scatter's blocks
+ * are on average. The first two make no call, and are false if they cannot
+ * tell.
+ */
+static inline bool is_known_short(MPI_Count count, MPI_Datatype type)
+{
+	uint64_t size = known_size((uintptr_t) type);
+
+	return likely(size <= SIZE_CAP && (uint64_t) count * size < SERVED_MIN);
+}
+
+static inline bool are_known_short(struct numbers counts, MPI_Datatype type,
+				   MPI_Comm comm)
+{
+	uint64_t size = known_size((uintptr_t) type),
+		 ranks = known_size((uintptr_t) comm);
+
+	return likely(size < SIZE_CAP && ranks < SIZE_CAP &&
+		      (uint64_t) sum_of(counts, (int) ranks) * size <
+			      SERVED_MIN * ranks);
+}
+
+bool is_short(MPI_Count count, MPI_Datatype type);
+bool are_short(struct numbers counts, MPI_Datatype type, MPI_Comm comm);
 
 /* What a rank of a communicator does in a collective. */
 struct role {
@@ -41,7 +72,5 @@ struct served {
 
 /* Returns false, on every rank, if it is left to the MPI. */
 bool serve(struct call *call, const struct role *role, struct served served);
-
-MPI_Count sum_of(struct numbers counts, int count);
 
 #endif /* NPU_MPI_COLLECTIVE_H */

@@ -8,14 +8,20 @@
 
 #include "call.h"
 
-/* Once MPI_Init has returned. It is collective. */
+/* With the first of the world and the sessions, and with the last. */
 void comms_start(void);
 void comms_stop(void);
+/* The first is collective. */
+void comms_start_world(void);
+void comms_stop_world(void);
 /* For call->then, with the address of a new communicator. */
 void comm_name_new(struct call *call);
 
+/* Its size, which it remembers if it will hear of the communicator's end. */
+int comm_learn_size(MPI_Comm comm);
+
 /* The AV's address of each rank, or NULL unless all have one. The caller frees
- * it. */
+ * it. It is collective. */
 fi_addr_t *comm_addresses(MPI_Comm comm);
 
 struct comm_group {

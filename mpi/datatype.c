@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "datatype.h"
+#include "self.h"
+#include "size.h"
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,21 @@ struct recipe {
 };
 
 static void add_type(struct layout *layout, MPI_Datatype type);
+
+size_t type_learn_size(MPI_Datatype type)
+{
+	size_t size = size_of(1, type);
+
+	size_remember((uintptr_t) type, size);
+	return size;
+}
+
+int wrap_Type_free(MPI_Datatype *type)
+{
+	if (type)
+		size_forget((uintptr_t) *type);
+	return REAL(Type_free, type);
+}
 
 MPI_Count extent_of(MPI_Datatype type)
 {
@@ -80,6 +97,8 @@ static void repeat(struct layout *layout, const struct layout *part,
 	layout->has_failed |= part->has_failed;
 	if (count <= 0 || !part->count)
 		return;
+	layout->is_mixed |=
+		part->is_mixed || (layout->len && layout->basic != part->basic);
 	layout->basic = part->basic;
 	if (layout_is_contiguous(part)) {
 		add_run(layout, (struct run){addr + part->runs->addr, part->len,
@@ -214,7 +233,7 @@ static void add_by_packing(struct layout *layout, MPI_Datatype type,
 		for (size_t i = 0; i < span; i++)
 			image[i] = (unsigned char) (i >> shift);
 		REAL(Pack, image - low, 1, copy, packed, (int) size,
-		     &packed_len, MPI_COMM_SELF);
+		     &packed_len, self_comm());
 		for (size_t i = 0; i < size; i++)
 			offsets[i] |= (size_t) packed[i] << shift;
 	}
@@ -309,6 +328,7 @@ static void add_derived(struct layout *layout, MPI_Datatype type,
 	} else {
 		add_type(&element, *recipe->types);
 		layout->basic = element.basic;
+		layout->is_mixed = element.is_mixed;
 		layout_free(&element);
 		add_opaque(layout, type, false);
 	}
@@ -388,6 +408,13 @@ size_t cursor_peek(const struct cursor *cursor, intptr_t *addr)
 		i_ < count_of(all_);                                \
 	})
 
+/* An Open MPI without Fortran lacks them. */
+#ifdef MPI_INTEGER4
+#define SIZED_INTEGERS MPI_INTEGER4, MPI_INTEGER8
+#else
+#define SIZED_INTEGERS MPI_INTEGER
+#endif
+
 bool find_datatype(MPI_Datatype type, enum fi_datatype *found)
 {
 	size_t size = size_of(1, type);
@@ -402,7 +429,7 @@ bool find_datatype(MPI_Datatype type, enum fi_datatype *found)
 	else if (IS_ANY_OF(type, MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_SHORT,
 			   MPI_SIGNED_CHAR, MPI_INT8_T, MPI_INT16_T,
 			   MPI_INT32_T, MPI_INT64_T, MPI_INTEGER, MPI_AINT,
-			   MPI_OFFSET, MPI_COUNT))
+			   MPI_OFFSET, MPI_COUNT, SIZED_INTEGERS))
 		datatype = integer;
 	else if (IS_ANY_OF(type, MPI_UNSIGNED, MPI_UNSIGNED_LONG,
 			   MPI_UNSIGNED_LONG_LONG, MPI_UNSIGNED_SHORT,

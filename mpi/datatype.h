@@ -21,6 +21,7 @@ struct layout {
 	size_t capacity;
 	size_t len;
 	MPI_Datatype basic; /* one of those that it is made of */
+	bool is_mixed; /* it is made of others too */
 	bool has_failed; /* for lack of memory */
 };
 
@@ -56,6 +57,10 @@ static inline size_t size_of(MPI_Count count, MPI_Datatype type)
 		REAL(Type_size_x, type, &size);
 	return (size_t) (count * size);
 }
+
+/* The size of one, which it remembers. The program must hold the handle, and so
+ * free it through us. */
+size_t type_learn_size(MPI_Datatype type);
 
 MPI_Count extent_of(MPI_Datatype type);
 

@@ -8,6 +8,8 @@
 #include "comm.h"
 #include "fabric.h"
 #include "request.h"
+#include "self.h"
+#include "size.h"
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -38,26 +40,34 @@ static void unavailable(void)
 #define LABEL(name) ".globl " name "\n.type " name ", %function\n" name ":\n"
 
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a prefix is a string to join. */
 #define DEFINE_REAL(name) void *real_##name;
-#define DEFINE_ENTRY(name)                                               \
+#define DEFINE_JUMP(prefix, name)                                        \
 	DEFINE_REAL(name)                                                \
 	__attribute__((used)) void *entry_##name = (void *) unavailable; \
 	__asm__(".pushsection .text\n.balign 16\n"                       \
-		LABEL("MPI_" #name) LABEL("PMPI_" #name)                 \
+		LABEL(prefix #name) LABEL("P" prefix #name)              \
 		JUMP("entry_" #name)                                     \
 		".popsection");
-#define DEFINE_ROW(name, ...) DEFINE_ENTRY(name)
+#define DEFINE_ENTRY(name)	    DEFINE_JUMP("MPI_", name)
+#define DEFINE_ROW(name, ...)	    DEFINE_JUMP("MPI_", name)
+#define DEFINE_EXTENSION(name, ...) DEFINE_JUMP("MPI", name)
 
 USED_CALLS(DEFINE_REAL)
 USED_LARGE_CALLS(DEFINE_REAL)
+USED_SESSION_CALLS(DEFINE_REAL)
 GENERATED_CALLS(DEFINE_ROW)
+EXTENSION_CALLS(DEFINE_EXTENSION)
 WRITTEN_CALLS(DEFINE_ENTRY)
 NEWER_CALLS(DEFINE_ENTRY)
 
 #define USED(name) {"PMPI_" #name, &real_##name, NULL, NULL},
-#define WRAPPED(name) \
-	{"PMPI_" #name, &real_##name, &entry_##name, (void *) wrap_##name},
-#define ROW(name, ...) WRAPPED(name)
+#define BINDING(prefix, name) \
+	{prefix #name, &real_##name, &entry_##name, (void *) wrap_##name},
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define WRAPPED(name)	     BINDING("PMPI_", name)
+#define ROW(name, ...)	     BINDING("PMPI_", name)
+#define EXTENSION(name, ...) BINDING("PMPI", name)
 
 static const struct binding {
 	const char *name;
@@ -67,7 +77,9 @@ static const struct binding {
 } bindings[] = {
 	USED_CALLS(USED)
 	USED_LARGE_CALLS(USED)
+	USED_SESSION_CALLS(USED)
 	GENERATED_CALLS(ROW)
+	EXTENSION_CALLS(EXTENSION)
 	WRITTEN_CALLS(WRAPPED)
 	NEWER_CALLS(WRAPPED)
 };
@@ -95,19 +107,32 @@ static int note_candidate(struct dl_phdr_info *info, size_t size, void *arg)
 	return candidates->count == LIBRARIES_MAX;
 }
 
-/* mpi4py loads it late, and into no scope that we could search. */
-static const char *open_library(void)
+/* mpi4py loads the MPI late, and into no scope that we could search. */
+static void *find_in(void *scope, const char *name)
 {
-	static const char unwrapped[] = "PMPI_Get_library_version";
-	void *symbol = dlsym(RTLD_DEFAULT, unwrapped), *handle;
+	void *symbol = dlsym(scope, name), *handle;
 	struct candidates candidates = {0};
-	Dl_info info;
 
 	dl_iterate_phdr(note_candidate, &candidates);
 	for (size_t i = 0; i < candidates.count && !symbol; i++) {
 		handle = dlopen(candidates.paths[i], RTLD_LAZY | RTLD_NOLOAD);
-		symbol = handle ? dlsym(handle, unwrapped) : NULL;
+		symbol = handle ? dlsym(handle, name) : NULL;
 	}
+	return symbol;
+}
+
+void *find_hidden(void *_Atomic *known, const char *name)
+{
+	if (!*known)
+		*known = find_in(RTLD_NEXT, name) ?: (void *) unavailable;
+	return *known;
+}
+
+static const char *open_library(void)
+{
+	void *symbol = find_in(RTLD_DEFAULT, "PMPI_Get_library_version");
+	Dl_info info;
+
 	if (!symbol || !dladdr(symbol, &info))
 		unavailable();
 	library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
@@ -165,30 +190,36 @@ static void *real_function(const char *name)
 static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned int users; /* the world, and each session */
 
-static int start(int ret, bool has_world)
+static int start(int ret, bool is_world)
 {
 	if (ret || !has_our_abi)
 		return ret;
 	pthread_mutex_lock(&life_lock);
-	if (!users++)
+	if (!users++) {
 		fabric_open();
-	if (has_world)
 		comms_start();
+	}
+	self_start(is_world);
+	if (is_world)
+		comms_start_world();
 	point_entries(fabric.npu);
 	pthread_mutex_unlock(&life_lock);
 	return ret;
 }
 
 /* After the MPI's own end, as callbacks in that may still communicate. */
-static int stop(int ret, bool has_world)
+static int stop(int ret, bool is_world)
 {
 	if (ret || !has_our_abi)
 		return ret;
 	pthread_mutex_lock(&life_lock);
-	if (has_world)
-		comms_stop();
+	self_stop(is_world);
+	if (is_world)
+		comms_stop_world();
 	if (!--users) {
 		point_entries(false);
+		comms_stop();
+		sizes_forget();
 		fabric_close();
 	}
 	pthread_mutex_unlock(&life_lock);
@@ -197,7 +228,6 @@ static int stop(int ret, bool has_world)
 
 /* Under both names. Handles are as wide as a pointer, whatever the ABI. */
 /* clang-format off */
-#define VISIBLE __attribute__((visibility("default")))
 #define EXPORT(name, params)                                      \
 	VISIBLE int export_##name params __asm__("PMPI_" #name);  \
 	VISIBLE int alias_##name params __asm__("MPI_" #name)     \

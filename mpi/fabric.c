@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "fabric.h"
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <rdma/fi_endpoint.h>
 #include <stdio.h>
@@ -19,6 +20,7 @@ struct scratch {
 };
 
 struct fabric fabric;
+atomic_bool host_gibibytes[GIBIBYTES];
 
 static struct fid_fabric *fid_fabric;
 static struct fid_cq *cq;
@@ -40,6 +42,8 @@ static int open_domain(void *library, struct fi_info **info)
 		return -FI_ENOMEM;
 	hints->caps = FI_RMA | FI_ATOMIC | FI_COLLECTIVE;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+	/* A non-blocking collective must not wait for room. */
+	hints->tx_attr->size = INT_MAX;
 	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
 	hints->fabric_attr->prov_name = strdup("npu");
@@ -52,7 +56,6 @@ static int open_domain(void *library, struct fi_info **info)
 	return ret ?: fi_domain(fid_fabric, *info, &fabric.domain, NULL);
 }
 
-/* Nobody reads the EQ, as collectives may follow a join at once. */
 static int open_endpoint(struct fi_info *info)
 {
 	struct fi_av_attr av_attr = {0};
@@ -72,7 +75,7 @@ static int open_endpoint(struct fi_info *info)
 				  (void **) &npu, NULL);
 	if (ret)
 		return ret;
-	if (!FI_CHECK_OP(npu, struct fi_npu_ops_domain, mem_copy))
+	if (!FI_CHECK_OP(npu, struct fi_npu_ops_domain, mem_never_device))
 		return -FI_ENOSYS;
 	fabric.npu = npu;
 	return 0;
@@ -125,6 +128,17 @@ void fabric_close(void)
 	eq = NULL;
 }
 
+bool is_on_device(const void *addr)
+{
+	if (is_never_device(addr))
+		return false;
+	if (fabric.npu->mem_device(fabric.domain, addr) != -FI_ENOENT)
+		return true;
+	if (fabric.npu->mem_never_device(addr))
+		*gibibyte_of(addr) = true;
+	return false;
+}
+
 /* The batch may be gone as soon as nothing is pending. */
 void batch_end_one(struct batch *batch, int err)
 {
@@ -146,6 +160,58 @@ void fabric_poll(void)
 		batch_end_one(entries[i].op_context, 0);
 	if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1)
 		batch_end_one(error.op_context, -error.err);
+}
+
+static ssize_t start_collective(const struct collective *c, void *context)
+{
+	switch (c->kind) {
+	case FI_BROADCAST:
+		return fi_broadcast(fabric.ep, c->result, c->count, NULL,
+				    c->group, c->root, c->datatype, 0, context);
+	case FI_ALLGATHER:
+		return fi_allgather(fabric.ep, c->input, c->count, NULL,
+				    c->result, NULL, c->group, c->datatype, 0,
+				    context);
+	case FI_ALLTOALL:
+		return fi_alltoall(fabric.ep, c->input, c->count, NULL,
+				   c->result, NULL, c->group, c->datatype, 0,
+				   context);
+	case FI_REDUCE:
+		return fi_reduce(fabric.ep, c->input, c->count, NULL, c->result,
+				 NULL, c->group, c->root, c->datatype, c->op, 0,
+				 context);
+	case FI_ALLREDUCE:
+		return fi_allreduce(fabric.ep, c->input, c->count, NULL,
+				    c->result, NULL, c->group, c->datatype,
+				    c->op, 0, context);
+	default:
+		return fi_reduce_scatter(fabric.ep, c->input, c->count, NULL,
+					 c->result, NULL, c->group, c->datatype,
+					 c->op, 0, context);
+	}
+}
+
+void collective_post(const struct collective *collective, struct batch *batch)
+{
+	POST(batch, start_collective(collective, batch));
+}
+
+/* The events of earlier joins would only pile up: a failed one fails its
+ * collectives too. */
+int fabric_join(struct fid_av_set *set, struct fid_mc **mc)
+{
+	struct fi_eq_entry entry;
+	uint32_t event;
+	ssize_t ret;
+
+	do {
+		ret = fi_eq_read(eq, &event, &entry, sizeof(entry), 0);
+		if (ret == -FI_EAVAIL)
+			ret = fi_eq_readerr(eq, &(struct fi_eq_err_entry){0},
+					    0);
+	} while (ret > 0);
+	return fi_join_collective(fabric.ep, FI_ADDR_NOTAVAIL, set, 0, mc,
+				  NULL);
 }
 
 void *scratch_take(const void *beside, size_t len)

@@ -23,10 +23,24 @@ extern __attribute__((visibility("hidden"))) struct fabric {
 void fabric_open(void);
 void fabric_close(void);
 
-static inline bool is_on_device(const void *addr)
+#define GIBIBYTES ((size_t) 1 << 18)
+
+/* Which will never hold device memory, by the low 48 bits of an address. */
+extern __attribute__((visibility("hidden")))
+atomic_bool host_gibibytes[GIBIBYTES];
+
+static inline atomic_bool *gibibyte_of(const void *addr)
 {
-	return fabric.npu->mem_device(fabric.domain, addr) != -FI_ENOENT;
+	return &host_gibibytes[((uintptr_t) addr >> 30) % GIBIBYTES];
 }
+
+/* False if it cannot tell without a call. */
+static inline bool is_never_device(const void *addr)
+{
+	return atomic_load_explicit(gibibyte_of(addr), memory_order_relaxed);
+}
+
+bool is_on_device(const void *addr);
 
 /* The context of some operations. Whichever thread polls writes it. */
 struct batch {
@@ -47,6 +61,22 @@ void fabric_poll(void);
 			batch_end_one(batch, (int) ret_);  \
 	} while (0)
 void batch_end_one(struct batch *batch, int err);
+
+/* The arguments of one of the provider's collectives. */
+struct collective {
+	enum fi_collective_op kind;
+	const void *input;
+	void *result;
+	size_t count;
+	fi_addr_t group;
+	fi_addr_t root;
+	enum fi_datatype datatype;
+	enum fi_op op;
+};
+
+void collective_post(const struct collective *collective, struct batch *batch);
+/* Collectives may follow it at once. Returns a negative FI_E*, or 0. */
+int fabric_join(struct fid_av_set *set, struct fid_mc **mc);
 
 /* Memory on the device that holds an address, or NULL. */
 void *scratch_take(const void *beside, size_t len);

@@ -10,6 +10,19 @@
 bool reaches_provider(MPI_Comm comm, int peer);
 bool message_reaches_provider(MPI_Message message);
 
+/* A send or a receive. */
+struct transfer {
+	struct buffer buffer;
+	int peer;
+	int tag;
+};
+
+/* These two may replace the call. The first leaves the buffer to give the MPI
+ * otherwise. */
+void prepare_receive(struct call *call, struct transfer *receive);
+void prepare_exchange(struct call *call, struct transfer send,
+		      struct transfer receive, bool share_a_buffer);
+
 void prepare_partitions(struct call *call, struct buffer *buffer,
 			int partitions, bool receives);
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "record.h"
-#include <stdio.h>
 #include <stdlib.h>
 
 #define BUCKET_BITS 12
@@ -30,14 +29,19 @@ void record_free(struct record *record)
 	}
 	if (record->release)
 		record->release(record->data);
+	free(record->collectives);
 	free(record->has_arrived);
 	free(record);
 }
 
 static struct record **bucket_of(enum shelf shelf, uintptr_t key)
 {
-	return &buckets[(key + shelf) * 0x9e3779b97f4a7c15ULL >>
-			(64 - BUCKET_BITS)];
+	return &buckets[hash_handle(key + shelf, BUCKET_BITS)];
+}
+
+bool record_may_exist(enum shelf shelf, uintptr_t key)
+{
+	return __atomic_load_n(bucket_of(shelf, key), __ATOMIC_RELAXED);
 }
 
 void record_file(struct record *record, enum shelf shelf, uintptr_t key)
@@ -80,7 +84,7 @@ static struct record *search(enum shelf shelf, uintptr_t key,
 {
 	struct record **link, *record;
 
-	if (shelf_is_empty(shelf))
+	if (shelf_is_empty(shelf) || !record_may_exist(shelf, key))
 		return NULL;
 	pthread_mutex_lock(&lock);
 	link = seek(bucket_of(shelf, key), shelf, key);
@@ -203,17 +207,4 @@ int record_copy_out(const struct record *record, const MPI_Status *status,
 						 SIZE_MAX);
 	}
 	return ret;
-}
-
-int make_error(const char *name, int class, const char *cause)
-{
-	char text[MPI_MAX_ERROR_STRING];
-	int code;
-
-	snprintf(text, sizeof(text), "fi_npu: MPI_%s: %s", name, cause);
-	fprintf(stderr, "%s\n", text);
-	return REAL(Add_error_code, class, &code) ||
-			       REAL(Add_error_string, code, text) ?
-		       class :
-		       code;
 }

@@ -6,6 +6,7 @@
 #ifndef NPU_MPI_RECORD_H
 #define NPU_MPI_RECORD_H
 
+#include "error.h"
 #include "stage.h"
 #include <pthread.h>
 
@@ -14,7 +15,7 @@ enum shelf {
 	SHELF_ORPHANS, /* requests that the program has freed, all under 0 */
 	SHELF_FILES, /* split collectives */
 	SHELF_EPOCHS, /* RMA, under its window */
-	SHELF_WINDOWS, /* on device memory */
+	SHELF_WINDOWS, /* that have device memory, or are dynamic */
 	SHELF_BUFFERS, /* attached for MPI_Bsend, under the host copy */
 	SHELF_MESSAGES, /* matched, and from this very process */
 	SHELVES
@@ -25,6 +26,7 @@ struct record {
 	enum shelf shelf;
 	uintptr_t key;
 	const char *name; /* of the call */
+	struct owner owner; /* of its request */
 	struct stage *stages;
 	/* The provider's operations, if it has the work. */
 	struct batch batch;
@@ -32,6 +34,11 @@ struct record {
 	void *data;
 
 	MPI_Request request;
+	/* What a persistent collective of the provider's posts at each start.
+	 * The program then holds the key, a request that is never started, and
+	 * the one above is each start's own. */
+	struct collective *collectives;
+	int collective_count;
 	bool is_general; /* a generalized request, yet to be completed */
 	bool is_persistent;
 	bool is_active;
@@ -59,6 +66,8 @@ struct record *record_new(const char *name);
 void record_free(struct record *record);
 
 void record_file(struct record *record, enum shelf shelf, uintptr_t key);
+/* Takes no lock. False only if there is none. */
+bool record_may_exist(enum shelf shelf, uintptr_t key);
 /* These return NULL if there is none. The second takes it off the shelf. */
 struct record *record_find(enum shelf shelf, uintptr_t key);
 struct record *record_take(enum shelf shelf, uintptr_t key);
@@ -75,8 +84,5 @@ int record_copy_partition_out(const struct record *record, size_t index);
 /* After an operation that ended with an MPI error code. status may be NULL. */
 int record_copy_out(const struct record *record, const MPI_Status *status,
 		    int err);
-
-/* Makes an MPI error code that names the call and the cause, and prints it. */
-int make_error(const char *name, int class, const char *cause);
 
 #endif /* NPU_MPI_RECORD_H */

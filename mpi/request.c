@@ -19,13 +19,13 @@ struct set {
 	int err; /* the layer's first */
 };
 
-/* The communicator may have been freed by now. */
-static int raise_late(const char *name, int ret)
+/* Takes a negative FI_E*, or 0, and returns an MPI error code. */
+static int raise_late(const struct record *record, int ret)
 {
-	int code = make_error(name, MPI_ERR_OTHER, fabric.strerror(-ret));
-
-	REAL(Comm_call_errhandler, MPI_COMM_SELF, code);
-	return code;
+	return ret ? raise_error(record->owner,
+				 make_error(record->name, MPI_ERR_OTHER,
+					    fabric.strerror(-ret))) :
+		     MPI_SUCCESS;
 }
 
 /* Its operation has completed. Returns an MPI error code. */
@@ -37,7 +37,7 @@ static int finish(struct record *record, const MPI_Status *status, int err)
 	ret = record->is_active ? record_copy_out(record, status, err) : 0;
 	record->is_active = false;
 	pthread_mutex_unlock(&record->lock);
-	return ret ? raise_late(record->name, ret) : MPI_SUCCESS;
+	return raise_late(record, ret);
 }
 
 /* Requests that complete at once may share a handle, so are not filed. */
@@ -78,15 +78,26 @@ static int cancel_general(void *state, int is_complete)
 	return MPI_SUCCESS;
 }
 
-int request_start_general(struct record *record, MPI_Request *request)
+static int start_general(MPI_Request *request)
 {
-	int ret = REAL(Grequest_start, query_general, free_general,
-		       cancel_general, NULL, request);
+	return REAL(Grequest_start, query_general, free_general, cancel_general,
+		    NULL, request);
+}
 
-	if (ret || !record)
-		return ret ?: REAL(Grequest_complete, *request);
-	record->request = *request;
-	record->is_active = record->is_general = true;
+int request_make(struct record *record, MPI_Request *request)
+{
+	int ret;
+
+	if (!record)
+		return start_general(request) ?:
+						REAL(Grequest_complete, *request);
+	ret = record->is_persistent ? REAL(Recv_init, NULL, 0, MPI_BYTE, 0, 0,
+					   record->owner.comm, request) :
+				      start_general(request);
+	if (ret)
+		return ret;
+	record->request = record->is_persistent ? MPI_REQUEST_NULL : *request;
+	record->is_active = record->is_general = !record->is_persistent;
 	record_file(record, SHELF_REQUESTS, KEY(*request));
 	return MPI_SUCCESS;
 }
@@ -97,8 +108,7 @@ static void drive_mpi(void)
 	MPI_Request request;
 	int flag;
 
-	if (REAL(Grequest_start, query_general, free_general, cancel_general,
-		 NULL, &request))
+	if (start_general(&request))
 		return;
 	REAL(Request_get_status, request, &flag, MPI_STATUS_IGNORE);
 	REAL(Grequest_complete, request);
@@ -161,9 +171,18 @@ void orphans_abandon(void)
 	}
 }
 
-static bool is_idle(void)
+/* Whether the MPI can have the call as it is. */
+static inline bool are_plain(int count, const MPI_Request *requests)
 {
-	return shelf_is_empty(SHELF_REQUESTS) && shelf_is_empty(SHELF_ORPHANS);
+	if (!shelf_is_empty(SHELF_ORPHANS))
+		return false;
+	if (shelf_is_empty(SHELF_REQUESTS))
+		return true;
+	for (int i = 0; i < count; i++) {
+		if (record_may_exist(SHELF_REQUESTS, KEY(requests[i])))
+			return false;
+	}
+	return true;
 }
 
 /* False, with the error in the set, if memory is short. */
@@ -172,6 +191,7 @@ static bool set_open(struct set *set, const char *name, int count,
 		     bool is_ignored)
 {
 	size_t room = count > 0 ? (size_t) count : 1;
+	struct record *record;
 
 	*set = (struct set){
 		.count = count, .requests = requests, .statuses = statuses};
@@ -182,12 +202,18 @@ static bool set_open(struct set *set, const char *name, int count,
 	if (!set->records || !set->statuses) {
 		free(set->records);
 		free(set->own_statuses);
-		set->err = raise_late(name, -FI_ENOMEM);
+		set->err = raise_error(
+			owner_of(MPI_COMM_NULL, MPI_WIN_NULL, MPI_FILE_NULL),
+			make_error(name, MPI_ERR_NO_MEM, "there is no memory"));
 		return false;
 	}
-	for (int i = 0; i < count; i++)
-		set->records[i] =
-			record_borrow(SHELF_REQUESTS, KEY(requests[i]));
+	for (int i = 0; i < count; i++) {
+		record = record_borrow(SHELF_REQUESTS, KEY(requests[i]));
+		if (record && record->collectives &&
+		    record->request != MPI_REQUEST_NULL)
+			requests[i] = record->request;
+		set->records[i] = record;
+	}
 	return true;
 }
 
@@ -209,18 +235,37 @@ static bool is_in_status(int ret)
 	return class == MPI_ERR_IN_STATUS;
 }
 
-/* ret is the MPI's, and may leave the request's own error to its status. */
-static void set_finish(struct set *set, int index, const MPI_Status *status,
-		       int ret)
+/* ret is the MPI's, and may leave the request's own error to its status.
+ * Returns the layer's error. */
+static int set_finish(struct set *set, int index, const MPI_Status *status,
+		      int ret)
 {
 	if (index < 0 || index >= set->count || !set->records[index])
-		return;
+		return MPI_SUCCESS;
 	if (is_in_status(ret))
 		ret = status->MPI_ERROR;
-	if (ret == MPI_ERR_PENDING)
-		return;
-	ret = finish(set->records[index], status, ret);
-	set->err = set->err ?: ret;
+	return ret == MPI_ERR_PENDING ?
+		       MPI_SUCCESS :
+		       finish(set->records[index], status, ret);
+}
+
+/* Without indices, they are the first. Once one has failed, each status must
+ * tell how its request has ended. */
+static void set_finish_many(struct set *set, int count, const int *indices,
+			    int ret)
+{
+	int err;
+
+	for (int i = 0; i < count; i++) {
+		err = set_finish(set, indices ? indices[i] : i,
+				 &set->statuses[i], ret);
+		if (!err)
+			continue;
+		for (int j = 0; j < count && !ret && !set->err; j++)
+			set->statuses[j].MPI_ERROR = MPI_SUCCESS;
+		set->statuses[i].MPI_ERROR = err;
+		set->err = MPI_ERR_IN_STATUS;
+	}
 }
 
 static int set_close(struct set *set, int ret)
@@ -231,7 +276,11 @@ static int set_close(struct set *set, int ret)
 		record = set->records[i];
 		if (!record)
 			continue;
-		if (set->requests[i] == MPI_REQUEST_NULL) {
+		if (record->collectives) {
+			if (set->requests[i] == MPI_REQUEST_NULL)
+				record->request = MPI_REQUEST_NULL;
+			set->requests[i] = (MPI_Request) record->key;
+		} else if (set->requests[i] == MPI_REQUEST_NULL) {
 			/* Open MPI frees even a persistent one that fails. */
 			if (record->is_persistent)
 				record_unfile(record);
@@ -247,11 +296,12 @@ static int set_close(struct set *set, int ret)
 	return ret ?: set->err;
 }
 
+typedef int one_test(MPI_Request *, int *, MPI_Status *);
 typedef int all_test(int, MPI_Request *, int *, MPI_Status *);
 typedef int any_test(int, MPI_Request *, int *, int *, MPI_Status *);
 typedef int some_test(int, MPI_Request *, int *, int *, MPI_Status *);
 
-/* These three wait if they have no test. */
+/* These four wait if they have no test. */
 
 static int complete_all(all_test *test, int count, MPI_Request *requests,
 			int *flag, MPI_Status *statuses)
@@ -259,7 +309,7 @@ static int complete_all(all_test *test, int count, MPI_Request *requests,
 	struct set set;
 	int ret;
 
-	if (!set_open(&set, "Waitall", count, requests, statuses,
+	if (!set_open(&set, "MPI_Waitall", count, requests, statuses,
 		      statuses == MPI_STATUSES_IGNORE))
 		return set.err;
 	while (set_waits_for_provider(&set) && !test)
@@ -267,10 +317,8 @@ static int complete_all(all_test *test, int count, MPI_Request *requests,
 	ret = test ? test(count, requests, flag, set.statuses) :
 		     REAL(Waitall, count, requests, set.statuses);
 	/* Any other error is a refusal, and has ended nothing. */
-	if (ret ? is_in_status(ret) : !test || *flag) {
-		for (int i = 0; i < count; i++)
-			set_finish(&set, i, &set.statuses[i], ret);
-	}
+	if (ret ? is_in_status(ret) : !test || *flag)
+		set_finish_many(&set, count, NULL, ret);
 	return set_close(&set, ret);
 }
 
@@ -280,7 +328,7 @@ static int complete_any(any_test *test, int count, MPI_Request *requests,
 	struct set set;
 	int ret;
 
-	if (!set_open(&set, "Waitany", count, requests, status,
+	if (!set_open(&set, "MPI_Waitany", count, requests, status,
 		      status == MPI_STATUS_IGNORE))
 		return set.err;
 	*index = MPI_UNDEFINED;
@@ -294,7 +342,7 @@ static int complete_any(any_test *test, int count, MPI_Request *requests,
 				   set.statuses);
 	} while (!test && !*flag && !ret);
 	if (*flag || ret)
-		set_finish(&set, *index, set.statuses, ret);
+		set.err = set_finish(&set, *index, set.statuses, ret);
 	return set_close(&set, ret);
 }
 
@@ -305,7 +353,7 @@ static int complete_some(some_test *test, int count, MPI_Request *requests,
 	some_test *call;
 	int ret;
 
-	if (!set_open(&set, "Waitsome", count, requests, statuses,
+	if (!set_open(&set, "MPI_Waitsome", count, requests, statuses,
 		      statuses == MPI_STATUSES_IGNORE))
 		return set.err;
 	do {
@@ -315,27 +363,41 @@ static int complete_some(some_test *test, int count, MPI_Request *requests,
 		ret = (test ?: call)(count, requests, outcount, indices,
 				     set.statuses);
 	} while (!test && !*outcount && !ret);
-	for (int i = 0; i < *outcount; i++)
-		set_finish(&set, indices[i], &set.statuses[i], ret);
+	set_finish_many(&set, *outcount, indices, ret);
+	return set_close(&set, ret);
+}
+
+/* MPI_Waitany would not do, as some MPIs give its errors to another handler. */
+static int complete_one(one_test *test, MPI_Request *request, int *flag,
+			MPI_Status *status)
+{
+	struct set set;
+	int ret;
+
+	if (!set_open(&set, "MPI_Wait", 1, request, status,
+		      status == MPI_STATUS_IGNORE))
+		return set.err;
+	while (set_waits_for_provider(&set) && !test)
+		drive_mpi();
+	ret = test ? test(request, flag, set.statuses) :
+		     REAL(Wait, request, set.statuses);
+	if (ret || !test || *flag)
+		set.err = set_finish(&set, 0, set.statuses, ret);
 	return set_close(&set, ret);
 }
 
 int wrap_Wait(MPI_Request *request, MPI_Status *status)
 {
-	int index, flag;
-
-	return is_idle() ?
+	return are_plain(1, request) ?
 		       REAL(Wait, request, status) :
-		       complete_any(NULL, 1, request, &index, &flag, status);
+		       complete_one(NULL, request, NULL, status);
 }
 
 int wrap_Test(MPI_Request *request, int *flag, MPI_Status *status)
 {
-	int index;
-
-	return is_idle() ? REAL(Test, request, flag, status) :
-			   complete_any(FUNCTION(Testany), 1, request, &index,
-					flag, status);
+	return are_plain(1, request) ?
+		       REAL(Test, request, flag, status) :
+		       complete_one(FUNCTION(Test), request, flag, status);
 }
 
 int wrap_Waitany(int count, MPI_Request *requests, int *index,
@@ -343,65 +405,67 @@ int wrap_Waitany(int count, MPI_Request *requests, int *index,
 {
 	int flag;
 
-	return is_idle() ? REAL(Waitany, count, requests, index, status) :
-			   complete_any(NULL, count, requests, index, &flag,
-					status);
+	return are_plain(count, requests) ?
+		       REAL(Waitany, count, requests, index, status) :
+		       complete_any(NULL, count, requests, index, &flag,
+				    status);
 }
 
 int wrap_Testany(int count, MPI_Request *requests, int *index, int *flag,
 		 MPI_Status *status)
 {
-	return is_idle() ? REAL(Testany, count, requests, index, flag, status) :
-			   complete_any(FUNCTION(Testany), count, requests,
-					index, flag, status);
+	return are_plain(count, requests) ?
+		       REAL(Testany, count, requests, index, flag, status) :
+		       complete_any(FUNCTION(Testany), count, requests, index,
+				    flag, status);
 }
 
 int wrap_Waitall(int count, MPI_Request *requests, MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Waitall, count, requests, statuses) :
-			   complete_all(NULL, count, requests, NULL, statuses);
+	return are_plain(count, requests) ?
+		       REAL(Waitall, count, requests, statuses) :
+		       complete_all(NULL, count, requests, NULL, statuses);
 }
 
 int wrap_Testall(int count, MPI_Request *requests, int *flag,
 		 MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Testall, count, requests, flag, statuses) :
-			   complete_all(FUNCTION(Testall), count, requests,
-					flag, statuses);
+	return are_plain(count, requests) ?
+		       REAL(Testall, count, requests, flag, statuses) :
+		       complete_all(FUNCTION(Testall), count, requests, flag,
+				    statuses);
 }
 
 int wrap_Waitsome(int count, MPI_Request *requests, int *outcount, int *indices,
 		  MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Waitsome, count, requests, outcount, indices,
-				statuses) :
-			   complete_some(NULL, count, requests, outcount,
-					 indices, statuses);
+	return are_plain(count, requests) ?
+		       REAL(Waitsome, count, requests, outcount, indices,
+			    statuses) :
+		       complete_some(NULL, count, requests, outcount, indices,
+				     statuses);
 }
 
 int wrap_Testsome(int count, MPI_Request *requests, int *outcount, int *indices,
 		  MPI_Status *statuses)
 {
-	return is_idle() ? REAL(Testsome, count, requests, outcount, indices,
-				statuses) :
-			   complete_some(FUNCTION(Testsome), count, requests,
-					 outcount, indices, statuses);
+	return are_plain(count, requests) ?
+		       REAL(Testsome, count, requests, outcount, indices,
+			    statuses) :
+		       complete_some(FUNCTION(Testsome), count, requests,
+				     outcount, indices, statuses);
 }
 
-static int look_at_one(int count, MPI_Request *request, int *index, int *flag,
-		       MPI_Status *status)
+static int look_at_one(MPI_Request *request, int *flag, MPI_Status *status)
 {
-	*index = 0;
 	return REAL(Request_get_status, *request, flag, status);
 }
 
 int wrap_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
 {
-	int index;
-
-	return is_idle() ? REAL(Request_get_status, request, flag, status) :
-			   complete_any(look_at_one, 1, &request, &index, flag,
-					status);
+	return are_plain(1, &request) ?
+		       REAL(Request_get_status, request, flag, status) :
+		       complete_one(look_at_one, &request, flag, status);
 }
 
 #ifndef OPEN_MPI
@@ -428,36 +492,74 @@ int wrap_Request_get_status_some(int count, MPI_Request *requests,
 }
 #endif
 
-static int activate(MPI_Request request)
+static int start_collectives(struct record *record)
 {
-	struct record *record = record_find(SHELF_REQUESTS, KEY(request));
-	int ret = record ? record_copy_in(record) : 0;
+	int ret = start_general(&record->request);
 
 	if (ret)
-		return raise_late(record->name, ret);
-	if (record)
-		record->is_active = true;
+		return ret;
+	record->is_general = true;
+	record->batch.err = 0;
+	for (int i = 0; i < record->collective_count; i++)
+		collective_post(&record->collectives[i], &record->batch);
 	return MPI_SUCCESS;
+}
+
+/* Open MPI gives a new handle to a request whose last send is still going. */
+static int start_staged(struct record *record, MPI_Request *request)
+{
+	int ret = REAL(Start, request);
+
+	if (*request != record->request) {
+		record_unfile(record);
+		record->request = *request;
+		record_file(record, SHELF_REQUESTS, KEY(*request));
+	}
+	return ret;
 }
 
 int wrap_Start(MPI_Request *request)
 {
-	return activate(*request) ?: REAL(Start, request);
+	struct record *record =
+		shelf_is_empty(SHELF_REQUESTS) ?
+			NULL :
+			record_find(SHELF_REQUESTS, KEY(*request));
+	int ret;
+
+	if (!record || !record->is_persistent)
+		return REAL(Start, request);
+	if (record->collectives && record->request != MPI_REQUEST_NULL)
+		return raise_error(record->owner,
+				   make_error("MPI_Start", MPI_ERR_REQUEST,
+					      "the request is active"));
+	ret = raise_late(record, record_copy_in(record));
+	if (!ret)
+		ret = record->collectives ? start_collectives(record) :
+					    start_staged(record, request);
+	record->is_active |= !ret;
+	return ret;
 }
 
 int wrap_Startall(int count, MPI_Request *requests)
 {
 	int ret = MPI_SUCCESS;
 
+	if (count <= 0 || are_plain(count, requests))
+		return REAL(Startall, count, requests);
 	for (int i = 0; i < count && !ret; i++)
-		ret = activate(requests[i]);
-	return ret ?: REAL(Startall, count, requests);
+		ret = wrap_Start(&requests[i]);
+	return ret;
 }
 
 int wrap_Request_free(MPI_Request *request)
 {
 	struct record *record = record_take(SHELF_REQUESTS, KEY(*request));
 
+	if (record && record->collectives &&
+	    record->request != MPI_REQUEST_NULL) {
+		record_file(record, SHELF_ORPHANS, 0);
+		return REAL(Request_free, request);
+	}
 	if (!record || !record->is_active) {
 		record_free(record);
 		return REAL(Request_free, request);
@@ -487,7 +589,7 @@ static int copy_partitions(MPI_Request request, unsigned int direction, int low,
 			ret = record_copy_partition_out(record, (size_t) low);
 		pthread_mutex_unlock(&record->lock);
 	}
-	return ret ? raise_late(record->name, ret) : MPI_SUCCESS;
+	return raise_late(record, ret);
 }
 
 int wrap_Pready(int partition, MPI_Request request)

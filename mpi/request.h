@@ -7,9 +7,9 @@
 
 /* Files it under a new request. Returns an MPI error code. */
 int request_adopt(struct record *record, MPI_Request request);
-/* Makes a generalized request that ends with the record's batch. The record may
- * be NULL. */
-int request_start_general(struct record *record, MPI_Request *request);
+/* Makes the request for work that the provider has. With no record, it is
+ * complete. */
+int request_make(struct record *record, MPI_Request *request);
 /* Ends the requests that the program has freed, and that have completed. */
 void orphans_reap(void);
 /* Before MPI_Finalize, which is left to finish the rest. */

@@ -7,8 +7,6 @@
 #define MALLOC_MAX ((size_t) 32 << 20)
 /* Mirrors keep the buffer's alignment up to this. */
 #define ALIGNMENT 64
-/* A shorter copy crosses the host faster than a peer could fetch it. */
-#define DEVICE_MIN ((size_t) 16 << 10)
 
 bool layout_has_device(const struct layout *layout)
 {

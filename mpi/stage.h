@@ -15,6 +15,15 @@
 #define STAGE_OUT 0x2 /* copied back after it */
 /* Only as far as the status says. */
 #define STAGE_BY_STATUS 0x4
+/* Even if the buffer itself would do, as the operation overwrites that. */
+#define STAGE_APART 0x8
+
+/* What the MPI leaves alone must come back as it was, so it goes in first. */
+#define BOTH_WAYS (STAGE_IN | STAGE_OUT)
+#define RECEIVED  (STAGE_OUT | STAGE_BY_STATUS)
+
+/* A shorter copy crosses the host faster than a peer could fetch it. */
+#define DEVICE_MIN ((size_t) 16 << 10)
 
 struct stage {
 	struct stage *next;
@@ -27,7 +36,7 @@ struct stage {
 	bool is_on_device;
 	void *memory;
 	size_t mapped_len; /* 0 unless mmap(2) gave it */
-	MPI_Datatype type; /* of a long packed copy, or MPI_DATATYPE_NULL */
+	MPI_Datatype type; /* made for a packed copy, or MPI_DATATYPE_NULL */
 };
 
 /* These take over the layout, which has bytes. NULL if memory is short. */

@@ -87,6 +87,7 @@
 	ONE(X, Comm_split_type, SPLIT_TYPE, NEW_COMM)                          \
 	ONE(X, Comm_create, CREATE, NEW_COMM)                                  \
 	ONE(X, Comm_create_group, CREATE_GROUP, NEW_COMM)                      \
+	ONE(X, Comm_create_from_group, FROM_GROUP, NEW_COMM)                   \
 	ONE(X, Intercomm_merge, MERGE, NEW_COMM)                               \
 	ONE(X, Cart_create, GRID, NEW_COMM)                                    \
 	ONE(X, Graph_create, GRID, NEW_COMM)                                   \
@@ -94,7 +95,9 @@
 	ONE(X, Dist_graph_create, GRAPH, NEW_COMM)                             \
 	ONE(X, Dist_graph_create_adjacent, ADJACENT, NEW_COMM)                 \
 	TWO(X, Win_create, WIN_CREATE, BLOCKING)                               \
+	ONE(X, Win_create_dynamic, WIN_DYNAMIC, BLOCKING)                      \
 	ONE(X, Win_attach, WIN_ATTACH, BLOCKING)                               \
+	ONE(X, Win_detach, WIN_DETACH, BLOCKING)                               \
 	TWO(X, Win_shared_query, WIN_QUERY, BLOCKING)                          \
 	TWO(X, Put, PUT, EPOCH)                                                \
 	TWO(X, Rput, PUT, EPOCH_REQUEST)                                       \
@@ -117,12 +120,51 @@
 	SPLIT_FILES(X, _ordered, READ, WRITE)                                  \
 	SPLIT_FILES(X, _at_all, READ_AT, WRITE_AT)
 
-/* These take no buffer, and are written out in request.c and window.c. */
+/* Those whose names begin with MPIX_, which is X_ here. */
+#ifdef OPEN_MPI
+#define EXTENSION_CALLS(X)                                                     \
+	ONE(X, X_Bcast_init, BCAST, PERSISTENT_INFO)                           \
+	ONE(X, X_Gather_init, GATHER, PERSISTENT_INFO)                         \
+	ONE(X, X_Gatherv_init, GATHERV, PERSISTENT_INFO)                       \
+	ONE(X, X_Scatter_init, SCATTER, PERSISTENT_INFO)                       \
+	ONE(X, X_Scatterv_init, SCATTERV, PERSISTENT_INFO)                     \
+	ONE(X, X_Allgather_init, ALLGATHER, PERSISTENT_INFO)                   \
+	ONE(X, X_Allgatherv_init, ALLGATHERV, PERSISTENT_INFO)                 \
+	ONE(X, X_Alltoall_init, ALLTOALL, PERSISTENT_INFO)                     \
+	ONE(X, X_Alltoallv_init, ALLTOALLV, PERSISTENT_INFO)                   \
+	ONE(X, X_Alltoallw_init, ALLTOALLW, PERSISTENT_INFO)                   \
+	ONE(X, X_Reduce_init, REDUCE, PERSISTENT_INFO)                         \
+	ONE(X, X_Allreduce_init, ALLREDUCE, PERSISTENT_INFO)                   \
+	ONE(X, X_Scan_init, SCAN, PERSISTENT_INFO)                             \
+	ONE(X, X_Exscan_init, SCAN, PERSISTENT_INFO)                           \
+	ONE(X, X_Reduce_scatter_init, REDUCE_SCATTER, PERSISTENT_INFO)         \
+	ONE(X, X_Reduce_scatter_block_init, REDUCE_BLOCK, PERSISTENT_INFO)     \
+	ONE(X, X_Neighbor_allgather_init, N_GATHER, PERSISTENT_INFO)           \
+	ONE(X, X_Neighbor_allgatherv_init, N_GATHERV, PERSISTENT_INFO)         \
+	ONE(X, X_Neighbor_alltoall_init, N_EXCHANGE, PERSISTENT_INFO)          \
+	ONE(X, X_Neighbor_alltoallv_init, N_EXCHANGEV, PERSISTENT_INFO)        \
+	ONE(X, X_Neighbor_alltoallw_init, N_EXCHANGEW, PERSISTENT_INFO)
+#else
+#define EXTENSION_CALLS(X)                                                     \
+	TWO(X, X_Stream_send, STREAM_SEND, BLOCKING)                           \
+	TWO(X, X_Stream_isend, STREAM_SEND, REQUEST)                           \
+	TWO(X, X_Stream_recv, STREAM_RECV, STATUS)                             \
+	TWO(X, X_Stream_irecv, STREAM_RECV, REQUEST)                           \
+	TWO(X, X_Send_enqueue, QUEUED_SEND, BLOCKING)                          \
+	TWO(X, X_Isend_enqueue, QUEUED_SEND, QUEUED)                           \
+	TWO(X, X_Recv_enqueue, QUEUED_RECV, QUEUED)                            \
+	TWO(X, X_Irecv_enqueue, QUEUED_RECV, QUEUED)                           \
+	TWO(X, X_Allreduce_enqueue, QUEUED_SUM, BLOCKING)                      \
+	TWO(X, X_Put_notify, NOTIFY, BLOCKING)                                 \
+	TWO(X, X_Get_notify, NOTIFY, BLOCKING)
+#endif
+
+/* These take no buffer, and are written out. */
 #define WRITTEN_CALLS(X)                                                       \
 	X(Wait) X(Waitall) X(Waitany) X(Waitsome)                              \
 	X(Test) X(Testall) X(Testany) X(Testsome)                              \
 	X(Start) X(Startall) X(Request_free) X(Request_get_status)             \
-	X(Mprobe) X(Improbe)                                                   \
+	X(Mprobe) X(Improbe) X(Comm_free) X(Comm_disconnect) X(Type_free)      \
 	X(Win_free) X(Win_get_attr) X(Win_fence) X(Win_post) X(Win_start)      \
 	X(Win_complete) X(Win_lock) X(Win_lock_all) X(Win_unlock)              \
 	X(Win_unlock_all) X(Win_flush) X(Win_flush_all) X(Win_flush_local)     \
@@ -141,6 +183,8 @@
 #define EPOCH_REQUEST_PARAMS(P)	  REQUEST_PARAMS(P)
 #define PERSISTENT_PARAMS(P)	  REQUEST_PARAMS(P)
 #define PERSISTENT_INFO_PARAMS(P) P(MPI_Info, info) REQUEST_PARAMS(P)
+/* A status or a request, which the MPI may write after the call. */
+#define QUEUED_PARAMS(P)	  P(void *, outcome)
 #define NEW_COMM_PARAMS(P)	  P(MPI_Comm *, newcomm)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
@@ -205,13 +249,16 @@
 #define SPLIT_TYPE_PARAMS(P, N, D)  SPLIT_PARAMS(P, N, D) P(MPI_Info, info)
 #define CREATE_PARAMS(P, N, D)	    COMM(P) P(MPI_Group, group)
 #define CREATE_GROUP_PARAMS(P, N, D) CREATE_PARAMS(P, N, D) P(int, tag)
+#define FROM_GROUP_PARAMS(P, N, D)  P(MPI_Group, group) P(const char *, tag) P(MPI_Info, info) P(MPI_Errhandler, handler)
 #define MERGE_PARAMS(P, N, D)	    COMM(P) P(int, high)
 #define GRID_PARAMS(P, N, D)	    COMM(P) P(int, n) INTS(P, a) INTS(P, b) P(int, reorder)
 #define SUBGRID_PARAMS(P, N, D)	    COMM(P) INTS(P, remain)
 #define GRAPH_PARAMS(P, N, D)	    COMM(P) P(int, n) INTS(P, a) INTS(P, b) INTS(P, c) INTS(P, d) P(MPI_Info, info) P(int, reorder)
 #define ADJACENT_PARAMS(P, N, D)    COMM(P) P(int, n) INTS(P, a) INTS(P, b) P(int, m) INTS(P, c) INTS(P, d) P(MPI_Info, info) P(int, reorder)
 #define WIN_CREATE_PARAMS(P, N, D)  P(void *, base) P(MPI_Aint, size) P(D, unit) P(MPI_Info, info) COMM(P) P(MPI_Win *, win)
+#define WIN_DYNAMIC_PARAMS(P, N, D) P(MPI_Info, info) COMM(P) P(MPI_Win *, win)
 #define WIN_ATTACH_PARAMS(P, N, D)  WIN(P) P(void *, base) P(MPI_Aint, size)
+#define WIN_DETACH_PARAMS(P, N, D)  WIN(P) P(const void *, base)
 #define WIN_QUERY_PARAMS(P, N, D)   WIN(P) P(int, rank) P(MPI_Aint *, size) P(D *, unit) P(void *, base)
 #define PUT_PARAMS(P, N, D)	    IN(P, N, s) TARGET(P, N) WIN(P)
 #define GET_PARAMS(P, N, D)	    OUT(P, N, r) TARGET(P, N) WIN(P)
@@ -226,6 +273,13 @@
 #define WRITE_AT_PARAMS(P, N, D)    P(MPI_File, file) P(MPI_Offset, offset) IN(P, N, s)
 #define END_READ_PARAMS(P, N, D)    P(MPI_File, file) P(void *, buf)
 #define END_WRITE_PARAMS(P, N, D)   P(MPI_File, file) P(const void *, buf)
+#define STREAMS(P)		    P(int, source_stream) P(int, target_stream)
+#define STREAM_SEND_PARAMS(P, N, D) SEND_PARAMS(P, N, D) STREAMS(P)
+#define STREAM_RECV_PARAMS(P, N, D) RECV_PARAMS(P, N, D) STREAMS(P)
+#define QUEUED_SEND_PARAMS	    SEND_PARAMS
+#define QUEUED_RECV_PARAMS	    RECV_PARAMS
+#define QUEUED_SUM_PARAMS	    ALLREDUCE_PARAMS
+#define NOTIFY_PARAMS(P, N, D)	    OUT(P, N, r) TARGET(P, N) P(int, notification) WIN(P)
 /* clang-format on */
 
 #define AS_PARAM(type, name) , type name
@@ -240,6 +294,7 @@
 	DECLARE_REAL(name) int wrap_##name(LIST(AS_PARAM, S, form, N, D));
 
 GENERATED_CALLS(DECLARE_ROW)
+EXTENSION_CALLS(DECLARE_ROW)
 WRITTEN_CALLS(DECLARE_AS_MPI)
 NEWER_CALLS(DECLARE_REAL)
 

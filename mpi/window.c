@@ -8,6 +8,9 @@
 #define ALL_RANKS (-1)
 #define POST_TAG  0
 
+atomic_uint device_windows;
+atomic_uchar has_attachments;
+
 struct window *window_of(MPI_Win win)
 {
 	struct record *record = record_find(SHELF_WINDOWS, (uintptr_t) win);
@@ -15,35 +18,71 @@ struct window *window_of(MPI_Win win)
 	return record ? record->data : NULL;
 }
 
+struct window *device_window_of(MPI_Win win)
+{
+	struct window *window = window_of(win);
+
+	return window && !window->is_dynamic ? window : NULL;
+}
+
+static void close_region(struct fid_mr *mr)
+{
+	if (mr)
+		fi_close(&mr->fid);
+}
+
 static void window_free(void *data)
 {
 	struct window *window = data;
 
-	if (window->mr)
-		fi_close(&window->mr->fid);
+	for (int i = 0; window->is_dynamic && i < ATTACHMENTS_MAX; i++)
+		close_region(window->stand_ins[i].mr);
+	close_region(window->mr);
+	close_region(window->control_mr);
+	close_region(window->flag_mr);
 	if (window->comm != MPI_COMM_NULL)
 		REAL(Comm_free, &window->comm);
+	device_windows -= !window->is_dynamic;
+	free(window->control);
 	free(window->is_unconfirmed);
 	free(window->parts);
 	free(window->addrs);
 	free(window);
 }
 
-static int open_part(struct window *window, struct part *part)
+int window_register(void *addr, size_t len, uint64_t *key, struct fid_mr **mr)
 {
 	static _Atomic uint64_t keys;
 
+	*key = ++keys;
+	return fi_mr_reg(fabric.domain, addr, len,
+			 FI_REMOTE_READ | FI_REMOTE_WRITE, 0, *key, 0, mr,
+			 NULL);
+}
+
+static int open_part(struct window *window, struct part *part)
+{
+	size_t len = sizeof(struct control) +
+		     (window->is_dynamic ?
+			      ATTACHMENTS_MAX * sizeof(struct attachment) :
+			      0);
+	int ret;
+
+	window->control = calloc(1, len);
 	window->parts = calloc((size_t) window->count, sizeof(*window->parts));
 	window->is_unconfirmed =
 		calloc((size_t) window->count, sizeof(*window->is_unconfirmed));
-	if (!window->parts || !window->is_unconfirmed)
+	if (!window->control || !window->parts || !window->is_unconfirmed)
 		return -FI_ENOMEM;
-	part->key = ++keys;
-	return part->size <= 0 ? 0 :
-				 fi_mr_reg(fabric.domain, window->base,
-					   (size_t) part->size,
-					   FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
-					   part->key, 0, &window->mr, NULL);
+	ret = window_register(window->control, len, &part->control_key,
+			      &window->control_mr);
+	if (!ret && window->is_dynamic)
+		ret = window_register(&has_attachments, sizeof(has_attachments),
+				      &part->flag_key, &window->flag_mr);
+	if (!ret && window->size > 0)
+		ret = window_register(window->base, (size_t) window->size,
+				      &part->region.key, &window->mr);
+	return ret;
 }
 
 static void file_window(struct call *call)
@@ -60,62 +99,75 @@ static bool holds_on_any(MPI_Comm comm, int condition)
 	return condition;
 }
 
-/* It takes over addrs. Returns a negative FI_E*, or 0. */
-static int open_window(struct call *call, fi_addr_t *addrs, void *base,
-		       struct part *part)
+/* It is collective, and takes over the model's addrs. NULL after a failure. */
+static struct window *open_window(struct call *call, struct window model,
+				  MPI_Win *win)
 {
-	struct window *window =
-		call_record(call) ? calloc(1, sizeof(*window)) : NULL;
+	size_t len = sizeof(model) + (model.is_dynamic ? ATTACHMENTS_MAX : 1) *
+					     sizeof(struct stand_in);
+	struct window *window = call_record(call) ? calloc(1, len) : NULL;
+	struct part part = {.region.size = model.size, .unit = model.unit};
 
-	if (!window) {
-		free(addrs);
-		return -FI_ENOMEM;
+	if (window) {
+		*window = model;
+		window->comm = MPI_COMM_NULL;
+		window->short_unit = (int) window->unit;
+		device_windows += !window->is_dynamic;
+		call->record->data = window;
+		call->record->release = window_free;
+		REAL(Comm_size, call->comm, &window->count);
+	} else {
+		free(model.addrs);
 	}
-	*window = (struct window){.comm = MPI_COMM_NULL,
-				  .addrs = addrs,
-				  .base = base,
-				  .size = part->size,
-				  .unit = (int) part->unit};
-	call->record->data = window;
-	call->record->release = window_free;
-	REAL(Comm_size, call->comm, &window->count);
-	return open_part(window, part);
+	call_check(call, window ? open_part(window, &part) : -FI_ENOMEM);
+	if (holds_on_any(call->comm, call->err) || !window) {
+		call_fail(call, MPI_ERR_OTHER,
+			  "a rank could not register its part");
+		return NULL;
+	}
+	/* A duplicate would run the callbacks of the program's attributes. */
+	REAL(Comm_split, call->comm, 0, 0, &window->comm);
+	REAL(Allgather, &part, sizeof(part), MPI_BYTE, window->parts,
+	     sizeof(part), MPI_BYTE, call->comm);
+	call->then = file_window;
+	call->then_arg = win;
+	return window;
 }
 
 void prepare_window(struct call *call, void **base, MPI_Aint *size,
 		    MPI_Aint *unit, MPI_Comm comm, MPI_Win *win)
 {
 	bool is_device = *size > 0 && is_on_device(*base);
-	struct part part = {0, *size, *unit};
-	struct window *window;
-	fi_addr_t *addrs;
+	struct window *window, model = {.addrs = comm_addresses(comm),
+					.base = *base,
+					.size = *size,
+					.unit = *unit};
 
 	call->comm = comm;
-	addrs = comm == MPI_COMM_NULL ? NULL : comm_addresses(comm);
-	if (!addrs && is_device)
+	if (!model.addrs && is_device)
 		call_fail(call, MPI_ERR_COMM,
 			  "a window on device memory needs all its ranks in "
 			  "MPI_COMM_WORLD");
-	if (!addrs || !holds_on_any(comm, is_device)) {
-		free(addrs);
+	if (!model.addrs || !holds_on_any(comm, is_device)) {
+		free(model.addrs);
 		return;
 	}
-	call_check(call, open_window(call, addrs, *base, &part));
-	if (holds_on_any(comm, call->err)) {
-		call_fail(call, MPI_ERR_OTHER,
-			  "a rank could not register its part");
+	window = open_window(call, model, win);
+	if (!window)
 		return;
-	}
-	window = call->record->data;
-	/* A duplicate would run the callbacks of the program's attributes. */
-	REAL(Comm_split, comm, 0, 0, &window->comm);
-	REAL(Allgather, &part, sizeof(part), MPI_BYTE, window->parts,
-	     sizeof(part), MPI_BYTE, comm);
-	*base = &window->word;
-	*size = sizeof(window->word);
+	*base = &window->stand_ins->word;
+	*size = sizeof(window->stand_ins->word);
 	*unit = 1;
-	call->then = file_window;
-	call->then_arg = win;
+}
+
+void prepare_dynamic_window(struct call *call, MPI_Comm comm, MPI_Win *win)
+{
+	struct window model = {
+		.is_dynamic = true, .addrs = comm_addresses(comm), .unit = 1};
+
+	call->comm = comm;
+	if (model.addrs)
+		open_window(call, model, win);
 }
 
 /* Held while mirrors are copied back, as another thread may be owed them. */
@@ -196,14 +248,14 @@ int wrap_Win_free(MPI_Win *win)
 int wrap_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 {
 	int ret = REAL(Win_get_attr, win, key, value, flag);
-	struct window *window = ret ? NULL : window_of(win);
+	struct window *window = ret ? NULL : device_window_of(win);
 
 	if (window && key == MPI_WIN_BASE)
 		*(void **) value = window->base;
 	else if (window && key == MPI_WIN_SIZE)
 		*(void **) value = &window->size;
 	else if (window && key == MPI_WIN_DISP_UNIT)
-		*(void **) value = &window->unit;
+		*(void **) value = &window->short_unit;
 	return ret;
 }
 

@@ -1,23 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The wrappers that table.h generates, and what each signature needs done. */
+#include "access.h"
+#include "attachment.h"
 #include "collective.h"
 #include "comm.h"
 #include "message.h"
-#include "window.h"
-
-/* What the MPI leaves alone must come back as it was, so it goes in first. */
-#define BOTH_WAYS (STAGE_IN | STAGE_OUT)
-#define RECEIVED  (STAGE_OUT | STAGE_BY_STATUS)
 
 /* clang-format off */
 #define BUFFER(addr, count, type) ((struct buffer){(void *) (addr), count, type})
 #define OF(x)			  BUFFER(x##buf, x##count, x##type)
 #define NO_BUFFER		  BUFFER(NULL, 0, MPI_DATATYPE_NULL)
-#define BOTH_ON_HOST		  (is_host(sbuf) && is_host(rbuf))
+/* A wrapper first goes by what is known, as any call would make it save its arguments. */
+#define ON_HOST(addr)		  (may_ask ? is_host(addr) : is_known_host(addr))
+#define SHORT(count, type)	  (may_ask ? is_short(count, type) : is_known_short(count, type))
+#define BOTH_ON_HOST		  (ON_HOST(sbuf) && ON_HOST(rbuf))
 
 #define MIRROR(addr, count, type, flags) addr = call_mirror(&call, BUFFER(addr, count, type), flags);
-#define MIRROR_IN(blocks)  MIRROR(sbuf, (MPI_Count) scount * (blocks), stype, STAGE_IN)
-#define MIRROR_OUT(blocks) MIRROR(rbuf, (MPI_Count) rcount * (blocks), rtype, BOTH_WAYS)
+#define STAGE(x, blocks, flags) {                            \
+	struct buffer staged = OF(x);                        \
+	call_stage(&call, &staged, blocks, flags);           \
+	REWRITE(x, staged) }
+#define MIRROR_IN(blocks)  STAGE(s, blocks, STAGE_IN)
+#define MIRROR_OUT(blocks) STAGE(r, blocks, BOTH_WAYS)
 #define MIRROR_BLOCKS(x, n, type, types, flags) \
 	x##buf = call_mirror_blocks(&call, x##buf, \
 		(struct blocks){n, NUMBERS(x##counts), NUMBERS(x##displs), type, types}, flags);
@@ -25,36 +29,41 @@
 #define VECTOR_OUT(n) MIRROR_BLOCKS(r, n, rtype, NULL, BOTH_WAYS)
 #define WIDE_IN(n)    MIRROR_BLOCKS(s, n, MPI_DATATYPE_NULL, stypes, STAGE_IN)
 #define WIDE_OUT(n)   MIRROR_BLOCKS(r, n, MPI_DATATYPE_NULL, rtypes, BOTH_WAYS)
+#define REWRITE(x, buffer)                                   \
+	x##buf = (buffer).addr;                              \
+	x##count = (__typeof__(x##count)) (buffer).count;    \
+	x##type = (buffer).type;
 #define FLATTEN(x, flags, may_use_device) {                  \
 	struct buffer flat = OF(x);                          \
 	call_flatten(&call, &flat, flags, may_use_device);   \
-	x##buf = flat.addr;                                  \
-	x##count = (__typeof__(x##count)) flat.count;        \
-	x##type = flat.type; }
+	REWRITE(x, flat) }
+#define TRANSFER(buffer, x) ((struct transfer){buffer, x##peer, x##tag})
 
-#define SEND_IS_PLAIN	  is_host(sbuf)
+#define SEND_IS_PLAIN	  ON_HOST(sbuf)
 #define SEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, reaches_provider(comm, speer))
-#define BSEND_IS_PLAIN	  is_host(sbuf)
+#define BSEND_IS_PLAIN	  ON_HOST(sbuf)
 #define BSEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, false)
-#define RECV_IS_PLAIN	  is_host(rbuf)
-#define RECV_PREPARE	  call.comm = comm; FLATTEN(r, RECEIVED, reaches_provider(comm, rpeer))
-#define MRECV_IS_PLAIN	  (is_host(rbuf) && shelf_is_empty(SHELF_MESSAGES))
+#define RECV_IS_PLAIN	  ON_HOST(rbuf)
+#define RECV_PREPARE	  call.comm = comm; struct transfer receive = TRANSFER(OF(r), r); \
+	prepare_receive(&call, &receive); REWRITE(r, receive.buffer)
+#define MRECV_IS_PLAIN	  (ON_HOST(rbuf) && shelf_is_empty(SHELF_MESSAGES))
 #define MRECV_PREPARE	  FLATTEN(r, RECEIVED, message_reaches_provider(*message))
-/* The status of MPI_Isendrecv need not tell the length. */
+#define EXCHANGE(x, share_a_buffer) call.comm = comm; \
+	prepare_exchange(&call, TRANSFER(OF(x), s), TRANSFER(OF(r), r), share_a_buffer);
 #define SENDRECV_IS_PLAIN BOTH_ON_HOST
-#define SENDRECV_PREPARE  SEND_PREPARE FLATTEN(r, call.request ? BOTH_WAYS : RECEIVED, reaches_provider(comm, rpeer))
-#define REPLACE_IS_PLAIN  is_host(rbuf)
-#define REPLACE_PREPARE	  call.comm = comm; FLATTEN(r, BOTH_WAYS, false)
+#define SENDRECV_PREPARE  EXCHANGE(s, false)
+#define REPLACE_IS_PLAIN  ON_HOST(rbuf)
+#define REPLACE_PREPARE	  EXCHANGE(r, true)
 #define PARTITIONS(receives)                                    \
 	struct buffer part = OF();                              \
 	call.comm = comm;                                       \
 	prepare_partitions(&call, &part, parts, receives);      \
 	buf = part.addr;
-#define PSEND_IS_PLAIN	     is_host(buf)
+#define PSEND_IS_PLAIN	     ON_HOST(buf)
 #define PSEND_PREPARE	     PARTITIONS(false)
-#define PRECV_IS_PLAIN	     is_host(buf)
+#define PRECV_IS_PLAIN	     ON_HOST(buf)
 #define PRECV_PREPARE	     PARTITIONS(true)
-#define ATTACH_IS_PLAIN	     (size <= 0 || is_host(buf))
+#define ATTACH_IS_PLAIN	     (size <= 0 || ON_HOST(buf))
 #define ATTACH_PREPARE	     buf = prepare_attach(&call, buf, size);
 #define ATTACH_TO_IS_PLAIN   ATTACH_IS_PLAIN
 #define ATTACH_TO_PREPARE    ATTACH_PREPARE
@@ -69,9 +78,9 @@
 	if (pbuf && *position >= 0)                                             \
 		pbuf = (char *) call_mirror(&call, BUFFER((char *) pbuf + *position, \
 			room < need ? room : need, MPI_BYTE), flags) - *position;
-#define PACK_IS_PLAIN		 (is_host(sbuf) && is_host(pbuf))
+#define PACK_IS_PLAIN		 (ON_HOST(sbuf) && ON_HOST(pbuf))
 #define PACK_PREPARE		 call.comm = comm; MIRROR_IN(1) MIRROR_PACKED(size_of(scount, stype), BOTH_WAYS)
-#define UNPACK_IS_PLAIN		 (is_host(rbuf) && is_host(pbuf))
+#define UNPACK_IS_PLAIN		 (ON_HOST(rbuf) && ON_HOST(pbuf))
 #define UNPACK_PREPARE		 call.comm = comm; MIRROR_OUT(1) MIRROR_PACKED(size_of(rcount, rtype), STAGE_IN)
 #define PACK_EXTERNAL_IS_PLAIN	 PACK_IS_PLAIN
 #define PACK_EXTERNAL_PREPARE	 MIRROR_IN(1) MIRROR_PACKED(4 * size_of(scount, stype), BOTH_WAYS)
@@ -90,11 +99,11 @@
 
 #define BARRIER_IS_PLAIN    true
 #define BARRIER_PREPARE
-#define BCAST_IS_PLAIN	    (is_host(rbuf) && is_short(rcount, rtype))
+#define BCAST_IS_PLAIN	    (ON_HOST(rbuf) && SHORT(rcount, rtype))
 #define BCAST_PREPARE	    ROLE(root) \
 	if ((role.is_root || role.is_member) && \
 	    !SERVES(.kind = FI_BROADCAST, .result = OF(r), .op = MPI_OP_NULL, .root = root)) \
-		MIRROR(rbuf, rcount, rtype, role.is_root ? STAGE_IN : BOTH_WAYS)
+		STAGE(r, 1, role.is_root ? STAGE_IN : BOTH_WAYS)
 #define GATHER_IS_PLAIN	    BOTH_ON_HOST
 #define GATHER_PREPARE	    ROLE(root) if (role.is_member) MIRROR_IN(1) if (role.is_root) MIRROR_OUT(role.peers)
 #define GATHERV_IS_PLAIN    BOTH_ON_HOST
@@ -103,7 +112,7 @@
 #define SCATTER_PREPARE	    ROLE(root) if (role.is_root) MIRROR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
 #define SCATTERV_IS_PLAIN   BOTH_ON_HOST
 #define SCATTERV_PREPARE    ROLE(root) if (role.is_root) VECTOR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
-#define ALLGATHER_IS_PLAIN  (BOTH_ON_HOST && is_short(rcount, rtype))
+#define ALLGATHER_IS_PLAIN  (BOTH_ON_HOST && SHORT(rcount, rtype))
 #define ALLGATHER_PREPARE   ROLE(0) if (!SERVES_COPY(FI_ALLGATHER)) { MIRROR_IN(1) MIRROR_OUT(role.peers) }
 #define ALLGATHERV_IS_PLAIN BOTH_ON_HOST
 #define ALLGATHERV_PREPARE  ROLE(0) MIRROR_IN(1) VECTOR_OUT(role.peers)
@@ -113,8 +122,7 @@
 #define ALLTOALLV_PREPARE   ROLE(0) VECTOR_IN(role.peers) VECTOR_OUT(role.peers)
 #define ALLTOALLW_IS_PLAIN  BOTH_ON_HOST
 #define ALLTOALLW_PREPARE   ROLE(0) WIDE_IN(role.peers) WIDE_OUT(role.peers)
-/* No basic type is longer than 32 bytes. */
-#define SUMS_ARE_PLAIN	    (BOTH_ON_HOST && (count < (MPI_Count) SERVED_MIN / 32 || is_short(count, type)))
+#define SUMS_ARE_PLAIN	    (BOTH_ON_HOST && SHORT(count, type))
 #define REDUCE_IS_PLAIN	    SUMS_ARE_PLAIN
 #define REDUCE_PREPARE	    ROLE(root) if (!SERVES_SUM(FI_REDUCE, count, .root = root)) { \
 	if (role.is_member) { OPERAND(count) } if (role.is_root) { OUTCOME(count) } }
@@ -128,8 +136,8 @@
 #define REDUCE_BLOCK_IS_PLAIN SUMS_ARE_PLAIN
 #define REDUCE_BLOCK_PREPARE  ROLE(0) if (!SERVES_SUM(FI_REDUCE_SCATTER, count)) \
 	SCATTER_SUMS((MPI_Count) count * role.size, count)
-#define REDUCE_SCATTER_IS_PLAIN (!counts || comm == MPI_COMM_NULL)
-#define REDUCE_SCATTER_PREPARE	ROLE(0) if (!SERVES_SUM(FI_REDUCE_SCATTER, 0, .counts = NUMBERS(counts))) \
+#define REDUCE_SCATTER_IS_PLAIN (BOTH_ON_HOST && (may_ask ? are_short : are_known_short)(NUMBERS(counts), type, comm))
+#define REDUCE_SCATTER_PREPARE	ROLE(0) if (counts && role.size && !SERVES_SUM(FI_REDUCE_SCATTER, 0, .counts = NUMBERS(counts))) \
 	SCATTER_SUMS(sum_of(NUMBERS(counts), role.size), counts[role.rank])
 
 #define NEIGHBOURS int sources, destinations; count_neighbours(&call, comm, &sources, &destinations);
@@ -153,6 +161,8 @@
 #define CREATE_PREPARE
 #define CREATE_GROUP_IS_PLAIN false
 #define CREATE_GROUP_PREPARE
+#define FROM_GROUP_IS_PLAIN   false
+#define FROM_GROUP_PREPARE
 #define MERGE_IS_PLAIN	      false
 #define MERGE_PREPARE
 #define GRID_IS_PLAIN	      false
@@ -169,38 +179,42 @@
 	MPI_Aint wide_unit = unit;                                \
 	prepare_window(&call, &base, &size, &wide_unit, comm, win); \
 	unit = (__typeof__(unit)) wide_unit;
-#define WIN_ATTACH_IS_PLAIN (size <= 0 || is_host(base))
-#define WIN_ATTACH_PREPARE  call.win = win; if (is_on_device(base)) call_fail(&call, MPI_ERR_RMA_ATTACH, \
-	"a dynamic window takes no device memory; use MPI_Win_create");
+#define WIN_DYNAMIC_IS_PLAIN false
+#define WIN_DYNAMIC_PREPARE prepare_dynamic_window(&call, comm, win);
+#define WIN_ATTACH_IS_PLAIN (size <= 0 || ON_HOST(base))
+#define WIN_ATTACH_PREPARE  call.win = win; prepare_attachment(&call, base, size);
+#define WIN_DETACH_IS_PLAIN ON_HOST(base)
+#define WIN_DETACH_PREPARE  call.win = win; prepare_detachment(&call, base);
 /* No part of a device window is for loads and stores, least of all the MPI's word. */
 #define WIN_QUERY_IS_PLAIN  NO_DEVICE_WINDOWS
-#define WIN_QUERY_PREPARE   if ((call.is_served = window_of(win))) { *size = 0; *unit = 1; *(void **) base = NULL; }
+#define WIN_QUERY_PREPARE   if ((call.is_served = device_window_of(win))) { *size = 0; *unit = 1; *(void **) base = NULL; }
 #define ACCESS(target, op, origin, result, compare)                                \
 	struct access access = {win, rank, disp, target, op, origin, result, compare}; \
 	prepare_access(&call, &access);
 #define AT_TARGET		BUFFER(NULL, tcount, ttype)
 #define ONE_OF(addr)		BUFFER(addr, 1, type)
-#define NO_DEVICE_WINDOWS	shelf_is_empty(SHELF_WINDOWS)
-#define PUT_IS_PLAIN		(is_host(sbuf) && NO_DEVICE_WINDOWS)
-#define PUT_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, OF(s), NO_BUFFER, NO_BUFFER) sbuf = access.origin.addr;
-#define GET_IS_PLAIN		(is_host(rbuf) && NO_DEVICE_WINDOWS)
-#define GET_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, NO_BUFFER, OF(r), NO_BUFFER) rbuf = access.result.addr;
+#define NO_DEVICE_WINDOWS	windows_are_on_host()
+#define PUT_IS_PLAIN		(ON_HOST(sbuf) && NO_DEVICE_WINDOWS)
+#define PUT_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
+#define GET_IS_PLAIN		(ON_HOST(rbuf) && NO_DEVICE_WINDOWS)
+#define GET_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, NO_BUFFER, OF(r), NO_BUFFER) REWRITE(r, access.result)
 #define ACCUMULATE_IS_PLAIN	PUT_IS_PLAIN
-#define ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), NO_BUFFER, NO_BUFFER) sbuf = access.origin.addr;
+#define ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
 #define FETCHED			sbuf = access.origin.addr; rbuf = access.result.addr;
 #define GET_ACCUMULATE_IS_PLAIN (BOTH_ON_HOST && NO_DEVICE_WINDOWS)
-#define GET_ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), OF(r), NO_BUFFER) FETCHED
+#define GET_ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), OF(r), NO_BUFFER) \
+	REWRITE(s, access.origin) REWRITE(r, access.result)
 #define FETCH_IS_PLAIN		GET_ACCUMULATE_IS_PLAIN
 #define FETCH_PREPARE		ACCESS(ONE_OF(NULL), op, ONE_OF(sbuf), ONE_OF(rbuf), NO_BUFFER) FETCHED
-#define SWAP_IS_PLAIN		(GET_ACCUMULATE_IS_PLAIN && is_host(cbuf))
+#define SWAP_IS_PLAIN		(GET_ACCUMULATE_IS_PLAIN && ON_HOST(cbuf))
 #define SWAP_PREPARE		ACCESS(ONE_OF(NULL), MPI_OP_NULL, ONE_OF(sbuf), ONE_OF(rbuf), ONE_OF(cbuf)) \
 	FETCHED cbuf = access.compare.addr;
 
-#define READ_IS_PLAIN	   is_host(rbuf)
+#define READ_IS_PLAIN	   ON_HOST(rbuf)
 #define READ_PREPARE	   call.file = file; MIRROR_OUT(1)
 #define READ_AT_IS_PLAIN   READ_IS_PLAIN
 #define READ_AT_PREPARE	   READ_PREPARE
-#define WRITE_IS_PLAIN	   is_host(sbuf)
+#define WRITE_IS_PLAIN	   ON_HOST(sbuf)
 #define WRITE_PREPARE	   call.file = file; MIRROR_IN(1)
 #define WRITE_AT_IS_PLAIN  WRITE_IS_PLAIN
 #define WRITE_AT_PREPARE   WRITE_PREPARE
@@ -211,7 +225,24 @@
 #define END_WRITE_IS_PLAIN END_READ_IS_PLAIN
 #define END_WRITE_PREPARE  END_READ_PREPARE
 
+#define STREAM_SEND_IS_PLAIN SEND_IS_PLAIN
+#define STREAM_SEND_PREPARE  SEND_PREPARE
+#define STREAM_RECV_IS_PLAIN RECV_IS_PLAIN
+#define STREAM_RECV_PREPARE  call.comm = comm; FLATTEN(r, RECEIVED, reaches_provider(comm, rpeer))
+/* These wait for the stream of another vendor's GPU, and end in no call. */
+#define QUEUED_SEND_IS_PLAIN SEND_IS_PLAIN
+#define QUEUED_SEND_PREPARE  call.comm = comm; call_refuse_device(&call, OF(s));
+#define QUEUED_RECV_IS_PLAIN RECV_IS_PLAIN
+#define QUEUED_RECV_PREPARE  call.comm = comm; call_refuse_device(&call, OF(r));
+#define QUEUED_SUM_IS_PLAIN  BOTH_ON_HOST
+#define QUEUED_SUM_PREPARE   call.comm = comm; call_refuse_device(&call, BUFFER(sbuf, count, type)); \
+	call_refuse_device(&call, BUFFER(rbuf, count, type));
+#define NOTIFY_IS_PLAIN	     GET_IS_PLAIN
+#define NOTIFY_PREPARE	     call.win = win; call_refuse_device(&call, OF(r)); \
+	refuse_device_target(&call, &(struct access){.win = win, .rank = rank, .disp = disp, .target = AT_TARGET});
+
 #define BLOCKING_SETUP
+#define QUEUED_SETUP
 #define BEGIN_SETUP	      call.form = FORM_BEGIN;
 #define EPOCH_SETUP	      call.form = FORM_EPOCH;
 #define STATUS_SETUP	      MPI_Status own; call.status = status = status == MPI_STATUS_IGNORE ? &own : status;
@@ -223,22 +254,30 @@
 
 /* A freed receive's data is due by the time that any call shows it to have come.
  * So while there are such, no call is plain. */
-#define DEFINE_WRAPPER(its_name, S, form, N, D)                                  \
+#define PASS_IF_PLAIN(its_name, S, form, N, D, asks) {                           \
+		const bool may_ask __attribute__((unused)) = asks;               \
+		if (likely(S##_IS_PLAIN) && shelf_is_empty(SHELF_ORPHANS))       \
+			return FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D));      \
+	}
+#define DEFINE_WRAPPER(full_name, its_name, S, form, N, D)                          \
 	static __attribute__((noinline)) int slow_##its_name(LIST(AS_PARAM, S, form, N, D)) \
 	{                                                                        \
-		struct call call = {.name = #its_name, .comm = MPI_COMM_NULL,    \
+		PASS_IF_PLAIN(its_name, S, form, N, D, true)                     \
+		struct call call = {.name = (full_name), .comm = MPI_COMM_NULL, \
 				    .win = MPI_WIN_NULL, .file = MPI_FILE_NULL}; \
 		form##_SETUP                                                     \
 		S##_PREPARE                                                      \
-		return call_end(&call, call.err || call.is_served ? MPI_SUCCESS : \
+		return call_end(&call, call.err || call.is_served || call.is_replaced ? call.ret : \
 			FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D)));            \
 	}                                                                        \
 	int wrap_##its_name(LIST(AS_PARAM, S, form, N, D))                       \
 	{                                                                        \
-		if (likely(S##_IS_PLAIN) && shelf_is_empty(SHELF_ORPHANS))       \
-			return FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D));      \
+		PASS_IF_PLAIN(its_name, S, form, N, D, false)                    \
 		return slow_##its_name(LIST(AS_ARG, S, form, N, D));             \
 	}
+#define DEFINE_ROW(name, ...)	    DEFINE_WRAPPER("MPI_" #name, name, __VA_ARGS__)
+#define DEFINE_EXTENSION(name, ...) DEFINE_WRAPPER("MPI" #name, name, __VA_ARGS__)
 /* clang-format on */
 
-GENERATED_CALLS(DEFINE_WRAPPER)
+GENERATED_CALLS(DEFINE_ROW)
+EXTENSION_CALLS(DEFINE_EXTENSION)

@@ -19,14 +19,24 @@
 #define HAS_MPI_4 0
 #endif
 
+/* Open MPI 4 has the persistent collectives as an extension. */
+#if HAS_MPI_4
+#define INIT(name, ...) CALL(name##_init, __VA_ARGS__)
+#else
+#include <mpi-ext.h>
+#define INIT(name, ...) MPIX_##name##_init(__VA_ARGS__)
+#endif
+
 /* The same cases are built a second time for the large-count calls. */
 #ifdef LARGE_COUNTS
-#define COUNTING(name) MPI_##name##_c
+#define COUNTING(name)	     MPI_##name##_c
+#define EXTENSION(name, ...) MPIX_##name##_c(__VA_ARGS__)
 typedef MPI_Count count_t;
 typedef MPI_Aint displ_t;
 typedef MPI_Count external_t;
 #else
-#define COUNTING(name) MPI_##name
+#define COUNTING(name)	     MPI_##name
+#define EXTENSION(name, ...) MPIX_##name(__VA_ARGS__)
 typedef int count_t;
 typedef int displ_t;
 typedef MPI_Aint external_t;
@@ -34,7 +44,9 @@ typedef MPI_Aint external_t;
 
 #define CALL(name, ...) COUNTING(name)(__VA_ARGS__)
 
-#define WORLD	  MPI_COMM_WORLD
+/* MPI_COMM_WORLD, or its like in a program that has only sessions. */
+extern MPI_Comm whole_job;
+#define WORLD	  whole_job
 #define RANKS_MAX 4
 
 enum kind {

@@ -1,20 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Every collective, in its blocking, non-blocking and persistent forms. */
 #include "cases.h"
+#include <string.h>
 
-#if HAS_MPI_4
-#define PERSISTENT(name, ...)                                    \
-	CALL(name##_init, __VA_ARGS__, MPI_INFO_NULL, &request); \
-	for (int round = 0; round < 2; round++) {                \
-		refill_all();                                    \
-		MPI_Start(&request);                             \
-		MPI_Wait(&request, MPI_STATUS_IGNORE);           \
-		note_all();                                      \
-	}                                                        \
+#define PERSISTENT(name, ...)                             \
+	INIT(name, __VA_ARGS__, MPI_INFO_NULL, &request); \
+	for (int round = 0; round < 2; round++) {         \
+		refill_all();                             \
+		MPI_Start(&request);                      \
+		MPI_Wait(&request, MPI_STATUS_IGNORE);    \
+		note_all();                               \
+	}                                                 \
 	MPI_Request_free(&request)
-#else
-#define PERSISTENT(name, ...)
-#endif
 
 #define EACH_FORM(name, iname, ...)                    \
 	do {                                           \
@@ -220,6 +217,58 @@ CASE(collectives, overlapping, EVERYWHERE)
 	MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
 	MPI_Comm_free(&copy);
 	MPI_Comm_free(&reversed);
+}
+
+/* Each rank starts them in an order of its own, among other requests. */
+CASE(collectives, persistent_in_any_order, EVERYWHERE)
+{
+	int *out = ints(block), done = 0, indices[3];
+	MPI_Request requests[3], made[3];
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	INIT(Allreduce, out, ints(block), block, MPI_INT, MPI_SUM, comm,
+	     MPI_INFO_NULL, &made[rank % 2]);
+	INIT(Bcast, ints(block), block, MPI_INT, 1, comm, MPI_INFO_NULL,
+	     &made[!(rank % 2)]);
+	/* This one is freed without a start. */
+	INIT(Bcast, out, block, MPI_INT, 0, comm, MPI_INFO_NULL, &made[2]);
+	memcpy(requests, made, sizeof(made));
+	for (int round = 0; round < 3; round++) {
+		refill_all();
+		MPI_Startall(2, requests);
+		for (done = 0; round == 0 && done != MPI_UNDEFINED;)
+			MPI_Waitsome(2, requests, &done, indices,
+				     MPI_STATUSES_IGNORE);
+		while (round == 1 && !done)
+			MPI_Request_get_status(requests[0], &done,
+					       MPI_STATUS_IGNORE);
+		MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+		note_all();
+		expect(!memcmp(requests, made, sizeof(made)));
+	}
+	for (int i = 0; i < 3; i++)
+		MPI_Request_free(&requests[i]);
+	MPI_Comm_free(&comm);
+}
+
+/* Only rank 0 has known the second type's handle as that of a short one. */
+CASE(collectives, a_handle_used_again, ONCE)
+{
+	int *data = ints(block);
+	MPI_Datatype type;
+
+	for (int is_long = 0; is_long < 2; is_long++) {
+		MPI_Type_contiguous(is_long ? block : 1, MPI_INT, &type);
+		MPI_Type_commit(&type);
+		if (rank)
+			CALL(Bcast, data, is_long ? block : 1, MPI_INT, 1,
+			     WORLD);
+		else
+			CALL(Bcast, is_long ? (int[1 << 15]){0} : &(int){0}, 1,
+			     type, 1, WORLD);
+		MPI_Type_free(&type);
+	}
 }
 
 /* Even ranks face odd ones, so with three the groups differ in size. */

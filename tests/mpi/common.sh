@@ -76,10 +76,15 @@ compare() {
 	[ "$servers" = 1 ] || expect_bytes socket 1
 }
 
-# Every function of this mpi.h with a void pointer is either the layer's, under
+# check_sessions PATTERN: these cases too, in a program that never calls MPI_Init.
+check_sessions() {
+	compare a2 1 2 "@(windows/@(fence|dynamic)|collectives/overlapping|traffic/persistent|$1)" ./cases -s
+}
+
+# Every function of this MPI with a void pointer is either the layer's, under
 # both names, or listed in "unwrapped".
 check_exports() {
-	run cc -E -P -I"$includes" "$includes/mpi.h" -o mpi.i
+	run cc -E -P -I"$includes" "$here/cases.h" -o mpi.i
 	tr '\n;' ' \n' <mpi.i | awk -f "$here/pointers.awk" | sort -u >pointers
 	expect_text pointers '^MPI_Sendrecv recvbuf$'
 	nm -D --defined-only "$module" | awk '{ print $3 }' >exports

@@ -104,6 +104,38 @@ CASE(datatypes, bottom, EVERYWHERE)
 	MPI_Type_free(&in);
 }
 
+/* No process has addresses enough for all that lies between the two. */
+CASE(datatypes, device_and_stack_on_a_window, ONCE)
+{
+	MPI_Datatype kinds[] = {MPI_INT, MPI_INT}, type;
+	int lengths[] = {4, 4}, *device = ints(4), *all = ints(8 * ranks);
+	int stack[4] = {rank, 5, 6, 7}, *base;
+	MPI_Aint addrs[2];
+	MPI_Win win;
+
+	MPI_Get_address(device, &addrs[0]);
+	MPI_Get_address(stack, &addrs[1]);
+	MPI_Type_create_struct(2, lengths, addrs, kinds, &type);
+	MPI_Type_commit(&type);
+	CALL(Allgather, MPI_BOTTOM, 1, type, all, 8, MPI_INT, WORLD);
+	CALL(Win_allocate, 8 * sizeof(int), 1, MPI_INFO_NULL, WORLD, &base,
+	     &win);
+	MPI_Win_fence(0, win);
+	CALL(Put, MPI_BOTTOM, 1, type, right, 0, 8, MPI_INT, win);
+	MPI_Win_fence(0, win);
+	note(base[3]);
+	note(base[4]);
+	MPI_Win_free(&win);
+	MPI_Type_free(&type);
+
+	kinds[1] = MPI_FLOAT;
+	MPI_Type_create_struct(2, lengths, addrs, kinds, &type);
+	MPI_Type_commit(&type);
+	CALL(Bcast, MPI_BOTTOM, 1, type, 1, WORLD);
+	expect(stack[0] == 1);
+	MPI_Type_free(&type);
+}
+
 CASE(datatypes, pack, EVERYWHERE)
 {
 	int *out = ints(2 * block), *packed = ints(3 * block);

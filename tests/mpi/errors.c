@@ -109,8 +109,8 @@ static void send_too_much(MPI_Comm comm)
 			CALL(Irecv, in, block, MPI_INT, left, 0, comm,
 			     &receive);
 		if (way == 0) {
-			expect_error(CALL(Recv, in, block, MPI_INT, left, 0,
-					  comm, &status),
+			expect_error(CALL(Recv, in, block, MPI_INT,
+					  MPI_ANY_SOURCE, 0, comm, &status),
 				     MPI_ERR_TRUNCATE);
 		} else if (way == 1) {
 			expect_error(MPI_Wait(&receive, &status),
@@ -153,17 +153,79 @@ static void expect_refusal(int code, int class, const char *call)
 	expect(strstr(text, call));
 }
 
-CASE(errors, device_memory_on_a_dynamic_window, UNRECORDED)
+static MPI_Comm comm_with_handler(void)
 {
+	MPI_Errhandler handler;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Comm_create_errhandler(on_comm_error, &handler);
+	MPI_Comm_set_errhandler(comm, handler);
+	MPI_Errhandler_free(&handler);
+	return comm;
+}
+
+/* The ranks disagree on the operation. Any other handler would end the job. */
+CASE(errors, in_a_wait, UNRECORDED)
+{
+	int *out = ints(block), *in = ints(block), code;
+	MPI_Request requests[] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+	MPI_Status statuses[2];
+	MPI_Comm comm;
+
+	for (int waits_for_all = 0; waits_for_all < 2; waits_for_all++) {
+		comm = comm_with_handler();
+		CALL(Iallreduce, out, in, block, MPI_INT,
+		     rank ? MPI_SUM : MPI_MAX, comm, &requests[1]);
+		if (waits_for_all) {
+			expect(MPI_Waitall(2, requests, statuses) ==
+			       MPI_ERR_IN_STATUS);
+			expect(statuses[0].MPI_ERROR == MPI_SUCCESS);
+			code = statuses[1].MPI_ERROR;
+		} else {
+			code = MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+		}
+		expect_refusal(code, MPI_ERR_OTHER, "MPI_Iallreduce");
+		MPI_Comm_free(&comm);
+	}
+}
+
+#ifdef MPIX_STREAM_NULL
+CASE(errors, queued_on_a_stream, UNRECORDED)
+{
+	MPI_Comm comm = comm_with_handler();
+	int *data = ints(4), host[4];
+	MPI_Request request;
+
+	expect_refusal(
+		EXTENSION(Send_enqueue, data, 4, MPI_INT, right, 0, comm),
+		MPI_ERR_BUFFER, "MPIX_Send_enqueue");
+	expect_refusal(EXTENSION(Irecv_enqueue, data, 4, MPI_INT, left, 0, comm,
+				 &request),
+		       MPI_ERR_BUFFER, "MPIX_Irecv_enqueue");
+	expect_refusal(EXTENSION(Allreduce_enqueue, host, data, 4, MPI_INT,
+				 MPI_SUM, comm),
+		       MPI_ERR_BUFFER, "MPIX_Allreduce_enqueue");
+	MPI_Comm_free(&comm);
+}
+#endif
+
+CASE(errors, beyond_a_dynamic_window, UNRECORDED)
+{
+	int *base = ints(4), host[4] = {0};
+	MPI_Aint at;
 	MPI_Win win;
-	int host[4];
 
 	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
 	handle_errors(win);
-	expect_refusal(MPI_Win_attach(win, ints(4), sizeof(host)),
-		       MPI_ERR_RMA_ATTACH, "MPI_Win_attach");
-	expect(!MPI_Win_attach(win, host, sizeof(host)));
-	expect(!MPI_Win_detach(win, host));
+	expect(!MPI_Win_attach(win, base, sizeof(host)));
+	MPI_Get_address(base + 1, &at);
+	MPI_Win_fence(0, win);
+	expect_refusal(CALL(Put, host, 4, MPI_INT, rank, at, 4, MPI_INT, win),
+		       MPI_ERR_RMA_RANGE, "MPI_Put");
+	expect(!CALL(Put, host, 3, MPI_INT, rank, at, 3, MPI_INT, win));
+	MPI_Win_fence(0, win);
+	/* Freeing the window detaches it. */
 	MPI_Win_free(&win);
 }
 
@@ -177,6 +239,9 @@ CASE(errors, on_a_device_window, UNRECORDED)
 	handle_errors(win);
 	MPI_Win_fence(0, win);
 	expect_refusal(CALL(Accumulate, out, 2, MPI_2INT, right, 0, 2, MPI_2INT,
+			    MPI_SUM, win),
+		       MPI_ERR_OP, "MPI_Accumulate");
+	expect_refusal(CALL(Accumulate, out, 2, MPI_INT, right, 0, 2, MPI_INT,
 			    MPI_MINLOC, win),
 		       MPI_ERR_OP, "MPI_Accumulate");
 	expect_refusal(CALL(Put, out, 4, MPI_INT, right, 1, 4, MPI_INT, win),

@@ -143,10 +143,23 @@ contains
     call expect_in(max(ours, theirs), 'MPI_Iallreduce')
   end subroutine
 
+  subroutine expect_attribute(win, key, expected)
+    integer :: win, key
+    integer(c_size_t) :: expected
+    integer(MPI_ADDRESS_KIND) :: found
+    logical :: is_set
+
+    call MPI_Win_get_attr(win, key, found, is_set, err)
+    call expect(is_set .and. found == expected, 'MPI_Win_get_attr')
+  end subroutine
+
   subroutine window(n)
     integer :: n, win
 
     call MPI_Win_create(in, int(bytes, MPI_ADDRESS_KIND), 4, MPI_INFO_NULL, world, win, err)
+    call expect_attribute(win, MPI_WIN_BASE, transfer(in_addr, bytes))
+    call expect_attribute(win, MPI_WIN_SIZE, bytes)
+    call expect_attribute(win, MPI_WIN_DISP_UNIT, 4_c_size_t)
     call MPI_Win_fence(0, win, err)
     call MPI_Put(out, n, MPI_INTEGER, peer, 0_MPI_ADDRESS_KIND, n, MPI_INTEGER, win, err)
     call MPI_Win_fence(0, win, err)

@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * cases [-r|-h] [-t] [-v] [-d FIRST] FOLDER [PATTERN]: runs the cases whose
- * names match the extended glob, and compares their notes with those in the
- * folder. -r  records the notes instead, on host memory -h  compares them, but
- * on host memory -t  asks for MPI_THREAD_MULTIPLE -v  names each run as it
- * starts -d  puts rank 0 on this NPU, and the others on those after it It opens
- * and ends as Ascend programs do: the runtime starts after MPI_Init, and ends
- * before MPI_Finalize.
+ * cases [OPTION]... FOLDER [PATTERN]: runs the cases whose names match the
+ * extended glob, and compares their notes with those in the folder.
+ *
+ * -r        records the notes instead, on host memory
+ * -h        compares them, but on host memory
+ * -s        has a session, and no MPI_Init
+ * -t        asks for MPI_THREAD_MULTIPLE
+ * -v        names each run as it starts
+ * -d FIRST  puts rank 0 on this NPU, and the others on those after it
+ *
+ * It opens and ends as Ascend programs do: the runtime starts after the MPI,
+ * and ends before it.
  */
 #include "cases.h"
 #include <fnmatch.h>
@@ -27,6 +32,7 @@
 
 int rank, ranks, left, right, block;
 bool is_recording;
+MPI_Comm whole_job;
 
 static struct test_case *cases, **last = &cases;
 static const char *folder;
@@ -166,14 +172,40 @@ static int run_cases(const char *pattern, int npu)
 	return count;
 }
 
+#if HAS_MPI_4
+static MPI_Session session;
+
+static void open_session(void)
+{
+	MPI_Group group;
+
+	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+	MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+	MPI_Comm_create_from_group(group, "cases", MPI_INFO_NULL,
+				   MPI_ERRORS_ARE_FATAL, &whole_job);
+	MPI_Group_free(&group);
+}
+
+static void close_session(void)
+{
+	MPI_Comm_free(&whole_job);
+	MPI_Session_finalize(&session);
+}
+#else
+#define open_session()	expect(HAS_MPI_4)
+#define close_session() expect(HAS_MPI_4)
+#endif
+
 int main(int argc, char **argv)
 {
 	int wanted = MPI_THREAD_SINGLE, provided, first = 0, count;
+	bool has_session = false;
 
-	for (int option; (option = getopt(argc, argv, "rhtvd:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "rhstvd:")) != -1;) {
 		expect(option != '?');
 		is_recording |= option == 'r';
 		stays_on_host |= option == 'r' || option == 'h';
+		has_session |= option == 's';
 		is_verbose |= option == 'v';
 		if (option == 't')
 			wanted = MPI_THREAD_MULTIPLE;
@@ -183,8 +215,13 @@ int main(int argc, char **argv)
 	expect(optind < argc);
 	folder = argv[optind];
 
-	MPI_Init_thread(NULL, NULL, wanted, &provided);
-	expect(provided >= wanted);
+	if (has_session) {
+		open_session();
+	} else {
+		MPI_Init_thread(NULL, NULL, wanted, &provided);
+		expect(provided >= wanted);
+		whole_job = MPI_COMM_WORLD;
+	}
 	MPI_Comm_rank(WORLD, &rank);
 	MPI_Comm_size(WORLD, &ranks);
 	expect(ranks >= 2 && ranks <= RANKS_MAX);
@@ -193,7 +230,10 @@ int main(int argc, char **argv)
 	signal(SIGSEGV, name_the_case);
 	signal(SIGALRM, name_the_case);
 	count = run_cases(argv[optind + 1] ?: "*", first + rank);
-	MPI_Finalize();
+	if (has_session)
+		close_session();
+	else
+		MPI_Finalize();
 
 	expect(count && !npu_sim_open_devices() && !npu_sim_violations());
 	printf("rank %d: %d cases correct\n", rank, count);

@@ -225,6 +225,32 @@ CASE(messages, isendrecv, EVERYWHERE)
 }
 #endif
 
+#ifdef MPIX_STREAM_NULL
+CASE(messages, between_streams, EVERYWHERE)
+{
+	int *out = ints(2 * block), *in = ints(2 * block);
+	MPI_Datatype type = strided(block);
+	MPIX_Stream stream = MPIX_STREAM_NULL;
+	MPI_Request request;
+	MPI_Status status;
+	static MPI_Comm comm = MPI_COMM_NULL;
+
+	/* It stays, as MPICH 5.0 can crash in freeing such a one. */
+	if (comm == MPI_COMM_NULL)
+		MPIX_Stream_comm_create_multiplex(WORLD, 1, &stream, &comm);
+	EXTENSION(Stream_irecv, in, 1, type, left, TAG, comm, 0, 0, &request);
+	EXTENSION(Stream_send, out, block, MPI_INT, right, TAG, comm, 0, 0);
+	MPI_Wait(&request, &status);
+	note_status(&status, type);
+	note_all();
+	EXTENSION(Stream_isend, out, 1, type, rank, TAG, comm, 0, 0, &request);
+	EXTENSION(Stream_recv, in, block, MPI_INT, rank, TAG, comm, 0, 0,
+		  &status);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	MPI_Type_free(&type);
+}
+#endif
+
 /* Odd ranks' messages come before their receives, and the others' need not. */
 CASE(messages, lengths, ONCE)
 {

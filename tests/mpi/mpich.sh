@@ -14,6 +14,11 @@ record 3
 compare a2 2 2 '!(threads/*)' ./cases
 compare a3 1 3 '!(threads/*)' ./cases
 compare 950 1 2 '*' ./large_counts -t
+if [ -n "${NPU_TEST_HUGE:-}" ]; then
+	build_cases huge -DLARGE_COUNTS "$here/huge.c"
+	compare a3 1 2 'huge/*' ./huge
+fi
+check_sessions 'windows/pairs*'
 check_other_layer openmpi
 # Only a later gfortran reads conda-forge's mpi.mod. The system's has its ABI.
 check_fortran mpifort "$(pkg-config --variable=includedir mpich)"

@@ -12,5 +12,6 @@ record 3
 compare a2 1 3 '!(threads/*)' ./cases
 compare a3 2 2 '!(threads/*)' ./cases
 compare 950 1 2 '*' ./cases -t
+check_sessions 'datatypes/pairs'
 check_other_layer mpich
 check_fortran mpi_mpifh "$includes"

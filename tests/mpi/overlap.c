@@ -3,6 +3,7 @@
 #include "cases.h"
 #include <npu_sim.h>
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 #define ROUNDS 100
@@ -44,6 +45,28 @@ CASE(overlap, progress_behind_a_message, ONCE)
 	MPI_Recv(NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
 	MPI_Comm_free(&copy);
 	MPI_Comm_free(&comm);
+}
+
+/* More than the provider's usual queue, while the other ranks start none. */
+CASE(overlap, thousands_of_collectives, UNRECORDED)
+{
+	static MPI_Request requests[4200];
+	static char data[32 << 10];
+	const int count = sizeof(requests) / sizeof(*requests);
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	memset(data, !rank, sizeof(data));
+	if (rank)
+		MPI_Barrier(WORLD);
+	for (int i = 0; i < count; i++)
+		CALL(Ibcast, data, sizeof(data), MPI_BYTE, 0, comm,
+		     &requests[i]);
+	if (!rank)
+		MPI_Barrier(WORLD);
+	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+	MPI_Comm_free(&comm);
+	expect(data[0] == 1 && data[sizeof(data) - 1] == 1);
 }
 
 static int count_copy(MPI_Comm comm, int key, void *copies, void *value,

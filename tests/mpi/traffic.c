@@ -84,6 +84,34 @@ CASE(traffic, messages, ONCE)
 	MPI_Type_free(&type);
 }
 
+static void receive_from_any(int *buffer, bool blocks)
+{
+	MPI_Request request = MPI_REQUEST_NULL;
+
+	if (rank == 0) {
+		CALL(Send, buffer, COUNT, MPI_INT, 1, 0, WORLD);
+	} else if (rank == 1 && blocks) {
+		CALL(Recv, buffer, COUNT, MPI_INT, MPI_ANY_SOURCE, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	} else if (rank == 1) {
+		MPI_Probe(MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+		CALL(Irecv, buffer, COUNT, MPI_INT, MPI_ANY_SOURCE, 0, WORLD,
+		     &request);
+	}
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+CASE(traffic, wildcards, ONCE)
+{
+	int *in = ints(COUNT);
+
+	COUNTED("Recv from any rank", receive_from_any(in, true));
+	COUNTED("Irecv from any rank", receive_from_any(in, false));
+	COUNTED("Sendrecv_replace",
+		CALL(Sendrecv_replace, in, COUNT, MPI_INT, right, 0,
+		     MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE));
+}
+
 CASE(traffic, copies, ONCE)
 {
 	int *out = ints(COUNT), *in = ints(COUNT), share = COUNT / ranks;
@@ -109,23 +137,44 @@ CASE(traffic, reductions, ONCE)
 		   MPI_MAX, WORLD);
 }
 
-static void access_one(int *buffer, bool puts, MPI_Win win)
+CASE(traffic, persistent, ONCE)
+{
+	int *out = ints(COUNT), *in = ints(COUNT);
+	MPI_Request request;
+
+	INIT(Allreduce, out, in, COUNT, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL,
+	     &request);
+	COUNTED("Allreduce_init", MPI_Start(&request);
+		MPI_Wait(&request, MPI_STATUS_IGNORE));
+	MPI_Request_free(&request);
+}
+
+static void access_one(int *buffer, bool puts, MPI_Aint at, MPI_Win win)
 {
 	MPI_Win_fence(0, win);
 	if (rank == 0 && puts)
-		CALL(Put, buffer, COUNT, MPI_INT, 1, 0, COUNT, MPI_INT, win);
+		CALL(Put, buffer, COUNT, MPI_INT, 1, at, COUNT, MPI_INT, win);
 	else if (rank == 0)
-		CALL(Get, buffer, COUNT, MPI_INT, 1, 0, COUNT, MPI_INT, win);
+		CALL(Get, buffer, COUNT, MPI_INT, 1, at, COUNT, MPI_INT, win);
 	MPI_Win_fence(0, win);
 }
 
 CASE(traffic, windows, ONCE)
 {
 	int *in = ints(COUNT);
+	MPI_Aint at;
 	MPI_Win win;
 
 	MPI_Win_create(in, rank ? BYTES : 0, 1, MPI_INFO_NULL, WORLD, &win);
-	COUNTED("Put", access_one(in, true, win));
-	COUNTED("Get", access_one(in, false, win));
+	COUNTED("Put", access_one(in, true, 0, win));
+	COUNTED("Get", access_one(in, false, 0, win));
+	MPI_Win_free(&win);
+
+	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+	MPI_Win_attach(win, in, BYTES);
+	MPI_Get_address(in, &at);
+	MPI_Bcast(&at, 1, MPI_AINT, 1, WORLD);
+	COUNTED("Put to attached memory", access_one(in, true, at, win));
+	MPI_Win_detach(win, in);
 	MPI_Win_free(&win);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* One-sided calls. Each rank accesses its right, but for one shared counter. */
 #include "cases.h"
+#include <npu_sim.h>
 
 /* In blocks: where a window is written, read, summed into, and swapped. */
 enum {
@@ -209,4 +210,110 @@ CASE(windows, allocated, EVERYWHERE)
 	note(base[PUT * block]);
 	note(base[SUM * block]);
 	close_window(win);
+}
+
+/* More than an origin reads of a target's table at once. */
+#define REGIONS 18
+
+static void access_attached(MPI_Win win, const MPI_Aint *theirs)
+{
+	CALL(Put, out, block, MPI_INT, right, theirs[0], 1, type, win);
+	CALL(Get, in, 1, type, right, theirs[1] + 4 * sizeof(int), block,
+	     MPI_INT, win);
+	CALL(Accumulate, out, block, MPI_INT, right, theirs[REGIONS - 1], block,
+	     MPI_INT, MPI_SUM, win);
+	MPI_Fetch_and_op(out, in + 2 * block, MPI_INT, right,
+			 theirs[REGIONS - 2], MPI_MAX, win);
+}
+
+/* Each round attaches the same memory in another order. */
+CASE(windows, dynamic, EVERYWHERE)
+{
+	MPI_Group origin = group_of(left), target = group_of(right);
+	MPI_Aint ours[REGIONS], theirs[REGIONS];
+	int *regions[REGIONS], counts[REGIONS];
+	MPI_Win win;
+
+	out = ints(block);
+	in = ints(2 * block + 1);
+	type = strided(block);
+	for (int i = 0; i < REGIONS; i++) {
+		counts[i] = i < 2 || i == REGIONS - 1 ? 2 * block : 1;
+		regions[i] = ints(counts[i]);
+		MPI_Get_address(regions[i], &ours[i]);
+	}
+	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+	for (int round = 0; round < 3; round++) {
+		refill(out);
+		for (int i = round; i < round + REGIONS; i++)
+			MPI_Win_attach(win, regions[i % REGIONS],
+				       counts[i % REGIONS] * sizeof(int));
+		MPI_Sendrecv(ours, REGIONS, MPI_AINT, left, 0, theirs, REGIONS,
+			     MPI_AINT, right, 0, WORLD, MPI_STATUS_IGNORE);
+		if (round == 0) {
+			MPI_Win_fence(0, win);
+			access_attached(win, theirs);
+			MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+		} else if (round == 1) {
+			MPI_Win_post(origin, 0, win);
+			MPI_Win_start(target, 0, win);
+			access_attached(win, theirs);
+			MPI_Win_complete(win);
+			MPI_Win_wait(win);
+		} else {
+			MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, win);
+			access_attached(win, theirs);
+			MPI_Win_unlock(right, win);
+		}
+		MPI_Barrier(WORLD);
+		note_all();
+		for (int i = 0; i < REGIONS; i++)
+			MPI_Win_detach(win, regions[i]);
+	}
+	MPI_Group_free(&origin);
+	MPI_Group_free(&target);
+	close_window(win);
+}
+
+/* The provider has no atomics for pairs. All ranks work on rank 0's at once. */
+CASE(windows, pairs, EVERYWHERE)
+{
+	MPI_Win win = open_window();
+
+	MPI_Win_fence(0, win);
+	CALL(Accumulate, out, block / 2, MPI_2INT, 0, 0, block / 2, MPI_2INT,
+	     MPI_MINLOC, win);
+	CALL(Get_accumulate, out, block / 2, MPI_2INT, in, block / 2, MPI_2INT,
+	     right, SUM * block, block / 2, MPI_2INT, MPI_MAXLOC, win);
+	MPI_Fetch_and_op(out, in + block, MPI_2INT, right, WORDS * block,
+			 MPI_REPLACE, win);
+	MPI_Fetch_and_op(NULL, in + block + 2, MPI_2INT, right,
+			 WORDS * block + 2, MPI_NO_OP, win);
+	MPI_Win_fence(0, win);
+	close_window(win);
+}
+
+/* The bytes between a short and its int are nobody's to write. */
+CASE(windows, pairs_with_gaps, UNRECORDED)
+{
+	struct {
+		short value, gap;
+		int index;
+	} pairs[2] = {{5, -1, 9}, {5, -1, 9}},
+	  ours[2] = {{7, 0, rank}, {rank, 0, 1}};
+	int *base = ints(4);
+	MPI_Win win;
+
+	expect(!npu_sim_poke(base, pairs, sizeof(pairs)));
+	MPI_Win_create(base, sizeof(pairs), 1, MPI_INFO_NULL, WORLD, &win);
+	MPI_Win_fence(0, win);
+	for (int target = 0; target < ranks; target++)
+		CALL(Accumulate, ours, 2, MPI_SHORT_INT, target, 0, 2,
+		     MPI_SHORT_INT, MPI_MAXLOC, win);
+	MPI_Win_fence(0, win);
+	MPI_Win_free(&win);
+	expect(!npu_sim_peek(pairs, base, sizeof(pairs)));
+	expect(pairs[0].value == 7 && pairs[0].gap == -1 && !pairs[0].index);
+	expect(pairs[1].value == 5 && pairs[1].gap == -1 &&
+	       pairs[1].index == 9);
 }
