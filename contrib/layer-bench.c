@@ -15,8 +15,11 @@
 
 #define CHECK(call) check((call) == 0, #call)
 
+/* clang-format off */
 #define CALLS(X) \
-	X(Send) X(Recv) X(Irecv) X(Wait) X(Bcast) X(Allreduce) X(Barrier)
+	X(Send) X(Recv) X(Irecv) X(Wait) X(Barrier) X(Bcast) X(Allreduce) \
+	X(Allgather) X(Reduce_scatter)
+/* clang-format on */
 #define MEMBER(name) __typeof__(&MPI_##name) name;
 
 struct mpi {
@@ -100,6 +103,18 @@ static void sum_alone(const struct mpi *mpi)
 	mpi->Allreduce(&input, &result, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_SELF);
 }
 
+static void gather_alone(const struct mpi *mpi)
+{
+	mpi->Allgather(&input, 1, MPI_DOUBLE, &result, 1, MPI_DOUBLE,
+		       MPI_COMM_SELF);
+}
+
+static void scatter_sum_alone(const struct mpi *mpi)
+{
+	mpi->Reduce_scatter(&input, &result, &(int){1}, MPI_DOUBLE, MPI_SUM,
+			    MPI_COMM_SELF);
+}
+
 static void sum_together(const struct mpi *mpi)
 {
 	mpi->Allreduce(&input, &result, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
@@ -126,6 +141,8 @@ static const struct row {
 	{"Barrier on MPI_COMM_SELF", barrier_alone, 1},
 	{"Bcast on MPI_COMM_SELF", broadcast_alone, 1},
 	{"Allreduce on MPI_COMM_SELF", sum_alone, 1},
+	{"Allgather on MPI_COMM_SELF", gather_alone, 1},
+	{"Reduce_scatter on MPI_COMM_SELF", scatter_sum_alone, 1},
 	{"Allreduce on two ranks", sum_together, 1},
 	{"Send, Recv: a round trip", round_trip, 2},
 };
