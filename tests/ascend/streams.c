@@ -17,7 +17,7 @@ static struct fid_cntr *counters[4];
 
 static void open_domain(enum fi_progress progress)
 {
-	struct fi_info *hints = hints_for(COLLECTIVE_CAPS);
+	struct fi_info *hints = hints_for(COLLECTIVE_CAPS & ~FI_DIRECTED_RECV);
 	struct node *home = &side.home;
 
 	hints->domain_attr->data_progress = progress;
@@ -244,25 +244,40 @@ static void manual_progress(void)
 	end();
 }
 
-static void allreduce_between_kernels(void)
+/* Opens me.node, and joins the process at the channel's other end. */
+static struct group *join_two(struct channel *other, uint32_t rank)
 {
 	struct fi_eq_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
+	struct node *node = me.node = open_node(false);
 	struct address address;
+
+	check_ok(fi_eq_open(node->fabric, &attr, &collective_eq, NULL));
+	check_ok(fi_ep_bind(node->ep, &collective_eq->fid, 0));
+	check_ok(fi_enable(node->ep));
+	me.rank = rank;
+	me.addrs[!rank] = node_connect(node, other);
+	address = node_address(node);
+	check_eq(fi_av_insert(node->av, address.bytes, 1, &me.addrs[rank], 0,
+			      NULL),
+		 1);
+	return group_join(NULL, 2);
+}
+
+static void leave(struct group *group)
+{
+	check_ok(fi_close(&group->mc->fid));
+	node_close_endpoint(me.node);
+	check_ok(fi_close(&collective_eq->fid));
+}
+
+static void allreduce_between_kernels(void)
+{
 	struct group *group;
 	struct node *node;
 
 	begin(FI_PROGRESS_AUTO);
-	node = me.node = side.node = open_node(false);
-	check_ok(fi_eq_open(node->fabric, &attr, &collective_eq, NULL));
-	check_ok(fi_ep_bind(node->ep, &collective_eq->fid, 0));
-	check_ok(fi_enable(node->ep));
-	me.rank = (uint32_t) side.rank;
-	me.addrs[!side.rank] = node_connect(node, side.other);
-	address = node_address(node);
-	check_eq(fi_av_insert(node->av, address.bytes, 1, &me.addrs[side.rank],
-			      0, NULL),
-		 1);
-	group = group_join(NULL, 2);
+	group = join_two(side.other, (uint32_t) side.rank);
+	node = side.node = me.node;
 	prepare_work(50000);
 
 	for (size_t step = 1; step <= 2; step++) {
@@ -278,9 +293,7 @@ static void allreduce_between_kernels(void)
 	launch();
 	expect_passed(stream);
 	finish_work(4, 7);
-	check_ok(fi_close(&group->mc->fid));
-	node_close_endpoint(node);
-	check_ok(fi_close(&collective_eq->fid));
+	leave(group);
 	end();
 }
 
@@ -414,6 +427,44 @@ TEST_ON(A2, streams, a_dead_peer_releases_a_wait_for_a_region)
 	lose_peer(CNTR_REMOTE_WRITE, true, false);
 }
 
+static void join_and_live_until_killed(struct channel *parent, void *arg)
+{
+	char never;
+
+	open_domain(FI_PROGRESS_AUTO);
+	join_two(parent, 1);
+	channel_recv(parent, &never, 1);
+}
+
+/* The put comes after the all-reduce on the stream, and so after the death. */
+TEST_ON(A3, streams, a_dead_peer_releases_a_chain_of_waits)
+{
+	struct channel *peer = child_start(join_and_live_until_killed, NULL);
+	struct group *group;
+	struct node *node;
+	int32_t *values;
+
+	start_alone(FI_PROGRESS_AUTO);
+	group = join_two(peer, 0);
+	node = me.node;
+	check_ok(SIM(aclrtMalloc)((void **) &values, 128 * KIB, 0));
+	check_ok(fi_allreduce(node->ep, values, 16 * KIB, NULL,
+			      values + 16 * KIB, NULL, fi_mc_addr(group->mc),
+			      FI_INT32, FI_SUM, 0, NULL));
+	hold(node->cntr[CNTR_SEND], 1);
+	check_ok(npu->cntr_add_on_stream(counter(0), 1, stream));
+	check_ok(write_with(node, values, KIB, 0, KEY, at(counter(0), 1),
+			    FI_TRIGGER));
+	hold(node->cntr[CNTR_WRITE], 1);
+	child_kill(peer);
+	expect_passed(stream);
+	check_eq(fi_cntr_readerr(node->cntr[CNTR_SEND]), 1);
+	check_eq(fi_cntr_readerr(node->cntr[CNTR_WRITE]), 1);
+	leave(group);
+	check_ok(SIM(aclrtFree)(values));
+	end_alone();
+}
+
 TEST_ON(A2, streams, a_peer_that_closes_is_no_error)
 {
 	struct node *node, *peer;
@@ -427,6 +478,26 @@ TEST_ON(A2, streams, a_peer_that_closes_is_no_error)
 	cntr = node->cntr[CNTR_REMOTE_WRITE];
 	hold(cntr, 1);
 	node_close(peer);
+	hold(cntr, 1);
+	check_ok(fi_cntr_add(cntr, 1));
+	expect_passed(stream);
+	check_eq(fi_cntr_readerr(cntr), 0);
+	end_alone();
+}
+
+/* As a prefill process does that has finished before the others. */
+TEST_ON(A2, streams, nor_is_one_that_closed_before_any_contact)
+{
+	struct node *node, *peer;
+	struct fid_cntr *cntr;
+
+	start_alone(FI_PROGRESS_AUTO);
+	node = open_node(true);
+	peer = open_node(true);
+	node_insert(node, peer);
+	node_insert(peer, node);
+	node_close(peer);
+	cntr = node->cntr[CNTR_REMOTE_WRITE];
 	hold(cntr, 1);
 	check_ok(fi_cntr_add(cntr, 1));
 	expect_passed(stream);
@@ -477,8 +548,9 @@ EACH_SOC_TEST(closing_releases)
 }
 
 /* To free the word at once would be a violation when the stream came to it. */
-TEST_ON(A2, streams, a_domain_outlasts_a_stream_that_is_behind)
+Test(streams, a_domain_outlasts_a_stream_that_is_behind)
 {
+	emulator_select(PROFILE_A2);
 	start_alone(FI_PROGRESS_MANUAL);
 	SIM(npu_sim_set_delay)(100000);
 	check_ok(npu->cntr_wait_on_stream(counter(0), 1, stream));
@@ -486,6 +558,9 @@ TEST_ON(A2, streams, a_domain_outlasts_a_stream_that_is_behind)
 	close_domain();
 	expect_passed(stream);
 	end();
+	check_eq(SIM(npu_sim_violations)(), 0);
+	/* On a very slow machine the close gives up waiting. */
+	check_eq(SIM(npu_sim_leaks)(), log_count("leaving them a page"));
 }
 
 TEST_ON(A2, streams, only_an_error_that_is_news_releases)

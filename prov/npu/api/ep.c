@@ -268,6 +268,9 @@ static int start_workers(struct npu_ep *ep, const struct fi_info *info)
 	for (i = 0; i < ep->worker_count; i++) {
 		worker = ep->workers[i].worker;
 		worker->directed = info->caps & FI_DIRECTED_RECV;
+		/* Its peers are taken to have the same capabilities. */
+		worker->tells_unmet =
+			info->caps & (FI_DIRECTED_RECV | FI_TRIGGER);
 		if (info->tx_attr)
 			worker->tx_size =
 				npu_max(worker->tx_size, info->tx_attr->size);

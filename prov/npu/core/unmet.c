@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A peer that we never had contact with gets no NPU_GOODBYE. If it directed a
- * receive at us later, it would find nobody and take that for a death. So a
- * closing worker calls those in its AV.
+ * receive at us later, or made a stream wait for its peers, it would find
+ * nobody and take that for a death. So a closing worker calls those in its AV.
  */
 #include "core/close.h"
 #include "core/conn.h"
@@ -80,8 +80,7 @@ void npu_unmet_tell(struct npu_worker *worker)
 	struct npu_av_entry entry;
 	size_t count;
 
-	/* Without FI_DIRECTED_RECV here, its peers are taken to have none. */
-	if (!worker->enabled || !worker->directed)
+	if (!worker->enabled || !worker->tells_unmet)
 		return;
 	count = npu_av_count(worker->av);
 	for (size_t i = 0; i < count; i++) {

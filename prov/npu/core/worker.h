@@ -42,6 +42,7 @@ struct npu_worker {
 	bool closing;
 	bool stalled; /* has refused a frame for now */
 	bool directed; /* has FI_DIRECTED_RECV */
+	bool tells_unmet; /* of its close: see unmet.c */
 	bool has_watchers; /* something but requests may wait for a peer */
 	bool has_watches; /* of counters that have triggers */
 	bool is_watching; /* is serving those now */
