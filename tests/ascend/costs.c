@@ -26,7 +26,9 @@ static void compare_with_the_emulator(void)
 	SIM(npu_sim_reset_counts)();
 	run_each_verb(buffer);
 	side_disconnect();
-	check_eq(side_cost("runtime_calls") - calls, SIM(npu_sim_calls)(NULL));
+	/* The service thread may still be closing what the peer has used. */
+	wait_until(side_cost("runtime_calls") - calls ==
+		   SIM(npu_sim_calls)(NULL));
 	check_eq(side_cost("blocking_copies"),
 		 SIM(npu_sim_calls)("aclrtMemcpy"));
 	check_eq(side_cost("staged_bytes"),

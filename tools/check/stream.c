@@ -2,7 +2,8 @@
 /* The stream on which the probes queue their work. */
 #include "check/check.h"
 
-#define SYNC_TIMEOUT_MS 10000
+/* The job's own time-out, which the user sets, ends a wait that hangs. */
+#define FOR_EVER (-1)
 
 void *stream_get(void)
 {
@@ -17,7 +18,7 @@ void stream_finish(void)
 {
 	void *stream = stream_get();
 
-	VENDOR(aclrtSynchronizeStreamWithTimeout, stream, SYNC_TIMEOUT_MS);
+	VENDOR(aclrtSynchronizeStreamWithTimeout, stream, FOR_EVER);
 }
 
 void stream_copy(void *to, const void *from, unsigned int kind)
