@@ -149,11 +149,11 @@ NPU_INLINE void *npu_ring_reserve(struct npu_ring *ring, size_t len)
 	return payload;
 }
 
-static inline bool npu_ring_is_full(const struct npu_ring *ring)
+static inline bool npu_ring_is_full(const struct npu_ring *ring, size_t len)
 {
 	struct npu_ring trial = *ring;
 
-	return !npu_ring_reserve(&trial, 2 * NPU_CACHE_LINE);
+	return !npu_ring_reserve(&trial, len);
 }
 
 NPU_INLINE void npu_ring_publish(struct npu_ring *ring, uint64_t word,

@@ -132,7 +132,7 @@ int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		   const struct iovec *iov, size_t count);
 void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
 			uint64_t tag, uint64_t data);
-bool npu_ring_channel_is_full(struct npu_channel *channel);
+bool npu_ring_channel_is_full(struct npu_channel *channel, size_t len);
 /* Rings the peer's doorbell and wakes it. Returns 0, to suit a tail call. */
 int npu_ring_notify(struct ring_channel *ring);
 

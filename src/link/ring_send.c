@@ -96,9 +96,9 @@ void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
 	publish(ring_of(channel), word, tag, data);
 }
 
-bool npu_ring_channel_is_full(struct npu_channel *channel)
+bool npu_ring_channel_is_full(struct npu_channel *channel, size_t len)
 {
 	const struct ring_channel *ring = ring_of(channel);
 
-	return npu_ring_is_full(&ring->out) && !npu_ring_can_outgrow(ring);
+	return npu_ring_is_full(&ring->out, len) && !npu_ring_can_outgrow(ring);
 }

@@ -107,7 +107,7 @@ static inline bool would_block(void)
 int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		   const struct iovec *payload, size_t count);
 uint64_t npu_sock_settled(struct npu_channel *channel);
-bool npu_sock_is_full(struct npu_channel *channel);
+bool npu_sock_is_full(struct npu_channel *channel, size_t len);
 int npu_sock_flush(struct socket_channel *conn);
 void npu_sock_end_burst(struct socket_channel *conn);
 /* Has epoll report the events that the channel now waits for. */

@@ -191,7 +191,7 @@ int npu_sock_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	return ret ? stop_sending(conn, ret) : 0;
 }
 
-bool npu_sock_is_full(struct npu_channel *channel)
+bool npu_sock_is_full(struct npu_channel *channel, size_t len)
 {
 	struct pollfd output = {.fd = socket_of(channel)->sock,
 				.events = POLLOUT};

@@ -201,7 +201,7 @@ int npu_verbs_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		    const struct iovec *iov, size_t count);
 void npu_verbs_send_last(struct npu_channel *channel, uint64_t word,
 			 uint64_t tag, uint64_t data);
-bool npu_verbs_is_full(struct npu_channel *channel);
+bool npu_verbs_is_full(struct npu_channel *channel, size_t len);
 /* Has the peer's NIC acknowledge all that has been posted, even if nothing has.
  * len is 1, or a whole packet to try the path with. */
 void npu_verbs_probe(struct verbs_channel *conn, uint32_t len);

@@ -115,13 +115,9 @@ static void gather(char *to, const struct npu_frame *frame,
 }
 
 /* A channel holds no more than it leaves, in case its peer has stopped. */
-static struct verbs_slot *take_slot(struct verbs_channel *conn)
+static bool has_slot(const struct verbs_channel *conn)
 {
-	struct npu_slots *slots = &verbs_owner(conn)->slots;
-
-	return conn->slots_held < slots->free_count ?
-		       (void *) npu_slot_take(slots) :
-		       NULL;
+	return conn->slots_held < verbs_owner(conn)->slots.free_count;
 }
 
 static int send_frame(struct verbs_channel *conn, const struct npu_frame *frame,
@@ -134,9 +130,9 @@ static int send_frame(struct verbs_channel *conn, const struct npu_frame *frame,
 	if (!has_room(conn))
 		return conn->err ? conn->err : -FI_EAGAIN;
 	if (len > conn->qp.inline_size) {
-		slot = take_slot(conn);
-		if (!slot)
+		if (!has_slot(conn))
 			return -FI_EAGAIN;
+		slot = (void *) npu_slot_take(&verbs_owner(conn)->slots);
 	}
 	work = queue(conn, VERBS_FRAME, len, slot);
 	gather(slot ? slot->bytes : work->small, frame, iov, count);
@@ -202,11 +198,13 @@ bool npu_verbs_flush(struct verbs_channel *conn)
 	       !owes_credit(conn);
 }
 
-bool npu_verbs_is_full(struct npu_channel *channel)
+bool npu_verbs_is_full(struct npu_channel *channel, size_t len)
 {
 	const struct verbs_channel *conn = verbs_channel_of(channel);
+	bool needs_slot = sizeof(struct npu_frame) + len > conn->qp.inline_size;
 
-	return !conn->err && (!has_credit(conn) || !has_room(conn));
+	return !conn->err && (!has_credit(conn) || !has_room(conn) ||
+			      (needs_slot && !has_slot(conn)));
 }
 
 void npu_verbs_retire(struct verbs_channel *conn, uint64_t count)

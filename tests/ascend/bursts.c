@@ -351,6 +351,48 @@ RIG_TEST(bursts, an_idle_peer_has_each_byte_read_once, PROFILE_A2,
 	}
 }
 
+static void inject_until_refused(void)
+{
+	struct burst burst = burst_new(VERB_SEND, 1, INJECT_SIZE, 0);
+	struct node *node = side.node;
+	uint64_t taken = 0;
+	ssize_t ret;
+
+	run(&burst);
+	SIM(npu_sim_reset_counts)();
+	let_rank_0_begin();
+	if (side.rank)
+		hold_still();
+	for (int refusals = 0; !side.rank && refusals < 1000; progress()) {
+		ret = fi_inject(node->ep, burst.buffer->addr, burst.len,
+				node->peer);
+		check(!ret || ret == -FI_EAGAIN);
+		taken += !ret;
+		refusals += !!ret;
+	}
+	if (!side.rank) {
+		/* A link may find only now and then that it has to refuse. */
+		check(CALLS("aclrtMemcpy") <= taken + 10);
+		side_barrier();
+	}
+	taken += channel_swap(side.other, taken);
+	for (; side.rank && taken; taken--) {
+		post(post_block(&burst, 0));
+		await_all(&burst);
+	}
+	check_blocks(&burst);
+}
+
+RIG_TEST(bursts, a_refused_inject_is_not_read, PROFILE_A3)
+{
+	inject_until_refused();
+}
+
+RIG_TEST(bursts, nor_between_servers, PROFILE_A2, .apart = true)
+{
+	inject_until_refused();
+}
+
 /* Rank 0 adds 1 to count words, step apart, and fetches their old values. */
 static void add_burst(size_t step, uint64_t *fetched)
 {

@@ -48,7 +48,7 @@ static int mock_sendv(struct npu_channel *channel,
 	return is_full ? -FI_EAGAIN : 0;
 }
 
-static bool mock_is_full(struct npu_channel *channel)
+static bool mock_is_full(struct npu_channel *channel, size_t len)
 {
 	return is_full;
 }

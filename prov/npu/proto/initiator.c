@@ -141,7 +141,10 @@ static int step_request(struct npu_request *req)
 	struct npu_buf view;
 
 	if (!ret && buf && buf->on_device) {
-		ret = npu_pinned_view(transfer, &view);
+		ret = npu_pinned_view_to_send(
+			transfer,
+			npu_access_header_size(access->header.segment_count),
+			&view);
 		buf = &view;
 	}
 	if (!ret)
@@ -340,7 +343,7 @@ static bool could_not_notify(const struct npu_conn *conn, uint64_t flags)
 	return (flags & FI_REMOTE_CQ_DATA || !conn->memory.ctlseg) &&
 	       conn->tx &&
 	       (!npu_list_empty(&conn->queues[NPU_Q_REPLY]) ||
-		conn->tx->ops->is_full(conn->tx));
+		conn->tx->ops->is_full(conn->tx, 2 * NPU_CACHE_LINE));
 }
 
 /*

@@ -214,12 +214,6 @@ int npu_pinned_view(struct npu_transfer *transfer, struct npu_buf *view)
 	size_t i = 0;
 	int ret;
 
-	/* Its buffer is the user's again on return. */
-	if (transfer->req.flags & FI_INJECT) {
-		ret = npu_transfer_copy_buf(transfer);
-		npu_buf_assign(view, buf);
-		return ret;
-	}
 	if (!has_read_all(transfer)) {
 		ret = read_ahead(transfer);
 		if (ret)
@@ -236,6 +230,23 @@ int npu_pinned_view(struct npu_transfer *transfer, struct npu_buf *view)
 		view->iov[i++].iov_base = copy->host;
 	}
 	return transfer->req.job.fault.err;
+}
+
+/* An inject's buffer is the user's again on return. One that the link refuses
+ * is forgotten, and would be read again at each of the user's tries. */
+int npu_pinned_view_to_send(struct npu_transfer *transfer, size_t header_len,
+			    struct npu_buf *view)
+{
+	struct npu_channel *tx = transfer->req.conn->tx;
+	int ret;
+
+	if (!(transfer->req.flags & FI_INJECT))
+		return npu_pinned_view(transfer, view);
+	if (tx && tx->ops->is_full(tx, header_len + transfer->buf.len))
+		return -FI_EAGAIN;
+	ret = npu_transfer_copy_buf(transfer);
+	npu_buf_assign(view, &transfer->buf);
+	return ret;
 }
 
 /* The one that is being filled, or NULL. */

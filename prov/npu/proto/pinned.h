@@ -41,6 +41,9 @@ void npu_pinned_sent(struct npu_transfer *transfer);
 /* For a transfer that fits one frame: the same bytes in host memory. They last
  * until npu_transfer_stop. */
 int npu_pinned_view(struct npu_transfer *transfer, struct npu_buf *view);
+/* The same for a transmit, whose frame has a header before those bytes. */
+int npu_pinned_view_to_send(struct npu_transfer *transfer, size_t header_len,
+			    struct npu_buf *view);
 
 /* Where the host may put the bytes of a piece of device memory, which may reach
  * beyond the frame in hand. Returns how many, or -FI_EAGAIN if the transfer is

@@ -35,7 +35,8 @@ static int send_whole(struct npu_request *req, unsigned int type,
 	int ret = 0;
 
 	if (buf->on_device) {
-		ret = npu_pinned_view(&send->transfer, &view);
+		ret = npu_pinned_view_to_send(&send->transfer, header_len,
+					      &view);
 		buf = &view;
 	}
 	if (!ret)
