@@ -4,7 +4,9 @@
 #include "core/transfer.h"
 #include <string.h>
 
-#define ALIGNMENT 64
+#define ALIGNMENT  64
+#define MAX_WIDTH  5000000
+#define MAX_HEIGHT 5242880
 
 static void apply_copy(const struct sim_transfer *copy, char *dst,
 		       const char *src, size_t len)
@@ -150,6 +152,31 @@ aclError sim_aclrtMemcpyAsync(void *dst, size_t room, const void *src,
 	struct sim_transfer copy = {.dst = dst, .src = src, .len = len};
 
 	return copy_later(&copy, room, kind, stream);
+}
+
+/* The runtime queues a task for each row of a copy between devices. */
+aclError sim_aclrtMemcpy2dAsync(void *dst, size_t dst_pitch, const void *src,
+				size_t src_pitch, size_t width, size_t height,
+				aclrtMemcpyKind kind, aclrtStream stream)
+{
+	aclError ret = 0;
+
+	if (!width || !height)
+		return 0;
+	if (width > dst_pitch || width > src_pitch)
+		return sim_violation(ACL_ERROR_INVALID_PARAM,
+				     "rows of %zu bytes overlap", width);
+	if (width > MAX_WIDTH || height > MAX_HEIGHT)
+		return sim_bad_param("%zu rows of %zu bytes are too large",
+				     height, width);
+	if (sim_old_driver() && kind == ACL_MEMCPY_DEVICE_TO_DEVICE)
+		return sim_error(ACL_ERROR_INVALID_PARAM,
+				 "a 2D copy goes between host and device");
+	for (size_t i = 0; i < height && !ret; i++)
+		ret = sim_aclrtMemcpyAsync((char *) dst + i * dst_pitch, width,
+					   (const char *) src + i * src_pitch,
+					   width, kind, stream);
+	return ret;
 }
 
 struct batch {

@@ -103,6 +103,10 @@ NPU_SIM_CALL(aclrtMemcpyAsync, ALL, 0,
 	(void *dst, size_t room, const void *src, size_t len,
 	 aclrtMemcpyKind kind, aclrtStream stream),
 	(dst, room, src, len, kind, stream))
+NPU_SIM_CALL(aclrtMemcpy2dAsync, ALL, 0,
+	(void *dst, size_t dst_pitch, const void *src, size_t src_pitch,
+	 size_t width, size_t height, aclrtMemcpyKind kind, aclrtStream stream),
+	(dst, dst_pitch, src, src_pitch, width, height, kind, stream))
 NPU_SIM_CALL(aclrtMemset, ALL, SIM_CONTEXT,
 	(void *dst, size_t room, int32_t value, size_t len),
 	(dst, room, value, len))

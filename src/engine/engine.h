@@ -60,6 +60,8 @@ struct npu_remote {
 	enum npu_memory memory;
 	struct npu_device *device; /* ours, that it is mapped or bound for */
 	char *mapped; /* the same bytes in this process, or NULL */
+	/* Stands for the device allocation that a move is in, or is NULL. */
+	const void *allocation;
 	void *state[NPU_ENGINE_COUNT];
 };
 
@@ -80,6 +82,9 @@ struct npu_move {
 	/* That holds buf. For host memory, the one to reach a device by. */
 	struct npu_device *device;
 	struct npu_local *region; /* that holds buf, or NULL */
+	uint64_t slice; /* the id of one that holds a device buffer, or 0 */
+	/* Others follow at once, so an engine may hold it back until flush. */
+	bool has_more;
 	/* Atomics. compare and result are host memory, or NULL. */
 	enum fi_op op;
 	enum fi_datatype datatype;
@@ -194,6 +199,9 @@ struct npu_engine_ops {
 			  const struct iovec *ours, const struct iovec *theirs,
 			  size_t count);
 
+	/* Asynchronous engines: starts the moves that it has held back. So do
+	 * progress and quiesce. */
+	void (*flush)(struct npu_engine_queue *queue);
 	/* Asynchronous engines: ends this queue's finished moves. Every move
 	 * ends within bounded time, even if the peer has died. */
 	void (*progress)(struct npu_engine_queue *queue);

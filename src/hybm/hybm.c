@@ -78,6 +78,18 @@ struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path)
 	return *engine;
 }
 
+void npu_hybm_flush_held(struct npu_hybm_worker *worker)
+{
+	struct npu_engine_queue *queue;
+
+	worker->is_holding = false;
+	for (size_t i = 0; i < NPU_ENGINE_COUNT; i++) {
+		queue = worker->queues[i];
+		if (queue && queue->busy)
+			queue->engine->ops->flush(queue);
+	}
+}
+
 void npu_hybm_progress(struct npu_hybm_worker *worker)
 {
 	struct npu_engine_queue *queue;

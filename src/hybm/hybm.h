@@ -82,6 +82,8 @@ struct npu_hybm {
 struct npu_hybm_worker {
 	struct npu_hybm *hybm;
 	bool busy; /* some queue has moves in flight */
+	bool is_holding; /* some may be held back until npu_hybm_flush */
+	bool gathers; /* the caller will flush, so any new move may be held */
 	uint64_t bytes[NPU_PATH_COUNT]; /* moved by each engine */
 	const struct npu_ctl_ep *via;
 	/* By NPU_ENGINE_SLOT. Each is opened on first use. */
@@ -150,6 +152,15 @@ uint64_t npu_hybm_reach(struct npu_hybm *hybm, unsigned int paths,
 			const struct npu_device_desc *ours,
 			const struct npu_device_id *theirs, bool same_host);
 struct npu_engine *npu_hybm_engine(struct npu_hybm *hybm, unsigned int path);
+
+NPU_COLD void npu_hybm_flush_held(struct npu_hybm_worker *worker);
+
+/* Starts the moves that the engines have held back for a batch. */
+NPU_INLINE void npu_hybm_flush(struct npu_hybm_worker *worker)
+{
+	if (npu_unlikely(worker->is_holding))
+		npu_hybm_flush_held(worker);
+}
 
 /* Ends the moves that have finished. Needed while busy is set. */
 void npu_hybm_progress(struct npu_hybm_worker *worker);

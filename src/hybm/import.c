@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "hybm/import.h"
 #include "hybm/import_map.h"
+#include "hybm/slice.h"
 #include "util/copy.h"
 #include "util/log.h"
 #include "util/memcheck.h"
@@ -520,7 +521,9 @@ static ssize_t move_piece(struct npu_engine_queue *queue,
 		return ret;
 	if (!ops->is_async)
 		move.len = npu_min(move.len, NPU_HAZARD_PIECE);
+	move.has_more |= peer->worker->gathers;
 	ret = ops->move(queue, remote, &move, job);
+	peer->worker->is_holding |= move.has_more && queue->busy;
 	peer->worker->busy |= queue->busy > 0;
 	if (queue->busy && ops->kind == NPU_ENGINE_MAPPED)
 		set_async_hazard(peer);
@@ -539,6 +542,7 @@ static ssize_t move_mapped(struct npu_engine_queue *queue,
 	struct npu_hybm_worker *worker = import->peer->worker;
 	struct npu_remote remote = import->remote;
 	struct npu_move part = *move;
+	struct npu_slice_info local;
 	struct npu_block block;
 	ssize_t ret = npu_import_map_at(import, move->offset, &block);
 
@@ -549,8 +553,14 @@ static ssize_t move_mapped(struct npu_engine_queue *queue,
 	if (remote.memory == NPU_MEM_HOST)
 		return move_piece(queue, import, &import->remote, part, job);
 	remote.mapped = block.mapped;
+	remote.allocation = block.mapping;
 	part.len = npu_min(move->len,
 			   block.range.end - (remote.addr + move->offset));
+	/* Only a move in a batch has a neighbour to be merged with. */
+	if (part.memory == NPU_MEM_DEVICE &&
+	    (part.has_more || worker->gathers || worker->is_holding) &&
+	    npu_slice_locate(worker, 0, part.buf, part.len, &local))
+		part.slice = local.id;
 	npu_guard(&worker->mapping_lock);
 	if (block.mapping->revoked || !npu_import_is_current(import->first))
 		return -ESTALE;

@@ -18,6 +18,17 @@ NPU_INLINE uint64_t with_kind(enum npu_access_kind kind, uint64_t flags)
 		       flags | FI_RMA | FI_WRITE;
 }
 
+/* With FI_MORE, what the engines hold stays for the next call or progress. */
+NPU_INLINE ssize_t rma_return(struct npu_worker *worker, uint64_t flags,
+			      int ret)
+{
+	if (npu_likely(!(flags & FI_MORE)) || ret || !worker->memory.is_holding)
+		return npu_transmit_return(worker, ret);
+	worker->at_hand = 0;
+	npu_unlock(&worker->lock);
+	return 0;
+}
+
 static int take_segments(struct npu_access *access,
 			 const struct fi_msg_rma *msg)
 {
@@ -50,23 +61,23 @@ static NPU_NOINLINE ssize_t rma_any(struct fid_ep *fid,
 				    const struct fi_deferred_work *work)
 {
 	struct npu_worker *worker = npu_ep_of(fid)->tx.worker;
-	int ret = npu_check_tx_flags(flags & ~FI_TRIGGER);
 	struct npu_access access;
+	int ret;
 
-	if (ret)
-		return ret;
 	access.transmit = npu_transmit_for(msg->addr, with_kind(kind, flags),
 					   msg->data, msg->context);
 	npu_access_header_init(&access.header, kind, 0, 0, 0);
 	npu_lock(&worker->lock);
-	ret = npu_buf_from_iov(&access.buf, worker, msg->msg_iov, msg->desc, msg->iov_count) ?:
+	ret = npu_check_tx_flags(flags & ~FI_TRIGGER) ?:
+		      npu_buf_from_iov(&access.buf, worker, msg->msg_iov, msg->desc, msg->iov_count) ?:
 		      take_segments(&access, msg);
 	if (npu_unlikely(flags & FI_TRIGGER)) {
+		npu_hybm_flush(&worker->memory);
 		npu_unlock(&worker->lock);
 		return ret ?: npu_trigger_access(npu_ep_of(fid), &access, work);
 	}
-	return npu_transmit_return(worker,
-				   ret ?: npu_access_start(worker, &access));
+	return rma_return(worker, flags,
+			  ret ?: npu_access_start(worker, &access));
 }
 
 int npu_defer_rma(const struct fi_deferred_work *work)
@@ -114,9 +125,9 @@ NPU_INLINE ssize_t rma_one(struct fid_ep *fid, enum npu_access_kind kind,
 	npu_access_header_init(&access.header, kind, 0, 0, 0);
 	access.header.segments[0] = (struct fi_rma_iov){addr, len, key};
 	npu_buf_set(&access.buf, buf, len, device, desc);
-	return npu_transmit_return(worker,
-				   npu_check_tx_len(flags, len) ?:
-					   npu_access_start(worker, &access));
+	return rma_return(worker, flags,
+			  npu_check_tx_len(flags, len) ?:
+				  npu_access_start(worker, &access));
 }
 
 static ssize_t rma_vector(struct fid_ep *fid, enum npu_access_kind kind,

@@ -48,6 +48,7 @@ static inline int npu_check_tx_len(uint64_t flags, size_t len)
 /* Ends a call that holds the worker's lock. */
 NPU_INLINE ssize_t npu_transmit_return(struct npu_worker *worker, int ret)
 {
+	npu_hybm_flush(&worker->memory);
 	npu_progress_if_busy(worker, ret);
 	npu_unlock(&worker->lock);
 	return ret;
@@ -69,8 +70,8 @@ NPU_INLINE void *npu_word_begin(struct npu_worker *worker, fi_addr_t dest,
 
 	if (npu_unlikely(!npu_trylock(&worker->lock)))
 		return NULL;
-	word = npu_direct_begin(worker, npu_conn_known(worker, dest), key, addr,
-				sizeof(uint64_t), rights, flags, true);
+	word = npu_direct_begin(worker, npu_conn_at_hand(worker, dest), key,
+				addr, sizeof(uint64_t), rights, flags, true);
 	if (npu_unlikely(!word))
 		npu_unlock_biased(npu_lock_state(&worker->lock));
 	return word;

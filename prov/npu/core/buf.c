@@ -25,6 +25,9 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
 		npu_buf_append(buf, iov[i].iov_base, iov[i].iov_len,
 			       npu_device_of(worker, iov[i].iov_base,
 					     iov[i].iov_len, piece_desc));
+		if (buf->count > 1)
+			buf->later[buf->count - 2].desc =
+				(uintptr_t) piece_desc ?: buf->desc;
 	}
 	return 0;
 }
@@ -32,8 +35,9 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
 void npu_buf_assign_pieces(struct npu_buf *to, const struct npu_buf *from)
 {
 	memcpy(to->iov, from->iov, from->count * sizeof(*to->iov));
-	memcpy(to->later_devices, from->later_devices,
-	       (from->count - 1U) * sizeof(void *));
+	if (from->on_device)
+		memcpy(to->later, from->later,
+		       (from->count - 1U) * sizeof(*to->later));
 }
 
 struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
@@ -50,6 +54,7 @@ struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 		.len = npu_min(buf->iov[i].iov_len - offset, max),
 		.memory = npu_memory_on(device),
 		.device = device,
+		.desc = i && device ? buf->later[i - 1].desc : buf->desc,
 	};
 }
 
@@ -72,7 +77,7 @@ struct npu_local *npu_buf_region(const struct npu_buf *buf,
 {
 	struct npu_slice *slice =
 		worker->hybm->has_rkeys ?
-			npu_slice_hinted(worker, buf->desc, piece.addr,
+			npu_slice_hinted(worker, piece.desc, piece.addr,
 					 piece.len) :
 			NULL;
 

@@ -6,6 +6,12 @@
 #include "core/worker.h"
 #include "util/copy.h"
 
+/* What a piece in device memory needs, if it is not the first. */
+struct npu_later_piece {
+	struct npu_device *device;
+	uint64_t desc;
+};
+
 /* One of a single piece ends at NPU_BUF_SHORT, and needs no room beyond. */
 struct npu_buf {
 	size_t len;
@@ -14,7 +20,7 @@ struct npu_buf {
 	uint64_t desc; /* of the first piece */
 	struct npu_device *first_device;
 	struct iovec iov[NPU_IOV_LIMIT];
-	struct npu_device *later_devices[NPU_IOV_LIMIT - 1];
+	struct npu_later_piece later[NPU_IOV_LIMIT - 1];
 };
 
 #define NPU_BUF_SHORT offsetof(struct npu_buf, iov[1])
@@ -26,6 +32,7 @@ struct npu_piece {
 	size_t len;
 	enum npu_memory memory;
 	struct npu_device *device; /* NULL for host memory */
+	uint64_t desc;
 };
 
 NPU_INLINE void npu_buf_set(struct npu_buf *buf, const void *addr, size_t len,
@@ -74,8 +81,11 @@ static inline void npu_buf_append(struct npu_buf *buf, void *addr, size_t len,
 {
 	if (npu_unlikely(device)) {
 		buf->on_device |= (uint16_t) (1U << buf->count);
-		*(buf->count ? &buf->later_devices[buf->count - 1] :
-			       &buf->first_device) = device;
+		if (buf->count)
+			buf->later[buf->count - 1] =
+				(struct npu_later_piece){device, buf->desc};
+		else
+			buf->first_device = device;
 	}
 	buf->iov[buf->count++] = (struct iovec){addr, len};
 	buf->len += len;
@@ -87,7 +97,7 @@ static inline struct npu_device *npu_buf_device_of(const struct npu_buf *buf,
 {
 	if (!(buf->on_device >> piece & 1))
 		return NULL;
-	return piece ? buf->later_devices[piece - 1] : buf->first_device;
+	return piece ? buf->later[piece - 1].device : buf->first_device;
 }
 
 /* That of its first piece in device memory, or NULL. */
@@ -111,7 +121,7 @@ void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
 struct npu_piece npu_buf_piece(const struct npu_buf *buf, size_t offset,
 			       size_t max);
 
-/* The region that the buffer's descriptor names, if it holds the piece and an
+/* The region that the piece's descriptor names, if it holds the piece and an
  * engine cares. */
 struct npu_local *npu_buf_region(const struct npu_buf *buf,
 				 struct npu_hybm_worker *worker,

@@ -116,6 +116,22 @@ NPU_INLINE struct npu_conn *npu_conn_known(const struct npu_worker *worker,
 	return addr < slots->count ? slots->at[addr] : NULL;
 }
 
+/*
+ * The same for the fastest transmits, which never flush a batch. It is NULL
+ * while one is held. Whoever holds one zeroes at_hand, so that the common case
+ * needs no test for that.
+ */
+NPU_INLINE struct npu_conn *npu_conn_at_hand(struct npu_worker *worker,
+					     fi_addr_t addr)
+{
+	if (npu_likely(addr < worker->at_hand))
+		return worker->slots.at[addr];
+	if (worker->memory.is_holding)
+		return NULL;
+	worker->at_hand = worker->slots.count;
+	return npu_conn_known(worker, addr);
+}
+
 struct npu_conn *npu_conn_find(struct npu_worker *worker,
 			       const struct npu_addr *addr);
 /* Makes it if need be, and gives the caller a reference. */

@@ -38,6 +38,7 @@ void npu_slots_free(struct npu_worker *worker)
 		free(slots_for(worker, context)->at);
 	free(worker->context_slots);
 	worker->slots = (struct npu_slots){0};
+	worker->at_hand = 0;
 	worker->context_slots = NULL;
 	worker->context_count = 0;
 }

@@ -180,12 +180,16 @@ int npu_worker_work(struct npu_worker *worker)
 
 	if (worker->memory.busy)
 		npu_hybm_progress(&worker->memory);
+	/* The moves of one pass go as a batch. */
+	worker->memory.gathers = true;
 	attend_to_all(worker);
 	if (npu_unlikely(worker->is_staging))
 		drive_stages(worker);
 	npu_requests_report(worker);
 	if (npu_unlikely(worker->has_watches))
 		npu_triggers_progress(worker);
+	worker->memory.gathers = false;
+	npu_hybm_flush(&worker->memory);
 	return worker->activity != before;
 }
 

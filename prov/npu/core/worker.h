@@ -27,6 +27,7 @@ struct npu_slots {
 struct npu_worker {
 	struct npu_lock lock;
 	struct npu_slots slots; /* for context 0 */
+	size_t at_hand; /* of those, for npu_conn_at_hand */
 	struct npu_cq *tx_cq;
 	struct npu_cq *rx_cq;
 	uint64_t rx_forced_flags; /* FI_COMPLETION, unless that is selective */

@@ -129,6 +129,7 @@ static ssize_t fetch(struct npu_split *split, size_t offset, size_t len)
 				.len = piece.len,
 				.total = transfer->len,
 				.buf = piece.addr,
+				.has_more = piece.len < len,
 				.memory = piece.memory,
 				.device = piece.device};
 	ssize_t ret =

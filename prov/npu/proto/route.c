@@ -161,6 +161,7 @@ static ssize_t start_move(struct npu_split *split, size_t offset, size_t len)
 		describe_atomic(access, offset, &move);
 	else
 		describe_copy(&split->transfer, offset, &move);
+	move.has_more = req->flags & FI_MORE || move.len < len;
 	ret = npu_import_move(import, &move, &req->job);
 	if (ret == -ESTALE)
 		req->job.fault.err = -ESTALE;

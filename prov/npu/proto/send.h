@@ -42,7 +42,7 @@ NPU_INLINE bool npu_send_at_once(struct npu_worker *worker, const void *buf,
 				 size_t len, fi_addr_t dest, uint64_t tag,
 				 uint64_t data, void *context, uint64_t flags)
 {
-	struct npu_conn *conn = npu_conn_known(worker, dest);
+	struct npu_conn *conn = npu_conn_at_hand(worker, dest);
 	struct npu_completion completion;
 
 	if (npu_unlikely(!conn || !conn->settled_tx ||

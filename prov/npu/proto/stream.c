@@ -146,8 +146,8 @@ NPU_INLINE ssize_t take_piece(struct npu_transfer *transfer, size_t offset,
 			      const char *bytes, size_t len)
 {
 	const struct npu_buf *buf = &transfer->buf;
-	struct npu_piece piece = {(char *) buf->iov[0].iov_base + offset, len,
-				  NPU_MEM_HOST, NULL};
+	struct npu_piece piece = {
+		.addr = (char *) buf->iov[0].iov_base + offset, .len = len};
 
 	if (!npu_buf_is_plain(buf))
 		piece = npu_buf_piece(buf, offset, transfer->len - offset);

@@ -40,6 +40,8 @@
 	X(INFO_TYPE_SDID, 26)                                   \
 	X(INFO_TYPE_SERVER_ID, 27)                              \
 	X(INFO_TYPE_SUPER_POD_ID, 29)                           \
+	X(DEVS_INFO_TYPE_TOPOLOGY, 0)                           \
+	X(TOPOLOGY_HCCS, 0)                                     \
 	X(RT_MEMORY_LOC_DEVICE, 1)                              \
 	X(ACL_HBM_MEM, 1)                                       \
 	X(ACL_MEM_MALLOC_HUGE_FIRST, 0)                         \
@@ -173,6 +175,8 @@ struct npu_aclrtMemAccessDesc {
 	X(REQUIRED, int, aclrtQueryEventStatus, void *, unsigned int *) \
 	X(REQUIRED, int, aclrtMemcpyAsync, void *, size_t, const void *, \
 	  size_t, unsigned int, void *) \
+	X(OPTIONAL, int, aclrtMemcpy2dAsync, void *, size_t, const void *, \
+	  size_t, size_t, size_t, unsigned int, void *) \
 	X(OPTIONAL, int, aclrtGetMemInfo, unsigned int, size_t *, size_t *) \
 	X(OPTIONAL, int, aclmdlRICaptureGetInfo, void *, unsigned int *, \
 	  void **) \
@@ -223,6 +227,8 @@ struct npu_aclrtMemAccessDesc {
 	X(OPTIONAL, int, rtEnableP2P, uint32_t, uint32_t, uint32_t) \
 	X(OPTIONAL, int, rtGetDevicePhyIdByIndex, uint32_t, uint32_t *) \
 	X(OPTIONAL, int, rtGetDeviceInfo, uint32_t, int32_t, int32_t, \
+	  int64_t *) \
+	X(OPTIONAL, int, rtGetPairPhyDevicesInfo, uint32_t, uint32_t, int32_t, \
 	  int64_t *) \
 	X(OPTIONAL, int, rtDeviceGetBareTgid, uint32_t *) \
 	X(OPTIONAL, int, rtPointerGetAttributes, \

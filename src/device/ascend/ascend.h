@@ -21,6 +21,8 @@ struct npu_ascend {
 	bool polls_anywhere;
 	pthread_mutex_t gate_lock;
 	struct npu_gate_page *gate_pages;
+	/* Strided blocks are copied one by one. */
+	atomic_bool avoids_2d;
 };
 
 static inline struct npu_ascend *npu_ascend_of(struct npu_device *device)

@@ -12,6 +12,9 @@
 
 /* A stream that finishes nothing for this long is given up. */
 #define STALL_MS 60000
+/* Of a 2D copy. Any two blocks are evenly strided, so two mean nothing. */
+#define ROWS_MIN  3
+#define WIDTH_MAX 5000000
 
 struct batch {
 	void *event;
@@ -20,11 +23,10 @@ struct batch {
 
 /* The three counts only grow: reaped <= settled <= submitted. */
 struct npu_queue {
-	int index;
+	struct npu_ascend *ascend;
 	struct npu_context context;
 	void *stream; /* NULL from a failure until the next submission */
 	bool stops_on_failure;
-	bool polls_anywhere;
 	uint64_t stall_deadline; /* 0 until a poll finds nothing finished */
 	uint64_t reaped;
 	uint64_t settled; /* their results are known */
@@ -91,7 +93,8 @@ static int create_stream(struct npu_queue *queue, struct npu_fault *fault)
 static int build(struct npu_queue *queue, struct npu_fault *fault)
 {
 	void *saved;
-	int ret = npu_context_create(&queue->context, queue->index, fault);
+	int ret = npu_context_create(&queue->context,
+				     queue->ascend->device.desc.index, fault);
 
 	if (ret)
 		return ret;
@@ -161,7 +164,7 @@ static void poll_stream(struct npu_queue *queue)
 	void *event = batch_at(queue, watched)->event;
 	unsigned int status;
 
-	if (queue->polls_anywhere ?
+	if (queue->ascend->polls_anywhere ?
 		    CANN(&fault, aclrtQueryEventStatus, event, &status) :
 		    CANN_IN(&queue->context, &fault, aclrtQueryEventStatus,
 			    event, &status)) {
@@ -259,6 +262,85 @@ static int start_step(struct npu_queue *queue, const struct npu_step *step,
 		    step->len, kinds[step->kind], queue->stream);
 }
 
+/* From one step's block to the next one's, at either end. */
+struct pitch {
+	ptrdiff_t to, from;
+};
+
+static struct pitch pitch_after(const struct npu_step *step)
+{
+	return (struct pitch){(intptr_t) step[1].to - (intptr_t) step->to,
+			      (intptr_t) step[1].from - (intptr_t) step->from};
+}
+
+/* How many steps, from the first on, are the rows of one 2D copy. */
+static size_t count_rows(const struct npu_step *steps, size_t count)
+{
+	struct pitch first, pitch;
+	size_t rows;
+
+	if (count < ROWS_MIN || steps->len > WIDTH_MAX)
+		return 1;
+	first = pitch_after(steps);
+	if (first.to < (ptrdiff_t) steps->len ||
+	    first.from < (ptrdiff_t) steps->len)
+		return 1;
+	for (rows = 1; rows < count; rows++) {
+		pitch = pitch_after(&steps[rows - 1]);
+		if (!steps[rows].is_like_last ||
+		    steps[rows].len != steps->len || pitch.to != first.to ||
+		    pitch.from != first.from)
+			break;
+	}
+	return rows;
+}
+
+/*
+ * Returns how many steps it has started, which may be none. The runtime still
+ * queues a task for each row, so this saves only calls. On a 950 it takes
+ * another way over UB, whose rules are not known.
+ */
+static size_t start_rows(struct npu_queue *queue, const struct npu_step *steps,
+			 size_t count)
+{
+	struct npu_ascend *ascend = queue->ascend;
+	struct npu_fault fault;
+	size_t rows;
+	int ret;
+
+	if (ascend->avoids_2d || ascend->device.desc.id.soc == NPU_SOC_950)
+		return 0;
+	rows = count_rows(steps, count);
+	if (rows < ROWS_MIN)
+		return 0;
+	ret = CANN(&fault, aclrtMemcpy2dAsync, steps->to,
+		   (size_t) pitch_after(steps).to, steps->from,
+		   (size_t) pitch_after(steps).from, steps->len, rows,
+		   NPU_ACL_MEMCPY_DEVICE_TO_DEVICE, queue->stream);
+	if (!ret)
+		return rows;
+	/* Rows that it did queue are merely copied twice. */
+	NPU_FALLBACK(no_2d_copy, FI_LOG_EP_DATA,
+		     "strided blocks are copied one by one: %s\n", fault.text);
+	if (ret == -FI_EOPNOTSUPP || ret == -FI_EINVAL)
+		ascend->avoids_2d = true;
+	return 0;
+}
+
+static int start_steps(struct npu_queue *queue, const struct npu_step *steps,
+		       size_t count, struct npu_fault *fault)
+{
+	size_t rows;
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i += rows ?: 1) {
+		rows = start_rows(queue, &steps[i], count - i);
+		if (!rows)
+			ret = start_step(queue, &steps[i], fault);
+	}
+	return ret;
+}
+
 static int queue_submit(struct npu_queue *queue, const struct npu_step *steps,
 			size_t count, struct npu_fault *fault)
 {
@@ -274,8 +356,7 @@ static int queue_submit(struct npu_queue *queue, const struct npu_step *steps,
 		ret = npu_context_enter(&queue->context, &saved, fault);
 	if (ret)
 		return ret;
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = start_step(queue, &steps[i], fault);
+	ret = start_steps(queue, steps, count, fault);
 	recorded = !ret &&
 		   !CANN(NULL, aclrtRecordEvent, batch->event, queue->stream);
 	npu_context_leave(saved);
@@ -301,8 +382,7 @@ static int queue_open(struct npu_device *device, unsigned int depth,
 	queue = calloc(1, sizeof(*queue) + depth * sizeof(struct batch));
 	if (!queue)
 		return -FI_ENOMEM;
-	queue->index = device->desc.index;
-	queue->polls_anywhere = npu_ascend_of(device)->polls_anywhere;
+	queue->ascend = npu_ascend_of(device);
 	queue->depth = depth;
 	ret = build(queue, NULL);
 	if (ret) {

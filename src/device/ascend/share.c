@@ -79,6 +79,26 @@ static bool refusal_may_be_routine(const struct npu_device *device)
 	return device->desc.id.soc == NPU_SOC_A3;
 }
 
+/*
+ * Over PCIe the runtime converts the addresses of a plain copy, but not those
+ * of a 2D one. Only an A2 can have such a peer.
+ */
+static void check_link(struct npu_device *device, unsigned int physical)
+{
+	int64_t link;
+
+	if (device->desc.id.soc != NPU_SOC_A2 ||
+	    (!CANN(NULL, rtGetPairPhyDevicesInfo, device->desc.id.physical,
+		   physical, NPU_DEVS_INFO_TYPE_TOPOLOGY, &link) &&
+	     link == NPU_TOPOLOGY_HCCS))
+		return;
+	NPU_FALLBACK(no_2d_copy, FI_LOG_MR,
+		     "%s copies strided blocks one by one, as its link to "
+		     "physical device %u is not known to be HCCS\n",
+		     device->desc.name, physical);
+	npu_ascend_of(device)->avoids_2d = true;
+}
+
 /* Never undone: the application may have come to rely on it. */
 static int share_allow_peer(struct npu_device *device, unsigned int physical)
 {
@@ -105,6 +125,7 @@ static int share_allow_peer(struct npu_device *device, unsigned int physical)
 			     device->desc.name, physical, fault.text);
 		return ret;
 	}
+	check_link(device, physical);
 	ascend->peer_allowed[physical] = !ret;
 	return 0;
 }

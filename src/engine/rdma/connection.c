@@ -365,7 +365,11 @@ int npu_rdma_connect(struct rdma_queue *queue, const struct npu_remote *remote,
 		return refuse(conn, fault);
 	if (!conn->qp || conn->state != RDMA_READY)
 		return -FI_EAGAIN;
-	return conn->count < conn->qp->depth ? 0 : -FI_EAGAIN;
+	/* Refilling one at a time would cost a doorbell each. */
+	conn->is_full = conn->count == conn->qp->depth ||
+			(conn->is_full && conn->context->device &&
+			 conn->count > conn->qp->depth / 2);
+	return conn->is_full ? -FI_EAGAIN : 0;
 }
 
 static void end_in_error(struct rdma_conn *conn)

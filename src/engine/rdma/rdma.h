@@ -117,6 +117,8 @@ struct rdma_work {
 	bool holds_pin; /* otherwise later work on the connection does */
 	char *bounce;
 	void *destination; /* of what arrives in bounce, or NULL */
+	/* The next of those whose bytes this work request carries too. */
+	struct rdma_work *rider;
 };
 
 /* A peer's state slot. */
@@ -173,6 +175,7 @@ struct rdma_conn {
 	struct npu_list works; /* oldest first */
 	unsigned int count; /* of them */
 	unsigned int posted; /* the oldest so many are on the queue pair */
+	bool is_full; /* on an NPU: it takes no work until half has ended */
 	uint32_t packets; /* ever posted on it */
 	struct npu_list active;
 	struct rdma_fence fence;
@@ -236,9 +239,10 @@ static inline uint64_t rdma_timeout_ns(const struct rdma_conn *conn)
 	.queue_size = sizeof(struct rdma_queue), .close = npu_rdma_close, \
 	.queue_open = npu_rdma_queue_open,                                \
 	.queue_close = npu_rdma_queue_close, .move = npu_rdma_move,       \
-	.progress = npu_rdma_progress, .expose = npu_rdma_expose,         \
-	.conceal = npu_rdma_conceal, .bind = npu_rdma_bind,               \
-	.unbind = npu_rdma_unbind, .forget = npu_rdma_forget
+	.flush = npu_rdma_flush, .progress = npu_rdma_progress,           \
+	.expose = npu_rdma_expose, .conceal = npu_rdma_conceal,           \
+	.bind = npu_rdma_bind, .unbind = npu_rdma_unbind,                 \
+	.forget = npu_rdma_forget
 /* The same for an NPU's port, but for open alone. */
 #define RDMA_NPU_PORT_OPS                                                      \
 	RDMA_ENGINE_OPS, .memory = NPU_MEM_DEVICE,                             \
@@ -279,6 +283,7 @@ void npu_rdma_unbind(struct npu_engine_queue *queue, struct npu_remote *remote);
 /* work.c */
 ssize_t npu_rdma_move(struct npu_engine_queue *queue, struct npu_remote *remote,
 		      const struct npu_move *move, struct npu_job *job);
+void npu_rdma_flush(struct npu_engine_queue *queue);
 void npu_rdma_progress(struct npu_engine_queue *queue);
 /* Takes over work from the queue's pool. It is posted by npu_rdma_run. */
 void npu_rdma_enqueue(struct rdma_conn *conn, struct rdma_work *work);

@@ -138,21 +138,66 @@ static int take_completions(struct rdma_conn *conn)
 	return ret;
 }
 
-/* A doorbell on a stream is slow, so work gathers while other work is out. */
-static void start(struct rdma_conn *conn, struct rdma_work *work)
+static void post_or_fail(struct rdma_conn *conn)
 {
-	int ret;
+	int ret = post(conn);
 
-	work->job->pending++;
-	conn->queue->base.busy++;
-	npu_rdma_enqueue(conn, work);
-	ret = conn->context->device && conn->posted ? 0 : post(conn);
 	if (!ret)
 		return;
 	/* Earlier work may have succeeded, or may be the cause. */
 	if (!conn->context->device)
 		ret = take_completions(conn) ?: ret;
 	npu_rdma_fail(conn, ret);
+}
+
+/* Has the newest work request carry the work too, if that is not posted yet and
+ * the work carries on from it at both ends. */
+static bool ride(struct rdma_conn *conn, struct rdma_work *work)
+{
+	struct rdma_work *last =
+		container_of(conn->works.prev, struct rdma_work, entry);
+	const struct rdma_wr *wr = &work->wr;
+
+	if (conn->count == conn->posted || !work->pin ||
+	    work->pin != last->pin || work->serial != last->serial ||
+	    wr->opcode != last->wr.opcode ||
+	    wr->addr != (char *) last->wr.addr + last->wr.len ||
+	    wr->remote_addr != last->wr.remote_addr + last->wr.len ||
+	    wr->len > RDMA_DEVICE_PIECE - last->wr.len)
+		return false;
+	/* The newest work holds the pin, and needs only one reference. */
+	if (last->holds_pin)
+		npu_rdma_pin_put(work->pin);
+	last->holds_pin = true;
+	last->wr.len += wr->len;
+	work->rider = last->rider;
+	last->rider = work;
+	return true;
+}
+
+/* A doorbell on a stream is slow, so work gathers while more is to come, and
+ * while other work is out. */
+static void start(struct rdma_conn *conn, struct rdma_work *work, bool has_more)
+{
+	bool is_on_npu = conn->context->device;
+
+	work->job->pending++;
+	conn->queue->base.busy++;
+	if (!is_on_npu || !ride(conn, work))
+		npu_rdma_enqueue(conn, work);
+	if (!is_on_npu || conn->count == conn->qp->depth ||
+	    (!has_more && !conn->posted))
+		post_or_fail(conn);
+}
+
+void npu_rdma_flush(struct npu_engine_queue *base)
+{
+	struct rdma_conn *conn;
+
+	npu_list_foreach_safe (conn, &rdma_queue_of(base)->active, active) {
+		if (conn->context->device && conn->state == RDMA_READY)
+			post_or_fail(conn);
+	}
 }
 
 ssize_t npu_rdma_move(struct npu_engine_queue *base, struct npu_remote *remote,
@@ -184,13 +229,14 @@ ssize_t npu_rdma_move(struct npu_engine_queue *base, struct npu_remote *remote,
 		npu_pool_put(&queue->works, work);
 		return ret;
 	}
-	start(conn, work);
+	start(conn, work, move->has_more);
 	return work->wr.len;
 }
 
 void npu_rdma_finish(struct rdma_conn *conn, struct rdma_work *work,
 		     const struct npu_fault *fault)
 {
+	const struct rdma_work *carrier = work;
 	struct rdma_queue *queue = conn->queue;
 
 	if (!fault && work->destination)
@@ -205,9 +251,15 @@ void npu_rdma_finish(struct rdma_conn *conn, struct rdma_work *work,
 		npu_pool_put(&queue->works, work);
 		return;
 	}
-	if (fault && !work->job->fault.err)
-		work->job->fault = *fault;
-	npu_list_append(&queue->finished, &work->entry);
+	/* The riders are listed newest first, so each goes before the last. */
+	for (struct npu_list *next = &queue->finished; work;
+	     work = work->rider) {
+		if (fault && !work->job->fault.err)
+			work->job->fault = *fault;
+		npu_list_append(next, &work->entry);
+		if (work != carrier)
+			next = &work->entry;
+	}
 }
 
 int npu_rdma_run(struct rdma_conn *conn)

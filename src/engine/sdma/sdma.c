@@ -105,6 +105,17 @@ static ssize_t sdma_move(struct npu_engine_queue *base,
 	return ret;
 }
 
+static void sdma_flush(struct npu_engine_queue *base)
+{
+	struct shard *shard = queue_of(base)->shard;
+
+	npu_guard(&shard->lock);
+	for (size_t i = 0; i < shard->lanes_end; i++) {
+		if (shard->lanes[i])
+			npu_sdma_lanes_flush(shard->lanes[i]);
+	}
+}
+
 static void sdma_progress(struct npu_engine_queue *base)
 {
 	struct sdma_queue *queue = queue_of(base);
@@ -232,6 +243,7 @@ const struct npu_engine_ops npu_sdma_engine = {
 	.joins = sdma_joins,
 	.takes = sdma_takes,
 	.move = sdma_move,
+	.flush = sdma_flush,
 	.progress = sdma_progress,
 	.quiesce = sdma_quiesce,
 	.atomic_count = sdma_atomic_count,

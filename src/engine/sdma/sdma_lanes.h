@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * One device's moves in flight. A failed copy ends all that share its queue, so
- * each peer's go in a lane of their own. One thread at a time may call these.
+ * each peer's go in a lane of their own. A lane gathers moves into batches,
+ * which share one event. One thread at a time may call these.
  */
 #ifndef NPU_ENGINE_SDMA_LANES_H
 #define NPU_ENGINE_SDMA_LANES_H
@@ -18,6 +19,7 @@ struct npu_sdma_copy {
 	struct npu_list
 		staged; /* among those that hold staging, oldest first */
 	uint64_t staging_start;
+	size_t batch_steps; /* 0 unless it is the last of its batch */
 };
 
 struct npu_sdma_lanes;
@@ -33,7 +35,10 @@ ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 			     const struct npu_move *move, struct npu_job *job,
 			     struct npu_list *finished,
 			     struct npu_fault *fault);
-/* Hands the copies that have ended to their finished lists. */
+/* Submits the batches that are still gathering. */
+void npu_sdma_lanes_flush(struct npu_sdma_lanes *lanes);
+/* Flushes, and hands copies that have ended to their finished lists: all of
+ * them with wait, and otherwise some. */
 void npu_sdma_lanes_reap(struct npu_sdma_lanes *lanes, bool wait);
 
 #endif /* NPU_ENGINE_SDMA_LANES_H */

@@ -74,8 +74,12 @@ static void add_step(struct planner *planner, enum npu_step_kind kind, void *to,
 		     const void *from, size_t len)
 {
 	planner->plan->steps[planner->plan->step_count++] = (struct npu_step){
-		kind, to, from, len, planner->move->op, planner->move->datatype,
-		NULL,
+		.kind = kind,
+		.to = to,
+		.from = from,
+		.len = len,
+		.op = planner->move->op,
+		.datatype = planner->move->datatype,
 	};
 }
 
