@@ -50,7 +50,10 @@ struct npu_vmm_ops {
 	int (*clear)(struct npu_device *device, void *addr, size_t len);
 	void (*unmap)(struct npu_device *device, void *addr);
 
-	/* Page-aligned host memory. Only kernels may use the alias. */
+	/* The runtime's allocation of host memory that holds an address. */
+	int (*host_extent)(struct npu_device *device, void *host, void **base,
+			   size_t *len);
+	/* For device/alias.h. The host memory is page-aligned. */
 	int (*host_register)(struct npu_device *device, void *host, size_t len,
 			     void **alias);
 	void (*host_unregister)(struct npu_device *device, void *host);

@@ -19,6 +19,9 @@
 /* The path under which a CPU's own loads and stores on mapped memory count. */
 #define NPU_PATH_DIRECT NPU_PATH_MTE
 
+/* The longest access that an NPU's port makes from a host buffer. */
+#define NPU_PORT_BOUNCE (4 * NPU_KIB)
+
 /* What an owner hands out so that an engine can address its memory. */
 struct npu_rkey {
 	uint8_t bytes[256];
@@ -45,6 +48,8 @@ struct npu_local {
 	enum npu_memory memory;
 	struct npu_device *device; /* that holds it, or NULL */
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	bool is_alias; /* addr is a device's, for host memory */
+	bool may_move; /* other pages may come to lie at its addresses */
 	/* Registered for one message. The peer drops the rkey afterwards. */
 	bool is_temporary;
 	/* During expose: the region that a temporary one lies in, or NULL. */

@@ -585,6 +585,13 @@ static ssize_t move_by(struct npu_engine *engine, struct npu_import *import,
 		     move_piece(queue, import, &import->remote, *move, job);
 }
 
+/* Those of the NPU's own ports that may reach the peer. */
+static unsigned int port_paths(const struct npu_hybm_peer *peer)
+{
+	return peer->paths & ~peer->base.lost_paths &
+	       peer->hybm->paths_of[NPU_ENGINE_BY_RKEY][NPU_MEM_DEVICE];
+}
+
 /* The import that serves one of our devices; NULL if there can be none. */
 static struct npu_import *for_device(struct npu_import *first,
 				     struct npu_device *device)
@@ -593,7 +600,8 @@ static struct npu_import *for_device(struct npu_import *first,
 
 	if (!device || !device->has_memory)
 		return NULL;
-	if (!first->remote.device)
+	/* Host memory is mapped for no device, and bound by siblings alone. */
+	if (!first->remote.device && first->remote.memory == NPU_MEM_DEVICE)
 		first->remote.device = device;
 	for (import = first; import; import = import->sibling) {
 		if (import->remote.device == device)
@@ -606,7 +614,9 @@ static struct npu_import *for_device(struct npu_import *first,
 	import->info = first->info;
 	import->remote.addr = first->remote.addr;
 	import->remote.len = first->remote.len;
-	import->remote.memory = NPU_MEM_DEVICE;
+	import->remote.memory = first->remote.memory;
+	if (first->remote.memory == NPU_MEM_HOST)
+		import->refused = ~port_paths(first->peer);
 	import->remote.device = device;
 	import->first = first;
 	import->sibling = first->sibling;
@@ -705,28 +715,77 @@ static ssize_t offer_to_engines(struct npu_import *import,
 	return ret;
 }
 
-ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
-			struct npu_job *job)
+/* For RMA with host memory at one end, which would otherwise wait for the
+ * target. */
+static ssize_t offer_to_ports(struct npu_import *import,
+			      const struct npu_move *move, struct npu_job *job)
 {
+	struct npu_devices *devices = import->peer->hybm->devices;
+	struct npu_move placed = *move;
 	struct npu_import *serving;
-	struct npu_move placed;
+
+	if (!import->is_by_key || !port_paths(import->peer) ||
+	    move->kind == NPU_MOVE_ATOMIC ||
+	    (!move->device && move->total > NPU_PORT_BOUNCE))
+		return -FI_EOPNOTSUPP;
+	if (!placed.device)
+		placed.device = import->remote.device;
+	if (!placed.device)
+		placed.device = npu_devices_current(devices) ?:
+					npu_devices_in_use(devices);
+	if (!placed.device)
+		placed.device = npu_devices_try_home(devices);
+	serving = for_device(import, placed.device);
+	return serving ? offer_to_engines(serving, &placed, job) :
+			 -FI_EOPNOTSUPP;
+}
+
+static ssize_t move_on_host(struct npu_import *import,
+			    const struct npu_move *move, struct npu_job *job)
+{
+	ssize_t ret = offer_to_engines(import, move, job);
+
+	if (ret != -FI_EOPNOTSUPP || move->memory == NPU_MEM_HOST ||
+	    !import->is_by_key)
+		return ret;
+	ret = offer_to_ports(import, move, job);
+	if (ret == -FI_EOPNOTSUPP)
+		NPU_FALLBACK(unreached_host_memory, FI_LOG_EP_DATA,
+			     "accesses from a device to host memory of %s need "
+			     "its progress, as that memory is not shared here, "
+			     "like mem_alloc's, and no NPU port reaches it\n",
+			     npu_addr_text(&import->peer->base.addr).str);
+	return ret;
+}
+
+static ssize_t move_on_device(struct npu_import *import,
+			      const struct npu_move *move, struct npu_job *job)
+{
+	struct npu_move placed = *move;
+	struct npu_import *serving;
 	ssize_t ret;
 
-	if (!npu_import_is_current(import))
-		return -ESTALE;
-	/* A dead peer's pid may be somebody else's by now. */
-	if (import->peer->ctlseg && !npu_hybm_peer_is_alive(import->peer))
-		return -FI_ECONNRESET;
-	if (import->remote.memory == NPU_MEM_HOST)
-		return offer_to_engines(import, move, job);
-	placed = *move;
 	do {
 		placed.device =
 			move->device ? move->device : device_to_copy_by(import);
 		serving = for_device(import, placed.device);
 		if (!serving)
-			return -FI_EOPNOTSUPP;
+			return move->device ? -FI_EOPNOTSUPP :
+					      offer_to_ports(import, move, job);
 		ret = offer_to_engines(serving, &placed, job);
 	} while (ret == -FI_EOPNOTSUPP && !move->device && serving->unmappable);
 	return ret;
+}
+
+ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
+			struct npu_job *job)
+{
+	if (!npu_import_is_current(import))
+		return -ESTALE;
+	/* A dead peer's pid may be somebody else's by now. */
+	if (import->peer->ctlseg && !npu_hybm_peer_is_alive(import->peer))
+		return -FI_ECONNRESET;
+	return import->remote.memory == NPU_MEM_HOST ?
+		       move_on_host(import, move, job) :
+		       move_on_device(import, move, job);
 }

@@ -72,8 +72,9 @@ int npu_serve_expose(void *context, struct npu_ctl_request *request)
 	slice = npu_slice_find(hybm, body.slice);
 	if (!slice)
 		return -ESTALE;
-	/* A NIC would go on using the pages that it has pinned. */
-	if (npu_table_record(hybm->table, body.slice)->info.by_address) {
+	/* A NIC would go on using the pages that it has pinned. An NPU's port
+	 * can tell memory that will stay. */
+	if (slice->local.may_move && engine->ops->memory == NPU_MEM_HOST) {
 		NPU_FALLBACK(
 			no_rkey, FI_LOG_MR,
 			"accesses to the region at %p go as frames, as the "

@@ -126,6 +126,7 @@ static int publish(struct npu_hybm *hybm, const struct npu_slice_attr *attr,
 	/* Pages that we have allocated or adopted stay where they are. */
 	if (slice->backing)
 		info.by_address = false;
+	slice->local.may_move = info.by_address;
 	npu_table_add(hybm->table, &info);
 	return 0;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What kernels know of windows: fi_ext_npu_kernel.h, in device memory. */
+#include "device/alias.h"
 #include "device/vmm.h"
 #include "hybm/window_parts.h"
 #include "util/system.h"
@@ -81,42 +82,26 @@ static int store_tables(struct npu_kernel_context *context)
 	return ret;
 }
 
-static char *first_page(const struct npu_window *window, uint32_t rank)
-{
-	char *base = window->bases[rank];
-
-	return base - (uintptr_t) base % npu_page_size();
-}
-
 static int register_part(struct npu_kernel_context *context, uint32_t rank)
 {
 	const struct npu_window *window = context->windows[NPU_MEM_HOST];
-	struct npu_device *device = context->device;
-	char *page = first_page(window, rank);
-	size_t lead = (size_t) ((char *) window->bases[rank] - page);
-	void *alias;
-	int ret = device->ops->vmm->host_register(
-		device, page,
-		npu_align_up(lead + window->view.len, npu_page_size()), &alias);
+	struct npu_fault fault;
+	char *alias;
 
-	if (ret)
-		return npu_window_fail(
-			ret,
-			"the driver cannot map rank %u's part of "
-			"the host window for the device: %s",
-			rank, fi_strerror(-ret));
-	context->aliases[rank] = (char *) alias + lead;
+	if (npu_alias_get(context->device, window->bases[rank],
+			  window->view.len, false, &alias, &fault))
+		return npu_window_fail(fault.err,
+				       "cannot map rank %u's part of the host "
+				       "window for the device: %s",
+				       rank, fault.text);
+	context->aliases[rank] = alias;
 	return 0;
 }
 
 static void unregister_part(struct npu_kernel_context *context, uint32_t rank)
 {
-	struct npu_device *device = context->device;
-
 	if (context->aliases[rank])
-		device->ops->vmm->host_unregister(
-			device,
-			first_page(context->windows[NPU_MEM_HOST], rank));
+		npu_alias_put(context->device, context->aliases[rank]);
 	context->aliases[rank] = NULL;
 }
 

@@ -15,7 +15,7 @@ struct buffer *buffer_new(enum memory memory, size_t len)
 		check_ok(side.home.npu->mem_alloc(side.home.domain, len, 0,
 						  &addr));
 	else
-		check_ok(posix_memalign(&addr, 64, len));
+		check_ok(posix_memalign(&addr, 4 * KIB, len));
 	*buffer = (struct buffer){
 		.memory = memory, .addr = addr, .len = len, .next = buffers};
 	return buffers = buffer;

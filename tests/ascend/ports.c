@@ -7,10 +7,12 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-#define LEN MIB
-#define KEY 7
+#define LEN	    MIB
+#define KEY	    7
+#define BOUNCE_SIZE (4 * KIB)
 
 #define HCCP	    .apart = true, .engine = "hccp", .share = port_share
 #define UDMA	    .apart = true, .engine = "udma", .share = port_share
@@ -19,20 +21,38 @@
 
 SUITE(ports);
 
-static size_t port_share(const struct rig *rig, const struct transfer *transfer)
+static bool driver_maps_any_page(const struct rig *rig)
 {
-	if (transfer->memory[0] != MEMORY_DEVICE ||
-	    transfer->memory[1] != MEMORY_DEVICE ||
-	    transfer->verb == VERB_ATOMIC ||
-	    (transfer_is_message(transfer) && transfer->len <= EAGER_SIZE))
-		return 0;
-	return transfer->len;
+	struct utsname system;
+
+	check_ok(uname(&system));
+	return rig->profile != PROFILE_OLD_RELEASE &&
+	       strverscmp(system.release, "5.11") >= 0;
 }
 
-MATRIX(ports, hccp, PROFILE_A2, HCCP, .env = BOTH)
+static size_t port_share(const struct rig *rig, const struct transfer *transfer)
+{
+	bool here = transfer->memory[0] == MEMORY_DEVICE,
+	     there = transfer->memory[1] == MEMORY_DEVICE;
+
+	if (transfer->verb == VERB_ATOMIC)
+		return 0;
+	if (transfer_is_message(transfer))
+		return here && there && transfer->len > EAGER_SIZE ?
+			       transfer->len :
+			       0;
+	if (!here)
+		return there && transfer->len <= BOUNCE_SIZE ? transfer->len :
+							       0;
+	if (transfer->memory[1] == MEMORY_HEAP && !rig->keeps_pages)
+		return 0;
+	return there || driver_maps_any_page(rig) ? transfer->len : 0;
+}
+
+MATRIX(ports, hccp, PROFILE_A2, HCCP, .env = BOTH, .keeps_pages = true)
 MATRIX(ports, hccp_borrowed, PROFILE_A3, HCCP, .env = BESIDE_HCCL)
 MATRIX(ports, hccp_old_spelling, PROFILE_OLD_RELEASE, HCCP, .env = BOTH)
-MATRIX(ports, udma, PROFILE_950, UDMA, .env = BOTH)
+MATRIX(ports, udma, PROFILE_950, UDMA, .env = BOTH, .keeps_pages = true)
 MATRIX(ports, udma_old_spelling_and_borrowed, PROFILE_OLD_RELEASE, UDMA,
        .env = BESIDE_HCCL " NPU_SIM_SOC=950")
 

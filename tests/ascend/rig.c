@@ -140,6 +140,8 @@ int side_open_domain(void)
 	struct node *home = &side.home;
 	int ret;
 
+	if (side.rig->keeps_pages)
+		hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	if (!side.rig->late)
 		check(asprintf(&hints->domain_attr->name, "ascend%d",
 			       side.rank) > 0);

@@ -16,6 +16,7 @@ struct rig {
 	bool apart;
 	/* As an MPI does it: both open the first domain, and take no device. */
 	bool late;
+	bool keeps_pages; /* the domain has FI_MR_ALLOCATED */
 	/* Words of the form NAME=value: for both ranks, and then for each. */
 	const char *env;
 	const char *env_of[2];

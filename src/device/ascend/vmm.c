@@ -155,6 +155,12 @@ static void vmm_unmap(struct npu_device *device, void *addr)
 	CANN_UNDO(npu_context_of(device), aclrtUnmapMem, addr);
 }
 
+static int vmm_host_extent(struct npu_device *device, void *host, void **base,
+			   size_t *len)
+{
+	return CANN_ON(device, aclrtMemGetAddressRange, host, base, len);
+}
+
 static int vmm_host_register(struct npu_device *device, void *host, size_t len,
 			     void **alias)
 {
@@ -182,6 +188,7 @@ const struct npu_vmm_ops npu_ascend_vmm_ops = {
 	.allow = vmm_allow,
 	.clear = vmm_clear,
 	.unmap = vmm_unmap,
+	.host_extent = vmm_host_extent,
 	.host_register = vmm_host_register,
 	.host_unregister = vmm_host_unregister,
 };

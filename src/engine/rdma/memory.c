@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A region is registered when it is first needed, and until it closes. */
+#include "device/alias.h"
 #include "engine/rdma/rdma.h"
 #include "util/log.h"
 
@@ -70,6 +71,31 @@ static struct rdma_pin *try_to_pin(struct rdma_context *context, void *addr,
 			     "staged through the host: %s\n",
 			     rdma_name(context), len, fault->text);
 	return pin;
+}
+
+/* An NPU's port knows host memory by its alias on the device. */
+static struct rdma_pin *pin_alias(struct rdma_context *context,
+				  const struct npu_local *local,
+				  uint64_t access, struct npu_fault *fault)
+{
+	struct npu_local range = {
+		.len = local->len, .access = access, .is_alias = true};
+	struct rdma_pin *pin = NULL;
+
+	if (!npu_alias_get(context->device, local->addr, local->len,
+			   local->may_move, &range.addr, fault))
+		pin = npu_rdma_pin(context, &range, fault);
+	if (pin) {
+		pin->alias = range.addr;
+		return pin;
+	}
+	if (range.addr)
+		npu_alias_put(context->device, range.addr);
+	NPU_FALLBACK(no_port_alias, FI_LOG_MR,
+		     "%s cannot reach the host memory at %p, so peers' devices "
+		     "need our progress: %s\n",
+		     rdma_name(context), (void *) local->addr, fault->text);
+	return NULL;
 }
 
 /* An exposed pin's registration has ended already, in withdraw. */
@@ -180,6 +206,8 @@ static void withdraw(struct rdma_pin **exposed, bool is_stale)
 	pthread_mutex_unlock(&engine->exposed_lock);
 	engine->driver->dereg(pin->context->port, &pin->mr,
 			      is_stale || pin->users > 1);
+	if (pin->alias)
+		npu_alias_put(pin->context->device, pin->alias);
 	npu_rdma_pin_put(pin);
 	*exposed = NULL;
 }
@@ -195,8 +223,10 @@ static int make_rkey(struct rdma_context *context,
 	if (npu_rdma_is_outdated(*exposed))
 		withdraw(exposed, true);
 	if (!*exposed) {
-		*exposed = try_to_pin(context, local->addr, local->len, access,
-				      &fault);
+		*exposed = context->device && local->memory == NPU_MEM_HOST ?
+				   pin_alias(context, local, access, &fault) :
+				   try_to_pin(context, local->addr, local->len,
+					      access, &fault);
 		if (!*exposed)
 			return context->device ? -FI_EIO : fault.err;
 		npu_guard(&engine->exposed_lock);
@@ -206,9 +236,10 @@ static int make_rkey(struct rdma_context *context,
 	}
 	if (context->port->has_atomics && access & FI_REMOTE_WRITE)
 		access |= FI_ATOMIC;
-	*rkey = (struct rdma_rkey){.access = access,
+	*rkey = (struct rdma_rkey){.addr = (uintptr_t) (*exposed)->alias,
+				   .access = access,
 				   .pd = (*exposed)->mr.pd,
-				   .port = context->index,
+				   .port = (*exposed)->context->index,
 				   .serial = (uint32_t) (*exposed)->serial.key,
 				   .key = (*exposed)->mr.key};
 	return 0;
@@ -274,18 +305,27 @@ static int expose(struct rdma_context *context, struct npu_local *local,
 int npu_rdma_expose(struct npu_engine *engine, struct npu_local *local,
 		    struct npu_rkey *packed)
 {
+	bool by_alias = local->memory == NPU_MEM_HOST &&
+			engine->ops->memory == NPU_MEM_DEVICE;
 	struct rdma_context *context;
 	struct rdma_rkey rkey;
 	int ret;
 
-	if (local->memory != engine->ops->memory || !local->access ||
-	    !local->len)
+	if ((local->memory != engine->ops->memory && !by_alias) ||
+	    !local->access || !local->len)
 		return -FI_EOPNOTSUPP;
-	context = npu_rdma_context(engine, local->device);
-	ret = context ? expose(context, local, &rkey) : -FI_ENODEV;
+	context = npu_rdma_context(
+		engine, by_alias ? npu_alias_device(engine->devices,
+						    local->addr, local->len) :
+				   local->device);
+	/* -FI_ENODEV would rule the port out for devices that we use later. */
+	if (!context)
+		return by_alias ? -FI_EOPNOTSUPP : -FI_ENODEV;
+	ret = expose(context, local, &rkey);
 	if (ret)
 		return ret;
-	rkey.addr = (uintptr_t) local->addr;
+	if (!by_alias)
+		rkey.addr = (uintptr_t) local->addr;
 	rdma_pack(packed, &rkey);
 	return 0;
 }

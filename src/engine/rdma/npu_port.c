@@ -9,11 +9,13 @@
  */
 #include "device/queue.h"
 #include "engine/rdma/rdma.h"
+#include "util/log.h"
 
 #define NUMBERS 256
 /* A page, since a port may grant access to whole pages. */
 #define NUMBERS_ROOM (4 * NPU_KIB)
 #define SLOTS_SIZE   (RDMA_FENCE_SLOTS * sizeof(uint32_t))
+#define BOUNCES_SIZE (RDMA_BOUNCES * NPU_PORT_BOUNCE)
 #define DOORBELLS    64
 /* A fence gives no error: it just never completes. After this, find out why. */
 #define OVERDUE_MS 50
@@ -54,12 +56,17 @@ bool npu_port_joins(struct npu_engine *engine,
 	       !rdma_engine_of(engine)->has_failed[ours->index];
 }
 
+/* A peer's host memory has a device only once no other engine has taken it. */
 bool npu_port_takes(struct npu_engine *engine, const struct npu_remote *remote,
 		    const struct npu_move *move)
 {
-	return move->kind != NPU_MOVE_ATOMIC &&
-	       move->memory == NPU_MEM_DEVICE &&
-	       remote->memory == NPU_MEM_DEVICE &&
+	bool suits =
+		move->memory == NPU_MEM_DEVICE ?
+			remote->memory == NPU_MEM_DEVICE || remote->device :
+			remote->memory == NPU_MEM_DEVICE &&
+				move->total <= NPU_PORT_BOUNCE;
+
+	return suits && move->device && move->kind != NPU_MOVE_ATOMIC &&
 	       !(remote->peer->lost_paths & 1U << engine->ops->path) &&
 	       npu_port_joins(engine, &move->device->desc,
 			      &move->device->desc.id, false);
@@ -68,11 +75,12 @@ bool npu_port_takes(struct npu_engine *engine, const struct npu_remote *remote,
 int npu_port_open(struct rdma_context *context, struct npu_fault *fault)
 {
 	struct npu_local numbers = {.len = NUMBERS_ROOM, .access = FI_READ},
-			 slots = {.len = SLOTS_SIZE, .access = FI_READ};
+			 slots = {.len = SLOTS_SIZE + BOUNCES_SIZE,
+				  .access = FI_READ | FI_WRITE};
 	struct npu_device *device = context->device;
 	uint32_t entries[NUMBERS];
 	void *block;
-	int ret = device->ops->alloc(device, NUMBERS_ROOM + SLOTS_SIZE, &block);
+	int ret = device->ops->alloc(device, numbers.len + slots.len, &block);
 
 	if (ret)
 		return npu_fail(fault, ret, "no device memory: %s",
@@ -81,6 +89,7 @@ int npu_port_open(struct rdma_context *context, struct npu_fault *fault)
 	numbers.addr = block;
 	slots.addr = numbers.addr + NUMBERS_ROOM;
 	context->slots = (void *) slots.addr;
+	context->bounces = slots.addr + SLOTS_SIZE;
 	for (uint32_t i = 0; i < NUMBERS; i++)
 		entries[i] = i;
 	ret = device->ops->write(device, block, entries, sizeof(entries),
@@ -166,6 +175,59 @@ static int take_slot(struct rdma_conn *conn, struct npu_fault *fault)
 	return npu_fail(fault, -FI_ENOSPC,
 			"a domain has room for %d connections on a port",
 			RDMA_FENCE_SLOTS);
+}
+
+/* It waits only for its own, as other connections' may never come back. */
+int npu_port_take_bounce(struct rdma_conn *conn, struct rdma_work *work,
+			 const struct npu_move *move)
+{
+	struct rdma_context *context = conn->context;
+	struct npu_device *device = context->device;
+	size_t i = 0;
+	int ret = 0;
+
+	while (i < RDMA_BOUNCES &&
+	       atomic_exchange(&context->bounce_is_taken[i], true))
+		i++;
+	if (i == RDMA_BOUNCES && conn->count)
+		return -FI_EAGAIN;
+	if (i == RDMA_BOUNCES) {
+		NPU_FALLBACK(no_port_bounce, FI_LOG_EP_DATA,
+			     "an access from a host buffer goes as frames, as "
+			     "other peers hold all of %s's bounce buffers\n",
+			     rdma_name(context));
+		return -FI_EOPNOTSUPP;
+	}
+	work->wr.addr = work->bounce = context->bounces + i * NPU_PORT_BOUNCE;
+	work->wr.local = context->slots_pin->mr.segment;
+	work->wr.len = (uint32_t) npu_min(work->wr.len, NPU_PORT_BOUNCE);
+	if (move->kind == NPU_MOVE_PUT)
+		ret = device->ops->write(device, work->bounce, move->buf,
+					 work->wr.len, &conn->fault);
+	else
+		work->destination = move->buf;
+	if (!ret)
+		return 0;
+	context->bounce_is_taken[i] = false;
+	NPU_FALLBACK(no_port_bounce, FI_LOG_EP_DATA,
+		     "an access from a host buffer goes as frames: %s\n",
+		     conn->fault.text);
+	return -FI_EOPNOTSUPP;
+}
+
+void npu_port_give_bounce(struct rdma_context *context, struct rdma_work *work,
+			  bool delivers)
+{
+	struct npu_device *device = context->device;
+	size_t i = (size_t) (work->bounce - context->bounces) / NPU_PORT_BOUNCE;
+	struct npu_fault fault;
+
+	if (delivers &&
+	    device->ops->read(device, work->destination, work->bounce,
+			      work->wr.len, &fault) &&
+	    !work->job->fault.err)
+		work->job->fault = fault;
+	context->bounce_is_taken[i] = false;
 }
 
 /* A read that leaves count in the slot. */

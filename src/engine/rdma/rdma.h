@@ -23,12 +23,14 @@
 #include "util/system.h"
 
 #define RDMA_FENCE_SLOTS  4096
+#define RDMA_BOUNCES	  256
 #define RDMA_REGION_LOCKS 61
 
 /* A registration, and the references to it. */
 struct rdma_pin {
 	struct rdma_mr mr;
 	struct rdma_context *context;
+	char *alias; /* at which an NPU's port has host memory, or NULL */
 	atomic_uint users;
 	/* The open region that it serves as a local buffer, or NULL. Written
 	 * under that region's lock, and read without it. */
@@ -48,6 +50,9 @@ struct rdma_context {
 	uint32_t *numbers, *slots;
 	struct rdma_pin *numbers_pin, *slots_pin;
 	atomic_bool slot_is_taken[RDMA_FENCE_SLOTS];
+	/* For host buffers. They follow the slots, and share their pin. */
+	char *bounces;
+	atomic_bool bounce_is_taken[RDMA_BOUNCES];
 };
 
 struct rdma_engine {
@@ -337,6 +342,12 @@ int npu_port_start(struct rdma_conn *conn, const struct rdma_reply *reply,
 		   struct rdma_wr *trial, struct npu_fault *fault);
 /* Closes the queue pair, and undoes npu_port_start. */
 void npu_port_stop(struct rdma_conn *conn);
+/* Device memory for work on a host buffer. Returns as an engine's move does. */
+int npu_port_take_bounce(struct rdma_conn *conn, struct rdma_work *work,
+			 const struct npu_move *move);
+/* With delivers, it first copies out what has arrived, or fails the job. */
+void npu_port_give_bounce(struct rdma_context *context, struct rdma_work *work,
+			  bool delivers);
 bool npu_port_can_post(struct rdma_conn *conn);
 /* These three fill in conn->fault. wrs has room for a fence. */
 int npu_port_post(struct rdma_conn *conn, struct rdma_wr **wrs, size_t count);

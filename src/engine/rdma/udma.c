@@ -79,16 +79,22 @@ static uint32_t access_of(const struct npu_local *local)
  * A segment starts on a page. Small allocations share pages, and a segment must
  * not open its neighbours to peers. The pages are all that an old driver tells.
  */
-static int check_first_page(struct npu_udma_port *port, void *addr,
+static int check_first_page(struct npu_udma_port *port,
+			    const struct npu_local *local,
 			    struct npu_fault *fault)
 {
+	void *addr = local->addr, *base;
 	size_t skew = (uintptr_t) addr % SEGMENT_ALIGN, size;
-	void *base;
-	int ret = skew ? CANN_IN(npu_context_of(port->device), fault,
-				 aclrtMemGetAddressRange, addr, &base, &size) :
-			 0;
+	int ret;
 
-	if (!skew || ret)
+	if (!skew)
+		return 0;
+	if (local->is_alias)
+		return npu_fail(fault, -FI_EOPNOTSUPP,
+				"it does not start on a page");
+	ret = CANN_IN(npu_context_of(port->device), fault,
+		      aclrtMemGetAddressRange, addr, &base, &size);
+	if (ret)
 		return ret == -FI_EOPNOTSUPP ? 0 : ret;
 	if ((uintptr_t) addr - (uintptr_t) base >= skew)
 		return 0;
@@ -109,7 +115,7 @@ static int udma_register(struct rdma_port *port, const struct npu_local *local,
 
 	memset(&key, 0, sizeof(key));
 	key.access = access_of(local);
-	ret = check_first_page(port_of(port), local->addr, fault);
+	ret = check_first_page(port_of(port), local, fault);
 	if (!ret)
 		ret = draw_token(&key.token, fault);
 	if (!ret)

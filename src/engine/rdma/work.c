@@ -45,6 +45,8 @@ static int plan_copy(struct rdma_conn *conn, struct rdma_work *work,
 	wr->is_inline = is_put && wr->len <= conn->qp->inline_size;
 	if (wr->is_inline)
 		return 0;
+	if (conn->context->device && move->memory == NPU_MEM_HOST)
+		return npu_port_take_bounce(conn, work, move);
 	if (npu_rdma_pin_buffer(conn, move, work)) {
 		wr->local = work->pin->mr.segment;
 		return 0;
@@ -233,15 +235,26 @@ ssize_t npu_rdma_move(struct npu_engine_queue *base, struct npu_remote *remote,
 	return work->wr.len;
 }
 
+static void give_bounce(struct rdma_conn *conn, struct rdma_work *work,
+			bool delivers)
+{
+	if (conn->context->device) {
+		npu_port_give_bounce(conn->context, work, delivers);
+		return;
+	}
+	if (delivers)
+		memcpy(work->destination, work->bounce, work->wr.len);
+	npu_slot_give(&conn->queue->bounce, work->bounce);
+}
+
 void npu_rdma_finish(struct rdma_conn *conn, struct rdma_work *work,
 		     const struct npu_fault *fault)
 {
 	const struct rdma_work *carrier = work;
 	struct rdma_queue *queue = conn->queue;
 
-	if (!fault && work->destination)
-		memcpy(work->destination, work->bounce, work->wr.len);
-	npu_slot_give(&queue->bounce, work->bounce);
+	if (work->bounce)
+		give_bounce(conn, work, !fault && work->destination);
 	if (work->holds_pin)
 		npu_rdma_pin_put(work->pin);
 	npu_list_remove(&work->entry);
