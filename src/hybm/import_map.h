@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What import.c and import_map.c share. */
+/* What the files behind import.h share. */
 #ifndef NPU_HYBM_IMPORT_MAP_H
 #define NPU_HYBM_IMPORT_MAP_H
 
