@@ -27,6 +27,26 @@ Test(copy, trap_09_free_does_not_wait)
 	check_violates(aclrtSynchronizeStream(NULL), 507013);
 }
 
+Test(copy, a_2d_copy_leaves_the_gaps_between_its_rows)
+{
+	const size_t half = PAGE / 2;
+	char *wide, *seen = scratch(2 * PAGE), *expected = scratch(2 * PAGE);
+
+	set_up("HOLD=1");
+	wide = device_buffer(2 * PAGE, 3);
+	check_ok(npu_sim_peek(expected, wide, 2 * PAGE));
+	check_ok(npu_sim_peek(expected, device, half));
+	check_ok(npu_sim_peek(expected + PAGE, device + half, half));
+	check_ok(aclrtMemcpy2dAsync(wide, PAGE, device, half, half, 2, D2D,
+				    NULL));
+	check_ok(aclrtSynchronizeStream(NULL));
+	check_ok(npu_sim_peek(seen, wide, 2 * PAGE));
+	check(!memcmp(seen, expected, 2 * PAGE));
+	check_violates(
+		aclrtMemcpy2dAsync(wide, 8, device, 16, 16, 2, D2D, NULL),
+		100000);
+}
+
 Test(copy, trap_09_memcpy_overtakes_streams)
 {
 	char *seen = scratch(PAGE);

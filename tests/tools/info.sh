@@ -54,6 +54,7 @@ expect_text out '^hccp +no: the driver does not let the host post'
 run "$fi_npu" check
 expect_text out '^ascend1 to ascend0: passed: .* sdma=[1-9]'
 [ "$(grep -c '^hccp-[a-z-]* *yes' out)" = 6 ] || fail "an hccp probe failed"
+expect_text out '^peer-2d-copy +yes'
 expect_text out '^reduce-atomic +yes'
 expect_text out '^one-reservation +no'
 run env NPU_SIM_SOC=950 "$fi_npu" check --only 'udma-*'

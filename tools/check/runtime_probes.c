@@ -6,6 +6,7 @@
 #include "ipc/ipc.h"
 
 #define REDUCES 1000
+#define ROWS	3
 
 static void expect_word(const struct block *block, int32_t expected)
 {
@@ -76,6 +77,25 @@ static void peer_value_write(void)
 	stream_finish();
 	job_barrier();
 	expect_word(&own, 7);
+}
+
+static void peer_2d_copy(void)
+{
+	struct block own;
+	char *other = share(&own);
+	void *queue = stream_get();
+
+	for (unsigned int row = 0; row < ROWS; row++)
+		block_fill(&own, (2 + row) * COPY_LEN, COPY_LEN,
+			   1 + row + ROWS * job_rank);
+	VENDOR(aclrtMemcpy2dAsync, other + BLOCK_LEN / 2, 2 * COPY_LEN,
+	       own.addr + 2 * COPY_LEN, COPY_LEN, COPY_LEN, ROWS,
+	       NPU_ACL_MEMCPY_DEVICE_TO_DEVICE, queue);
+	stream_finish();
+	job_barrier();
+	for (unsigned int row = 0; row < ROWS; row++)
+		block_expect(&own, BLOCK_LEN / 2 + 2 * COPY_LEN * row,
+			     1 + row + ROWS * !job_rank);
 }
 
 static void add_ones(char *word, const struct block *own, unsigned int count)
@@ -193,6 +213,7 @@ const struct probe runtime_probes[] = {
 	 pageable_copy},
 	{"peer-value-write", "aclrtValueWrite works on an import",
 	 peer_value_write},
+	{"peer-2d-copy", "aclrtMemcpy2dAsync works on an import", peer_2d_copy},
 	{"peer-reduce", "aclrtReduceAsync works on an import", peer_reduce},
 	{"reduce-atomic", "two devices' reduces on one word lose nothing",
 	 reduce_atomic},
