@@ -27,8 +27,7 @@ struct npu_step {
 	enum fi_datatype datatype;
 	/* Called during submit, within the queue's context. */
 	int (*enqueue)(const void *from, void *stream, struct npu_fault *fault);
-	/* A copy on the device, between the same allocations as the last step.
-	 */
+	/* It copies between the same device allocations as the last step. */
 	bool is_like_last;
 };
 

@@ -267,6 +267,32 @@ RIG_TEST(batches, leave_at_the_next_call_or_progress, PROFILE_A2)
 	side_barrier();
 }
 
+RIG_TEST(batches, leave_once_they_are_long, PROFILE_A2)
+{
+	struct iovec iov;
+	struct fi_msg_rma msg = {&iov,
+				 NULL,
+				 1,
+				 side.node->peer,
+				 &(struct fi_rma_iov){0, 8 * MIB, KEY},
+				 1,
+				 NULL,
+				 0};
+
+	msg.context = buffer = buffer_share(MEMORY_DEVICE, 8 * MIB, KEY);
+	iov = (struct iovec){buffer->addr, buffer->len};
+	if (side.rank)
+		return;
+	check_ok(buffer_put_now(buffer, BLOCK, KEY));
+	SIM(npu_sim_reset_counts)();
+	for (int i = 1; i <= 4; i++) {
+		check_ok(fi_writemsg(side.node->ep, &msg,
+				     FI_MORE | FI_COMPLETION));
+		check_eq(CALLS("aclrtRecordEvent"), i / 4);
+	}
+	expect_calls(4);
+}
+
 RIG_TEST(batches, the_owners_close_lands_what_is_held, PROFILE_A2)
 {
 	scatter();
@@ -282,6 +308,76 @@ RIG_TEST(batches, the_owners_close_lands_what_is_held, PROFILE_A2)
 	check_blocks(4);
 	node_drive(side.node, true);
 	expect_calls(side.rank ? 0 : 4);
+}
+
+RIG_TEST(batches, leave_a_port_at_the_next_progress, PROFILE_950, PORTS)
+{
+	scatter();
+	start();
+	fill_blocks(4, 0);
+	if (!side.rank) {
+		drive_nothing();
+		hold_a_batch(0);
+		fi_cq_read(side.node->tx_cq, NULL, 0);
+		check_eq(CALLS("rtUbDbSend"), 1);
+		expect_calls(4);
+	}
+	check_blocks(4);
+}
+
+/* The rig checks that nothing leaks, and that no copy outlives its memory. */
+static void close_with_a_batch(void)
+{
+	stride(1, 1);
+	start();
+	if (side.rank)
+		return;
+	drive_nothing();
+	hold_a_batch(0);
+	node_close(side.node);
+	buffer_free(buffer);
+}
+
+RIG_TEST(batches, an_endpoint_may_close_on_one, PROFILE_A2)
+{
+	close_with_a_batch();
+}
+
+RIG_TEST(batches, an_endpoint_may_close_on_a_ports, PROFILE_A2, PORTS)
+{
+	close_with_a_batch();
+}
+
+/* The receiver fetches the messages that one poll brings it together. */
+RIG_TEST(batches, long_messages_share_an_event, PROFILE_A2)
+{
+	const size_t len = 18 * KIB, count = 32;
+	struct node *node = side.node;
+
+	buffer = buffer_share(MEMORY_DEVICE, 2 * len * count, KEY);
+	drive_nothing();
+	for (int round = 0; round < 2; round++) {
+		SIM(npu_sim_reset_counts)();
+		for (size_t i = 0; i < count; i++) {
+			size_t at = 2 * len * (side.rank ? i : count - 1 - i);
+
+			buffer_fill(buffer, at, len, side.rank ? 0 : i + 1);
+			post(side.rank ?
+				     fi_recv(node->ep, buffer->addr + at, len,
+					     buffer->desc, FI_ADDR_UNSPEC,
+					     NULL) :
+				     fi_send(node->ep, buffer->addr + at, len,
+					     buffer->desc, node->peer, NULL));
+		}
+		side_barrier();
+		for (size_t i = 0; i < count; i++)
+			expect_done(side.rank ? node->rx_cq : node->tx_cq,
+				    NULL);
+	}
+	for (size_t i = 0; side.rank && i < count; i++)
+		buffer_check(buffer, 2 * len * i, len, i + 1);
+	check_eq(CALLS("aclrtMemcpyAsync"), side.rank ? count : 0);
+	check(CALLS("aclrtRecordEvent") <= count / 10);
 }
 
 RIG_TEST(batches, a_failed_call_fails_its_batch_and_no_later_one, PROFILE_A2)

@@ -17,6 +17,7 @@ struct receipt {
 	struct npu_split split;
 	struct npu_import *import;
 	uint64_t offset; /* in the import */
+	bool is_from_poll; /* which may bring more, and ends by flushing */
 	union {
 		struct npu_transfer *whole;
 		struct {
@@ -129,7 +130,9 @@ static ssize_t fetch(struct npu_split *split, size_t offset, size_t len)
 				.len = piece.len,
 				.total = transfer->len,
 				.buf = piece.addr,
-				.has_more = piece.len < len,
+				.has_more =
+					piece.len < len ||
+					(piece.device && receipt->is_from_poll),
 				.memory = piece.memory,
 				.device = piece.device};
 	ssize_t ret =
@@ -341,6 +344,7 @@ static void take_data(struct receipt *receipt, const struct npu_frame *frame,
 		npu_request_park(req);
 	} else {
 		npu_rts_parse(&receipt->rts, frame, payload);
+		receipt->is_from_poll = flags & NPU_RECEIPT_POSTED;
 		npu_request_continue(req, step_start);
 	}
 }
@@ -358,7 +362,8 @@ int npu_receipt_start(struct npu_conn *conn, struct npu_recv *recv,
 	receipt->split.transfer.req.flags = FI_RECV;
 	receipt->split.transfer.req.callback = npu_report;
 	receipt->import = NULL;
-	receipt->is_concluded = receipt->is_pushed = false;
+	receipt->is_concluded = receipt->is_pushed = receipt->is_from_poll =
+		false;
 	has_room = allot(receipt, recv, frame, npu_message_len(frame, payload));
 	if (!has_room && flags & NPU_RECEIPT_POSTED)
 		npu_posted_remove(&recv->match);
@@ -388,7 +393,7 @@ int npu_receipt_fetch(struct npu_conn *conn, const struct npu_rts *rts,
 	receipt->completion = npu_tx_completion(flags, context);
 	receipt->multi = NULL;
 	receipt->is_concluded = true;
-	receipt->is_pushed = false;
+	receipt->is_pushed = receipt->is_from_poll = false;
 	receipt->rts = *rts;
 	npu_request_continue(&transfer->req, step_start);
 	return 0;
@@ -462,6 +467,7 @@ static int on_staged(struct npu_conn *conn, const struct npu_frame *frame,
 		return npu_conn_stall(conn);
 	part->whole = whole;
 	part->import = NULL;
+	part->is_from_poll = false;
 	part->rts = rts;
 	transfer = &part->split.transfer;
 	transfer->peer_id = rts.id;

@@ -9,8 +9,9 @@
 #define STAGING_SIZE  (4 * NPU_SDMA_PIECE)
 #define STAGING_ALIGN 64
 
-/* A batch leaves once it has this many steps, or this much of the staging. */
+/* A batch leaves at any of these, as its copies all complete together. */
 #define BATCH_STEPS   128
+#define BATCH_BYTES   (32 * NPU_MIB)
 #define BATCH_STAGING (STAGING_SIZE / 2)
 /* A stream holds about 2,048 tasks, and a call that finds it full blocks. */
 #define STEPS_MAX 1024
@@ -18,7 +19,7 @@
 /* The batch that is gathering. */
 struct batch {
 	struct npu_list copies;
-	size_t staging;
+	size_t bytes, staging;
 	/* Where the last step's ends lie, if it is a move's only one. */
 	uint64_t slice;
 	const void *allocation;
@@ -213,7 +214,7 @@ static int submit(struct npu_sdma_lanes *lanes, struct lane *lane,
 	int ret = lanes->device->ops->queue->submit(lane->queue, batch->steps,
 						    count, fault);
 
-	batch->step_count = batch->staging = 0;
+	batch->step_count = batch->bytes = batch->staging = 0;
 	batch->slice = 0;
 	if (ret)
 		return ret;
@@ -296,7 +297,7 @@ static int add(struct npu_sdma_lanes *lanes, struct lane *lane,
 	if (is_first && !may_wait)
 		return submit_alone(lanes, lane, copy, fault);
 	if (!may_wait || batch->step_count >= BATCH_STEPS ||
-	    batch->staging >= BATCH_STAGING)
+	    batch->bytes >= BATCH_BYTES || batch->staging >= BATCH_STAGING)
 		flush(lanes, lane);
 	return 0;
 }
@@ -353,6 +354,7 @@ ssize_t npu_sdma_lanes_start(struct npu_sdma_lanes *lanes,
 		npu_list_append(&lanes->staged, &copy->staged);
 	}
 	lane->peer = peer;
+	lane->next->bytes += plan.taken;
 	lane->next->staging += need;
 	add_steps(lane->next, &plan, need ? 0 : move->slice,
 		  remote->allocation);
