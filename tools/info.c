@@ -72,16 +72,24 @@ static int log_ready(const struct fi_provider *prov, enum fi_log_level level,
 	return log_enabled(prov, level, subsys, flags);
 }
 
+/* A fallback's line starts with the name of its counter. */
+static const char *without_counter(const char *text)
+{
+	const char *end = strstr(text, ": ");
+
+	return end && !strncmp(text, "fallback.", 9) ? end + 2 : text;
+}
+
 /* An engine that does not open logs "no NAME...: reason". */
 static void log_line(const struct fi_provider *prov, enum fi_log_level level,
 		     enum fi_log_subsys subsys, const char *func, int line,
 		     const char *text)
 {
-	const char *reason = strstr(text, ": ");
+	const char *said = without_counter(text), *reason = strstr(said, ": ");
 
 	for (size_t path = 0; reason && path < NPU_PATH_COUNT; path++) {
-		if (!strncmp(text, "no ", 3) &&
-		    !strncasecmp(text + 3, npu_path_names[path],
+		if (!strncmp(said, "no ", 3) &&
+		    !strncasecmp(said + 3, npu_path_names[path],
 				 strlen(npu_path_names[path]))) {
 			found.paths[path].reason = tool_format(
 				"%.*s", (int) strcspn(reason + 2, "\n"),
