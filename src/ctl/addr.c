@@ -25,9 +25,9 @@ uint64_t npu_host_id(void)
 		close(fd);
 	}
 	if (len <= 0) {
-		NPU_WARN_ONCE(FI_LOG_CORE,
-			      "cannot read the kernel's boot id; every peer "
-			      "will be looked for on this host first\n");
+		NPU_FALLBACK(no_boot_id, FI_LOG_CORE,
+			     "cannot read the kernel's boot id; every peer "
+			     "will be looked for on this host first\n");
 		return 0;
 	}
 	cached = npu_hash_bytes(boot_id, (size_t) len) | 1;

@@ -97,3 +97,10 @@ RIG_TEST(costs, a_fallback_is_counted_logged_and_printed, PROFILE_A3,
 	check(strstr(text, " fallback.no_peer_reduce=1 "));
 	free(text);
 }
+
+RIG_TEST(costs, an_old_runtime_is_a_fallback, PROFILE_OLD_RELEASE)
+{
+	buffer_share(MEMORY_DEVICE, KIB, 1);
+	check_eq(side_cost("fallback.old_runtime"), 1);
+	check_eq(log_count("fallback.old_runtime: each poll"), 1);
+}

@@ -217,6 +217,10 @@ static int inspect(struct npu_device *device, int index,
 	is_known = !CANN(NULL, aclsysGetVersionNum, package, &version) &&
 		   version >= KNOWN_VERSION;
 	npu_ascend_of(device)->polls_anywhere = is_known;
+	if (!is_known)
+		NPU_FALLBACK(old_runtime, FI_LOG_DOMAIN,
+			     "each poll switches the context, as the runtime "
+			     "is older than 9.1 or does not tell\n");
 	if (desc->id.superpod != NPU_NO_SUPERPOD)
 		device->sdid = pod_attribute(
 			index, NPU_ACL_DEV_ATTR_SUPER_POD_DEVICE_ID,
