@@ -674,6 +674,16 @@ static void greet_and_wait(struct channel *parent, void *arg)
 	channel_barrier(parent);
 }
 
+/* The peer may have died before it answered the first contact. */
+static void expect_death(struct fid_cq *cq, void *context)
+{
+	struct fi_cq_err_entry entry;
+
+	wait_until(poll_entry(cq, &entry, NULL));
+	check(entry.op_context == context);
+	check(entry.err == FI_ECONNRESET || entry.err == FI_ECONNREFUSED);
+}
+
 /* Receive context 1 has never heard from the peer. */
 Test(scalable, the_death_of_a_peer_reaches_every_context)
 {
@@ -687,8 +697,8 @@ Test(scalable, the_death_of_a_peer_reaches_every_context)
 	child_kill(child);
 	for (size_t i = 0; i < 2; i++) {
 		note("context %zu", i);
-		expect_error(a->tx[i].tx_cq, CTX(2), FI_ECONNRESET);
-		expect_error(a->rx[i].rx_cq, CTX(1), FI_ECONNRESET);
+		expect_death(a->tx[i].tx_cq, CTX(2));
+		expect_death(a->rx[i].rx_cq, CTX(1));
 	}
 	a->peer = insert(a->av, name_of(a->ep));
 	check_all_deliveries(a, a, 8);

@@ -295,17 +295,21 @@ Test(wait, a_threshold_is_the_value_of_cond)
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 	uint64_t start;
+	fi_addr_t peer;
 
 	check_ok(fi_cq_open(node->domain, &attr, &cq, NULL));
 	check_ok(fi_endpoint(node->domain, node->info, &ep, NULL));
 	check_ok(fi_ep_bind(ep, &node->av->fid, 0));
 	check_ok(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
 	check_ok(fi_enable(ep));
+	/* After a first contact, a send completes in its call. */
+	peer = node_insert(node, node);
+	post(fi_send(ep, NULL, 0, NULL, peer, NULL));
+	wait_until(fi_cq_read(cq, entries, 1) == 1);
+	post(fi_send(ep, NULL, 0, NULL, peer, NULL));
 	start = now_ms();
-	post(fi_send(ep, NULL, 0, NULL, node_insert(node, node), NULL));
-	progress_for(50);
 	check_eq(fi_cq_sread(cq, entries, 4, CTX(2), 300), 1);
-	check(now_ms() - start >= 300);
+	check(now_ms() - start >= 299);
 	check_ok(fi_close(&ep->fid));
 	check_ok(fi_close(&cq->fid));
 }

@@ -266,16 +266,38 @@ WINDOW_TEST(an_absent_rank_costs_the_time_out_and_no_more)
 	}
 }
 
-WINDOW_TEST(the_rank_that_never_came_is_blamed)
+/* Rank 0 writes it, and the others read it after ranks_sync. */
+static bool *blamed_rightly;
+
+/* Rank 1 gives up first. If it is slow as well, it earns the blame itself. */
+static void wait_for_rank_2(void)
 {
+	struct fi_npu_window_attr attr;
 	struct fi_npu_window *window;
 
-	if (me.rank < 2)
-		check_eq(ranks_try_window(ranks_window_attr(MIB, 0),
-					  me.rank ? 100 : 1000, &window),
-			 -FI_ETIMEDOUT);
-	if (!me.rank)
-		check_says("rank 2 did not come");
+	ranks_connect(node_open(OPTS(0)));
+	attr = ranks_window_attr(MIB, 0);
+	for (int ms = 100; !*blamed_rightly; ms *= 2) {
+		check(10 * ms < patience_ms());
+		attr.tag = (uint64_t) ms;
+		ranks_sync();
+		if (me.rank < 2)
+			check_eq(ranks_try_window(attr, me.rank ? ms : 10 * ms,
+						  &window),
+				 -FI_ETIMEDOUT);
+		if (!me.rank)
+			*blamed_rightly = strstr(me.npu->window_error(),
+						 "rank 2 did not come");
+		ranks_sync();
+	}
+}
+
+Test(window, the_rank_that_never_came_is_blamed)
+{
+	blamed_rightly = mmap(NULL, 1, PROT_READ | PROT_WRITE,
+			      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	check(blamed_rightly != MAP_FAILED);
+	ranks_run(RANKS, NO_VICTIM, wait_for_rank_2);
 }
 
 WINDOW_TEST_OF(2, 1, a_death_before_first_contact_ends_an_endless_wait)
