@@ -22,7 +22,7 @@ static unsigned int begin_trial(struct npu_chooser *chooser, unsigned int way)
 {
 	chooser->on_trial = (uint8_t) way;
 	chooser->trial_left = NPU_CHOOSER_TRIAL - 1;
-	chooser->costs[way] = COST_MAX;
+	chooser->costs[way] = chooser->latest[way] = COST_MAX;
 	chooser->trial_runs = 1;
 	chooser->runs = chooser->debt = 0;
 	return way;
@@ -85,7 +85,8 @@ static void note_loss(struct npu_chooser *chooser, uint64_t cost)
 }
 
 /* Interruptions only ever add time, and a change of way costs cache misses. So
- * a low cost is believed at once, and a high one only if it lasts. */
+ * a high cost is believed only if it lasts, and a low one if it comes twice in
+ * a row: once may be luck, such as lines that had been prefetched. */
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 		      uint64_t cost)
 {
@@ -94,8 +95,9 @@ void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 	cost = npu_min(npu_max(cost, 1), COST_MAX);
 	if (chooser->trial_runs)
 		note_loss(chooser, cost);
-	if (cost < *known)
-		*known = (uint32_t) cost;
-	else
+	if (cost >= *known)
 		*known += (uint32_t) (npu_min(cost - *known, *known) + 63) / 64;
+	else if (chooser->latest[way] < *known)
+		*known = (uint32_t) npu_max(cost, chooser->latest[way]);
+	chooser->latest[way] = (uint32_t) cost;
 }

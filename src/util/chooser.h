@@ -19,6 +19,7 @@
 /* Starts out zeroed, and then tries each way in turn. */
 struct npu_chooser {
 	uint32_t costs[NPU_CHOOSER_WAYS]; /* 0 until known */
+	uint32_t latest[NPU_CHOOSER_WAYS]; /* of each way's last timed run */
 	uint16_t runs; /* since the last trial */
 	uint16_t period;
 	uint16_t debt; /* the runs that make up for what the last trial lost */

@@ -121,3 +121,15 @@ Test(chooser, a_long_trial_is_given_up_only_near_its_start)
 	cr_assert_eq(first_trial(48, NPU_CHOOSER_TRIAL), NPU_CHOOSER_TRIAL);
 	cr_assert_eq(first_trial(48, 30), 48);
 }
+
+Test(chooser, one_lucky_run_changes_nothing)
+{
+	const uint64_t costs[] = {100, 150};
+	struct npu_chooser chooser = {0};
+
+	run(&chooser, costs, 2, 2 * NPU_CHOOSER_TRIAL, 0);
+	npu_chooser_note(&chooser, 1, 10);
+	cr_assert_eq(run(&chooser, costs, 2, 10, 0), 10);
+	npu_chooser_note(&chooser, 1, 10);
+	cr_assert_eq(run(&chooser, costs, 2, 1, 1), 1);
+}
