@@ -200,7 +200,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 
 /*
  * For a frame that we have waited for since we last sent. It is likely to be
- * alone and to get a similar answer. So fetch the line for the answer now, and
+ * alone and to get a similar answer. So fetch the lines for the answer now, and
  * do not look at the next slot, which would be a cache miss.
  */
 static NPU_NOINLINE int take_turn(struct ring_link *link,
@@ -213,8 +213,10 @@ static NPU_NOINLINE int take_turn(struct ring_link *link,
 	ring->watched =
 		len > NPU_RING_INLINE && len <= NPU_RING_WATCHED ? len : 0;
 	/* A longer answer takes so long that the peer's polls undo this. */
-	if (npu_ring_slot(&ring->in)->frame.len <= NPU_RING_INLINE)
+	if (len <= NPU_RING_WATCHED)
 		npu_prefetch_to_write(npu_ring_slot(&reply->out));
+	if (ring->watched)
+		npu_ring_prepare(&reply->out, len);
 	reply->sent_at_turn = reply->out.frames;
 	link->found_nothing = false;
 	ret = drain(ring, 1);

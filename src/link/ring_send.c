@@ -39,24 +39,31 @@ NPU_INLINE int reserve(struct ring_channel *ring, size_t len, char **payload)
 	return *payload ? 0 : -FI_EAGAIN;
 }
 
+NPU_INLINE enum npu_copy_way fill(struct ring_channel *ring, char *place,
+				  const void *bytes, size_t len)
+{
+	if (len >= NPU_COPIER_MIN)
+		return npu_copy_to_reader(&ring->copier, place, bytes, len);
+	npu_copy(place, bytes, len);
+	return NPU_COPY_WHOLE;
+}
+
 static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 				 uint64_t tag, uint64_t data,
 				 const void *payload)
 {
-	enum npu_copy_way way = NPU_COPY_WHOLE;
 	size_t len = word >> 32;
+	enum npu_copy_way way;
 	char *place;
 	int ret = reserve(ring, len, &place);
 
 	if (ret)
 		return ret;
-	if (len >= NPU_COPIER_MIN)
-		way = npu_copy_to_reader(&ring->copier, place, payload, len);
-	else
-		npu_copy(place, payload, len);
+	way = fill(ring, place, payload, len);
 	ret = publish(ring, word, tag, data);
-	/* If the peers take turns, a similar frame follows after a wait. */
-	if (len > NPU_RING_INLINE && way != NPU_COPY_STREAMING &&
+	/* If the peers take turns, a similar frame follows after a wait. A
+	 * reader would take shorter ones' lines back meanwhile. */
+	if (len > NPU_RING_WATCHED && way != NPU_COPY_STREAMING &&
 	    ring->out.frames - ring->sent_at_turn <= 3)
 		npu_ring_prepare(&ring->out, len);
 	return ret;
@@ -85,7 +92,7 @@ int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < count; place += iov[i++].iov_len)
-		npu_copy(place, iov[i].iov_base, iov[i].iov_len);
+		fill(ring, place, iov[i].iov_base, iov[i].iov_len);
 	return publish(ring, frame->word, frame->tag, frame->data);
 }
 

@@ -13,14 +13,16 @@
 /* Returns how many bytes it has copied. */
 static size_t stream_lines(char *to, const char *from, size_t len)
 {
-	size_t whole = len / NPU_CACHE_LINE * NPU_CACHE_LINE;
+	size_t at = npu_min(-(uintptr_t) to % NPU_CACHE_LINE, len);
+	size_t end = len - (len - at) % NPU_CACHE_LINE;
 
-	for (size_t at = 0; at < whole; at += sizeof(__m128i))
+	memcpy(to, from, at);
+	for (; at < end; at += sizeof(__m128i))
 		_mm_stream_si128((void *) (to + at),
 				 _mm_loadu_si128((const void *) (from + at)));
 	/* A release store alone would overtake them. */
 	_mm_sfence();
-	return whole;
+	return end;
 }
 #else
 #define WAYS_TO_READER		    NPU_COPY_STREAMING
@@ -41,21 +43,23 @@ void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len)
 
 /* What a way costs the other core, which its own time does not show. Costs are
  * in ns a MiB. */
-static uint64_t harm(enum npu_copy_way way, uint64_t cost)
+static uint64_t harm(enum npu_copy_way way, bool to_reader, uint64_t cost)
 {
 	/* The reader has to go to memory. */
 	if (way == NPU_COPY_STREAMING)
 		return 200000;
 	/* rep movsb out of a ring can halve the speed of a stream through it.
 	 */
-	return way == NPU_COPY_WHOLE ? cost : 0;
+	return way == NPU_COPY_WHOLE && !to_reader ? cost : 0;
 }
 
 static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
-				       unsigned int ways, char *to,
+				       bool to_reader, char *to,
 				       const char *from, size_t len)
 {
-	enum npu_copy_way way = npu_chooser_pick(chooser, ways);
+	/* Any other copy may be read next by this core, and never streams. */
+	enum npu_copy_way way = npu_chooser_pick(
+		chooser, to_reader ? WAYS_TO_READER : NPU_COPY_STREAMING);
 	uint64_t began, cost;
 
 	/* The fences charge a copy with its own stores, and with no others. */
@@ -64,12 +68,12 @@ static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
 	npu_copy_by(way, to, from, len);
 	npu_fence(memory_order_seq_cst);
 	cost = (npu_now_ns() - began) * NPU_MIB / len;
-	npu_chooser_note(chooser, way, cost + harm(way, cost));
+	npu_chooser_note(chooser, way, cost + harm(way, to_reader, cost));
 }
 
 /* Times one copy in every NPU_COPIER_MAX bytes or so. */
 NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
-					    unsigned int ways, char *to,
+					    bool to_reader, char *to,
 					    const char *from, size_t len)
 {
 	int size = 63 - __builtin_clzll(len / NPU_COPIER_MIN);
@@ -80,22 +84,21 @@ NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
 			       1U << (NPU_COPIER_SIZES - 1 - size)))
 		npu_copy_by(chooser->last, to, from, len);
 	else
-		copy_and_time(chooser, ways, to, from, len);
+		copy_and_time(chooser, to_reader, to, from, len);
 	return chooser->last;
 }
 
 enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
 				     const char *from, size_t len)
 {
-	return copy_by_choice(copier, WAYS_TO_READER, to, from, len);
+	return copy_by_choice(copier, true, to, from, len);
 }
 
-/* It never streams, as this core may well be the next to read the bytes. */
 static NPU_NOINLINE void copy_as_thread(void *to, const void *from, size_t len)
 {
 	static _Thread_local _Alignas(NPU_WRITER_GAP) struct npu_copier copier;
 
-	copy_by_choice(&copier, NPU_COPY_STREAMING, to, from, len);
+	copy_by_choice(&copier, false, to, from, len);
 }
 
 void npu_copy_long(void *to, const void *from, size_t len)

@@ -26,7 +26,6 @@ struct npu_copier {
 	struct npu_chooser by_size[NPU_COPIER_SIZES];
 };
 
-/* For streaming, to must be the start of a cache line. */
 void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len);
 /* Fills lines that another core will read, and returns the way that it took. A
  * release store after it publishes them. */

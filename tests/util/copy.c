@@ -37,17 +37,18 @@ Test(copy, moves_exactly_the_bytes_of_any_length)
 
 Test(copy, every_way_takes_any_length_from_any_address)
 {
-	char *to = scratch(16 * KIB + MARGIN), *from = scratch(17 * KIB);
+	char *to = scratch(17 * KIB), *from = scratch(17 * KIB);
 
 	for (size_t i = 1; i <= 600; i++) {
-		size_t len = 1 + random_below(16 * KIB);
+		size_t len = 1 + random_below(16 * KIB), at = random_below(64);
 
 		note("copy %zu, of %zu bytes", i, len);
-		memset(to, 0, len + MARGIN);
-		npu_copy_by(i % NPU_COPY_WAYS, to,
+		memset(to, 0, at + len + MARGIN);
+		npu_copy_by(i % NPU_COPY_WAYS, to + at,
 			    fill(from + i % MARGIN, len, i), len);
-		check_pattern(to, len, i);
-		check_zero(to + len, MARGIN);
+		check_zero(to, at);
+		check_pattern(to + at, len, i);
+		check_zero(to + at + len, MARGIN);
 	}
 }
 
