@@ -301,23 +301,26 @@ static bool move_all(struct npu_import *import, uint64_t offset,
 	return true;
 }
 
-void npu_source_help(struct npu_hybm_peer *peer,
+bool npu_source_help(struct npu_hybm_peer *peer,
 		     const struct npu_source *source, uint64_t ticket,
 		     const struct npu_move *move)
 {
 	struct npu_import *import;
 	uint64_t offset;
+	bool is_taken;
 
 	if (!npu_source_is_for_cpu(source) ||
 	    npu_source_import(peer, source, move->total, NULL, &import,
 			      &offset))
-		return;
+		return false;
 	/* Only the CPU's engines have finished when they return. */
-	if (peer->ctlseg &&
-	    (source->kind == NPU_SOURCE_ADDRESS ||
-	     (!npu_import_map(import) && import->direct)) &&
-	    npu_handoff_take(&peer->ep->handoff, ticket))
+	is_taken = peer->ctlseg &&
+		   (source->kind == NPU_SOURCE_ADDRESS ||
+		    (!npu_import_map(import) && import->direct)) &&
+		   npu_handoff_take(&peer->ep->handoff, ticket);
+	if (is_taken)
 		npu_handoff_end(&peer->ep->handoff, ticket,
 				move_all(import, offset, *move, ticket));
 	npu_import_put(import);
+	return is_taken;
 }

@@ -53,8 +53,8 @@ bool npu_source_describe_to_cpu(struct npu_hybm_peer *peer, uint64_t hint,
 				void *addr, size_t len,
 				struct npu_source *source);
 /* Makes that move, if the CPU can and the peer's handoff with this ticket is
- * still on offer. The handoff tells the outcome. */
-void npu_source_help(struct npu_hybm_peer *peer,
+ * still on offer. Returns whether it took that, which tells the outcome. */
+bool npu_source_help(struct npu_hybm_peer *peer,
 		     const struct npu_source *source, uint64_t ticket,
 		     const struct npu_move *move);
 

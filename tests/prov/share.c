@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Long reads and writes which the target may help with. */
 #include "support/harness.h"
+#include "util/chooser.h"
 
 #define SPAN	  (2 * MIB)
 #define GUARD	  64
@@ -104,4 +105,30 @@ Test(share, a_passive_target_is_not_waited_for_nor_flooded)
 	check_zero(region->buf, SPAN);
 	check_pattern(buf, 2 * SPAN, 1);
 	check_eq(node_close(b).cma, 0);
+}
+
+/* Returns the bytes of the offers that a chooser's first trial makes. */
+static uint64_t bytes_offered(bool polls_between)
+{
+	struct region *region;
+	struct node *a, *b;
+
+	node_pair(&a, &b, OPTS(0));
+	region = region_open(b, MEMORY_HEAP, MIB, REMOTE_ACCESS);
+	check_delivery(a, b, 0);
+	check_delivery(b, a, 0);
+	node_drive(b, polls_between);
+	for (int i = 0; i < NPU_CHOOSER_TRIAL; i++) {
+		post(read_with(a, scratch(MIB), MIB, 0, region->key, NULL, 0));
+		expect_done(a->tx_cq, NULL);
+		progress_for(0);
+	}
+	return node_close(a).ring;
+}
+
+Test(share, a_target_that_comes_too_late_still_gets_offers)
+{
+	if (!path_is("ring"))
+		cr_skip_test("the other links need the target's progress");
+	check(bytes_offered(true) > bytes_offered(false));
 }

@@ -9,7 +9,19 @@
  */
 #define INJECT_PATIENCE_MS 500
 
+static int on_offer_left(struct npu_conn *conn, const struct npu_frame *frame,
+			 const void *payload)
+{
+	npu_initiator_conn(conn)->unanswered = 0;
+	return 0;
+}
+
 struct npu_protocol npu_initiator_protocol = {
+	.frames =
+		(const struct npu_frame_ops[]){
+			{NPU_ACCESS_LEFT, on_offer_left, NULL},
+			{0},
+		},
 	.request_size = sizeof(struct npu_access_request),
 	.conn_size = sizeof(struct npu_initiator_conn),
 };

@@ -12,7 +12,7 @@
 
 /* Below these, asking costs what a second core saves: for memory that only the
  * kernel can copy, and for mapped memory. */
-#define NPU_SPLIT_MIN	     (32 * NPU_KIB)
+#define NPU_SPLIT_MIN	     (48 * NPU_KIB)
 #define NPU_MAPPED_SPLIT_MIN (256 * NPU_KIB)
 
 /* A call, with its arguments checked. */
@@ -99,7 +99,7 @@ NPU_INLINE bool npu_direct_end(struct npu_worker *worker, struct npu_conn *conn,
 
 struct npu_initiator_conn {
 	unsigned int framed_atomics; /* that the target has yet to answer */
-	uint64_t unhelped; /* split copies since the target helped with one */
+	uint64_t unanswered; /* split copies since the target saw an offer */
 	uint8_t unlinked; /* those that found no link to it */
 	bool is_timed; /* the access that went first, as a frame */
 };

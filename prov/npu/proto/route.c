@@ -227,7 +227,7 @@ static int step_moved(struct npu_request *req)
 		return req->job.fault.err;
 	if (transfer->done + transfer->tail == transfer->len) {
 		if (access->split.chooser && access->split.was_helped)
-			npu_initiator_conn(req->conn)->unhelped = 0;
+			npu_initiator_conn(req->conn)->unanswered = 0;
 		npu_split_done(&access->split);
 		return complete(req);
 	}
@@ -261,8 +261,8 @@ static bool offer_to_target(struct npu_split *split,
 			npu_conn_connect(req->conn, 0);
 		return false;
 	}
-	state->unhelped++;
-	return !(state->unhelped & (state->unhelped - 1)) &&
+	state->unanswered++;
+	return !(state->unanswered & (state->unanswered - 1)) &&
 	       !npu_conn_send(req->conn,
 			      npu_frame_word(NPU_ACCESS_SPLIT, flags,
 					     npu_rts_size(offer)),

@@ -377,13 +377,13 @@ void npu_split_stop(struct npu_request *req)
 		;
 }
 
-void npu_split_help(struct npu_conn *conn, const struct npu_rts *offer,
+bool npu_split_help(struct npu_conn *conn, const struct npu_rts *offer,
 		    enum npu_move_kind kind, void *buf, size_t total)
 {
-	npu_source_help(&conn->memory, &offer->source, offer->id,
-			&(struct npu_move){.kind = kind,
-					   .len = offer->len,
-					   .total = total,
-					   .buf = buf,
-					   .memory = NPU_MEM_HOST});
+	return npu_source_help(&conn->memory, &offer->source, offer->id,
+			       &(struct npu_move){.kind = kind,
+						  .len = offer->len,
+						  .total = total,
+						  .buf = buf,
+						  .memory = NPU_MEM_HOST});
 }

@@ -78,8 +78,8 @@ void npu_split_done(struct npu_split *split);
  * even if it is stopped for long. */
 void npu_split_stop(struct npu_request *req);
 
-/* The peer's side: takes up the offer, if it still stands. */
-void npu_split_help(struct npu_conn *conn, const struct npu_rts *offer,
+/* The peer's side: takes up the offer, if it still stands, and says so. */
+bool npu_split_help(struct npu_conn *conn, const struct npu_rts *offer,
 		    enum npu_move_kind kind, void *buf, size_t total);
 
 #endif /* NPU_PROTO_SPLIT_H */

@@ -664,13 +664,17 @@ static int on_split(struct npu_conn *conn, const struct npu_frame *frame,
 
 	if (!npu_rts_parse(&offer, frame, payload))
 		return -EPROTO;
-	if (!npu_slice_check(
+	if (npu_slice_check(
 		    &conn->worker->memory, frame->tag, frame->data, offer.len,
-		    writes ? FI_REMOTE_WRITE : FI_REMOTE_READ, &slice, &addr) &&
-	    slice.memory == NPU_MEM_HOST)
-		npu_split_help(conn, &offer,
-			       writes ? NPU_MOVE_GET : NPU_MOVE_PUT, addr,
-			       offer.len);
+		    writes ? FI_REMOTE_WRITE : FI_REMOTE_READ, &slice, &addr) ||
+	    slice.memory != NPU_MEM_HOST)
+		return 0;
+	/* So that the initiator goes on offering, now that we poll. */
+	if (!npu_split_help(conn, &offer, writes ? NPU_MOVE_GET : NPU_MOVE_PUT,
+			    addr, offer.len) &&
+	    conn->tx)
+		npu_conn_send(conn, npu_frame_word(NPU_ACCESS_LEFT, 0, 0), 0, 0,
+			      NULL);
 	return 0;
 }
 

@@ -35,6 +35,8 @@ enum npu_frame_type {
 	/* The target may copy the front of an access itself. tag: key; data:
 	 * address; payload: as for NPU_SPLIT. */
 	NPU_ACCESS_SPLIT,
+	/* The target has seen that offer, and left it. It has no fields. */
+	NPU_ACCESS_LEFT,
 	/* These three are described in coll/group_state.h. A message of a
 	 * collective, or a fragment of one. */
 	NPU_GROUP_PUSH,
