@@ -346,6 +346,9 @@ void npu_split_done(struct npu_split *split)
 	cost = (now - split->began) * 16 * NPU_KIB / split->timed_len;
 	if (split->way == RELAY)
 		split->was_helped = split->transfer.tail < split->transfer.len;
+	/* The peer's part puts off its own message, mostly unseen by us. */
+	if (split->way == RELAY && split->kind == NPU_SPLIT_CROSSING_MESSAGE)
+		cost += cost / 2;
 	/* Without the peer, another way is the same copy and some waste,
 	 * whatever a lucky timing says. */
 	if (split->way != ALONE && !split->was_helped) {
