@@ -35,6 +35,9 @@ struct npu_ring {
 	 * the writer acquires them, and only when it seems to be short of room.
 	 */
 	_Atomic uint64_t *credit;
+	/* The writer sets it to be woken by the next credit, and the reader
+	 * clears it. Unfenced: a writer that waits also has a timer. */
+	_Atomic uint64_t *credit_is_wanted;
 	uint32_t slot_count; /* a power of two, below 2^15 */
 	uint32_t data_size; /* a power of two */
 	/* Unused bytes after a long payload. The reader's CPU fetches beyond
@@ -59,6 +62,7 @@ static inline void npu_ring_init(struct npu_ring *ring, char *head,
 {
 	*ring = (struct npu_ring){
 		.credit = (void *) head,
+		.credit_is_wanted = (void *) (head + sizeof(uint64_t)),
 		.slots = (void *) (head + NPU_WRITER_GAP),
 		.data = data,
 		.slot_count = slot_count,
@@ -219,6 +223,18 @@ NPU_INLINE void npu_ring_give_credit(const struct npu_ring *ring)
 	atomic_store_explicit(ring->credit,
 			      (uint64_t) ring->bytes << 32 | ring->frames,
 			      memory_order_release);
+}
+
+/* Changes that flag, and returns what it was. */
+static inline bool npu_ring_want_credit(const struct npu_ring *ring, bool wants)
+{
+	bool was = atomic_load_explicit(ring->credit_is_wanted,
+					memory_order_relaxed);
+
+	if (npu_unlikely(was != wants))
+		atomic_store_explicit(ring->credit_is_wanted, wants,
+				      memory_order_relaxed);
+	return was;
 }
 
 /* Returns whether it gave the writer credit, as it does every quarter lap. */

@@ -5,6 +5,7 @@
  * ring that is drained starts again at its first page, and others lose theirs.
  */
 #include "link/ring_link.h"
+#include "util/log.h"
 #include <sys/mman.h>
 
 #define LARGE_RINGS_MAX 4
@@ -80,10 +81,19 @@ static void set_resident(struct ring_channel *ring, size_t resident)
 		npu_list_append(&link->trimmable, &ring->by_growth);
 }
 
-/* Takes the pages of other rings that are drained, until more bytes fit. */
-static bool trim(struct ring_channel *spared, size_t more)
+static bool free_pages(struct ring_channel *ring)
 {
-	struct ring_link *link = link_of(spared->channel.link);
+	if (!madvise(ring->out.data, ring->resident, MADV_REMOVE))
+		return true;
+	NPU_FALLBACK(ring_pages_kept, FI_LOG_EP_DATA,
+		     "idle rings keep their pages, as madvise fails: %s\n",
+		     strerror(errno));
+	return false;
+}
+
+bool npu_ring_trim(struct ring_link *link, struct ring_channel *spared,
+		   size_t more)
+{
 	struct ring_channel *ring;
 	bool is_freed;
 
@@ -92,9 +102,8 @@ static bool trim(struct ring_channel *spared, size_t more)
 			return false;
 		ring = npu_list_first(&link->trimmable, struct ring_channel,
 				      by_growth);
-		is_freed =
-			ring != spared && npu_ring_is_drained(&ring->out) &&
-			!madvise(ring->out.data, ring->resident, MADV_REMOVE);
+		is_freed = ring != spared && npu_ring_is_drained(&ring->out) &&
+			   free_pages(ring);
 		set_resident(ring, is_freed ? 0 : ring->resident);
 	}
 	return true;
@@ -130,8 +139,10 @@ bool npu_ring_claim_pages(struct ring_channel *ring, size_t len)
 			move_on(ring, ring->out_tier);
 			more = growth(ring, len);
 		}
-		if (!trim(ring, more) && !is_drained)
+		if (!npu_ring_trim(link, ring, more) && !is_drained) {
+			npu_ring_want_credit(out, true);
 			return false;
+		}
 	}
 	set_resident(ring, ring->resident + more);
 	return true;

@@ -143,6 +143,9 @@ void npu_ring_widen(struct ring_channel *ring, size_t len);
 /* Moves to a ring with more slots, if it lacks those and can. */
 bool npu_ring_outgrow(struct ring_channel *ring);
 bool npu_ring_can_outgrow(const struct ring_channel *ring);
+/* Takes the pages of drained rings but spared, until more bytes fit. */
+bool npu_ring_trim(struct ring_link *link, struct ring_channel *spared,
+		   size_t more);
 /* Whether a payload of len bytes may take the pages that it needs. */
 bool npu_ring_claim_pages(struct ring_channel *ring, size_t len);
 void npu_ring_drop_claims(struct ring_channel *ring);

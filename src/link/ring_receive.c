@@ -62,8 +62,11 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 		count++;
 	}
 	/* So that the writer knows when it may reuse or free the pages. */
-	if (ring->in_tier != WIDE && count)
+	if (ring->in_tier != WIDE && count) {
 		npu_ring_give_credit(&ring->in);
+		if (npu_ring_want_credit(&ring->in, false))
+			after_credit(ring);
+	}
 	ring->warmth += (uint32_t) count;
 	return count;
 end:
@@ -170,6 +173,7 @@ static NPU_NOINLINE void do_chores(struct ring_link *link)
 		if (npu_ring_peek(&ring->in))
 			revisit(ring);
 	}
+	npu_ring_trim(link, NULL, 0);
 	if (link->polls % POLLS_TO_COOL || link->hot_count < 2)
 		return;
 	for (unsigned int i = link->hot_count; i-- > 0;) {
@@ -254,6 +258,7 @@ int npu_ring_arm(struct npu_link *base)
 	struct ring_link *link = link_of(base);
 	struct ring_channel *ring;
 
+	npu_ring_trim(link, NULL, 0);
 	while (link->hot_count)
 		npu_ring_cool(link, link->hot[0]);
 	if (npu_list_empty(&link->cooling))

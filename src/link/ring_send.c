@@ -22,6 +22,12 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 	return npu_ring_notify(ring);
 }
 
+NPU_INLINE bool has_pages(struct ring_channel *ring, size_t len)
+{
+	return len <= NPU_RING_INLINE || ring->out_tier == WIDE ||
+	       ring->resident >= NARROW_DATA || npu_ring_claim_pages(ring, len);
+}
+
 NPU_INLINE int reserve(struct ring_channel *ring, size_t len, char **payload)
 {
 	if (peer_is_gone(ring)) {
@@ -30,8 +36,7 @@ NPU_INLINE int reserve(struct ring_channel *ring, size_t len, char **payload)
 	}
 	if (len >= NPU_RING_LONG && ring->out_tier != WIDE)
 		npu_ring_widen(ring, len);
-	if (len > NPU_RING_INLINE && ring->out_tier != WIDE &&
-	    ring->resident < NARROW_DATA && !npu_ring_claim_pages(ring, len))
+	if (!has_pages(ring, len))
 		return -FI_EAGAIN;
 	*payload = npu_ring_reserve(&ring->out, len);
 	if (npu_unlikely(!*payload) && npu_ring_outgrow(ring))
@@ -105,7 +110,8 @@ void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
 
 bool npu_ring_channel_is_full(struct npu_channel *channel, size_t len)
 {
-	const struct ring_channel *ring = ring_of(channel);
+	struct ring_channel *ring = ring_of(channel);
 
-	return npu_ring_is_full(&ring->out, len) && !npu_ring_can_outgrow(ring);
+	return !has_pages(ring, len) || (npu_ring_is_full(&ring->out, len) &&
+					 !npu_ring_can_outgrow(ring));
 }
