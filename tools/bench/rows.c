@@ -43,7 +43,7 @@ static const struct set {
 	  "put/1m/heap"}},
 	{"atomic", {"fetch-add/8", "fetch-add/8/heap"}},
 	{"adverse",
-	 {"tag-busy/64k", "tag-busy/1m", "tag-lat/8/one-core",
+	 {"tag-busy/64k", "tag-busy/1m", "tag-busy/2m", "tag-lat/8/one-core",
 	  "tag-lat/64k/one-core", "tag-stream/64k/one-core",
 	  "tag-stream/1m/one-core", "tag-stream/64k/cold", "tag-stream/1m/cold",
 	  "tag-lat/64k/fresh", "tag-lat/1m/fresh"}},

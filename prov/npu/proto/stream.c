@@ -96,7 +96,8 @@ int npu_transfer_send(struct npu_transfer *transfer, unsigned int type,
 	ssize_t sent;
 
 	while (transfer->done < transfer->len) {
-		if (transfer->done >= pause)
+		/* A push has its own bound, and may get no other turn. */
+		if (transfer->done >= pause && type != NPU_PUSHED)
 			return -FI_EAGAIN;
 		piece = npu_buf_piece(&transfer->buf, transfer->done,
 				      transfer->len - transfer->done);
