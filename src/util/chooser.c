@@ -69,6 +69,14 @@ void npu_chooser_shorten_trial(struct npu_chooser *chooser)
 		chooser->trial_left = 0;
 }
 
+void npu_chooser_abandon_trial(struct npu_chooser *chooser)
+{
+	if (!chooser->trial_runs)
+		return;
+	chooser->trial_left = 0;
+	chooser->debt = NPU_CHOOSER_DEBT_MAX;
+}
+
 /* Adds what a trial run lost to the debt, with a cap for interrupted runs. */
 static void note_loss(struct npu_chooser *chooser, uint64_t cost)
 {

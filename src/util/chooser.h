@@ -55,6 +55,8 @@ static inline void npu_chooser_count(struct npu_chooser *chooser,
 void npu_chooser_lengthen_trial(struct npu_chooser *chooser, size_t runs);
 /* Ends a lengthened trial, unless it is far past the ordinary length. */
 void npu_chooser_shorten_trial(struct npu_chooser *chooser);
+/* Ends a trial that has cost very much, and puts the next off. */
+void npu_chooser_abandon_trial(struct npu_chooser *chooser);
 void npu_chooser_note(struct npu_chooser *chooser, unsigned int way,
 		      uint64_t cost);
 

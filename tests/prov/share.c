@@ -3,7 +3,7 @@
 #include "support/harness.h"
 #include "util/chooser.h"
 
-#define SPAN	  (2 * MIB)
+#define SPAN	  (17 * MIB)
 #define GUARD	  64
 #define DELIVERED (FI_COMPLETION | FI_DELIVERY_COMPLETE)
 
@@ -43,8 +43,11 @@ static void poll_as_target(struct channel *parent, void *memory)
 	channel_swap(parent, region_open(node, *(enum memory *) memory, SPAN,
 					 REMOTE_ACCESS)
 				     ->key);
-	post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-	expect_done(node->rx_cq, NULL);
+	/* One opens the link, and one follows the accesses. */
+	for (int i = 0; i < 2; i++) {
+		post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		expect_done(node->rx_cq, NULL);
+	}
 	channel_barrier(parent);
 	stats = node_close(node);
 	channel_swap(parent, stats.mte + stats.cma);
@@ -60,6 +63,10 @@ static uint64_t access_polling_target(enum memory memory, enum memory remote)
 
 	node_connect(node, child);
 	key = channel_swap(child, 0);
+	post(fi_inject(node->ep, NULL, 0, node->peer));
+	/* So long that even a target on the same core gets its turn. */
+	if (path_is("ring"))
+		write_and_read(node, key, buf, 16 * MIB, 99);
 	for (size_t i = 1; i <= (path_is("ring") ? 20 : 2); i++)
 		write_and_read(node, key, buf, 64 * KIB + random_below(MIB), i);
 	post(fi_inject(node->ep, NULL, 0, node->peer));

@@ -133,3 +133,14 @@ Test(chooser, one_lucky_run_changes_nothing)
 	npu_chooser_note(&chooser, 1, 10);
 	cr_assert_eq(run(&chooser, costs, 2, 1, 1), 1);
 }
+
+Test(chooser, an_abandoned_trial_is_not_soon_repeated)
+{
+	const uint64_t costs[] = {100, 105};
+	struct npu_chooser chooser = {0};
+
+	cr_assert_eq(run(&chooser, costs, 2, NPU_CHOOSER_TRIAL + 1, 1), 1);
+	npu_chooser_abandon_trial(&chooser);
+	cr_assert_eq(run(&chooser, costs, 2, NPU_CHOOSER_DEBT_MAX - 1, 1), 0);
+	cr_assert_eq(run(&chooser, costs, 2, 1, 1), 1);
+}

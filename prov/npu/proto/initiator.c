@@ -48,7 +48,7 @@ static void release(struct npu_request *req)
 		npu_route_release(access);
 	else if (req->flags & FI_ATOMIC)
 		npu_initiator_conn(req->conn)->framed_atomics--;
-	else if (npu_initiator_conn(req->conn)->is_timed)
+	else if (npu_initiator_conn(req->conn)->timing)
 		npu_short_access_note(req->conn);
 }
 

@@ -101,7 +101,9 @@ struct npu_initiator_conn {
 	unsigned int framed_atomics; /* that the target has yet to answer */
 	uint64_t unanswered; /* split copies since the target saw an offer */
 	uint8_t unlinked; /* those that found no link to it */
-	bool is_timed; /* the access that went first, as a frame */
+	/* The chooser that is timing the access that went first, as a frame. */
+	struct npu_chooser *timing;
+	uint64_t timed_since;
 };
 
 static inline struct npu_initiator_conn *

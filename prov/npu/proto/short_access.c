@@ -6,6 +6,8 @@
 #define SMALLEST_CLASS 64
 #define SIZE_CLASSES   9
 #define TIME_ONE_IN    16
+/* A target that answers this many times slower than the kernel is computing. */
+#define NOT_POLLING 64
 
 _Static_assert(SMALLEST_CLASS << (SIZE_CLASSES - 1) == NPU_EAGER_SIZE,
 	       "every length that fits a frame has a class");
@@ -18,9 +20,6 @@ enum way {
 
 struct worker_state {
 	struct npu_chooser choosers[2][SIZE_CLASSES]; /* for reads, writes */
-	/* Of the frame that is being timed. */
-	struct npu_chooser *chooser;
-	uint64_t began;
 };
 
 struct npu_protocol npu_short_access_protocol = {
@@ -60,13 +59,12 @@ static bool copy(struct npu_conn *conn, const struct npu_access *call)
 static bool pick_and_time(struct npu_conn *conn, const struct npu_access *call,
 			  struct npu_chooser *chooser)
 {
-	struct worker_state *state = state_of(conn);
+	struct npu_initiator_conn *state = npu_initiator_conn(conn);
 	uint64_t began;
 
 	if (npu_chooser_pick(chooser, WAYS) == BY_FRAME) {
-		state->chooser = chooser;
-		state->began = npu_now_ns();
-		npu_initiator_conn(conn)->is_timed = true;
+		state->timing = chooser;
+		state->timed_since = npu_now_ns();
 		return false;
 	}
 	began = npu_now_ns();
@@ -104,12 +102,14 @@ bool npu_short_access_try(struct npu_conn *conn, const struct npu_access *call)
 /* Accesses that were posted meanwhile have travelled along with it. */
 void npu_short_access_note(struct npu_conn *conn)
 {
-	struct worker_state *state = state_of(conn);
+	struct npu_initiator_conn *state = npu_initiator_conn(conn);
+	struct npu_chooser *chooser = state->timing;
+	uint64_t cost = (npu_now_ns() - state->timed_since) /
+			npu_max(conn->request_count, 1);
 
-	npu_initiator_conn(conn)->is_timed = false;
-	if (state->chooser)
-		npu_chooser_note(state->chooser, BY_FRAME,
-				 (npu_now_ns() - state->began) /
-					 npu_max(conn->request_count, 1));
-	state->chooser = NULL;
+	state->timing = NULL;
+	npu_chooser_note(chooser, BY_FRAME, cost);
+	if (chooser->costs[BY_KERNEL] &&
+	    cost / NOT_POLLING > chooser->costs[BY_KERNEL])
+		npu_chooser_abandon_trial(chooser);
 }

@@ -177,15 +177,23 @@ static int step_relay(struct npu_request *req)
 
 static npu_step step_choose, step_begin;
 
-static struct npu_chooser *chooser_for(struct npu_split *split)
+static enum npu_split_kind kind_now(const struct npu_split *split)
+{
+	struct conn_state *state =
+		npu_conn_state(split->transfer.req.conn, &npu_split_protocol);
+
+	return split->kind == NPU_SPLIT_MESSAGE && state->announced ?
+		       NPU_SPLIT_CROSSING_MESSAGE :
+		       split->kind;
+}
+
+static struct npu_chooser *chooser_for(const struct npu_split *split)
 {
 	struct conn_state *state =
 		npu_conn_state(split->transfer.req.conn, &npu_split_protocol);
 	size_t len = split->transfer.len;
 
-	if (split->kind == NPU_SPLIT_MESSAGE && state->announced)
-		split->kind = NPU_SPLIT_CROSSING_MESSAGE;
-	return &state->choosers[split->kind]
+	return &state->choosers[kind_now(split)]
 			       [(len > 48 * NPU_KIB) + (len > 256 * NPU_KIB)];
 }
 
@@ -193,6 +201,7 @@ static void choose(struct npu_split *split)
 {
 	unsigned int first;
 
+	split->kind = (uint8_t) kind_now(split);
 	split->chooser = chooser_for(split);
 	first = ways_of[split->kind].first;
 	split->way =
