@@ -218,6 +218,7 @@ Test(engine, device_memory_crosses_through_pinned_buffers)
 	from = region_open(a, MEMORY_DEVICE, len, REMOTE_ACCESS);
 	to = region_open(b, MEMORY_DEVICE, len, REMOTE_ACCESS);
 	check_ok(SIM(npu_sim_poke)(from->buf, patterned(len, 1), len));
+	SIM(npu_sim_reset_counts)();
 	post(write_with(a, from->buf, len, 0, to->key, NULL, 0));
 	expect_done(a->tx_cq, NULL);
 	check_device_pattern(to->buf, len, 1);
@@ -225,7 +226,9 @@ Test(engine, device_memory_crosses_through_pinned_buffers)
 	post(read_with(a, from->buf, len, 0, to->key, NULL, 0));
 	expect_done(a->tx_cq, NULL);
 	check_device_pattern(from->buf, len, 2);
-	check(SIM(npu_sim_calls)("aclrtMemcpyAsync") >= 8);
+	check_eq(SIM(npu_sim_calls)("aclrtMemcpy"), 0);
+	check_eq(SIM(npu_sim_bytes)(NPU_SIM_DEVICE_TO_HOST), 2 * len);
+	check_eq(SIM(npu_sim_bytes)(NPU_SIM_HOST_TO_DEVICE), 2 * len);
 	check(node_close(a).verbs >= len);
 	node_close(b);
 	emulator_check_clean();
