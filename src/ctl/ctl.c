@@ -187,6 +187,7 @@ int npu_ctl_counter_take(struct npu_ctl *ctl)
 			continue;
 		ctl->counter_taken[index] = true;
 		atomic_store(&ctl->ctlseg->counters[index].value, 0);
+		atomic_store(&ctl->ctlseg->counters[index].errors, 0);
 		return index;
 	}
 	return -FI_ENOSPC;

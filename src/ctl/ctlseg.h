@@ -61,6 +61,8 @@ struct npu_ctlseg_counter {
 	/* Peers, after their stores. The owner loads it with acquire. */
 	_Alignas(NPU_WRITER_GAP) _Atomic uint64_t value;
 	struct npu_sleepers sleepers;
+	/* Peers add their failed accesses. The owner exchanges it for 0. */
+	_Atomic uint64_t errors;
 };
 
 struct npu_ctlseg {

@@ -196,13 +196,14 @@ ssize_t npu_import_move(struct npu_import *import, const struct npu_move *move,
 
 static inline void npu_ctlseg_counter_raise(struct npu_ctl *ctl,
 					    struct npu_ctlseg *ctlseg,
-					    uint32_t index)
+					    uint32_t index, bool failed)
 {
 	struct npu_ctlseg_counter *counter =
 		&ctlseg->counters[index % NPU_CTLSEG_COUNTERS];
 
 	if (npu_unlikely(index)) {
-		atomic_fetch_add(&counter->value, 1);
+		atomic_fetch_add(failed ? &counter->errors : &counter->value,
+				 1);
 		npu_sleepers_wake(ctl, &counter->sleepers);
 	}
 }

@@ -313,7 +313,66 @@ static void a_failed_put_releases(void)
 	expect_passed(stream);
 	check_eq(fi_cntr_readerr(written), 1);
 	expect_error(side.node->tx_cq, when, FI_ENOKEY);
+	side_barrier();
+	check_eq(fi_cntr_readerr(side.node->cntr[CNTR_REMOTE_WRITE]), 0);
 	end();
+}
+
+/* Of two puts the second fails, in a call to the runtime of the given rank. */
+static void fail_second_put(int culprit, size_t len, bool of_region)
+{
+	struct buffer *buffer = buffer_new(MEMORY_DEVICE, len);
+	struct fid_cntr *arrived;
+	struct node *node;
+
+	connect_ranks(FI_PROGRESS_AUTO);
+	node = side.node;
+	arrived = of_region ? counter(0) : node->cntr[CNTR_REMOTE_WRITE];
+	check_ok(buffer_register(buffer, KEY));
+	if (of_region)
+		check_ok(
+			fi_mr_bind(buffer->mr, &arrived->fid, FI_REMOTE_WRITE));
+	if (side.rank)
+		hold(arrived, 2);
+	side_barrier();
+	if (!side.rank)
+		check_ok(buffer_put_now(buffer, len, KEY));
+	else
+		check_ok(fi_cntr_wait(arrived, 1, patience_ms()));
+	side_barrier();
+	if (side.rank == culprit && len > KIB)
+		SIM(npu_sim_fail_copy)(1, 0);
+	else if (side.rank == culprit)
+		SIM(npu_sim_fail_call)("aclrtMemcpy", 1, 0);
+	side_barrier();
+	if (!side.rank)
+		check_eq(buffer_put_now(buffer, len, KEY), FI_EIO);
+	expect_passed(stream);
+	check_eq(fi_cntr_readerr(arrived), side.rank);
+	check_eq(fi_cntr_read(arrived), side.rank);
+	side_barrier();
+	buffer_deregister(buffer);
+	end();
+}
+
+static void a_put_that_fails_at_its_source_releases_its_target(void)
+{
+	fail_second_put(0, 100 * KIB, false);
+}
+
+static void so_does_one_to_a_counted_region(void)
+{
+	fail_second_put(0, 100 * KIB, true);
+}
+
+static void so_does_a_short_one(void)
+{
+	fail_second_put(0, KIB, true);
+}
+
+static void so_does_one_that_fails_at_its_target(void)
+{
+	fail_second_put(1, 100 * KIB, false);
 }
 
 #define ON(body, label, ...)                     \
@@ -338,6 +397,14 @@ ON_EACH_SOC(allreduce_between_kernels)
 ON(allreduce_between_kernels, two_servers, PROFILE_A2, .apart = true)
 ON(manual_progress, a2, PROFILE_A2)
 ON_EACH_SOC(a_failed_put_releases)
+ON(a_put_that_fails_at_its_source_releases_its_target, a2, PROFILE_A2)
+ON(a_put_that_fails_at_its_source_releases_its_target, two_servers, PROFILE_A2,
+   .apart = true)
+ON(so_does_one_to_a_counted_region, 950, PROFILE_950)
+ON(so_does_one_to_a_counted_region, a_pod, PROFILE_A3, .apart = true,
+   .env = "NPU_SIM_POD=1")
+ON(so_does_a_short_one, two_servers, PROFILE_A2, .apart = true)
+ON(so_does_one_that_fails_at_its_target, two_servers, PROFILE_A2, .apart = true)
 
 /* One process. */
 
@@ -425,6 +492,24 @@ TEST_ON(A2, streams, a_dead_peer_releases_a_wait_for_any_message)
 TEST_ON(A2, streams, a_dead_peer_releases_a_wait_for_a_region)
 {
 	lose_peer(CNTR_REMOTE_WRITE, true, false);
+}
+
+TEST_ON(A2, streams, a_dead_peer_releases_though_it_was_inserted_later)
+{
+	struct channel *peer = child_start(live_until_killed, NULL);
+	struct fid_cntr *cntr;
+	struct node *node;
+
+	start_alone(FI_PROGRESS_AUTO);
+	node = open_node(true);
+	cntr = node->cntr[CNTR_REMOTE_WRITE];
+	hold(cntr, 1);
+	node_connect(node, peer);
+	expect_held(stream);
+	child_kill(peer);
+	expect_passed(stream);
+	check_eq(fi_cntr_readerr(cntr), 1);
+	end_alone();
 }
 
 static void join_and_live_until_killed(struct channel *parent, void *arg)

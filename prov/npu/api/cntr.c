@@ -43,7 +43,7 @@ static uint64_t look(struct fid_cntr *fid, bool at_errors)
 		npu_triggers_fire(&cntr->core);
 	is_idle = npu_wait_polled(&cntr->core.wait,
 				  events || value != cntr->value_seen);
-	errors = cntr->core.errors;
+	errors = npu_cntr_errors(&cntr->core);
 	if (at_errors)
 		cntr->errors_seen = errors;
 	else
@@ -108,7 +108,7 @@ static bool is_reached(void *arg)
 	const struct awaited *awaited = arg;
 
 	return npu_cntr_total(&awaited->cntr->core) >= awaited->threshold ||
-	       awaited->cntr->core.errors != awaited->errors;
+	       npu_cntr_errors(&awaited->cntr->core) != awaited->errors;
 }
 
 /* An error that came before the call ends it too, once: the operation that it
@@ -136,12 +136,12 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 static bool has_changed(void *arg)
 {
-	const struct npu_fi_cntr *cntr = arg;
+	struct npu_fi_cntr *cntr = arg;
+	uint64_t value = npu_cntr_total(&cntr->core);
+	uint64_t errors = npu_cntr_errors(&cntr->core);
 
-	return npu_cntr_total(&cntr->core) + cntr->core.errors !=
-		       cntr->sum_tried &&
-	       (npu_cntr_total(&cntr->core) != cntr->value_seen ||
-		cntr->core.errors != cntr->errors_seen);
+	return value + errors != cntr->sum_tried &&
+	       (value != cntr->value_seen || errors != cntr->errors_seen);
 }
 
 int npu_cntr_trywait(struct fid *fid)
@@ -151,7 +151,7 @@ int npu_cntr_trywait(struct fid *fid)
 	int ret;
 
 	npu_lock(&cntr->core.wait.lock);
-	sum = npu_cntr_total(&cntr->core) + cntr->core.errors;
+	sum = npu_cntr_total(&cntr->core) + npu_cntr_errors(&cntr->core);
 	ret = npu_wait_try(&cntr->core.wait, has_changed, cntr);
 	cntr->sum_tried = sum;
 	npu_unlock(&cntr->core.wait.lock);

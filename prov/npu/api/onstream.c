@@ -2,7 +2,6 @@
 /* The calls of fi_ext_npu.h that join counters to the application's streams. */
 #include "core/onstream.h"
 #include "api/objects.h"
-#include "core/conn_av.h"
 #include "core/trigger.h"
 #include <stdlib.h>
 
@@ -97,30 +96,9 @@ int npu_ext_cntr_add_on_stream(struct fid_cntr *fid, uint64_t value,
 	return 0;
 }
 
-/* A peer whose accesses are direct has no channel, whose end would tell of its
- * death. One that is known to be dead is reported again. */
-static void watch_peers(struct npu_worker *worker)
-{
-	size_t count = npu_av_count(worker->av);
-	struct npu_conn *conn;
-
-	worker->has_watchers = true;
-	for (fi_addr_t addr = 0; addr < count; addr++) {
-		conn = npu_conn_known(worker, addr);
-		if (conn && conn->tx && !conn->error)
-			continue;
-		if (!npu_av_lookup(worker->av, addr, NULL) ||
-		    npu_conn_resolve(worker, addr, &conn) || conn->has_closed)
-			continue;
-		if (npu_conn_connect(conn, 0))
-			npu_conn_mark_busy(conn);
-	}
-}
-
 static int watch_raiser(struct npu_worker *worker, void *cntr)
 {
-	if (!worker->closing && npu_cntr_counts_peers_of(cntr, worker))
-		watch_peers(worker);
+	npu_triggers_watch_peers(worker, cntr);
 	return 0;
 }
 
@@ -135,7 +113,7 @@ static int post_hold(struct npu_fi_cntr *self, struct npu_stream_hold *hold)
 	if (!counts_regions)
 		npu_lock(&cntr->wait.lock);
 	ret = ret ?: npu_triggers_watch_bound(cntr);
-	hold->is_released = ret || cntr->errors > self->errors_seen;
+	hold->is_released = ret || npu_cntr_errors(cntr) > self->errors_seen;
 	if (!hold->is_released) {
 		npu_stream_hold_post(cntr, hold);
 		npu_triggers_fire(cntr);

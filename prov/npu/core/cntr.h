@@ -39,7 +39,7 @@ NPU_INLINE enum npu_count npu_count_of(uint64_t flags)
 
 struct npu_cntr {
 	uint64_t value;
-	uint64_t errors;
+	uint64_t errors; /* read it by npu_cntr_errors */
 	unsigned int trigger_count; /* that have yet to start */
 	struct npu_wait wait;
 	uint32_t remote_index; /* 0 until it counts remote accesses */
@@ -75,6 +75,21 @@ static inline uint64_t npu_cntr_remote_part(const struct npu_cntr *cntr)
 static inline uint64_t npu_cntr_total(const struct npu_cntr *cntr)
 {
 	return cntr->value + npu_cntr_remote_part(cntr);
+}
+
+/* Takes over those of peers' accesses first. Read the value before this, so
+ * that it never seems to have passed a failed access unnoticed. */
+static inline uint64_t npu_cntr_errors(struct npu_cntr *cntr)
+{
+	_Atomic uint64_t *remote;
+
+	if (!cntr->remote_index)
+		return cntr->errors;
+	remote = &cntr->wait.domain->ctl->ctlseg->counters[cntr->remote_index]
+			  .errors;
+	if (npu_unlikely(atomic_load(remote)))
+		cntr->errors += atomic_exchange(remote, 0);
+	return cntr->errors;
 }
 
 #endif /* NPU_CORE_CNTR_H */

@@ -235,6 +235,9 @@ void npu_conns_note_insert(struct npu_worker *worker,
 			   const struct npu_av_entry *entry)
 {
 	reindex_all(worker, entry, FI_ADDR_NOTAVAIL);
+	worker->has_new_peers = worker->has_watches;
+	if (worker->has_new_peers && worker->enabled)
+		npu_ctl_ep_wake(&worker->links.ep);
 }
 
 /* The channels stay, as the peer may still be sending. */

@@ -85,12 +85,14 @@ static struct npu_stream_hold *hold_at(struct npu_list *at)
 
 void npu_stream_hold_post(struct npu_cntr *cntr, struct npu_stream_hold *hold)
 {
-	struct npu_list *holds = &cntr->stream_holds, *after = holds->prev;
+	struct npu_list *holds = &cntr->stream_holds, *after;
 
+	/* Errors so far concern the earlier holds only. */
+	npu_stream_holds_check(cntr, 0);
+	after = holds->prev;
 	while (after != holds && hold_at(after)->threshold > hold->threshold)
 		after = after->prev;
 	npu_list_append(after->next, &hold->entry);
-	cntr->errors_checked = cntr->errors;
 	begin(cntr);
 }
 
@@ -131,9 +133,10 @@ static void release_up_to(struct npu_cntr *cntr, uint64_t value)
 
 void npu_stream_holds_check(struct npu_cntr *cntr, uint64_t value)
 {
-	release_up_to(cntr,
-		      cntr->errors > cntr->errors_checked ? UINT64_MAX : value);
-	cntr->errors_checked = cntr->errors;
+	uint64_t errors = npu_cntr_errors(cntr);
+
+	release_up_to(cntr, errors > cntr->errors_checked ? UINT64_MAX : value);
+	cntr->errors_checked = errors;
 }
 
 void npu_stream_work_end(struct npu_cntr *cntr)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/trigger.h"
+#include "core/conn_av.h"
 #include "core/onstream.h"
 #include "core/progress.h"
 #include <stdlib.h>
@@ -91,6 +92,7 @@ static struct npu_trigger *earlier(struct npu_trigger *a, struct npu_trigger *b)
 static bool collect(struct npu_cntr *cntr)
 {
 	uint64_t value = npu_cntr_total(cntr);
+	uint64_t errors = npu_cntr_errors(cntr);
 	struct npu_trigger *next;
 	bool has_found = false;
 
@@ -98,7 +100,7 @@ static bool collect(struct npu_cntr *cntr)
 		npu_stream_holds_check(cntr, value);
 	while ((next = earlier(
 			reached(&cntr->waiting[false], value),
-			reached(&cntr->waiting[true], value + cntr->errors)))) {
+			reached(&cntr->waiting[true], value + errors)))) {
 		npu_list_remove(&next->by_cntr);
 		npu_list_append(&cntr->due, &next->by_cntr);
 		has_found = true;
@@ -125,6 +127,30 @@ void npu_cntr_abandon(struct npu_cntr *cntr, const char *why)
 	npu_stream_holds_check(cntr, 0);
 	npu_wait_signal(&cntr->wait);
 	npu_triggers_wake(cntr);
+}
+
+/* A peer whose accesses are direct has no channel, whose end would tell of its
+ * death. One that is known to be dead is reported again. */
+void npu_triggers_watch_peers(struct npu_worker *worker, struct npu_cntr *cntr)
+{
+	size_t count = npu_av_count(worker->av);
+	struct npu_conn *conn;
+	int ret;
+
+	if (worker->closing || npu_list_empty(&cntr->stream_holds) ||
+	    !npu_cntr_counts_peers_of(cntr, worker))
+		return;
+	worker->has_watchers = true;
+	for (fi_addr_t addr = 0; addr < count; addr++) {
+		conn = npu_conn_known(worker, addr);
+		if ((conn && conn->tx && !conn->error) ||
+		    !npu_av_lookup(worker->av, addr, NULL))
+			continue;
+		ret = npu_conn_resolve(worker, addr, &conn);
+		worker->has_new_peers |= ret == -FI_EAGAIN;
+		if (!ret && !conn->has_closed && npu_conn_connect(conn, 0))
+			npu_conn_mark_busy(conn);
+	}
 }
 
 void npu_triggers_lose_peer(struct npu_worker *worker)
@@ -245,6 +271,7 @@ void npu_cntr_change(struct npu_cntr *cntr, bool of_errors, bool adds,
 	} else {
 		/* Peers may have raised it past a threshold unseen. */
 		npu_triggers_note(cntr);
+		npu_cntr_errors(cntr);
 		*field = value - (of_errors ? 0 : npu_cntr_remote_part(cntr));
 	}
 	npu_wait_signal(&cntr->wait);
@@ -275,12 +302,16 @@ static void drive_raisers(struct npu_worker *worker, struct npu_cntr *cntr)
 
 void npu_triggers_progress(struct npu_worker *worker)
 {
+	bool has_new_peers = worker->has_new_peers;
 	struct watch *watch;
 
 	if (worker->is_watching)
 		return;
 	worker->is_watching = true;
+	worker->has_new_peers = false;
 	npu_list_foreach_safe (watch, &worker->watches, by_worker) {
+		if (npu_unlikely(has_new_peers))
+			npu_triggers_watch_peers(worker, watch->cntr);
 		drive_raisers(worker, watch->cntr);
 		worker->activity += npu_cntr_progress(watch->cntr);
 		if (!watch->cntr->trigger_count)
@@ -343,7 +374,8 @@ bool npu_triggers_are_stalled(const struct npu_worker *worker)
 	struct watch *watch;
 
 	npu_list_foreach (watch, &worker->watches, by_worker) {
-		if (!npu_list_empty(&watch->cntr->due) ||
+		if (worker->has_new_peers ||
+		    !npu_list_empty(&watch->cntr->due) ||
 		    !npu_list_empty(&watch->cntr->stream_adds))
 			return true;
 	}

@@ -74,6 +74,8 @@ void npu_triggers_wake(struct npu_cntr *cntr);
 /* It may never reach its holds' thresholds. If streams wait for it, it counts
  * an error, which releases them. */
 void npu_cntr_abandon(struct npu_cntr *cntr, const char *why);
+/* Connects to the worker's peers, if streams wait for them to raise it. */
+void npu_triggers_watch_peers(struct npu_worker *worker, struct npu_cntr *cntr);
 /* Abandons the watched counters that a peer of the worker's can raise. */
 void npu_triggers_lose_peer(struct npu_worker *worker);
 /* Before the counter is freed. */
@@ -95,8 +97,8 @@ int npu_cntr_arm(struct npu_cntr *cntr, struct npu_wait *wait);
 /* Has peers that raise the watched counters wake the waiter. False if it must
  * look now and then. */
 bool npu_triggers_arm(struct npu_worker *worker, struct npu_wait *wait);
-/* Whether one is due and has to be tried again, or a stream has to be polled.
- */
+/* Whether one is due and has to be tried again, or a stream or a new peer has
+ * to be looked at. */
 bool npu_triggers_are_stalled(const struct npu_worker *worker);
 
 static inline bool npu_cntr_counts_peers_of(const struct npu_cntr *cntr,

@@ -46,6 +46,7 @@ struct npu_worker {
 	bool tells_unmet; /* of its close: see unmet.c */
 	bool has_watchers; /* something but requests may wait for a peer */
 	bool has_watches; /* of counters that have triggers */
+	bool has_new_peers; /* that those counters' streams may wait for */
 	bool is_watching; /* is serving those now */
 	bool is_staging; /* its stages may have copies to make */
 	bool has_hurried; /* a transmit has driven them since progress did */

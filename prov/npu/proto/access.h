@@ -63,23 +63,33 @@ NPU_INLINE uint32_t npu_remote_counter(const struct npu_ctlseg_ep *ep,
 				    memory_order_relaxed);
 }
 
-/* Raises the counters that an access concerns, each region's once. */
+/* Raises the counters that an access concerns, each region's once. If it
+ * has failed, their errors. */
 NPU_INLINE void npu_access_count(struct npu_ctl *ctl, struct npu_ctlseg *ctlseg,
 				 const struct npu_ctlseg_ep *ep,
 				 uint64_t rights,
-				 const uint32_t *region_counters, size_t count)
+				 const uint32_t *region_counters, size_t count,
+				 bool failed)
 {
 	size_t first;
 
-	npu_ctlseg_counter_raise(ctl, ctlseg, npu_remote_counter(ep, rights));
+	npu_ctlseg_counter_raise(ctl, ctlseg, npu_remote_counter(ep, rights),
+				 failed);
 	for (size_t i = 0; i < count && rights & FI_REMOTE_WRITE; i++) {
 		for (first = 0;
 		     first < i && region_counters[first] != region_counters[i];)
 			first++;
 		if (first == i)
 			npu_ctlseg_counter_raise(ctl, ctlseg,
-						 region_counters[i]);
+						 region_counters[i], failed);
 	}
+}
+
+/* Whether an access that ends so counts as an error at its target. A region
+ * that has closed has no counter any more. */
+static inline bool npu_access_counts_as_error(int err)
+{
+	return err && err != -FI_ENOKEY;
 }
 
 extern struct npu_protocol npu_target_protocol;

@@ -14,6 +14,9 @@ struct npu_access_request {
 	bool by_frames;
 	bool is_streaming;
 	bool holds_caller; /* an inject may not return yet */
+	/* The target has its frame, or would refuse it. So a failure from now
+	 * on is no news for its counters. */
+	bool is_accounted;
 	uint64_t data;
 	struct npu_access_header header;
 	struct npu_import *imports[NPU_IOV_LIMIT]; /* one for each segment */
@@ -28,6 +31,8 @@ static inline struct npu_access_request *npu_access_of(struct npu_request *req)
 /* The first steps: they find who can do the work, and have it done. */
 npu_step npu_route_rma, npu_route_atomic;
 void npu_route_release(struct npu_access_request *access);
+/* Adds an error to the target's counters. False if the target has to. */
+bool npu_route_count_failure(struct npu_access_request *access);
 
 /* How they go on if nobody can, and once an engine has moved the data of an
  * access that the target must hear of. */

@@ -26,10 +26,34 @@ struct npu_protocol npu_initiator_protocol = {
 	.conn_size = sizeof(struct npu_initiator_conn),
 };
 
+/* Whoever waits for the target's counters would otherwise wait for ever, or
+ * take a later access for this one. */
+static NPU_COLD int tell_of_failure(struct npu_access_request *access)
+{
+	struct npu_request *req = &access->split.transfer.req;
+	size_t size = npu_access_header_size(access->header.segment_count);
+	struct npu_conn *conn = req->conn;
+
+	if (!conn->error && !conn->has_closed &&
+	    !npu_route_count_failure(access)) {
+		npu_conn_connect(conn, 0);
+		if (npu_reply(
+			    conn,
+			    npu_frame_word(NPU_ACCESS, NPU_FRAME_FAILED, size),
+			    npu_request_id(req), 0, &access->header))
+			return -FI_EAGAIN;
+	}
+	access->is_accounted = true;
+	return 0;
+}
+
 static int conclude(struct npu_request *req, struct npu_completion *completion)
 {
 	struct npu_access_request *access = npu_access_of(req);
 
+	if (npu_access_counts_as_error(req->job.fault.err) &&
+	    !access->is_accounted)
+		return tell_of_failure(access);
 	/* The target is waiting for data that will not come. */
 	if (access->is_streaming &&
 	    npu_reply(req->conn,
@@ -164,8 +188,11 @@ static int step_request(struct npu_request *req)
 				  frame_for(npu_request_id(req), req->flags,
 					    access->data),
 				  &access->header, buf, NULL);
-	if (ret || input <= NPU_EAGER_SIZE)
-		return ret ?: input_has_gone(req);
+	if (ret)
+		return ret;
+	access->is_accounted = true;
+	if (input <= NPU_EAGER_SIZE)
+		return input_has_gone(req);
 	req->started = true;
 	access->is_streaming = true;
 	transfer->len = input;
@@ -199,6 +226,7 @@ int npu_access_notify(struct npu_request *req)
 				  NULL);
 	if (ret)
 		return ret;
+	access->is_accounted = true;
 	req->is_owed = false;
 	access->holds_caller = false;
 	npu_transmit_await_settling(req);

@@ -92,7 +92,7 @@ NPU_INLINE bool npu_direct_end(struct npu_worker *worker, struct npu_conn *conn,
 	if (!is_leaf)
 		npu_access_count(worker->domain->ctl, conn->memory.ctlseg,
 				 conn->memory.ep, rights,
-				 &conn->memory.recent->info.counter, 1);
+				 &conn->memory.recent->info.counter, 1, false);
 	npu_direct_cancel(worker);
 	return npu_record(worker, &completion);
 }

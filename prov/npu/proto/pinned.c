@@ -91,7 +91,7 @@ static int add_copy(struct npu_transfer *transfer, struct npu_piece piece,
 	copy->to_device = to_device;
 	copy->fault = &transfer->req.job.fault;
 	copy->may_block = is_short(transfer);
-	copy->region = npu_region_around(worker, transfer->buf.desc, piece);
+	copy->region = npu_region_around(worker, piece.desc, piece);
 	npu_list_append(&transfer->stage->copies, &copy->by_owner);
 	transfer->stage->held += len;
 	*added = copy;

@@ -53,26 +53,55 @@ static int get_imports(struct npu_request *req)
 				segment[i].addr, segment[i].len,
 				npu_access_rights(header), &access->imports[i]);
 	}
+	if (ret && ret != -FI_EAGAIN && ret != -FI_EOPNOTSUPP)
+		access->is_accounted = true;
 	return ret;
+}
+
+/* Whether only the target can raise its counters, or tell if it has any. */
+static bool is_counted_by_target(const struct npu_access_request *access)
+{
+	for (size_t i = 0; i < access->header.segment_count; i++) {
+		if (!access->imports[i] || access->imports[i]->counted)
+			return true;
+	}
+	return false;
 }
 
 /* Then the target raises the counters too, so that none runs ahead of the entry
  * for CQ data. */
 static bool target_must_hear(const struct npu_access_request *access)
 {
-	for (size_t i = 0; i < access->header.segment_count; i++) {
-		if (access->imports[i]->counted)
-			return true;
-	}
-	return access->split.transfer.req.flags & FI_REMOTE_CQ_DATA;
+	return is_counted_by_target(access) ||
+	       access->split.transfer.req.flags & FI_REMOTE_CQ_DATA;
+}
+
+static void count_directly(struct npu_access_request *access, bool failed)
+{
+	struct npu_hybm_peer *peer = &access->split.transfer.req.conn->memory;
+	uint32_t counters[NPU_IOV_LIMIT];
+
+	if (!peer->ctlseg)
+		return;
+	for (size_t i = 0; i < access->header.segment_count; i++)
+		counters[i] = access->imports[i]->info.counter;
+	npu_access_count(peer->hybm->ctl, peer->ctlseg, peer->ep,
+			 npu_access_rights(&access->header), counters,
+			 access->header.segment_count, failed);
+}
+
+bool npu_route_count_failure(struct npu_access_request *access)
+{
+	if (is_counted_by_target(access))
+		return false;
+	count_directly(access, true);
+	return true;
 }
 
 /* The data has arrived. What is left is to let the target know. */
 static int complete(struct npu_request *req)
 {
 	struct npu_access_request *access = npu_access_of(req);
-	struct npu_hybm_peer *peer = &req->conn->memory;
-	uint32_t counters[NPU_IOV_LIMIT];
 
 	req->started = true;
 	access->holds_caller = target_must_hear(access);
@@ -81,13 +110,7 @@ static int complete(struct npu_request *req)
 		npu_request_queue(req, NPU_Q_REPLY, npu_access_notify);
 		return 0;
 	}
-	if (peer->ctlseg) {
-		for (size_t i = 0; i < access->header.segment_count; i++)
-			counters[i] = access->imports[i]->info.counter;
-		npu_access_count(peer->hybm->ctl, peer->ctlseg, peer->ep,
-				 npu_access_rights(&access->header), counters,
-				 access->header.segment_count);
-	}
+	count_directly(access, false);
 	return npu_request_done(req);
 }
 

@@ -50,7 +50,8 @@ static bool copy(struct npu_conn *conn, const struct npu_access *call)
 		return false;
 	npu_fence(memory_order_seq_cst);
 	npu_access_count(conn->worker->domain->ctl, conn->memory.ctlseg,
-			 conn->memory.ep, rights, &import->info.counter, 1);
+			 conn->memory.ep, rights, &import->info.counter, 1,
+			 false);
 	completion = npu_tx_completion(transmit->flags, transmit->context);
 	npu_report_success(conn->worker, &completion);
 	return true;

@@ -19,7 +19,7 @@ struct service {
 	uint64_t id; /* the initiator's; 0 if no answer is due */
 	uint64_t data;
 	bool has_data;
-	bool is_counted;
+	bool is_counted; /* or it was refused, and counts for nothing */
 	bool is_private; /* no peer can map any of it */
 	struct npu_access_header header;
 	uint64_t slices[NPU_IOV_LIMIT];
@@ -96,14 +96,15 @@ NPU_INLINE int report(struct service *service, const struct npu_fault *fault,
 	struct npu_ctl *ctl = worker->domain->ctl;
 	int ret = 0;
 
-	if (!fault->err && !service->is_counted) {
-		if (service->has_data && worker->rx_cq &&
+	if (!service->is_counted &&
+	    (!fault->err || npu_access_counts_as_error(fault->err))) {
+		if (!fault->err && service->has_data && worker->rx_cq &&
 		    write_entry(service, worker->rx_cq))
 			return -FI_EAGAIN;
 		npu_access_count(ctl, ctl->ctlseg, worker->links.ep.shared,
 				 npu_access_rights(&service->header),
 				 service->counters,
-				 service->header.segment_count);
+				 service->header.segment_count, fault->err);
 		service->is_counted = true;
 	}
 	if (service->id && !fault->err && len)
@@ -594,15 +595,19 @@ static int on_access(struct npu_conn *conn, const struct npu_frame *frame,
 	service.id = frame->tag;
 	service.data = frame->data;
 	service.has_data = frame->flags & NPU_FRAME_CQ_DATA;
-	service.is_counted = false;
 	if ((service.has_data && !has_room_for_entry(conn)) ||
 	    !npu_request_reserve(conn->worker))
 		return npu_conn_stall(conn);
 	npu_fault_clear(&fault);
 	ret = find_memory(&service);
-	if (frame->flags & NPU_FRAME_MOVED) {
+	service.is_counted = ret;
+	if (frame->flags & NPU_FRAME_FAILED) {
+		service.id = 0;
+		ret = -FI_EIO;
+	} else if (frame->flags & NPU_FRAME_MOVED) {
 		/* That the region has closed since undoes nothing. */
 		service.id = 0;
+		service.is_counted = false;
 		ret = 0;
 	} else if (!ret) {
 		len = npu_access_is_read(&service.header) ? service.memory.len :

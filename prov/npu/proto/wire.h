@@ -57,6 +57,8 @@ enum npu_frame_type {
 #define NPU_FRAME_WANTS_STAGING 0x20
 /* NPU_RTS: the data follows as NPU_PUSHED. */
 #define NPU_FRAME_PUSHES 0x20
+/* NPU_ACCESS: it has failed at the initiator, and is only to be counted. */
+#define NPU_FRAME_FAILED 0x20
 
 _Static_assert(NPU_FRAME_WANTS_STAGING < NPU_FRAME_AWAITED,
 	       "the links' flags lie above these");
