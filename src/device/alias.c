@@ -10,6 +10,9 @@ struct mapping {
 	struct npu_list entry;
 	int index; /* of the device */
 	unsigned int users;
+	/* Pageable memory stays in place only while a user spans all of it. */
+	bool is_pageable;
+	unsigned int spanning_users;
 	void *host, *alias;
 	size_t len;
 };
@@ -39,7 +42,7 @@ static int map(struct npu_device *device, char *host, size_t len, bool may_move,
 	       struct mapping *mapping, struct npu_fault *fault)
 {
 	size_t lead = (uintptr_t) host % npu_page_size();
-	int ret = 0;
+	int ret;
 
 	if (npu_is_known_host(host) ||
 	    device->ops->vmm->host_extent(device, host, &mapping->host,
@@ -48,9 +51,9 @@ static int map(struct npu_device *device, char *host, size_t len, bool may_move,
 			    mapping->len)) {
 		mapping->host = host - lead;
 		mapping->len = lead + len;
-		if (!npu_is_known_unpinnable(host))
-			ret = check_pageable(may_move, fault);
+		mapping->is_pageable = !npu_is_known_unpinnable(host);
 	}
+	ret = mapping->is_pageable ? check_pageable(may_move, fault) : 0;
 	if (ret)
 		return ret;
 	mapping->len = npu_align_up(mapping->len, npu_page_size());
@@ -63,13 +66,16 @@ static int map(struct npu_device *device, char *host, size_t len, bool may_move,
 		     0;
 }
 
-static struct mapping *find_host(const void *host, size_t len)
+/* One that overlaps the range, on that device or, for -1, on any. */
+static struct mapping *find_host(int index, const void *host, size_t len)
 {
 	struct mapping *mapping;
 
 	npu_list_foreach (mapping, &mappings, entry) {
-		if (npu_range_fits((uintptr_t) host - (uintptr_t) mapping->host,
-				   len, mapping->len))
+		if ((index < 0 || mapping->index == index) &&
+		    (uintptr_t) host <
+			    (uintptr_t) mapping->host + mapping->len &&
+		    (uintptr_t) mapping->host < (uintptr_t) host + len)
 			return mapping;
 	}
 	return NULL;
@@ -95,11 +101,50 @@ struct npu_device *npu_alias_device(struct npu_devices *devices,
 	struct mapping *mapping;
 
 	pthread_mutex_lock(&lock);
-	mapping = find_host(host, len);
+	mapping = find_host(-1, host, len);
 	if (mapping)
 		device = devices->opened[mapping->index];
 	pthread_mutex_unlock(&lock);
 	return device ?: npu_devices_in_use(devices);
+}
+
+static bool spans(const struct mapping *mapping, const char *alias, size_t len)
+{
+	size_t offset = (size_t) (alias - (char *) mapping->alias);
+
+	return offset < npu_page_size() &&
+	       offset + len > mapping->len - npu_page_size();
+}
+
+static int check_sharing(const struct mapping *mapping, const void *host,
+			 size_t len, bool may_move, struct npu_fault *fault)
+{
+	if (!npu_range_fits((uintptr_t) host - (uintptr_t) mapping->host, len,
+			    mapping->len) ||
+	    (mapping->is_pageable && !mapping->spanning_users))
+		return npu_fail(fault, -FI_EOPNOTSUPP,
+				"an earlier region's mapping of some of those "
+				"pages is still in use");
+	return mapping->is_pageable ? check_pageable(may_move, fault) : 0;
+}
+
+static int add(struct npu_device *device, void *host, size_t len, bool may_move,
+	       struct mapping **added, struct npu_fault *fault)
+{
+	struct mapping *mapping = calloc(1, sizeof(*mapping));
+	int ret;
+
+	if (!mapping)
+		return npu_fail(fault, -FI_ENOMEM, "out of memory");
+	ret = map(device, host, len, may_move, mapping, fault);
+	if (ret) {
+		free(mapping);
+		return ret;
+	}
+	mapping->index = device->desc.index;
+	npu_list_append(&mappings, &mapping->entry);
+	*added = mapping;
+	return 0;
 }
 
 int npu_alias_get(struct npu_device *device, void *host, size_t len,
@@ -109,32 +154,28 @@ int npu_alias_get(struct npu_device *device, void *host, size_t len,
 	int ret;
 
 	npu_guard(&lock);
-	mapping = find_host(host, len);
-	if (!mapping || mapping->index != device->desc.index) {
-		mapping = calloc(1, sizeof(*mapping));
-		ret = mapping ?
-			      map(device, host, len, may_move, mapping, fault) :
-			      npu_fail(fault, -FI_ENOMEM, "out of memory");
-		if (ret) {
-			free(mapping);
-			return ret;
-		}
-		mapping->index = device->desc.index;
-		npu_list_append(&mappings, &mapping->entry);
-	}
-	mapping->users++;
+	mapping = find_host(device->desc.index, host, len);
+	ret = mapping ? check_sharing(mapping, host, len, may_move, fault) :
+			add(device, host, len, may_move, &mapping, fault);
+	if (ret)
+		return ret;
 	*alias = (char *) mapping->alias +
 		 ((char *) host - (char *) mapping->host);
+	mapping->users++;
+	mapping->spanning_users += spans(mapping, *alias, len);
 	return 0;
 }
 
-void npu_alias_put(struct npu_device *device, const char *alias)
+void npu_alias_put(struct npu_device *device, const char *alias, size_t len)
 {
 	struct mapping *mapping;
 
 	npu_guard(&lock);
 	mapping = find_alias(device->desc.index, alias);
-	if (!mapping || --mapping->users)
+	if (!mapping)
+		return;
+	mapping->spanning_users -= spans(mapping, alias, len);
+	if (--mapping->users)
 		return;
 	device->ops->vmm->host_unregister(device, mapping->host);
 	npu_list_remove(&mapping->entry);

@@ -15,6 +15,6 @@ struct npu_device *npu_alias_device(struct npu_devices *devices,
 /* may_move: the application may put other pages at these addresses. */
 int npu_alias_get(struct npu_device *device, void *host, size_t len,
 		  bool may_move, char **alias, struct npu_fault *fault);
-void npu_alias_put(struct npu_device *device, const char *alias);
+void npu_alias_put(struct npu_device *device, const char *alias, size_t len);
 
 #endif /* NPU_DEVICE_ALIAS_H */

@@ -101,7 +101,8 @@ static int register_part(struct npu_kernel_context *context, uint32_t rank)
 static void unregister_part(struct npu_kernel_context *context, uint32_t rank)
 {
 	if (context->aliases[rank])
-		npu_alias_put(context->device, context->aliases[rank]);
+		npu_alias_put(context->device, context->aliases[rank],
+			      context->windows[NPU_MEM_HOST]->view.len);
 	context->aliases[rank] = NULL;
 }
 

@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #define LEN	    MIB
@@ -20,15 +19,6 @@
 #define BESIDE_HCCL BOTH " NPU_SIM_HCCL=1"
 
 SUITE(ports);
-
-static bool driver_maps_any_page(const struct rig *rig)
-{
-	struct utsname system;
-
-	check_ok(uname(&system));
-	return rig->profile != PROFILE_OLD_RELEASE &&
-	       strverscmp(system.release, "5.11") >= 0;
-}
 
 static size_t port_share(const struct rig *rig, const struct transfer *transfer)
 {
@@ -46,7 +36,7 @@ static size_t port_share(const struct rig *rig, const struct transfer *transfer)
 							       0;
 	if (transfer->memory[1] == MEMORY_HEAP && !rig->keeps_pages)
 		return 0;
-	return there || driver_maps_any_page(rig) ? transfer->len : 0;
+	return there || rig_maps_any_page(rig) ? transfer->len : 0;
 }
 
 MATRIX(ports, hccp, PROFILE_A2, HCCP, .env = BOTH, .keeps_pages = true)

@@ -2,6 +2,7 @@
 #include "ascend/rig.h"
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #define FOLDER "/tmp/npu.XXXXXX"
@@ -134,9 +135,18 @@ uint64_t rig_run(const struct rig *rig, void (*body)(void))
 	return sum;
 }
 
+bool rig_maps_any_page(const struct rig *rig)
+{
+	struct utsname system;
+
+	check_ok(uname(&system));
+	return rig->profile != PROFILE_OLD_RELEASE &&
+	       strverscmp(system.release, "5.11") >= 0;
+}
+
 int side_open_domain(void)
 {
-	struct fi_info *hints = hints_for(ALL_CAPS);
+	struct fi_info *hints = hints_for(ALL_CAPS | side.rig->caps);
 	struct node *home = &side.home;
 	int ret;
 

@@ -16,6 +16,7 @@ struct rig {
 	bool apart;
 	/* As an MPI does it: both open the first domain, and take no device. */
 	bool late;
+	uint64_t caps; /* besides ALL_CAPS */
 	bool keeps_pages; /* the domain has FI_MR_ALLOCATED */
 	/* Words of the form NAME=value: for both ranks, and then for each. */
 	const char *env;
@@ -48,6 +49,9 @@ extern struct side {
  * context must still be current. Returns how many failures were injected.
  */
 uint64_t rig_run(const struct rig *rig, void (*body)(void));
+
+/* Whether a port can reach host memory that is not from aclrtMallocHost. */
+bool rig_maps_any_page(const struct rig *rig);
 
 /* A test whose body runs in both ranks, with side.node connected. */
 #define RIG_TEST(suite, name, ...)                                \

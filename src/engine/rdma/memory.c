@@ -87,10 +87,11 @@ static struct rdma_pin *pin_alias(struct rdma_context *context,
 		pin = npu_rdma_pin(context, &range, fault);
 	if (pin) {
 		pin->alias = range.addr;
+		pin->alias_len = range.len;
 		return pin;
 	}
 	if (range.addr)
-		npu_alias_put(context->device, range.addr);
+		npu_alias_put(context->device, range.addr, range.len);
 	NPU_FALLBACK(no_port_alias, FI_LOG_MR,
 		     "%s cannot reach the host memory at %p, so peers' devices "
 		     "need our progress: %s\n",
@@ -207,7 +208,7 @@ static void withdraw(struct rdma_pin **exposed, bool is_stale)
 	engine->driver->dereg(pin->context->port, &pin->mr,
 			      is_stale || pin->users > 1);
 	if (pin->alias)
-		npu_alias_put(pin->context->device, pin->alias);
+		npu_alias_put(pin->context->device, pin->alias, pin->alias_len);
 	npu_rdma_pin_put(pin);
 	*exposed = NULL;
 }

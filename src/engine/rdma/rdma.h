@@ -31,6 +31,7 @@ struct rdma_pin {
 	struct rdma_mr mr;
 	struct rdma_context *context;
 	char *alias; /* at which an NPU's port has host memory, or NULL */
+	size_t alias_len;
 	atomic_uint users;
 	/* The open region that it serves as a local buffer, or NULL. Written
 	 * under that region's lock, and read without it. */
