@@ -14,8 +14,8 @@
 
 SUITE(passive);
 
-static void write_msg(void *buf, size_t len, void *desc, uint64_t addr,
-		      uint64_t key, uint64_t flags)
+static ssize_t try_write(void *buf, size_t len, void *desc, uint64_t addr,
+			 uint64_t key, uint64_t flags)
 {
 	const struct fi_msg_rma msg = {&(struct iovec){buf, len},
 				       &desc,
@@ -26,8 +26,10 @@ static void write_msg(void *buf, size_t len, void *desc, uint64_t addr,
 				       NULL,
 				       0};
 
-	post(fi_writemsg(side.node->ep, &msg, flags | FI_COMPLETION));
+	return fi_writemsg(side.node->ep, &msg, flags | FI_COMPLETION);
 }
+
+#define write_msg(...) post(try_write(__VA_ARGS__))
 
 static void expect_some(size_t count)
 {
@@ -111,7 +113,10 @@ RIG_TEST(passive, a_signal_waits_for_its_data, PROFILE_A2, PORTS)
 		SIM(npu_sim_hold_network)(true);
 		SIM(npu_sim_reset_counts)();
 		write_msg(data->addr, BLOCK, data->desc, 0, KEY, FI_MORE);
-		write_msg(&one, 8, NULL, BLOCK, KEY, FI_FENCE);
+		check_eq(try_write(&one, 8, NULL, BLOCK, KEY,
+				   FI_FENCE | FI_INJECT),
+			 -FI_EAGAIN);
+		check_ok(try_write(&one, 8, NULL, BLOCK, KEY, FI_FENCE));
 		expect_quiet(side.node->tx_cq);
 		check_eq(SIM(npu_sim_calls)("RaSendWrV2"), 1);
 		SIM(npu_sim_hold_network)(false);
@@ -119,6 +124,25 @@ RIG_TEST(passive, a_signal_waits_for_its_data, PROFILE_A2, PORTS)
 	}
 	side_barrier();
 	check(!side.rank || word_in(data, BLOCK) == 1);
+}
+
+RIG_TEST(passive, injects_need_no_further_call, PROFILE_A2, PORTS)
+{
+	struct buffer *flags = buffer_share(MEMORY_DEVICE, 4 * KIB, KEY);
+
+	go_passive();
+	if (!side.rank) {
+		check_ok(buffer_put_now(flags, 8, KEY));
+		drive_nothing();
+		SIM(npu_sim_hold_network)(true);
+		for (uint64_t i = 1; i <= 3; i++)
+			check_ok(fi_inject_write(side.node->ep, &i, 8,
+						 side.node->peer, 8 * i, KEY));
+		SIM(npu_sim_hold_network)(false);
+	}
+	for (uint64_t i = 1; side.rank && i <= 3; i++)
+		wait_until(word_in(flags, 8 * i) == i);
+	side_barrier();
 }
 
 /* More short accesses than the port has bounce buffers. */
@@ -230,6 +254,37 @@ RIG_TEST(passive, a_pool_stays_with_its_first_device, PROFILE_A2, PORTS)
 		buffer_deregister(&halves[i]);
 	}
 	check_ok(SIM(aclrtFreeHost)(pool));
+}
+
+/* The first region's mapping outlives it for the second's sake. Other pages may
+ * lie under the rest of it by the time of the third. */
+RIG_TEST(passive, a_closed_regions_mapping_serves_no_new_one, PROFILE_A2, PORTS,
+	 .keeps_pages = true)
+{
+	struct buffer *data = buffer_share(MEMORY_DEVICE, BLOCK, KEY);
+	char *pages = buffer_new(MEMORY_HEAP, 2 * BLOCK)->addr;
+	struct buffer regions[] = {
+		{.memory = MEMORY_HEAP, .addr = pages, .len = 2 * BLOCK},
+		{.memory = MEMORY_HEAP, .addr = pages, .len = BLOCK},
+		{.memory = MEMORY_HEAP, .addr = pages + BLOCK, .len = BLOCK},
+	};
+
+	for (size_t i = 0; i < LENGTH(regions); i++) {
+		if (i == 2)
+			buffer_deregister(&regions[0]);
+		buffer_fill(data, 0, BLOCK, i + 1);
+		check_ok(buffer_register(&regions[i], KEY + 1 + i));
+		side_barrier();
+		if (!side.rank)
+			check_ok(buffer_put_now(data, BLOCK, KEY + 1 + i));
+		side_barrier();
+		if (side.rank)
+			buffer_check(&regions[i], 0, BLOCK, i + 1);
+	}
+	buffer_deregister(&regions[1]);
+	buffer_deregister(&regions[2]);
+	check_eq(side_disconnect().hccp,
+		 rig_maps_any_page(side.rig) ? 2 * BLOCK : 0);
 }
 
 RIG_TEST(passive, udma_opens_no_bytes_before_a_region, PROFILE_950, PORTS)

@@ -186,6 +186,8 @@ int npu_port_take_bounce(struct rdma_conn *conn, struct rdma_work *work,
 	size_t i = 0;
 	int ret = 0;
 
+	if (!npu_port_can_post(conn))
+		return -FI_EAGAIN;
 	while (i < RDMA_BOUNCES &&
 	       atomic_exchange(&context->bounce_is_taken[i], true))
 		i++;

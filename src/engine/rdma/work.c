@@ -178,7 +178,8 @@ static bool ride(struct rdma_conn *conn, struct rdma_work *work)
 }
 
 /* A doorbell on a stream is slow, so work gathers while more is to come, and
- * while other work is out. */
+ * while other work is out. But bounced work may be an inject, after which the
+ * application need make no call. */
 static void start(struct rdma_conn *conn, struct rdma_work *work, bool has_more)
 {
 	bool is_on_npu = conn->context->device;
@@ -188,7 +189,7 @@ static void start(struct rdma_conn *conn, struct rdma_work *work, bool has_more)
 	if (!is_on_npu || !ride(conn, work))
 		npu_rdma_enqueue(conn, work);
 	if (!is_on_npu || conn->count == conn->qp->depth ||
-	    (!has_more && !conn->posted))
+	    (!has_more && (!conn->posted || work->bounce)))
 		post_or_fail(conn);
 }
 
