@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "core/buf.h"
 
+static void set_last_desc(struct npu_buf *buf, uint64_t desc)
+{
+	*(buf->count > 1 ? &buf->later[buf->count - 2].desc : &buf->desc) =
+		desc;
+}
+
 int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
 		     const struct iovec *iov, void **desc, size_t count)
 {
@@ -25,9 +31,8 @@ int npu_buf_from_iov(struct npu_buf *buf, struct npu_worker *worker,
 		npu_buf_append(buf, iov[i].iov_base, iov[i].iov_len,
 			       npu_device_of(worker, iov[i].iov_base,
 					     iov[i].iov_len, piece_desc));
-		if (buf->count > 1)
-			buf->later[buf->count - 2].desc =
-				(uintptr_t) piece_desc ?: buf->desc;
+		if (buf->count > 1 && piece_desc)
+			set_last_desc(buf, (uintptr_t) piece_desc);
 	}
 	return 0;
 }
@@ -68,6 +73,8 @@ void npu_buf_slice(struct npu_buf *part, const struct npu_buf *buf,
 	while (part->len < len) {
 		piece = npu_buf_piece(buf, offset + part->len, len - part->len);
 		npu_buf_append(part, piece.addr, piece.len, piece.device);
+		if (piece.device)
+			set_last_desc(part, piece.desc);
 	}
 }
 
