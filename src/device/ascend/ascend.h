@@ -21,8 +21,8 @@ struct npu_ascend {
 	bool polls_anywhere;
 	pthread_mutex_t gate_lock;
 	struct npu_gate_page *gate_pages;
-	/* Strided blocks are copied one by one. */
-	atomic_bool avoids_2d;
+	/* With either, strided blocks are copied one by one. */
+	atomic_bool refuses_2d, has_peer_off_hccs;
 };
 
 static inline struct npu_ascend *npu_ascend_of(struct npu_device *device)

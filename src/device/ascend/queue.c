@@ -308,11 +308,18 @@ static size_t start_rows(struct npu_queue *queue, const struct npu_step *steps,
 	size_t rows;
 	int ret;
 
-	if (ascend->avoids_2d || ascend->device.desc.id.soc == NPU_SOC_950)
+	if (ascend->refuses_2d || ascend->device.desc.id.soc == NPU_SOC_950)
 		return 0;
 	rows = count_rows(steps, count);
 	if (rows < ROWS_MIN)
 		return 0;
+	if (ascend->has_peer_off_hccs) {
+		NPU_FALLBACK(no_2d_copy, FI_LOG_EP_DATA,
+			     "%s copies strided blocks one by one, as a peer's "
+			     "link to it is not known to be HCCS\n",
+			     ascend->device.desc.name);
+		return 0;
+	}
 	ret = CANN(&fault, aclrtMemcpy2dAsync, steps->to,
 		   (size_t) pitch_after(steps).to, steps->from,
 		   (size_t) pitch_after(steps).from, steps->len, rows,
@@ -323,7 +330,7 @@ static size_t start_rows(struct npu_queue *queue, const struct npu_step *steps,
 	NPU_FALLBACK(no_2d_copy, FI_LOG_EP_DATA,
 		     "strided blocks are copied one by one: %s\n", fault.text);
 	if (ret == -FI_EOPNOTSUPP || ret == -FI_EINVAL)
-		ascend->avoids_2d = true;
+		ascend->refuses_2d = true;
 	return 0;
 }
 

@@ -87,16 +87,11 @@ static void check_link(struct npu_device *device, unsigned int physical)
 {
 	int64_t link;
 
-	if (device->desc.id.soc != NPU_SOC_A2 ||
-	    (!CANN(NULL, rtGetPairPhyDevicesInfo, device->desc.id.physical,
-		   physical, NPU_DEVS_INFO_TYPE_TOPOLOGY, &link) &&
-	     link == NPU_TOPOLOGY_HCCS))
-		return;
-	NPU_FALLBACK(no_2d_copy, FI_LOG_MR,
-		     "%s copies strided blocks one by one, as its link to "
-		     "physical device %u is not known to be HCCS\n",
-		     device->desc.name, physical);
-	npu_ascend_of(device)->avoids_2d = true;
+	if (device->desc.id.soc == NPU_SOC_A2 &&
+	    (CANN(NULL, rtGetPairPhyDevicesInfo, device->desc.id.physical,
+		  physical, NPU_DEVS_INFO_TYPE_TOPOLOGY, &link) ||
+	     link != NPU_TOPOLOGY_HCCS))
+		npu_ascend_of(device)->has_peer_off_hccs = true;
 }
 
 /* Never undone: the application may have come to rely on it. */
