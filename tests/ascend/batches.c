@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Many blocks of device memory, and the runtime calls that they cost. */
 #include "ascend/rig.h"
+#include <rdma/fi_trigger.h>
 
 #define BLOCK  (2 * KIB)
 #define LAYER  ((size_t) 128)
@@ -8,7 +9,9 @@
 #define BLOCKS (LAYERS * LAYER)
 #define SLOTS  (3 * BLOCKS)
 #define LEN    (SLOTS * BLOCK)
-#define KEY    7
+/* Too few to leave for their number. */
+#define PART (LAYER - 1)
+#define KEY  7
 
 #define PORTS .apart = true, .env = "FI_NPU_ENABLE=hccp,udma"
 
@@ -22,6 +25,7 @@ static struct place {
 } places[BLOCKS];
 
 static struct buffer *buffer;
+static struct fi_triggered_context *trigger;
 
 /* Our side goes downwards, so no blocks can be merged. */
 static void scatter(void)
@@ -74,8 +78,15 @@ static ssize_t move(bool reads, size_t first, size_t count, uint64_t flags)
 	struct fi_rma_iov remote[IOV_LIMIT];
 	struct iovec iov[IOV_LIMIT];
 	void *desc[IOV_LIMIT];
-	const struct fi_msg_rma msg = {iov,    desc,  count,  side.node->peer,
-				       remote, count, buffer, 0};
+	const struct fi_msg_rma msg = {iov,
+				       desc,
+				       count,
+				       side.node->peer,
+				       remote,
+				       count,
+				       flags & FI_TRIGGER ? (void *) trigger :
+							    buffer,
+				       0};
 
 	for (size_t i = 0; i < count; i++) {
 		iov[i] = (struct iovec){buffer->addr + places[first + i].here,
@@ -139,6 +150,35 @@ RIG_TEST(batches, the_pieces_of_a_call_share_an_event, PROFILE_A3)
 	check_scattered(false, IOV_LIMIT, BLOCKS / IOV_LIMIT);
 }
 
+/* The first layer starts at a change of the counter, and the second, whose
+ * threshold has been reached by then, as it is posted. */
+RIG_TEST(batches, triggered_puts_share_an_event_a_layer, PROFILE_A2,
+	 .caps = FI_TRIGGER)
+{
+	struct fid_cntr *cntr;
+
+	check_ok(fi_cntr_open(side.home.domain, &(struct fi_cntr_attr){0},
+			      &cntr, NULL));
+	trigger = &(struct fi_triggered_context){FI_TRIGGER_THRESHOLD,
+						 {.threshold = {cntr, 1}}};
+	scatter();
+	start();
+	fill_blocks(2 * PART, 0);
+	for (size_t layer = 0; !side.rank && layer < 2; layer++) {
+		for (size_t i = 1; i <= PART; i++)
+			check_ok(move(false, layer * PART + i - 1, 1,
+				      FI_TRIGGER | (i < PART ? FI_MORE : 0)));
+		if (!layer)
+			check_ok(fi_cntr_add(cntr, 1));
+		check_eq(CALLS("aclrtRecordEvent"), layer + 1);
+		check_eq(switches(), layer + 1);
+	}
+	for (size_t i = 0; !side.rank && i < 2 * PART; i++)
+		expect_done(side.node->tx_cq, trigger);
+	check_blocks(2 * PART);
+	check_ok(fi_close(&cntr->fid));
+}
+
 RIG_TEST(batches, adjacent_blocks_are_one_copy_a_run, PROFILE_A2)
 {
 	stride(1, 1);
@@ -167,6 +207,17 @@ RIG_TEST(batches, strided_blocks_are_one_2d_copy_a_run, PROFILE_A2)
 RIG_TEST(batches, a_950_copies_strided_blocks_singly, PROFILE_950)
 {
 	check_strided(BLOCKS, 0);
+}
+
+RIG_TEST(batches, an_unknown_link_matters_only_to_strided_blocks, PROFILE_A2,
+	 .env = "NPU_SIM_UNSUPPORTED=rtGetPairPhyDevicesInfo")
+{
+	stride(1, 3);
+	start();
+	check_eq(side_cost("fallback.no_2d_copy"), 0);
+	move_all(false, 1);
+	check_eq(CALLS("aclrtMemcpy2dAsync"), 0);
+	check_eq(side_cost("fallback.no_2d_copy") > 0, !side.rank);
 }
 
 RIG_TEST(batches, a_refused_2d_copy_is_tried_once, PROFILE_OLD_DRIVER)
@@ -480,4 +531,27 @@ RIG_TEST(batches, a_port_uses_every_descriptor, PROFILE_A2, PORTS)
 	}
 	check_eq(CALLS("RaRegisterMr"), 0);
 	side_barrier();
+}
+
+RIG_TEST(batches, a_receive_uses_every_descriptor, PROFILE_A2, PORTS)
+{
+	struct buffer *first = buffer_share(MEMORY_DEVICE, 32 * KIB, KEY),
+		      *second = buffer_share(MEMORY_DEVICE, 32 * KIB, KEY + 1);
+	struct node *node = side.node;
+
+	for (int round = 0; round < 2; round++) {
+		SIM(npu_sim_reset_counts)();
+		post(side.rank ? fi_recvv(node->ep,
+					  (struct iovec[]){
+						  {first->addr, 16 * KIB},
+						  {second->addr, 16 * KIB}},
+					  (void *[]){first->desc, second->desc},
+					  2, FI_ADDR_UNSPEC, NULL) :
+				 fi_send(node->ep, first->addr, first->len,
+					 first->desc, node->peer, NULL));
+		expect_done(side.rank ? node->rx_cq : node->tx_cq, NULL);
+		side_barrier();
+	}
+	check(!side.rank || !CALLS("RaRegisterMr"));
+	check_eq(side_disconnect().hccp, 2 * first->len);
 }

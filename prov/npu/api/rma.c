@@ -24,7 +24,7 @@ NPU_INLINE ssize_t rma_return(struct npu_worker *worker, uint64_t flags,
 {
 	if (npu_likely(!(flags & FI_MORE)) || ret || !worker->memory.is_holding)
 		return npu_transmit_return(worker, ret);
-	worker->at_hand = 0;
+	npu_worker_keep_batch(worker);
 	npu_unlock(&worker->lock);
 	return 0;
 }
@@ -71,10 +71,9 @@ static NPU_NOINLINE ssize_t rma_any(struct fid_ep *fid,
 	ret = npu_check_tx_flags(flags & ~FI_TRIGGER) ?:
 		      npu_buf_from_iov(&access.buf, worker, msg->msg_iov, msg->desc, msg->iov_count) ?:
 		      take_segments(&access, msg);
-	if (npu_unlikely(flags & FI_TRIGGER)) {
-		npu_hybm_flush(&worker->memory);
+	if (npu_unlikely(flags & FI_TRIGGER) && !ret) {
 		npu_unlock(&worker->lock);
-		return ret ?: npu_trigger_access(npu_ep_of(fid), &access, work);
+		return npu_trigger_access(npu_ep_of(fid), &access, work);
 	}
 	return rma_return(worker, flags,
 			  ret ?: npu_access_start(worker, &access));

@@ -263,6 +263,7 @@ static int post_transmit(struct npu_ep *ep, const struct npu_access *access,
 		return -FI_ENOMEM;
 	op->trigger.ops = &transmit_ops;
 	op->trigger.flags = flags;
+	op->trigger.has_more = access->transmit.flags & FI_MORE;
 	op->access = *access;
 	op->access.transmit.flags = flags;
 	op->tag = tag;

@@ -118,8 +118,8 @@ NPU_INLINE struct npu_conn *npu_conn_known(const struct npu_worker *worker,
 
 /*
  * The same for the fastest transmits, which never flush a batch. It is NULL
- * while one is held. Whoever holds one zeroes at_hand, so that the common case
- * needs no test for that.
+ * while one is held. npu_worker_keep_batch zeroes at_hand, so that the common
+ * case needs no test for that.
  */
 NPU_INLINE struct npu_conn *npu_conn_at_hand(struct npu_worker *worker,
 					     fi_addr_t addr)
@@ -130,6 +130,13 @@ NPU_INLINE struct npu_conn *npu_conn_at_hand(struct npu_worker *worker,
 		return NULL;
 	worker->at_hand = worker->slots.count;
 	return npu_conn_known(worker, addr);
+}
+
+/* For a call that returns with its batch still held. */
+static inline void npu_worker_keep_batch(struct npu_worker *worker)
+{
+	if (worker->memory.is_holding)
+		worker->at_hand = 0;
 }
 
 struct npu_conn *npu_conn_find(struct npu_worker *worker,

@@ -231,11 +231,37 @@ static bool run(struct npu_trigger *trigger)
 	return !fail(trigger, ret);
 }
 
+/* The triggers that fire together form a batch on each worker. This leaves one
+ * worker's, unless its caller gathers too. */
+static void end_batch(struct npu_worker *worker)
+{
+	if (worker && !worker->memory.gathers)
+		npu_hybm_flush(&worker->memory);
+}
+
+static bool run_in_batch(struct npu_trigger *trigger, struct npu_worker **last)
+{
+	struct npu_worker *worker = trigger->worker;
+	bool gathered, has_left;
+
+	if (!worker)
+		return run(trigger);
+	if (*last != worker)
+		end_batch(*last);
+	*last = worker;
+	gathered = worker->memory.gathers;
+	worker->memory.gathers = true;
+	has_left = run(trigger);
+	worker->memory.gathers = gathered;
+	return has_left;
+}
+
 /* Returns whether any has left. A start can make progress, and so come here
  * again, or raise this very counter. */
 static bool fire(struct npu_cntr *cntr)
 {
 	bool has_found = false, has_run = false;
+	struct npu_worker *last = NULL;
 
 	if (cntr->is_firing) {
 		collect(cntr);
@@ -245,9 +271,10 @@ static bool fire(struct npu_cntr *cntr)
 	for (;; has_run = true) {
 		has_found |= collect(cntr);
 		if (npu_list_empty(&cntr->due) ||
-		    !run(trigger_at(cntr->due.next)))
+		    !run_in_batch(trigger_at(cntr->due.next), &last))
 			break;
 	}
+	end_batch(last);
 	cntr->is_firing = false;
 	/* A sleeper has set no timer for the next try. */
 	if (has_found && !npu_list_empty(&cntr->due))
@@ -468,6 +495,7 @@ int npu_trigger_post(struct npu_trigger *trigger)
 {
 	struct npu_worker *worker = trigger->worker;
 	struct npu_cntr *cntr = trigger->cntr;
+	bool has_more = trigger->has_more;
 	int ret;
 
 	if (worker)
@@ -477,11 +505,17 @@ int npu_trigger_post(struct npu_trigger *trigger)
 	if (!worker || !worker->av)
 		return post_for_domain(trigger);
 	npu_lock(&worker->lock);
+	worker->memory.gathers = true;
 	if (worker->closing)
 		ret = NPU_REFUSE(-FI_EOPBADSTATE, FI_LOG_EP_DATA,
 				 "the context has ended\n");
 	else
 		ret = npu_triggers_watch(worker, cntr) ?: enqueue(trigger);
+	worker->memory.gathers = false;
+	if (has_more && !ret)
+		npu_worker_keep_batch(worker);
+	else
+		npu_hybm_flush(&worker->memory);
 	npu_unlock(&worker->lock);
 	return ret;
 }

@@ -36,6 +36,7 @@ struct npu_trigger {
 	/* What names it in the deferred work queue, where errors count towards
 	 * the threshold too. NULL for any other. */
 	const void *work;
+	bool has_more; /* FI_MORE: if it starts at once, its batch may wait */
 
 	/* The rest is the core's. */
 	uint64_t sequence;
