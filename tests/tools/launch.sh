@@ -56,7 +56,6 @@ run "$fi_npu" exec --mpi mpich odd/mpirun app
 expect_status 1 "$fi_npu" exec ucx/mpiexec app
 expect_text err 'MPICH built without libfabric \(its device is ch4:ucx\)'
 run "$fi_npu" exec both/mpiexec app
-refute_text out I_MPI_FABRICS
 # This job may use no MPI.
 run env PATH="$PWD/ucx:$PATH" "$fi_npu" exec true
 expect_text err 'without libfabric'

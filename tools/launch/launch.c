@@ -44,8 +44,7 @@ static const struct setting {
 	{ANY_MPI, ANY_PATH, "SHMEM_OFI_PROVIDER", "npu"},
 	{ANY_MPI, ANY_PATH, "MPIR_CVAR_CH4_NETMOD", "ofi"},
 	{ANY_MPI, ANY_PATH, "MPIR_CVAR_NOLOCAL", "1"},
-	/* By this one, the MPI layer tells Intel MPI from MPICH. */
-	{ANY_MPI & ~MPICH, ANY_PATH, "I_MPI_FABRICS", "ofi"},
+	{ANY_MPI, ANY_PATH, "I_MPI_FABRICS", "ofi"},
 	{ANY_MPI, ANY_PATH, "I_MPI_OFI_PROVIDER", "npu"},
 	{ANY_MPI, ANY_PATH, "OMPI_MCA_opal_common_ofi_provider_include", "npu"},
 	{ANY_MPI, MTL, "OMPI_MCA_pml", "cm"},
