@@ -22,12 +22,16 @@
 static void *library;
 static bool has_our_abi;
 
-static void unavailable(void)
+/* A program that looks a function up, as mpi4py does, finds ours even if its
+ * MPI has none. */
+static int lacks(const char *name)
 {
-	fputs("fi_npu: an MPI function was called before MPI_Init, or this MPI "
-	      "lacks it\n",
-	      stderr);
-	abort();
+	fprintf(stderr, "fi_npu: %s: %s\n", name,
+		has_our_abi ? "this MPI has no such function" :
+			      "it came before MPI_Init, or this MPI lacks it");
+	if (!has_our_abi)
+		abort();
+	return MPI_ERR_UNSUPPORTED_OPERATION;
 }
 
 #if defined(__x86_64__)
@@ -44,7 +48,8 @@ static void unavailable(void)
 #define DEFINE_REAL(name) void *real_##name;
 #define DEFINE_JUMP(prefix, name)                                        \
 	DEFINE_REAL(name)                                                \
-	__attribute__((used)) void *entry_##name = (void *) unavailable; \
+	static int lacks_##name(void) { return lacks(prefix #name); }    \
+	__attribute__((used)) void *entry_##name = (void *) lacks_##name; \
 	__asm__(".pushsection .text\n.balign 16\n"                       \
 		LABEL(prefix #name) LABEL("P" prefix #name)              \
 		JUMP("entry_" #name)                                     \
@@ -124,21 +129,30 @@ static void *find_in(void *scope, const char *name)
 void *find_hidden(void *_Atomic *known, const char *name)
 {
 	if (!*known)
-		*known = find_in(RTLD_NEXT, name) ?: (void *) unavailable;
+		*known = find_in(RTLD_NEXT, name);
+	if (!*known) {
+		lacks(name);
+		abort();
+	}
 	return *known;
 }
 
+/* Returns its path, or NULL if no MPI has the profiling interface. */
 static const char *open_library(void)
 {
 	void *symbol = find_in(RTLD_DEFAULT, "PMPI_Get_library_version");
-	Dl_info info;
+	Dl_info info = {0};
 
-	if (!symbol || !dladdr(symbol, &info))
-		unavailable();
-	library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-	if (!library)
-		unavailable();
-	return info.dli_fname;
+	if (symbol && dladdr(symbol, &info))
+		library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	return library ? info.dli_fname : NULL;
+}
+
+/* The stubs that stand for an MPI in a serial program have no PMPI names. */
+static void *find_real(const char *profiling_name)
+{
+	return library ? dlsym(library, profiling_name) :
+			 find_in(RTLD_NEXT, profiling_name + 1);
 }
 
 static bool is_our_abi(const char *path)
@@ -168,15 +182,15 @@ static void bind_library(void)
 	const char *path = open_library();
 
 	for (size_t i = 0; i < count_of(bindings); i++)
-		*bindings[i].real = dlsym(library, bindings[i].name);
+		*bindings[i].real = find_real(bindings[i].name);
 	point_entries(false);
-	has_our_abi = is_our_abi(path);
+	has_our_abi = path && is_our_abi(path);
 	if (!has_our_abi)
 		fprintf(stderr,
 			"fi_npu: the MPI layer is for " ABI_NAME
 			"'s ABI, which %s "
 			"lacks: device pointers are not safe in this job\n",
-			path);
+			path ?: "this program's MPI");
 }
 
 static void *real_function(const char *name)
@@ -184,7 +198,7 @@ static void *real_function(const char *name)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, bind_library);
-	return dlsym(library, name) ?: (void *) unavailable;
+	return find_real(name);
 }
 
 static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -234,17 +248,21 @@ static int stop(int ret, bool is_world)
 		__attribute__((alias("PMPI_" #name)));            \
 	int export_##name params
 /* clang-format on */
-#define FORWARD(name) \
-	((__typeof__(&export_##name)) real_function("PMPI_" #name))
+#define FORWARD(name, ...)                                        \
+	({                                                        \
+		__typeof__(&export_##name) real_ =                \
+			real_function("PMPI_" #name);             \
+		real_ ? real_(__VA_ARGS__) : lacks("MPI_" #name); \
+	})
 
 EXPORT(Init, (int *argc, char ***argv))
 {
-	return start(FORWARD(Init)(argc, argv), true);
+	return start(FORWARD(Init, argc, argv), true);
 }
 
 EXPORT(Init_thread, (int *argc, char ***argv, int required, int *provided))
 {
-	return start(FORWARD(Init_thread)(argc, argv, required, provided),
+	return start(FORWARD(Init_thread, argc, argv, required, provided),
 		     true);
 }
 
@@ -252,15 +270,15 @@ EXPORT(Finalize, (void) )
 {
 	if (has_our_abi)
 		orphans_abandon();
-	return stop(FORWARD(Finalize)(), true);
+	return stop(FORWARD(Finalize), true);
 }
 
 EXPORT(Session_init, (uintptr_t info, uintptr_t handler, void *session))
 {
-	return start(FORWARD(Session_init)(info, handler, session), false);
+	return start(FORWARD(Session_init, info, handler, session), false);
 }
 
 EXPORT(Session_finalize, (void *session))
 {
-	return stop(FORWARD(Session_finalize)(session), false);
+	return stop(FORWARD(Session_finalize, session), false);
 }

@@ -40,7 +40,7 @@ build_cases() {
 	build cc -pthread -D_GNU_SOURCE -o "$@" buffer.o "$here/main.c" \
 		"$here/messages.c" "$here/datatypes.c" "$here/collectives.c" \
 		"$here/windows.c" "$here/files.c" "$here/errors.c" "$here/traffic.c" \
-		"$here/overlap.c"
+		"$here/overlap.c" "$here/operations.c" -ldl
 }
 
 # expect_correct RANKS: in the last run.
@@ -116,4 +116,15 @@ check_other_layer() {
 		./cases -h notes2 '!(traffic/*|threads/*)'
 	expect_correct 2
 	expect_text err "^fi_npu: the MPI layer is for .*'s ABI, which .*libmpi.* lacks"
+}
+
+# Serial programs link stubs for an MPI, which have no profiling interface.
+check_stubs() {
+	echo 'int MPI_Init(void) { return 0; } int MPI_Barrier(int c) { return c; }' >stubs.c
+	echo 'int MPI_Init(void), MPI_Barrier(int);
+		int main(void) { return MPI_Init() + MPI_Barrier(7); }' >serial.c
+	run cc -shared -fPIC -o libstubs.so stubs.c
+	run cc -o serial serial.c "$work/libstubs.so"
+	expect_status 7 env LD_PRELOAD="$module" ./serial
+	expect_text err "^fi_npu: the MPI layer is for .*, which this program's MPI lacks"
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The MPI's own errors, and the calls that the layer refuses. */
 #include "cases.h"
+#include <dlfcn.h>
 #include <string.h>
 
 static int handled, handled_code;
@@ -207,6 +208,19 @@ CASE(errors, queued_on_a_stream, UNRECORDED)
 				 MPI_SUM, comm),
 		       MPI_ERR_BUFFER, "MPIX_Allreduce_enqueue");
 	MPI_Comm_free(&comm);
+}
+#endif
+
+#if !HAS_MPI_4
+/* mpi4py, for one, calls whichever of the newer functions it finds. */
+CASE(errors, a_function_that_the_mpi_lacks, UNRECORDED)
+{
+	int (*ready)(int, MPI_Request) = dlsym(RTLD_DEFAULT, "MPI_Pready");
+	int (*end)(void *) = dlsym(RTLD_DEFAULT, "MPI_Session_finalize");
+
+	expect(ready && end);
+	expect(ready(0, MPI_REQUEST_NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
+	expect(end(NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
 }
 #endif
 

@@ -15,5 +15,6 @@ compare a2 1 2 '!(threads/*)' ./cases -d 8
 compare a3 1 2 '!(windows/*|*/windows|*_window)' ./cases -t
 compare 950 2 3 '!(threads/*)' ./cases
 check_other_layer mpich
+check_stubs
 need mpifort.openmpi
 check_fortran mpi_mpifh "$(mpifort.openmpi --showme:incdirs | cut -d' ' -f1)"
