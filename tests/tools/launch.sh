@@ -155,6 +155,9 @@ expect_text out '^export PMIX_MCA_pmdl_ompi_include_envars=.*LD_PRELOAD'
 run env "$npus" tree/bin/fi_npu exec intel/mpiexec app
 expect_text err 'has NPUs, but .* not built for this MPI; configure with --with-mpich'
 refute_text out LD_PRELOAD
+ln -s "$(command -v env)" slurm/env
+run env "$npus" PATH="$PWD/slurm" tree/bin/fi_npu exec srun app
+expect_text err 'has NPUs, but .* --mpi must name it'
 expect_status 1 tree/bin/fi_npu exec --layer on hydra/mpiexec app
 expect_text err 'cannot preload the MPI layer'
 expect_status 2 "$fi_npu" exec --layer maybe true

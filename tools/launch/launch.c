@@ -155,13 +155,15 @@ static char *find_module(struct job *job)
 	return reason;
 }
 
-static void choose_layer(struct job *job)
+/* Any other command whose MPI is unknown may well use none. */
+static void choose_layer(struct job *job, const char *command)
 {
+	bool is_parallel = job->mpi != MPI_UNKNOWN ||
+			   (command && !strcmp(basename(command), "srun"));
 	char *reason = NULL;
 
 	if (job->layer == LAYER_ON ||
-	    (job->layer == LAYER_AUTO && job->has_npus &&
-	     job->mpi != MPI_UNKNOWN))
+	    (job->layer == LAYER_AUTO && job->has_npus && is_parallel))
 		reason = find_module(job);
 	if (reason && job->layer == LAYER_ON)
 		tool_die("cannot preload the MPI layer: %s", reason);
@@ -226,7 +228,7 @@ static void prepare(struct job *job, char **command, launch_put_fn *put)
 		lead_provider_path();
 	put_settings(job, put);
 	survey(job);
-	choose_layer(job);
+	choose_layer(job, *command);
 	put_preload(job, command, put);
 	free(job->module);
 }
