@@ -81,7 +81,6 @@ static inline size_t hash_handle(uintptr_t handle, unsigned int bits)
 	X(Group_free) \
 	X(Group_size) \
 	X(Group_translate_ranks) \
-	X(Iprobe) \
 	X(Status_set_cancelled) \
 	X(Status_set_elements) \
 	X(Test_cancelled) \

@@ -167,9 +167,12 @@ static uint64_t swap_lock(struct call *call, const struct remote *remote,
  */
 static void check_reduction(struct call *call, MPI_Op op, MPI_Datatype basic)
 {
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	enum fi_op found;
 	char in, out;
 
+	/* A communicator takes one collective at a time. */
+	pthread_mutex_lock(&lock);
 	if (!self_can_reduce())
 		call_fail(call, MPI_ERR_OP,
 			  "on that datatype and device memory, it needs "
@@ -178,6 +181,7 @@ static void check_reduction(struct call *call, MPI_Op op, MPI_Datatype basic)
 		   find_op(op, &found)) ||
 		 REAL(Reduce, &in, &out, 0, basic, op, 0, self_comm()))
 		refuse_op(call);
+	pthread_mutex_unlock(&lock);
 }
 
 /* The elements are packed, and a pair may have gaps. */
@@ -338,6 +342,27 @@ void refuse_device_target(struct call *call, const struct access *access)
 		  "this extension takes no window on device memory");
 }
 
+/* What the MPI would refuse, if it had the call. */
+static void check_buffers(struct call *call, const struct access *access)
+{
+	const struct buffer all[] = {access->origin, access->result,
+				     access->target};
+	size_t sizes[count_of(all)];
+
+	for (size_t i = 0; i < count_of(all); i++) {
+		if (all[i].count < 0)
+			call_fail(call, MPI_ERR_COUNT, "a count is negative");
+		else if (all[i].count && all[i].type == MPI_DATATYPE_NULL)
+			call_fail(call, MPI_ERR_TYPE, "a datatype is null");
+		sizes[i] = size_of(all[i].count, all[i].type);
+	}
+	if (access->op == MPI_OP_NULL && access->rank != MPI_PROC_NULL &&
+	    (sizes[0] > sizes[2] ||
+	     (access->result.type != MPI_DATATYPE_NULL && sizes[2] > sizes[1])))
+		call_fail(call, MPI_ERR_TRUNCATE,
+			  "the data is longer than its destination");
+}
+
 void prepare_access(struct call *call, struct access *access)
 {
 	struct window *window = window_of(access->win);
@@ -348,8 +373,9 @@ void prepare_access(struct call *call, struct access *access)
 		access->origin.count = 0;
 	if (window && locate(call, window, access, &remote)) {
 		call->is_served = true;
+		check_buffers(call, access);
 		confirm_lock(window, access, remote.region.word);
-		if (call_record(call))
+		if (!call->err && call_record(call))
 			serve_access(call, &remote, access);
 		layout_free(&remote.layout);
 		return;
@@ -360,6 +386,7 @@ void prepare_access(struct call *call, struct access *access)
 		    access->rank >= window->count)
 			call_fail(call, MPI_ERR_RANK,
 				  "the window has no such rank");
+		check_buffers(call, access);
 		return;
 	}
 	if (access->rank == MPI_PROC_NULL)
@@ -367,8 +394,6 @@ void prepare_access(struct call *call, struct access *access)
 	call_stage(call, &access->origin, 1, STAGE_IN);
 	call_stage(call, &access->compare, 1, STAGE_IN);
 	call_stage(call, &access->result, 1, BOTH_WAYS);
-	if (call->record && call->form == FORM_EPOCH) {
-		call->record->target = access->rank;
-		call->then = window_keep_access;
-	}
+	if (call->record)
+		window_keep_access(call, access->rank);
 }

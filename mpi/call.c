@@ -248,7 +248,8 @@ static int leave_running(struct call *call, struct record *record)
 static bool goes_on(const struct call *call)
 {
 	return call->form == FORM_REQUEST || call->form == FORM_PERSISTENT ||
-	       call->form == FORM_BEGIN;
+	       call->form == FORM_BEGIN ||
+	       (call->form == FORM_EPOCH_REQUEST && !call->is_served);
 }
 
 int call_end(struct call *call, int ret)
@@ -259,14 +260,8 @@ int call_end(struct call *call, int ret)
 		call->then(call);
 	if (has_begun && call->record && goes_on(call))
 		return leave_running(call, call->record);
-	/* A flush may end it too, so it cannot be left to its request. */
-	if (has_begun && call->form == FORM_EPOCH_REQUEST &&
-	    (call->record || call->is_served)) {
-		ret = call->is_served ?
-			      0 :
-			      REAL(Wait, call->request, MPI_STATUS_IGNORE);
-		ret = ret ?: request_make(NULL, call->request);
-	}
+	if (has_begun && call->form == FORM_EPOCH_REQUEST && call->is_served)
+		ret = request_make(NULL, call->request);
 	if (call->record) {
 		batch_wait(&call->record->batch);
 		if (!call->err)

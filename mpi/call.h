@@ -35,13 +35,6 @@ struct call {
 	void *then_arg;
 };
 
-/* A buffer of a call, which the functions below may replace. */
-struct buffer {
-	void *addr;
-	MPI_Count count;
-	MPI_Datatype type;
-};
-
 /* An array of ints, addresses or large counts. */
 struct numbers {
 	const void *at; /* or NULL */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "collective.h"
 #include "comm.h"
+#include <limits.h>
 #include <stdlib.h>
 
 struct role role_in(struct call *call, MPI_Comm comm, int root)
@@ -58,21 +59,40 @@ bool are_short(struct numbers counts, MPI_Datatype type, MPI_Comm comm)
 	       SERVED_MIN * (size_t) size;
 }
 
+static char *pack_on_host(struct call *call, struct buffer buffer,
+			  unsigned int flags)
+{
+	struct stage *stage = call_add_stage(
+		call,
+		stage_pack_host(buffer, flags, call->form != FORM_BLOCKING));
+
+	return stage ? stage->memory : NULL;
+}
+
 /* The provider takes bytes in a row, so even host buffers may be packed. */
 static char *in_a_row(struct call *call, struct buffer buffer, int blocks,
 		      unsigned int flags)
 {
+	size_t size = size_of(1, buffer.type);
+	bool mpi_can_pack = buffer.count > 0 && size && size <= INT_MAX &&
+			    is_host(buffer.addr);
 	struct layout layout;
 	struct stage *stage;
 	char *addr;
 
 	buffer.count *= blocks;
+	if (mpi_can_pack && has_gaps(buffer.count, buffer.type))
+		return pack_on_host(call, buffer, flags);
 	if (!call_lay_out(call, &layout, buffer))
 		return NULL;
 	if (layout_is_contiguous(&layout) && !(flags & STAGE_APART)) {
 		addr = (char *) layout.runs->addr;
 		layout_free(&layout);
 		return addr;
+	}
+	if (mpi_can_pack) {
+		layout_free(&layout);
+		return pack_on_host(call, buffer, flags);
 	}
 	stage = call_add_stage(call, stage_pack(&layout, flags, true));
 	return stage ? stage->memory : NULL;
@@ -193,6 +213,8 @@ bool serve(struct call *call, const struct role *role, struct served served)
 	if (reduces &&
 	    (!find_datatype(served.result.type, &attr.datatype) ||
 	     !find_op(served.op, &attr.op) ||
+	     !is_standard_reduction(served.result.type, attr.datatype,
+				    attr.op) ||
 	     fi_query_collective(fabric.domain, served.kind, &attr, 0)))
 		return false;
 	if (!comm_join(call, &group))

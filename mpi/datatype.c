@@ -40,6 +40,14 @@ MPI_Count extent_of(MPI_Datatype type)
 	return extent;
 }
 
+bool has_gaps(MPI_Count count, MPI_Datatype type)
+{
+	MPI_Count low, span = 0, size = (MPI_Count) size_of(1, type);
+
+	REAL(Type_get_true_extent_x, type, &low, &span);
+	return span != size || (count > 1 && extent_of(type) != size);
+}
+
 void layout_free(struct layout *layout)
 {
 	free(layout->runs);
@@ -212,7 +220,8 @@ static void recipe_free(struct recipe *recipe)
 
 /*
  * For any type at all: the MPI packs an image that holds one byte of each
- * address, once for each byte of an address. That costs as much as its span.
+ * address, once for each byte of an address. That takes its span and nine times
+ * its size in memory, so it is for small types, such as the pairs.
  */
 static void add_by_packing(struct layout *layout, MPI_Datatype type,
 			   intptr_t low, size_t span, size_t size)
@@ -293,6 +302,54 @@ static void add_subarray(struct layout *layout, const struct recipe *recipe)
 	}
 }
 
+/* Makes the layout what one rank gets, if length copies of it are dealt out to
+ * the ranks in blocks. */
+static void deal(struct layout *layout, MPI_Count length, MPI_Count block,
+		 MPI_Count ranks, MPI_Count rank, intptr_t stride)
+{
+	MPI_Count first = rank * block, period = ranks * block, whole = 0, last;
+	struct layout part = *layout;
+
+	if (first + block <= length)
+		whole = (length - first - block) / period + 1;
+	last = first + whole * period;
+	*layout = (struct layout){0};
+	repeat(layout, &part, 0, whole ? block : 0, stride);
+	multiply(layout, first * stride, whole, period * stride);
+	repeat(layout, &part, last * stride, length - last, stride);
+	layout_free(&part);
+}
+
+/* The ranks' grid is in C's order, whatever the array's is. */
+static void add_darray(struct layout *layout, const struct recipe *recipe)
+{
+	const MPI_Count *numbers = recipe->numbers, dims = numbers[2];
+	const MPI_Count *ways = numbers + 3 + (recipe->is_large ? 0 : dims);
+	const MPI_Count *blocks = ways + dims, *grid = blocks + dims;
+	const MPI_Count *sizes =
+		recipe->is_large ? grid + dims + 1 : numbers + 3;
+	MPI_Count stride = extent_of(*recipe->types), dim, rank, block;
+
+	add_type(layout, *recipe->types);
+	for (MPI_Count i = 0; i < dims; i++, stride *= sizes[dim]) {
+		dim = grid[dims] == MPI_ORDER_C ? dims - 1 - i : i;
+		if (ways[dim] == MPI_DISTRIBUTE_NONE) {
+			multiply(layout, 0, sizes[dim], stride);
+			continue;
+		}
+		rank = numbers[1];
+		for (MPI_Count later = dim + 1; later < dims; later++)
+			rank /= grid[later];
+		block = blocks[dim];
+		if (block == MPI_DISTRIBUTE_DFLT_DARG)
+			block = ways[dim] == MPI_DISTRIBUTE_CYCLIC ?
+					1 :
+					(sizes[dim] - 1) / grid[dim] + 1;
+		deal(layout, sizes[dim], block > 0 ? block : 1, grid[dim],
+		     rank % grid[dim], stride);
+	}
+}
+
 static void add_derived(struct layout *layout, MPI_Datatype type,
 			const struct recipe *recipe)
 {
@@ -325,6 +382,8 @@ static void add_derived(struct layout *layout, MPI_Datatype type,
 				   numbers[1 + i], recipe->types[i]);
 	} else if (combiner == MPI_COMBINER_SUBARRAY) {
 		add_subarray(layout, recipe);
+	} else if (combiner == MPI_COMBINER_DARRAY) {
+		add_darray(layout, recipe);
 	} else {
 		add_type(&element, *recipe->types);
 		layout->basic = element.basic;
@@ -453,6 +512,26 @@ bool find_datatype(MPI_Datatype type, enum fi_datatype *found)
 #endif
 	*found = datatype;
 	return size && datatype >= 0;
+}
+
+bool is_standard_reduction(MPI_Datatype type, enum fi_datatype datatype,
+			   enum fi_op op)
+{
+	bool is_logical = op == FI_LOR || op == FI_LAND || op == FI_LXOR;
+	bool is_bitwise = op == FI_BOR || op == FI_BAND || op == FI_BXOR;
+
+	if (op >= FI_ATOMIC_READ)
+		return false;
+	if (type == MPI_C_BOOL)
+		return is_logical;
+	if (type == MPI_BYTE)
+		return is_bitwise;
+	if (datatype == FI_FLOAT_COMPLEX || datatype == FI_DOUBLE_COMPLEX)
+		return op == FI_SUM || op == FI_PROD;
+	if (datatype > FI_UINT64)
+		return !is_logical && !is_bitwise;
+	return !is_logical || !IS_ANY_OF(type, MPI_INTEGER, MPI_AINT,
+					 MPI_OFFSET, MPI_COUNT, SIZED_INTEGERS);
 }
 
 bool find_op(MPI_Op op, enum fi_op *found)

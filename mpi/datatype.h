@@ -63,9 +63,15 @@ static inline size_t size_of(MPI_Count count, MPI_Datatype type)
 size_t type_learn_size(MPI_Datatype type);
 
 MPI_Count extent_of(MPI_Datatype type);
+/* Costs no layout. Bytes without gaps may still be out of order. */
+bool has_gaps(MPI_Count count, MPI_Datatype type);
 
 /* False if libfabric has no such basic type or operation. */
 bool find_datatype(MPI_Datatype type, enum fi_datatype *found);
 bool find_op(MPI_Op op, enum fi_op *found);
+/* Of what those two have found. The rest are for the MPI to accept or refuse.
+ */
+bool is_standard_reduction(MPI_Datatype type, enum fi_datatype datatype,
+			   enum fi_op op);
 
 #endif /* NPU_MPI_DATATYPE_H */

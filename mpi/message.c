@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "message.h"
+#include "request.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -100,6 +101,7 @@ static int note_message(MPI_Comm comm, MPI_Message message,
 {
 	struct record *record;
 
+	orphans_reap();
 	if (!COPIES_TO_SELF || !may_be_self(comm, status->MPI_SOURCE))
 		return MPI_SUCCESS;
 	record = record_new("MPI_Mprobe");

@@ -23,12 +23,12 @@ void record_free(struct record *record)
 {
 	if (!record)
 		return;
+	if (record->release)
+		record->release(record->data);
 	for (struct stage *stage = record->stages, *next; stage; stage = next) {
 		next = stage->next;
 		stage_free(stage);
 	}
-	if (record->release)
-		record->release(record->data);
 	free(record->collectives);
 	free(record->has_arrived);
 	free(record);
@@ -206,5 +206,16 @@ int record_copy_out(const struct record *record, const MPI_Status *status,
 						 received_len(status) :
 						 SIZE_MAX);
 	}
+	return ret;
+}
+
+int record_finish(struct record *record, const MPI_Status *status, int err)
+{
+	int ret;
+
+	pthread_mutex_lock(&record->lock);
+	ret = record->is_active ? record_copy_out(record, status, err) : 0;
+	record->is_active = false;
+	pthread_mutex_unlock(&record->lock);
 	return ret;
 }

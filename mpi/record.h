@@ -84,5 +84,7 @@ int record_copy_partition_out(const struct record *record, size_t index);
 /* After an operation that ended with an MPI error code. status may be NULL. */
 int record_copy_out(const struct record *record, const MPI_Status *status,
 		    int err);
+/* The same, unless another call has done that since it was started. */
+int record_finish(struct record *record, const MPI_Status *status, int err);
 
 #endif /* NPU_MPI_RECORD_H */

@@ -31,13 +31,7 @@ static int raise_late(const struct record *record, int ret)
 /* Its operation has completed. Returns an MPI error code. */
 static int finish(struct record *record, const MPI_Status *status, int err)
 {
-	int ret;
-
-	pthread_mutex_lock(&record->lock);
-	ret = record->is_active ? record_copy_out(record, status, err) : 0;
-	record->is_active = false;
-	pthread_mutex_unlock(&record->lock);
-	return raise_late(record, ret);
+	return raise_late(record, record_finish(record, status, err));
 }
 
 /* Requests that complete at once may share a handle, so are not filed. */
@@ -138,13 +132,19 @@ static bool waits_for_provider(struct record *record)
 	return false;
 }
 
-void orphans_reap(void)
+/* The shelf never looks empty meanwhile, so other threads wait for the copies.
+ * An error handler may come here again. */
+void orphans_test(void)
 {
-	struct record *record = record_take_all(SHELF_ORPHANS, 0), *next;
+	static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	struct record *record, *next;
 	MPI_Status status;
 	int flag, err;
 
-	for (; record; record = next) {
+	pthread_mutex_lock(&lock);
+	shelved[SHELF_ORPHANS]++;
+	for (record = record_take_all(SHELF_ORPHANS, 0); record;
+	     record = next) {
 		next = record->next;
 		waits_for_provider(record);
 		err = REAL(Test, &record->request, &flag, &status);
@@ -157,6 +157,8 @@ void orphans_reap(void)
 			REAL(Request_free, &record->request);
 		record_free(record);
 	}
+	shelved[SHELF_ORPHANS]--;
+	pthread_mutex_unlock(&lock);
 }
 
 /* Their stages stay, since the MPI may use them until its very end. */
@@ -618,6 +620,7 @@ int wrap_Parrived(MPI_Request request, int partition, int *flag)
 {
 	int ret = REAL(Parrived, request, partition, flag);
 
+	orphans_reap();
 	return ret || !*flag ? ret :
 			       copy_partitions(request, STAGE_OUT, partition,
 					       partition);

@@ -11,7 +11,14 @@ int request_adopt(struct record *record, MPI_Request request);
  * complete. */
 int request_make(struct record *record, MPI_Request *request);
 /* Ends the requests that the program has freed, and that have completed. */
-void orphans_reap(void);
+void orphans_test(void);
+
+static inline void orphans_reap(void)
+{
+	if (!shelf_is_empty(SHELF_ORPHANS))
+		orphans_test();
+}
+
 /* Before MPI_Finalize, which is left to finish the rest. */
 void orphans_abandon(void);
 /* Drives the provider, and the MPI too, which the peers may be waiting for. */

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "stage.h"
+#include "self.h"
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -85,6 +87,47 @@ struct stage *stage_pack(struct layout *layout, unsigned int flags,
 			       with_host_memory(stage, stage->layout.len);
 }
 
+struct stage *stage_pack_host(struct buffer buffer, unsigned int flags,
+			      bool outlasts_call)
+{
+	struct layout layout = {.len = size_of(buffer.count, buffer.type)};
+	struct stage *stage = stage_new(&layout, flags);
+
+	if (!stage)
+		return NULL;
+	stage->host = buffer;
+	/* A duplicate would run the callbacks of the program's attributes. */
+	if (outlasts_call) {
+		REAL(Type_contiguous, 1, buffer.type, &stage->type);
+		REAL(Type_commit, &stage->type);
+		stage->host.type = stage->type;
+	}
+	return with_host_memory(stage, layout.len);
+}
+
+static int copy_by_mpi(const struct stage *stage, unsigned int direction)
+{
+	MPI_Datatype type = stage->host.type;
+	MPI_Count size = (MPI_Count) stage->layout.len / stage->host.count;
+	MPI_Count most = INT_MAX / size, extent = extent_of(type);
+	MPI_Comm self = self_comm();
+	int ret = MPI_SUCCESS;
+
+	for (MPI_Count at = 0; at < stage->host.count && !ret; at += most) {
+		MPI_Count rest = stage->host.count - at;
+		int count = (int) (rest < most ? rest : most), position = 0;
+		char *spread = (char *) stage->host.addr + at * extent;
+		char *packed = (char *) stage->memory + at * size;
+
+		ret = direction == STAGE_IN ?
+			      REAL(Pack, spread, count, type, packed,
+				   (int) (count * size), &position, self) :
+			      REAL(Unpack, packed, (int) (count * size),
+				   &position, spread, count, type, self);
+	}
+	return ret ? -FI_EINVAL : 0;
+}
+
 void stage_free(struct stage *stage)
 {
 	if (stage->is_on_device)
@@ -107,6 +150,8 @@ int stage_copy(const struct stage *stage, unsigned int direction, size_t from,
 	intptr_t addr;
 	int ret = 0;
 
+	if (stage->host.count)
+		return copy_by_mpi(stage, direction);
 	cursor_skip(&cursor, from);
 	for (size_t len;
 	     from < to && !ret && (len = cursor_peek(&cursor, &addr));

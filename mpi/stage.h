@@ -25,6 +25,13 @@
 /* A shorter copy crosses the host faster than a peer could fetch it. */
 #define DEVICE_MIN ((size_t) 16 << 10)
 
+/* A buffer of a call. */
+struct buffer {
+	void *addr;
+	MPI_Count count;
+	MPI_Datatype type;
+};
+
 struct stage {
 	struct stage *next;
 	struct layout layout; /* of the caller's buffer */
@@ -37,12 +44,18 @@ struct stage {
 	void *memory;
 	size_t mapped_len; /* 0 unless mmap(2) gave it */
 	MPI_Datatype type; /* made for a packed copy, or MPI_DATATYPE_NULL */
+	/* If the MPI packs it, in which case the layout has only a length. */
+	struct buffer host;
 };
 
 /* These take over the layout, which has bytes. NULL if memory is short. */
 struct stage *stage_mirror(struct layout *layout, unsigned int flags);
 struct stage *stage_pack(struct layout *layout, unsigned int flags,
 			 bool may_use_device);
+/* For host memory, which the MPI packs faster, but only whole. An element must
+ * have at most INT_MAX bytes. With outlasts_call, its type may be freed. */
+struct stage *stage_pack_host(struct buffer buffer, unsigned int flags,
+			      bool outlasts_call);
 void stage_free(struct stage *stage);
 
 /* The bytes in [from, to) of the layout's order, in the direction STAGE_IN or

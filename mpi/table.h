@@ -62,6 +62,10 @@
 	TWO(X, Unpack_external, UNPACK_EXTERNAL, BLOCKING)                     \
 	TWO(X, Reduce_local, REDUCE_LOCAL, BLOCKING)                           \
 	ONE(X, Barrier, BARRIER, BLOCKING)                                     \
+	ONE(X, Probe, PROBE, BLOCKING)                                         \
+	ONE(X, Iprobe, IPROBE, BLOCKING)                                       \
+	ONE(X, Win_wait, WIN_WAIT, BLOCKING)                                   \
+	ONE(X, Win_test, WIN_TEST, BLOCKING)                                   \
 	COLLECTIVES(X, Bcast, Ibcast, BCAST)                                   \
 	COLLECTIVES(X, Gather, Igather, GATHER)                                \
 	COLLECTIVES(X, Gatherv, Igatherv, GATHERV)                             \
@@ -225,6 +229,10 @@
 #define UNPACK_EXTERNAL_PARAMS(P, N, D) P(const char *, datarep) PACKED(P, EXTERNAL(N), const void *) OUT(P, N, r)
 #define REDUCE_LOCAL_PARAMS(P, N, D) OPERANDS(P, P(N, count))
 #define BARRIER_PARAMS(P, N, D)	    COMM(P)
+#define PROBE_PARAMS(P, N, D)	    PEER(P, ) COMM(P) P(MPI_Status *, found)
+#define IPROBE_PARAMS(P, N, D)	    PEER(P, ) COMM(P) P(int *, flag) P(MPI_Status *, found)
+#define WIN_WAIT_PARAMS(P, N, D)    WIN(P)
+#define WIN_TEST_PARAMS(P, N, D)    WIN(P) P(int *, flag)
 #define BCAST_PARAMS(P, N, D)	    OUT(P, N, r) ROOTED(P)
 #define GATHER_PARAMS(P, N, D)	    IN(P, N, s) OUT(P, N, r) ROOTED(P)
 #define GATHERV_PARAMS(P, N, D)	    IN(P, N, s) VECTOR(P, N, D, void *, r) ROOTED(P)

@@ -11,6 +11,9 @@
 atomic_uint device_windows;
 atomic_uchar has_attachments;
 
+/* Its record is off the shelf, but its attributes' callbacks may ask for it. */
+static _Thread_local const struct record *being_freed;
+
 struct window *window_of(MPI_Win win)
 {
 	struct record *record = record_find(SHELF_WINDOWS, (uintptr_t) win);
@@ -20,26 +23,35 @@ struct window *window_of(MPI_Win win)
 
 struct window *device_window_of(MPI_Win win)
 {
-	struct window *window = window_of(win);
+	struct window *window =
+		being_freed && being_freed->key == (uintptr_t) win ?
+			being_freed->data :
+			window_of(win);
 
 	return window && !window->is_dynamic ? window : NULL;
 }
 
-static void close_region(struct fid_mr *mr)
+static void close_region(struct fid_mr **mr)
 {
-	if (mr)
-		fi_close(&mr->fid);
+	if (*mr)
+		fi_close(&(*mr)->fid);
+	*mr = NULL;
+}
+
+static void close_memory(struct window *window)
+{
+	for (int i = 0; window->is_dynamic && i < ATTACHMENTS_MAX; i++)
+		close_region(&window->stand_ins[i].mr);
+	close_region(&window->mr);
 }
 
 static void window_free(void *data)
 {
 	struct window *window = data;
 
-	for (int i = 0; window->is_dynamic && i < ATTACHMENTS_MAX; i++)
-		close_region(window->stand_ins[i].mr);
-	close_region(window->mr);
-	close_region(window->control_mr);
-	close_region(window->flag_mr);
+	close_memory(window);
+	close_region(&window->control_mr);
+	close_region(&window->flag_mr);
 	if (window->comm != MPI_COMM_NULL)
 		REAL(Comm_free, &window->comm);
 	device_windows -= !window->is_dynamic;
@@ -175,13 +187,65 @@ static pthread_mutex_t epochs_lock = PTHREAD_MUTEX_INITIALIZER;
 /* The accesses with mirrors that have been started, and those ended. */
 static _Atomic uint64_t started, ended;
 
-void window_keep_access(struct call *call)
+static void file_access(struct record *record, MPI_Win win)
 {
 	pthread_mutex_lock(&epochs_lock);
-	call->record->serial = ++started;
-	record_file(call->record, SHELF_EPOCHS, (uintptr_t) call->win);
+	record->serial = ++started;
+	record_file(record, SHELF_EPOCHS, (uintptr_t) win);
 	pthread_mutex_unlock(&epochs_lock);
+}
+
+static void keep_access(struct call *call)
+{
+	call->record->is_active = true;
+	file_access(call->record, call->win);
 	call->record = NULL;
+}
+
+/*
+ * An access with a request ends with that or with its epoch, whichever is
+ * first. Its record is the request's, and owns a second one, whose data points
+ * back at it while that is filed under the window.
+ */
+static void share_access(struct call *call)
+{
+	struct record *second = call->record->data;
+
+	call->record->is_active = true;
+	second->data = call->record;
+	file_access(second, call->win);
+}
+
+static void drop_second(void *data)
+{
+	struct record *second = data;
+
+	pthread_mutex_lock(&epochs_lock);
+	if (second->data) {
+		record_unfile(second);
+		ended++;
+	}
+	pthread_mutex_unlock(&epochs_lock);
+	record_free(second);
+}
+
+void window_keep_access(struct call *call, int rank)
+{
+	struct record *second;
+
+	if (call->form == FORM_EPOCH) {
+		call->record->target = rank;
+		call->then = keep_access;
+		return;
+	}
+	second = record_new(call->name);
+	call_check(call, second ? 0 : -FI_ENOMEM);
+	if (!second)
+		return;
+	second->target = rank;
+	call->record->data = second;
+	call->record->release = drop_second;
+	call->then = share_access;
 }
 
 /* Those to a rank, up to a serial number, have completed at the origin. */
@@ -203,9 +267,13 @@ static int end_accesses(MPI_Win win, int rank, uint64_t last)
 		}
 		if (!ret) {
 			call.name = record->name;
-			ret = record_copy_out(record, NULL, MPI_SUCCESS);
+			ret = record_finish(record->data ?: record, NULL,
+					    MPI_SUCCESS);
 		}
-		record_free(record);
+		if (record->data)
+			record->data = NULL;
+		else
+			record_free(record);
 		ended++;
 	}
 	pthread_mutex_unlock(&epochs_lock);
@@ -225,19 +293,26 @@ static bool is_settled(void)
 	({                                                                    \
 		uint64_t last_ = started;                                     \
 		int ret_ = (operation);                                       \
+		orphans_reap();                                               \
 		ret_ || is_settled() ? ret_ : end_accesses(win, rank, last_); \
 	})
 
-/* A rank with a lock on us may still be at it. */
+/* A rank with a lock on us may still be at it. A callback may free the memory.
+ */
 int wrap_Win_free(MPI_Win *win)
 {
 	struct record *record = record_take(SHELF_WINDOWS, (uintptr_t) *win);
+	const struct record *outer = being_freed;
 	MPI_Win freed = *win;
 	int ret;
 
-	if (record)
+	if (record) {
 		REAL(Barrier, ((struct window *) record->data)->comm);
+		close_memory(record->data);
+	}
+	being_freed = record;
 	ret = SYNCHRONISE(freed, ALL_RANKS, REAL(Win_free, win));
+	being_freed = outer;
 	if (record && ret)
 		record_file(record, SHELF_WINDOWS, (uintptr_t) freed);
 	else
@@ -265,7 +340,7 @@ int wrap_Win_fence(int assertion, MPI_Win win)
 	int ret = SYNCHRONISE(win, ALL_RANKS, REAL(Win_fence, assertion, win));
 	struct window *window = window_of(win);
 
-	return ret || !window ? ret : REAL(Barrier, window->comm);
+	return ret || !window ? ret : wrap_Barrier(window->comm);
 }
 
 /* So a target tells each origin of its post, and the origin waits for that. */
@@ -293,6 +368,7 @@ static int greet(MPI_Win win, MPI_Group group, bool is_target)
 			ret = REAL(Request_free, &request);
 	}
 	REAL(Group_free, &all);
+	orphans_reap();
 	return ret;
 }
 

@@ -83,8 +83,8 @@ static inline bool windows_are_on_host(void)
 
 /* Under a key of its own. Returns a negative FI_E*, or 0. */
 int window_register(void *addr, size_t len, uint64_t *key, struct fid_mr **mr);
-/* For call->then: keeps an access's mirrors until a call has completed it. */
-void window_keep_access(struct call *call);
+/* Has the mirrors of an access to that rank kept until a call completes it. */
+void window_keep_access(struct call *call, int rank);
 /* NULL unless it is a device window, or for the first a dynamic one. */
 struct window *window_of(MPI_Win win);
 struct window *device_window_of(MPI_Win win);

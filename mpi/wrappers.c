@@ -97,8 +97,18 @@
 #define OPERAND(count) MIRROR(sbuf, count, type, STAGE_IN)
 #define OUTCOME(count) MIRROR(rbuf, count, type, BOTH_WAYS)
 
+/* These take no buffer, but may show that a freed receive has ended. */
 #define BARRIER_IS_PLAIN    true
 #define BARRIER_PREPARE
+#define PROBE_IS_PLAIN	    true
+#define PROBE_PREPARE
+#define IPROBE_IS_PLAIN	    true
+#define IPROBE_PREPARE
+#define WIN_WAIT_IS_PLAIN   true
+#define WIN_WAIT_PREPARE
+#define WIN_TEST_IS_PLAIN   true
+#define WIN_TEST_PREPARE
+
 #define BCAST_IS_PLAIN	    (ON_HOST(rbuf) && SHORT(rcount, rtype))
 #define BCAST_PREPARE	    ROLE(root) \
 	if ((role.is_root || role.is_member) && \

@@ -66,6 +66,46 @@ CASE(datatypes, shapes, EVERYWHERE)
 	}
 }
 
+/* Each rank's part of a grid of 2 by 3, with short and missing last blocks. */
+CASE(datatypes, darrays, ONCE)
+{
+	const int cyclic = MPI_DISTRIBUTE_CYCLIC,
+		  blocked = MPI_DISTRIBUTE_BLOCK;
+	const int none = MPI_DISTRIBUTE_NONE, any = MPI_DISTRIBUTE_DFLT_DARG;
+	const int ways[][3] = {{cyclic, none, cyclic},
+			       {blocked, none, blocked},
+			       {cyclic, none, blocked}};
+	const int args[][3] = {{2, any, any}, {any, any, any}, {3, any, 6}};
+	const count_t sizes[] = {7, 2, 11};
+	int grid[] = {2, 1, 3}, *array = ints(7 * 2 * 11),
+	    *packed = ints(7 * 2 * 11);
+	MPI_Datatype type;
+
+	for (int i = 0; i < 3 * 2 * 6; i++) {
+		CALL(Type_create_darray, 6, i % 6, 3, sizes, ways[i / 12],
+		     args[i / 12], grid,
+		     i / 6 % 2 ? MPI_ORDER_C : MPI_ORDER_FORTRAN, MPI_INT,
+		     &type);
+		MPI_Type_commit(&type);
+		refill_all();
+		CALL(Sendrecv, array, 1, type, rank, 0, packed, 7 * 2 * 11,
+		     MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE);
+		note_all();
+		MPI_Type_free(&type);
+	}
+}
+
+/* The type has gone by the time that the data is unpacked. */
+CASE(datatypes, freed_in_flight, EVERYWHERE)
+{
+	MPI_Datatype type = strided(block);
+	MPI_Request request;
+
+	CALL(Ibcast, ints(4 * block), 2, type, 0, WORLD, &request);
+	MPI_Type_free(&type);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 /* A predefined type with a gap in it. */
 CASE(datatypes, pairs, ONCE)
 {

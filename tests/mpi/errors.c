@@ -166,6 +166,16 @@ static MPI_Comm comm_with_handler(void)
 	return comm;
 }
 
+CASE(errors, an_operation_that_a_type_lacks, EVERYWHERE)
+{
+	MPI_Comm comm = comm_with_handler();
+
+	expect_error(CALL(Allreduce, floats(block), floats(block), 4 * block,
+			  MPI_C_BOOL, MPI_MAX, comm),
+		     MPI_ERR_OP);
+	MPI_Comm_free(&comm);
+}
+
 /* The ranks disagree on the operation. Any other handler would end the job. */
 CASE(errors, in_a_wait, UNRECORDED)
 {
@@ -218,9 +228,9 @@ CASE(errors, a_function_that_the_mpi_lacks, UNRECORDED)
 	int (*ready)(int, MPI_Request) = dlsym(RTLD_DEFAULT, "MPI_Pready");
 	int (*end)(void *) = dlsym(RTLD_DEFAULT, "MPI_Session_finalize");
 
-	expect(ready && end);
-	expect(ready(0, MPI_REQUEST_NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
-	expect(end(NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
+	expect(ready &&
+	       ready(0, MPI_REQUEST_NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
+	expect(end && end(NULL) == MPI_ERR_UNSUPPORTED_OPERATION);
 }
 #endif
 
@@ -258,6 +268,15 @@ CASE(errors, on_a_device_window, UNRECORDED)
 	expect_refusal(CALL(Accumulate, out, 2, MPI_INT, right, 0, 2, MPI_INT,
 			    MPI_MINLOC, win),
 		       MPI_ERR_OP, "MPI_Accumulate");
+	expect_refusal(CALL(Put, out, 4, MPI_INT, right, 0, 2, MPI_INT, win),
+		       MPI_ERR_TRUNCATE, "MPI_Put");
+	expect_refusal(CALL(Get, out, 2, MPI_INT, right, 0, 4, MPI_INT, win),
+		       MPI_ERR_TRUNCATE, "MPI_Get");
+	expect_refusal(CALL(Put, out, -1, MPI_INT, right, 0, -1, MPI_INT, win),
+		       MPI_ERR_COUNT, "MPI_Put");
+	expect_refusal(
+		CALL(Get, out, 2, MPI_DATATYPE_NULL, right, 0, 2, MPI_INT, win),
+		MPI_ERR_TYPE, "MPI_Get");
 	expect_refusal(CALL(Put, out, 4, MPI_INT, right, 1, 4, MPI_INT, win),
 		       MPI_ERR_RMA_RANGE, "MPI_Put");
 	expect_refusal(CALL(Get, in, 4, MPI_INT, ranks, 0, 4, MPI_INT, win),

@@ -3,7 +3,7 @@
 #include "cases.h"
 #include <npu_sim.h>
 #include <pthread.h>
-#include <string.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define ROUNDS 100
@@ -51,22 +51,26 @@ CASE(overlap, progress_behind_a_message, ONCE)
 CASE(overlap, thousands_of_collectives, UNRECORDED)
 {
 	static MPI_Request requests[4200];
-	static char data[32 << 10];
 	const int count = sizeof(requests) / sizeof(*requests);
+	char(*data)[32 << 10] = calloc(count, sizeof(*data));
 	MPI_Comm comm;
 
 	MPI_Comm_dup(WORLD, &comm);
-	memset(data, !rank, sizeof(data));
+	expect(data);
+	for (int i = 0; i < count && !rank; i++)
+		data[i][sizeof(*data) - 1] = (char) (i % 100 + 1);
 	if (rank)
 		MPI_Barrier(WORLD);
 	for (int i = 0; i < count; i++)
-		CALL(Ibcast, data, sizeof(data), MPI_BYTE, 0, comm,
+		CALL(Ibcast, data[i], sizeof(*data), MPI_BYTE, 0, comm,
 		     &requests[i]);
 	if (!rank)
 		MPI_Barrier(WORLD);
 	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
 	MPI_Comm_free(&comm);
-	expect(data[0] == 1 && data[sizeof(data) - 1] == 1);
+	for (int i = 0; i < count; i++)
+		expect(data[i][sizeof(*data) - 1] == i % 100 + 1);
+	free(data);
 }
 
 static int count_copy(MPI_Comm comm, int key, void *copies, void *value,
@@ -176,6 +180,74 @@ CASE(threads, flushes_of_one_window, UNRECORDED)
 	expect(!pthread_create(&other, NULL, get_and_flush, &getters[0]));
 	get_and_flush(&getters[1]);
 	pthread_join(other, NULL);
+	MPI_Win_unlock_all(win);
+	MPI_Win_free(&win);
+}
+
+static int check_base(MPI_Win win, int key, void *value, void *calls)
+{
+	void *base = NULL;
+	int found;
+
+	MPI_Win_get_attr(win, MPI_WIN_BASE, &base, &found);
+	expect(base == value);
+	++*(int *) calls;
+	return MPI_SUCCESS;
+}
+
+CASE(overlap, attributes_of_a_dying_window, ONCE)
+{
+	int *base = ints(4), calls = 0, key;
+	MPI_Win win;
+
+	MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, check_base, &key, &calls);
+	MPI_Win_create(base, 4 * sizeof(int), 1, MPI_INFO_NULL, WORLD, &win);
+	MPI_Win_set_attr(win, key, base);
+	MPI_Win_free(&win);
+	MPI_Win_free_keyval(&key);
+	expect(calls == 1);
+}
+
+/* The second message shows that the first has come. */
+CASE(overlap, a_freed_receive_and_a_probe, ONCE)
+{
+	MPI_Datatype type = strided(12);
+	MPI_Request request;
+	int *data = ints(24);
+
+	if (rank == 0) {
+		CALL(Ssend, data, 12, MPI_INT, 1, 0, WORLD);
+		CALL(Send, NULL, 0, MPI_INT, 1, 1, WORLD);
+	} else if (rank == 1) {
+		CALL(Irecv, data, 1, type, 0, 0, WORLD, &request);
+		MPI_Request_free(&request);
+		MPI_Probe(0, 1, WORLD, MPI_STATUS_IGNORE);
+		note_all();
+		CALL(Recv, NULL, 0, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+	}
+	MPI_Type_free(&type);
+}
+
+/* Whichever ends a get first brings its data, and the other writes nothing. */
+CASE(overlap, a_request_and_a_flush_of_a_host_window, ONCE)
+{
+	int base[4] = {rank, 1, 2, 3}, *in = ints(4);
+	MPI_Request request;
+	MPI_Win win;
+
+	MPI_Win_create(base, sizeof(base), 1, MPI_INFO_NULL, WORLD, &win);
+	MPI_Win_lock_all(0, win);
+	for (int step = 0; step < 4; step++) {
+		if (step % 2 == 0)
+			CALL(Rget, in, 4, MPI_INT, right, 0, 4, MPI_INT, win,
+			     &request);
+		if (step == 0 || step == 3)
+			MPI_Win_flush(right, win);
+		else
+			MPI_Wait(&request, MPI_STATUS_IGNORE);
+		note_all();
+		refill(in);
+	}
 	MPI_Win_unlock_all(win);
 	MPI_Win_free(&win);
 }
