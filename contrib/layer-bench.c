@@ -20,7 +20,7 @@
 	X(Send) X(Recv) X(Irecv) X(Wait) X(Barrier) X(Bcast) X(Allreduce) \
 	X(Allgather) X(Reduce_scatter)
 /* clang-format on */
-#define MEMBER(name) __typeof__(&MPI_##name) name;
+#define MEMBER(name) __typeof__ (&MPI_##name)(name);
 
 struct mpi {
 	CALLS(MEMBER)
