@@ -1,6 +1,6 @@
 dnl SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 AC_PREREQ([2.69])
-AC_INIT([fi_npu], [0.1.0])
+AC_INIT([fi_npu], [0.2.0])
 AC_CONFIG_SRCDIR([include/rdma/fi_ext_npu.h])
 AC_CONFIG_AUX_DIR([config])
 AC_CONFIG_MACRO_DIR([m4])

@@ -5,7 +5,7 @@
 %global _hardened_build 1
 
 Name:           fi_npu
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Libfabric provider for Ascend NPUs and shared memory
 License:        BSD-2-Clause OR GPL-2.0-only
