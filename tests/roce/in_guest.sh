@@ -13,10 +13,10 @@ mount --bind /dev/null /proc/kallsyms
 
 export NPU_TEST_PATH=verbs NPU_TEST_IFACES=veth0,veth1 NPU_TEST_SLOWDOWN=3
 status=0
-# These take the guest minutes: suites that ask nothing new of the driver, which
-# the models of NICs run too, and failing each call in turn.
-slow='av_shared/*|collective/*|scalable/*|shared_ctx/*|trigger/*|failures/*'
-[ -n "${NPU_TEST_LONG:-}" ] && chosen='*' || chosen="!($slow)"
+# Each test takes the guest seconds. So it runs the suites that ask something of
+# the driver, and leaves the provider's others to the models of NICs.
+chosen='@(atomic|bulk|delivery|mr|msg|order|rma|traffic|wait|closing|killed|peers|signals)/*'
+[ -z "${NPU_TEST_LONG:-}" ] || chosen='*'
 "$NPU_BUILDDIR/tests/prov/prov_test" -j3 --filter "$chosen" || status=1
 "$NPU_BUILDDIR/tests/faults/faults_test" -j2 --filter "$chosen" || status=1
 # 77 is a skip, which it has printed.

@@ -20,7 +20,7 @@ expect_json() {
 }
 
 bench 0 -p npu -r 'main,*/3000/fresh,heap,adverse,atomic,vector' --json
-expect_json '.format == 1 and (.rows | length) == 92 and (has("mean_ratio") | not)'
+expect_json '.format == 1 and (.rows | length) == 93 and (has("mean_ratio") | not)'
 expect_json 'all(.rows[]; .ns[0] > 0 and .line_ns > 0 and .ratio_best == null)'
 expect_json 'all(.rows[]; ([.groups[].rounds] | add) == 2)'
 expect_bytes ring 1
