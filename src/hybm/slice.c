@@ -363,8 +363,9 @@ struct npu_device *npu_slice_device_of(struct npu_hybm_worker *worker,
 	struct npu_hybm *hybm = worker->hybm;
 	struct npu_slice_info info;
 
+	/* A descriptor answers sooner than the loader does. */
 	if (!len || npu_granule_learn(addr) ||
-	    !npu_devices_may_exist(hybm->devices))
+	    (!hint && !npu_devices_may_exist(hybm->devices)))
 		return NULL;
 	if (!locate(worker, hint, addr, len, &info))
 		return npu_devices_identify(hybm->devices, addr);
