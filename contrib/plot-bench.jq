@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-# The program of plot-bench: two panels, each with logarithmic axes.
+# The program of plot-bench: a panel for each test, with logarithmic axes.
 
 def width: 380;
 def height: 260;
@@ -21,17 +21,17 @@ def curves($test; value):
 	   | [$rows[] | select(.ns[$who]) | [.bytes, ({bytes, ns: .ns[$who]} | value)]]
 	   | sort];
 
-def panel($left; $title):
+def panel($left; $top; $title):
 	[.[][]] as $points
 	| if ($points | map(.[0]) | unique | length) < 2
-	  then error("too few sizes for \"\($title)\": run with --rows sweep")
+	  then error("too few sizes for \"\($title)\": run with --rows main or sweep")
 	  else . end
 	| ($points | map(.[0] | log2) | [(min | floor), (max | ceil)]) as [$x0, $x1]
 	| ($points | map(.[1] | log10) | [(min | floor), (max | floor + 1)])
 	  as [$y0, $y1]
 	| def x: (. - $x0) / ($x1 - $x0) * width | tenth;
 	  def y: ($y1 - .) / ($y1 - $y0) * height | tenth;
-	"<g transform='translate(\($left),40)'>",
+	"<g transform='translate(\($left),\($top))'>",
 	($title | text(width / 2; -14; "middle")),
 	(range($x0; $x1 + 1; ($x1 - $x0) / 7 | ceil) | x as $x
 	 | "<path d='M\($x) 0V\(height)' stroke='#ddd'/>",
@@ -44,20 +44,25 @@ def panel($left; $title):
 		.value | map("\(.[0] | log2 | x),\(.[1] | log10 | y)") | join(" "))'/>"),
 	"</g>";
 
-def legend:
-	.contestants | to_entries[] | (345 + 18 * .key) as $y
+def legend($top):
+	.contestants | to_entries[] | ($top + 18 * .key) as $y
 	| "<path d='M60 \($y - 4)h24' stroke-width='2' stroke='\(.key | colour)'/>",
 	  ("\(.value.name) (\(.value.library))" | text(92; $y; "start"));
 
 if .format != 1 then error("not format 1 of fi_npu bench --json") else . end
+| (curves("put"; .ns) + curves("get"; .ns) | all(length > 1)) as $has_rma
+| (if $has_rma then 675 else 345 end) as $bottom
 | [
 	"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 930 \(
-		345 + 18 * (.contestants | length))' font-family='sans-serif' font-size='12'>",
+		$bottom + 18 * (.contestants | length))' font-family='sans-serif' font-size='12'>",
 	"<rect width='100%' height='100%' fill='white'/>",
-	(curves("tag-lat"; .ns / 1000) | panel(60; "Tagged latency, one way (µs)")),
-	(curves("tag-stream"; .bytes / .ns) | panel(520; "Tagged bandwidth (GB/s)")),
-	legend,
+	(curves("tag-lat"; .ns / 1000) | panel(60; 40; "Tagged latency, one way (µs)")),
+	(curves("tag-stream"; .bytes / .ns) | panel(520; 40; "Tagged bandwidth (GB/s)")),
+	(select($has_rma)
+	 | (curves("put"; .ns / 1000) | panel(60; 370; "Put (µs)")),
+	   (curves("get"; .ns / 1000) | panel(520; 370; "Get (µs)"))),
+	legend($bottom),
 	("\(.cpu_model); cache line \(.rows | map(.line_ns | round) | "\(min) to \(max)") ns"
-	 | text(900; 345; "end")),
+	 | text(900; $bottom; "end")),
 	"</svg>"
 ][]
