@@ -191,6 +191,8 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		if (npu_ring_peek(&link->hot[i]->in)) {
+			/* Watching would slow the writer of a stream. */
+			link->hot[i]->watched = 0;
 			ret = drain(link->hot[i], FRAMES_AT_ONCE);
 			count += ret < 0 ? 1 : ret;
 		}
