@@ -66,7 +66,7 @@ RIG_TEST(devices, host_traffic_leaves_the_runtime_alone, PROFILE_A2,
 	check(!SIM(npu_sim_init_called)());
 	check_eq(open_devices(), 0);
 
-	worker = fork();
+	worker = fork_safely();
 	if (!worker)
 		_exit(SIM(aclInit)(NULL) || SIM(aclrtSetDevice)(side.rank));
 	check_eq(waitpid(worker, &status, 0), worker);

@@ -87,7 +87,7 @@ Test(control, refuses_a_setting_that_means_nothing)
 
 static int status_of_child(void (*run)(void))
 {
-	pid_t pid = fork();
+	pid_t pid = fork_safely();
 	int status;
 
 	check(pid >= 0);

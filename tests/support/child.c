@@ -43,7 +43,7 @@ struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 	check(child_count < MAX_CHILDREN);
 	children_started++;
 	check_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds));
-	pid = fork();
+	pid = fork_safely();
 	check(pid >= 0);
 	close(fds[pid ? 1 : 0]);
 	if (!pid)

@@ -255,6 +255,8 @@ struct channel {
 
 /* It is slow to start and takes memory, and children can inherit it. */
 void start_libfabric(void);
+/* fork(2), for a child that allocates while the parent has other threads. */
+pid_t fork_safely(void);
 /* The child drives none of its parent's nodes, and ends when run returns. */
 struct channel *child_start(void (*run)(struct channel *parent, void *arg),
 			    void *arg);
