@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Regions of device memory: exports, imports, and their ends. */
 #include "ascend/transfer.h"
+#include "support/process.h"
 #include <signal.h>
 #include <unistd.h>
 
@@ -102,8 +103,7 @@ RIG_TEST(regions, closing_gives_up_on_a_stopped_importer, PROFILE_950)
 		check_ok(buffer_put_now(buffer, LEN, KEY));
 	side_barrier();
 	if (side.rank) {
-		check_ok(kill(other, SIGSTOP));
-		sleep_ms(200);
+		process_stop(other);
 		buffer_deregister(buffer);
 		check_ok(kill(other, SIGCONT));
 		check_eq(log_count("did not give up its import"), 1);

@@ -131,11 +131,15 @@ static void keep_trying_for(unsigned int ms)
 static struct caller *const idle = &callers[0], *const busy = &callers[1],
 			    *const stranger = &callers[2];
 
+static uint64_t outage_began, timeout_ms;
+
 static void begin_outage(const char *timeout, const char *cut)
 {
 	start_hosts(timeout, 3);
 	talk(idle);
 	talk(busy);
+	timeout_ms = 1000 * strtoul(timeout, NULL, 10);
+	outage_began = now_ms();
 	ip("%s", cut);
 	/* Not sooner, as a directed receive connects too. */
 	for (size_t i = 0; i < caller_count; i++)
@@ -147,6 +151,8 @@ static void begin_outage(const char *timeout, const char *cut)
 static void end_outage(const char *mend)
 {
 	ip("%s", mend);
+	if (now_ms() - outage_began >= timeout_ms)
+		skip("the machine is so slow that the outage has timed out");
 	expect_echo(stranger);
 	expect_echo(busy);
 	send_word(idle);
@@ -198,10 +204,8 @@ Test(silence, a_retransmission_that_is_due_after_the_timeout_is_awaited)
 Test(silence, a_longer_outage_ends_in_errors)
 {
 	struct fi_cq_err_entry entry = {0};
-	uint64_t began;
 
 	begin_outage("1", LOSE_PACKETS);
-	began = now_ms();
 	wait_until((try_send(stranger) && stranger->posted != -FI_EAGAIN) ||
 		   poll_entry(stranger->node->tx_cq, &entry, NULL));
 	check(stranger->posted || entry.err);
@@ -209,7 +213,7 @@ Test(silence, a_longer_outage_ends_in_errors)
 	expect_error(busy->node->rx_cq, NULL, FI_ECONNRESET);
 	wait_until(poll_entry(idle->node->rx_cq, &entry, NULL));
 	check(entry.err);
-	check(now_ms() - began >= 1000);
+	check(now_ms() - outage_began >= timeout_ms);
 	check(log_count("FI_NPU_TIMEOUT") >= 2);
 }
 

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What a close owes to peers, and what they make of it. */
 #include "faults/faults.h"
+#include <pthread.h>
 #include <signal.h>
 
-/* Longer than a close waits for anything that it does not owe. */
-#define BUSY_MS 3500
+/* With the second before it logs, longer than a close waits for anything that
+ * it does not owe. */
+#define BUSY_MS 2500
 #define QUEUED	100
 
 SUITE(closing);
@@ -65,7 +67,6 @@ static void expect_messages(struct node *node, uint64_t count)
 	}
 }
 
-/* With arg, the close must have had to wait. */
 static void overfill_and_close(struct channel *parent, void *arg)
 {
 	struct node *node = meet(parent);
@@ -73,19 +74,37 @@ static void overfill_and_close(struct channel *parent, void *arg)
 	channel_barrier(parent);
 	channel_swap(parent, overfill_the_link(node));
 	node_close_endpoint(node);
-	if (arg)
-		check_eq(log_count("fi_close waits for fi_addr_npu://"), 1);
+}
+
+#define CLOSE_WAITS "fi_close waits for fi_addr_npu://"
+
+static void *tell_of_the_wait(void *parent)
+{
+	wait_until(log_count(CLOSE_WAITS));
+	channel_send(parent, "", 1);
+	return NULL;
+}
+
+static void close_and_wait(struct channel *parent, void *arg)
+{
+	pthread_t thread;
+
+	check_ok(pthread_create(&thread, NULL, tell_of_the_wait, parent));
+	overfill_and_close(parent, NULL);
+	check_ok(pthread_join(thread, NULL));
+	check_eq(log_count(CLOSE_WAITS), 1);
 }
 
 Test(closing, what_was_accepted_arrives_however_long_the_receiver_is_busy)
 {
-	struct channel *child = child_start(overfill_and_close, CTX(1));
+	struct channel *child = child_start(close_and_wait, NULL);
 	struct node *node = meet(child);
 	uint64_t sent;
 
 	node_drive(node, false);
 	channel_barrier(child);
 	sent = channel_swap(child, 0);
+	channel_await(child);
 	sleep_ms(BUSY_MS);
 	expect_messages(node, sent);
 }

@@ -376,17 +376,20 @@ static void squat(struct channel *parent, void *arg)
 	wait_until(false);
 }
 
-static void tell_a_free_place(struct channel *parent, void *arg)
+static void tell_a_free_place(struct channel *parent, void *port)
 {
-	struct address place = node_address(node_open(OPTS()));
+	struct address place;
 
+	listen_only_on(port);
+	place = node_address(node_open(OPTS()));
 	channel_send(parent, &place, sizeof(place));
 }
 
 static void kill_runs_at_one_place(struct channel *parent, void *arg)
 {
 	struct node *node = node_open(OPTS());
-	struct channel *child = child_start(tell_a_free_place, NULL);
+	struct channel *child =
+		child_start(tell_a_free_place, (void *) reserve_port());
 	struct address place;
 	char byte;
 

@@ -234,7 +234,10 @@ Test(peers, a_peer_that_was_cut_off_may_call_again)
 	party_talk(&party);
 }
 
-/* Until the receiver, which is at its limit, takes no more. */
+#define FEW 8
+
+/* After a few, only until the receiver, which is at its limit, takes no more.
+ */
 static void flood(struct channel *parent, void *arg)
 {
 	struct party party = party_join(parent);
@@ -246,20 +249,20 @@ static void flood(struct channel *parent, void *arg)
 	party_talk(&party);
 	channel_barrier(parent);
 	progress_for(20);
-	while (sent < (uintptr_t) arg && refusals < 50) {
+	while (sent < (uintptr_t) arg && (sent < FEW || refusals < 50)) {
 		ret = fi_inject(node->ep, party.out, INJECT_SIZE, node->peer);
 		sent += !ret;
 		refusals = ret ? refusals + 1 : 0;
 		if (ret)
 			sleep_ms(1);
 	}
-	channel_swap(parent, sent);
+	channel_barrier(parent);
 	wait_until(false);
 }
 
 Test(peers, a_death_shows_through_messages_that_wait_for_room)
 {
-	static const size_t floods[] = {8, SIZE_MAX};
+	static const size_t floods[] = {FEW, SIZE_MAX};
 	struct party party;
 
 	check_ok(setenv("FI_NPU_UNEXPECTED_LIMIT", "8k", 1));
@@ -269,11 +272,11 @@ Test(peers, a_death_shows_through_messages_that_wait_for_room)
 		party_talk(&party);
 		post_doomed(&party);
 		channel_barrier(party.other);
-		check(channel_swap(party.other, 0) >= floods[0]);
+		channel_barrier(party.other);
 		progress_for(10);
 		child_kill(party.other);
 		expect_doom(party.node);
-		for (size_t n = 0; n < floods[0]; n++) {
+		for (size_t n = 0; n < FEW; n++) {
 			post(recv_with(party.node, party.in, INJECT_SIZE, NULL,
 				       0));
 			expect_done(party.node->rx_cq, NULL);
@@ -465,6 +468,12 @@ static void incarnation(struct channel *parent, void *arg)
 	channel_barrier(parent);
 }
 
+static void first_incarnation(struct channel *parent, void *port)
+{
+	listen_only_on(port);
+	incarnation(parent, NULL);
+}
+
 static void expect_failure(struct node *node, ssize_t posted)
 {
 	if (!posted)
@@ -474,7 +483,8 @@ static void expect_failure(struct node *node, ssize_t posted)
 static void restart(bool after_contact)
 {
 	struct node *node = node_open(OPTS(.wait = FI_WAIT_UNSPEC));
-	struct channel *child = child_start(incarnation, NULL);
+	struct channel *child =
+		child_start(first_incarnation, (void *) reserve_port());
 	fi_addr_t old = node_connect(node, child), new;
 	uint64_t key = channel_swap(child, 0);
 	struct address address = {.len = sizeof(address.bytes)};

@@ -138,7 +138,11 @@ static void close_until(struct fid *fid, struct channel *child, int signal)
 {
 	pthread_t thread = start_closing(fid);
 
-	sleep_ms(100);
+	/* A long access would end unharmed if the close had yet to begin. */
+	if (plan.len == LONG_LEN)
+		wait_until(log_count("it may be stopped") || has_closed);
+	else
+		sleep_ms(100);
 	check(!has_closed);
 	check_ok(kill(child->pid, signal));
 	check_ok(pthread_join(thread, NULL));

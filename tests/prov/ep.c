@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "support/harness.h"
-#include <dirent.h>
+#include "support/process.h"
 
 static struct node *a, *b;
 
@@ -144,18 +143,6 @@ Test(ep, several_share_a_domain_an_av_or_cqs)
 		check_siblings(i & 1, i & 2);
 }
 
-static size_t entries_in(const char *path)
-{
-	DIR *dir = opendir(path);
-	size_t count = 0;
-
-	check(dir);
-	while (readdir(dir))
-		count++;
-	closedir(dir);
-	return count;
-}
-
 static void close_in_mid_flight(void)
 {
 	char *buf = scratch(MIB);
@@ -176,15 +163,14 @@ static void close_in_mid_flight(void)
 
 Test(ep, closing_with_work_pending_leaks_nothing)
 {
-	size_t fds, threads;
+	struct usage before;
 
 	close_in_mid_flight();
-	fds = entries_in("/proc/self/fd");
-	threads = entries_in("/proc/self/task");
+	before = usage_now();
 	for (int round = 0; round < 10; round++)
 		close_in_mid_flight();
-	wait_until(entries_in("/proc/self/fd") <= fds);
-	wait_until(entries_in("/proc/self/task") <= threads);
+	wait_until(usage_now().descriptors <= before.descriptors);
+	wait_until(usage_now().threads <= before.threads);
 }
 
 Test(ep, a_message_outlives_its_sender)

@@ -151,6 +151,14 @@ Test(name, an_av_of_sockaddrs_returns_them_and_refuses_others)
 	check_eq(fi_av_insertsvc(a->av, "::1", service, addrs, 0, NULL), 0);
 }
 
+static struct node *open_server(void)
+{
+	struct fi_info *info;
+
+	check_ok(ask(FI_SOCKADDR_IN, NULL, reserve_port(), FI_SOURCE, &info));
+	return node_open_info(info, OPTS(0));
+}
+
 static struct node *restart(struct node *server)
 {
 	struct sockaddr_in sin = sockaddr_of(server);
@@ -180,7 +188,7 @@ Test(name, a_restarted_server_is_reached_at_the_same_index)
 	char byte;
 
 	a = open_with_sockaddr(OPTS(0));
-	b = open_with_sockaddr(OPTS(0));
+	b = open_server();
 	a->peer = node_insert(a, b);
 	for (int life = 0; life < 3; life++) {
 		note("life %d", life);
@@ -205,7 +213,7 @@ Test(name, a_restarted_server_is_reached_by_rma_alone)
 	struct region *region;
 
 	a = open_with_sockaddr(OPTS(0));
-	b = open_with_sockaddr(OPTS(0));
+	b = open_server();
 	a->peer = node_insert(a, b);
 	for (int life = 0; life < 2; life++) {
 		region = region_open(b, MEMORY_MAPPED, 8, REMOTE_ACCESS);

@@ -118,13 +118,14 @@ static void latecomer(struct channel *parent, void *arg)
 	channel_barrier(parent);
 }
 
-static void check_sleeps(enum fi_wait_obj wait, enum fi_progress mode,
-			 enum memory memory)
+static bool sleeps(enum fi_wait_obj wait, enum fi_progress mode,
+		   enum memory memory)
 {
 	struct channel *child = child_start(latecomer, NULL);
 	struct fi_cq_tagged_entry entry;
 	struct region *region;
 	uint64_t cpu, start;
+	bool was_idle;
 	char in;
 
 	note("wait object %d, progress %d", wait, mode);
@@ -147,9 +148,19 @@ static void check_sleeps(enum fi_wait_obj wait, enum fi_progress mode,
 	check_ok(fi_cntr_wait(b->cntr[CNTR_REMOTE_WRITE], 1, patience_ms()));
 	check_eq(*(char *) region->buf, 'y');
 	check(now_ms() - start < (uint64_t) patience_ms());
-	check(cpu_ms() - cpu < (now_ms() - start) / 4);
+	was_idle = cpu_ms() - cpu < (now_ms() - start) / 4;
 	channel_barrier(child);
 	harness_fini();
+	return was_idle;
+}
+
+/* A virtual machine may count time that its host took away as the process's.
+ * A wait that spins fails every try. */
+static void check_sleeps(enum fi_wait_obj wait, enum fi_progress mode,
+			 enum memory memory)
+{
+	for (int tries = 1; !sleeps(wait, mode, memory); tries++)
+		check(tries < 10);
 }
 
 Test(wait, sleepers_use_no_cpu_and_a_peer_wakes_them)

@@ -192,11 +192,11 @@ Test(crowd, a_thousand_visits_leave_nothing_behind)
 	hooks_install();
 	party = party_join(NULL);
 	receive_visits(&party, 20);
-	before = usage_now();
+	before = usage_at_rest();
 	resident = resident_bytes();
 	receive_visits(&party, 1000);
 	/* Tables may have grown to their working size: a few bytes a round. */
-	after = usage_now();
+	after = usage_at_rest();
 	note("%lld bytes more", (long long) (after.heap - before.heap));
 	check(after.heap - before.heap < 8 * 1000);
 	before.heap = after.heap;

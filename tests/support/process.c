@@ -3,6 +3,7 @@
 #include "support/process.h"
 #include <dirent.h>
 #include <grp.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,17 +12,72 @@
 #include <unistd.h>
 
 #define NOBODY 65534
+/* The kernel's flag in /proc/PID/stat. */
+#define PF_EXITING 4
 
-static int64_t count_entries(const char *path)
+/* How many entries of a folder in /proc pass a test, which gets their paths. */
+static int64_t count_entries(const char *folder, bool (*counts)(const char *))
 {
-	DIR *dir = opendir(path);
+	DIR *dir = opendir(folder);
+	const struct dirent *entry;
 	int64_t count = 0;
+	char path[320];
 
 	check(dir);
-	while (readdir(dir))
-		count++;
+	while ((entry = readdir(dir))) {
+		snprintf(path, sizeof(path), "%s/%s", folder, entry->d_name);
+		count += entry->d_name[0] != '.' && (!counts || counts(path));
+	}
 	closedir(dir);
 	return count;
+}
+
+/* Returns its state, or 0 if it is ending: /proc lists a thread for a while
+ * after pthread_join has returned. */
+static char thread_state(const char *folder)
+{
+	char path[340], line[256] = "", state;
+	const char *fields;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "%s/stat", folder);
+	file = fopen(path, "re");
+	if (!file)
+		return 0;
+	fields = fgets(line, sizeof(line), file) ? strrchr(line, ')') : NULL;
+	fclose(file);
+	if (!fields)
+		return 0;
+	state = fields[2];
+	/* The flags are the seventh field after the name. */
+	for (int i = 0; i < 7; i++)
+		fields = strchrnul(fields + 1, ' ');
+	return strtoul(fields, NULL, 10) & PF_EXITING ? 0 : state;
+}
+
+static bool is_alive(const char *thread)
+{
+	return thread_state(thread);
+}
+
+static bool is_not_stopped(const char *thread)
+{
+	char state = thread_state(thread);
+
+	return state && state != 'T';
+}
+
+static bool is_timer(const char *descriptor)
+{
+	char link[64] = "";
+
+	return readlink(descriptor, link, sizeof(link) - 1) > 0 &&
+	       strstr(link, "[timerfd]");
+}
+
+int64_t timer_descriptors(void)
+{
+	return count_entries("/proc/self/fd", is_timer);
 }
 
 /* Private ones come and go with malloc's arenas and cached thread stacks. */
@@ -41,9 +97,9 @@ static int64_t count_shared_mappings(void)
 struct usage usage_now(void)
 {
 	return (struct usage){
-		.descriptors = count_entries("/proc/self/fd"),
+		.descriptors = count_entries("/proc/self/fd", NULL),
 		.shared_mappings = count_shared_mappings(),
-		.threads = count_entries("/proc/self/task"),
+		.threads = count_entries("/proc/self/task", is_alive),
 		.heap = provider_heap(),
 	};
 }
@@ -136,6 +192,37 @@ void drop_privileges(void)
 	/* Changing user has reset both. */
 	check_ok(prctl(PR_SET_PDEATHSIG, parent_death_signal));
 	check_ok(prctl(PR_SET_DUMPABLE, 1));
+}
+
+/* A socket that does not listen refuses calls, and lets a listener bind too. */
+const char *reserve_port(void)
+{
+	int sock = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_in name = {.sin_family = AF_INET};
+	socklen_t len = sizeof(name);
+	char *port = scratch(8);
+
+	check_ok(setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &(int){1},
+			    sizeof(int)));
+	check_ok(bind(sock, (struct sockaddr *) &name, len));
+	check_ok(getsockname(sock, (struct sockaddr *) &name, &len));
+	snprintf(port, 8, "%u", ntohs(name.sin_port));
+	return port;
+}
+
+void listen_only_on(const char *port)
+{
+	check_ok(setenv("FI_NPU_PORT_LOW_RANGE", port, 1));
+	check_ok(setenv("FI_NPU_PORT_HIGH_RANGE", port, 1));
+}
+
+void process_stop(pid_t pid)
+{
+	char threads[32];
+
+	snprintf(threads, sizeof(threads), "/proc/%d/task", pid);
+	check_ok(kill(pid, SIGSTOP));
+	wait_until(!count_entries(threads, is_not_stopped));
 }
 
 void channel_await(struct channel *channel)

@@ -38,12 +38,24 @@ struct usage usage_now(void);
 struct usage usage_at_rest(void);
 /* Waits, as service threads let go a little after they have answered. */
 void expect_usage(struct usage expected);
+int64_t timer_descriptors(void);
 size_t mappings_named(const char *text);
 size_t resident_pages(void *addr, size_t len);
 int64_t resident_bytes(void);
 void limit_descriptors(unsigned int count);
 /* If this is root, becomes nobody. */
 void drop_privileges(void);
+
+/*
+ * A TCP port that the kernel hands to nobody else while this process lives.
+ * Any other may go to another test as soon as its endpoint has closed.
+ */
+const char *reserve_port(void);
+/* For the domains that this process opens later. */
+void listen_only_on(const char *port);
+
+/* For one that is not a child. Returns once all its threads have stopped. */
+void process_stop(pid_t pid);
 
 /* Waits for one byte, without making progress or using the CPU. */
 void channel_await(struct channel *channel);

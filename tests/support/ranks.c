@@ -9,6 +9,7 @@ struct rank me;
 /* Each rank writes its address, and then raises arrivals. */
 static struct {
 	atomic_uint arrivals;
+	atomic_uint sleepers;
 	struct address addresses[RANKS_MAX];
 } * shared;
 
@@ -91,16 +92,32 @@ struct fi_npu_window *ranks_window(size_t len, uint64_t flags)
 	return window;
 }
 
+/* A rank's first sleep makes descriptors, among them a timer. */
+static void sleep_in_turn(struct fi_npu_window *window, int64_t timers_before)
+{
+	bool has_slept = false, all_have = false;
+
+	for (uint32_t turn = 0; !all_have; turn++) {
+		check(turn * 20 < (uint32_t) patience_ms());
+		sleep_ms(me.rank == turn % me.count ? 20 : 0);
+		check_ok(me.npu->window_barrier(window, patience_ms()));
+		if (!has_slept && timer_descriptors() > timers_before) {
+			has_slept = true;
+			shared->sleepers++;
+		}
+		ranks_sync();
+		all_have = shared->sleepers == me.count;
+		ranks_sync();
+	}
+}
+
 struct usage ranks_usage_when_warm(uint64_t flags)
 {
+	int64_t timers = timer_descriptors();
 	struct fi_npu_window *window = ranks_window(MIB, flags);
 
 	ranks_check_window(window);
-	/* A rank's first sleep makes descriptors. */
-	for (uint32_t late = 0; late < 2; late++) {
-		sleep_ms(me.rank == late ? 100 : 0);
-		check_ok(me.npu->window_barrier(window, patience_ms()));
-	}
+	sleep_in_turn(window, timers);
 	ranks_close_window(window);
 	return usage_at_rest();
 }
