@@ -92,8 +92,6 @@ static inline bool npu_access_counts_as_error(int err)
 	return err && err != -FI_ENOKEY;
 }
 
-extern struct npu_protocol npu_target_protocol;
-
 /* Fails the peers' accesses that are under way on a slice that has been closed.
  * The caller holds no lock. */
 void npu_target_abort(struct npu_domain *domain, uint64_t slice);

@@ -10,6 +10,7 @@
 #include "proto/send.h"
 #include "proto/short_access.h"
 #include "proto/split.h"
+#include "proto/target.h"
 
 static inline void npu_protocols_register(void)
 {
@@ -20,6 +21,7 @@ static inline void npu_protocols_register(void)
 	npu_protocol_register(&npu_initiator_protocol);
 	npu_protocol_register(&npu_short_access_protocol);
 	npu_protocol_register(&npu_target_protocol);
+	npu_protocol_register(&npu_target_steps_protocol);
 	npu_protocol_register(&npu_recv_protocol);
 }
 
