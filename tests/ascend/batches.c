@@ -13,10 +13,6 @@
 #define PART (LAYER - 1)
 #define KEY  7
 
-#define PORTS .apart = true, .env = "FI_NPU_ENABLE=hccp,udma"
-
-#define CALLS(name) SIM(npu_sim_calls)(name)
-
 SUITE(batches);
 
 /* Where a block lies, at the initiator and at the target. */

@@ -9,8 +9,6 @@
 #define BLOCK (144 * KIB)
 #define GAP   (4 * KIB)
 
-#define CALLS(function) SIM(npu_sim_calls)(function)
-
 SUITE(bursts);
 
 /* Blocks of rank 0's, each for the same offset in rank 1. */

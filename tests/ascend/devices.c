@@ -11,7 +11,7 @@
 
 /* User ids 0 and 1 are in one mesh, and 2 and 3 in the other. */
 #define TWO_MESHES "NPU_SIM_PHYSICAL_IDS=2,0,1,8,9,3,4,5"
-#define PORTS	   "FI_NPU_ENABLE=hccp,udma "
+#define ENABLE	   "FI_NPU_ENABLE=hccp,udma "
 
 SUITE(devices);
 
@@ -55,7 +55,7 @@ static void exercise_host(void)
 }
 
 RIG_TEST(devices, host_traffic_leaves_the_runtime_alone, PROFILE_A2,
-	 .late = true, .env = PORTS)
+	 .late = true, .env = ENABLE)
 {
 	pid_t worker;
 	int status;
@@ -108,11 +108,11 @@ TAKEN_LATE(taken_late_in_a_superpod, 2, 3, sdma, PROFILE_A3, .apart = true,
 TAKEN_LATE(taken_late_in_the_other_mesh, 2, 3, sdma, PROFILE_A2,
 	   .env = TWO_MESHES)
 TAKEN_LATE(taken_late_across_meshes_by_hccp, 1, 3, hccp, PROFILE_A2,
-	   .env = PORTS TWO_MESHES)
+	   .env = ENABLE TWO_MESHES)
 TAKEN_LATE(taken_late_across_servers_by_hccp, 2, 3, hccp, PROFILE_A2,
-	   .apart = true, .env = PORTS)
+	   .apart = true, .env = ENABLE)
 TAKEN_LATE(taken_late_across_servers_by_udma, 2, 3, udma, PROFILE_950,
-	   .apart = true, .env = PORTS)
+	   .apart = true, .env = ENABLE)
 
 RIG_TEST(devices, out_of_reach_are_staged, PROFILE_A2, .late = true,
 	 .env = TWO_MESHES)
@@ -201,7 +201,7 @@ RIG_TEST(devices, two_share_a_peers_region_on_950, PROFILE_950)
 }
 
 RIG_TEST(devices, two_share_a_peers_region_by_their_ports, PROFILE_A2,
-	 .apart = true, .env = PORTS)
+	 .apart = true, .env = ENABLE)
 {
 	check_eq(use_two_devices().hccp, 3 * LEN);
 }

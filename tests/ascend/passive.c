@@ -10,7 +10,6 @@
 #define FLAG_KEY 8
 
 #define ENABLE "FI_NPU_ENABLE=hccp,udma"
-#define PORTS  .apart = true, .env = ENABLE
 
 SUITE(passive);
 

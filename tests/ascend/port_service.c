@@ -7,7 +7,6 @@
 #define LEN MIB
 #define KEY 7
 
-#define PORTS .apart = true, .env = "FI_NPU_ENABLE=hccp,udma"
 #define BESIDE_HCCL \
 	.apart = true, .env = "FI_NPU_ENABLE=hccp,udma NPU_SIM_HCCL=1"
 

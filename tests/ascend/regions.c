@@ -10,14 +10,9 @@
 
 SUITE(regions);
 
-static uint64_t calls(const char *function)
-{
-	return SIM(npu_sim_calls)(function);
-}
-
 static uint64_t open_imports(void)
 {
-	return calls("aclrtIpcMemImportByKey") - calls("aclrtIpcMemClose");
+	return CALLS("aclrtIpcMemImportByKey") - CALLS("aclrtIpcMemClose");
 }
 
 RIG_TEST(regions, ten_thousand_in_four_allocations_cost_four_exports,
@@ -42,7 +37,7 @@ RIG_TEST(regions, ten_thousand_in_four_allocations_cost_four_exports,
 	for (size_t i = 0; !side.rank && i < REGIONS; i += 7)
 		check_ok(buffer_put_now(blocks[0], SIZE, i));
 	side_barrier();
-	check_eq(calls(side.rank ? "aclrtIpcMemGetExportKey" :
+	check_eq(CALLS(side.rank ? "aclrtIpcMemGetExportKey" :
 				   "aclrtIpcMemImportByKey"),
 		 BLOCKS);
 	for (size_t i = 0; side.rank && i < REGIONS; i++) {
@@ -67,7 +62,7 @@ RIG_TEST(regions, imports_stay_within_a_bound, PROFILE_A3)
 		check_ok(buffer_put_now(buffer, 64, i % BLOCKS));
 		check(open_imports() <= BOUND);
 	}
-	check(side.rank || calls("aclrtIpcMemImportByKey") >= BLOCKS);
+	check(side.rank || CALLS("aclrtIpcMemImportByKey") >= BLOCKS);
 }
 
 RIG_TEST(regions, closing_revokes_the_import_of_an_idle_peer, PROFILE_A2)
@@ -177,7 +172,7 @@ RIG_TEST(regions, a_failed_import_tries_the_vmm_handle, PROFILE_A2,
 	check_ok(SIM(aclrtMapMem)(addr, LEN, 0, handle, 0));
 	buffer.addr = addr;
 	check_eq(put_and_get(&buffer).sdma, 2 * MIB);
-	check(side.rank || calls("aclrtIpcMemImportByKey"));
+	check(side.rank || CALLS("aclrtIpcMemImportByKey"));
 	check_ok(SIM(aclrtUnmapMem)(addr));
 	check_ok(SIM(aclrtFreePhysical)(handle));
 	check_ok(SIM(aclrtReleaseMemAddress)(addr));
@@ -193,14 +188,14 @@ RIG_TEST(regions, without_a_handle_the_host_stages_and_says_so_once, PROFILE_A2,
 RIG_TEST(regions, the_pid_check_is_on_by_default, PROFILE_A2)
 {
 	check_eq(put_and_get(buffer_new(MEMORY_DEVICE, LEN)).sdma, 2 * MIB);
-	check_eq(calls("aclrtIpcMemSetImportPid"), side.rank);
+	check_eq(CALLS("aclrtIpcMemSetImportPid"), side.rank);
 }
 
 RIG_TEST(regions, the_pid_check_can_be_turned_off, PROFILE_A2,
 	 .env = "FI_NPU_IPC_PID_CHECK=no")
 {
 	check_eq(put_and_get(buffer_new(MEMORY_DEVICE, LEN)).sdma, 2 * MIB);
-	check_eq(calls("aclrtIpcMemSetImportPid"), 0);
+	check_eq(CALLS("aclrtIpcMemSetImportPid"), 0);
 }
 
 RIG_TEST(regions, mem_alloc_gives_zeroed_device_memory, PROFILE_A3)

@@ -46,17 +46,22 @@ static void set_environment(const struct start *start)
 	set_variables(rig->env_of[start->rank]);
 }
 
-void side_close(void)
+void side_close_home(void)
 {
-	side_barrier();
-	nodes_close();
-	buffers_free();
 	if (side.home.domain)
 		check_ok(fi_close(&side.home.domain->fid));
 	if (side.home.fabric)
 		check_ok(fi_close(&side.home.fabric->fid));
 	fi_freeinfo(side.home.info);
 	side.home = (struct node){0};
+}
+
+void side_close(void)
+{
+	side_barrier();
+	nodes_close();
+	buffers_free();
+	side_close_home();
 	side.node = NULL;
 }
 
@@ -144,17 +149,11 @@ bool rig_maps_any_page(const struct rig *rig)
 	       strverscmp(system.release, "5.11") >= 0;
 }
 
-int side_open_domain(void)
+int side_open_home(struct fi_info *hints)
 {
-	struct fi_info *hints = hints_for(ALL_CAPS | side.rig->caps);
 	struct node *home = &side.home;
 	int ret;
 
-	if (side.rig->keeps_pages)
-		hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
-	if (!side.rig->late)
-		check(asprintf(&hints->domain_attr->name, "ascend%d",
-			       side.rank) > 0);
 	ret = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &home->info);
 	fi_freeinfo(hints);
 	if (!ret)
@@ -164,9 +163,21 @@ int side_open_domain(void)
 	if (!ret)
 		check_ok(fi_open_ops(&home->domain->fid, FI_NPU_DOMAIN_OPS, 0,
 				     (void **) &home->npu, NULL));
-	snprintf(home->forbidden, sizeof(home->forbidden), "%s",
-		 side.rig->apart ? "ring,mte,cma" : "socket");
 	return ret;
+}
+
+int side_open_domain(void)
+{
+	struct fi_info *hints = hints_for(ALL_CAPS | side.rig->caps);
+
+	if (side.rig->keeps_pages)
+		hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
+	if (!side.rig->late)
+		check(asprintf(&hints->domain_attr->name, "ascend%d",
+			       side.rank) > 0);
+	snprintf(side.home.forbidden, sizeof(side.home.forbidden), "%s",
+		 side.rig->apart ? "ring,mte,cma" : "socket");
+	return side_open_home(hints);
 }
 
 void side_connect(const struct node_opts *opts)

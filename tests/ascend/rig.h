@@ -32,6 +32,9 @@ struct rig {
 /* The profile, and then any other members by name. */
 #define RIG(...) (&(const struct rig){.profile = __VA_ARGS__})
 
+/* Members for two servers that use their NPUs' own ports. */
+#define PORTS .apart = true, .env = "FI_NPU_ENABLE=hccp,udma"
+
 /* This process's half of the rig. */
 extern struct side {
 	const struct rig *rig;
@@ -71,6 +74,9 @@ bool rig_maps_any_page(const struct rig *rig);
 /* Makes a device the thread's own, as the application. */
 void side_set_device(int index);
 int side_open_domain(void);
+/* The same with the caller's hints, which it frees. It needs no rig. */
+int side_open_home(struct fi_info *hints);
+void side_close_home(void);
 /* Both ranks call these. Each connection has new endpoints. */
 void side_connect(const struct node_opts *opts);
 /* Returns what the two endpoints carried together. */

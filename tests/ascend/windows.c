@@ -48,11 +48,6 @@ static void run_rank(void)
 		ranks_run(RANKS, NO_VICTIM, run_rank);   \
 	}
 
-static uint64_t calls(const char *function)
-{
-	return SIM(npu_sim_calls)(function);
-}
-
 static bool maps(uint32_t rank)
 {
 	return !setting.two_servers || setting.profile == PROFILE_A3 ||
@@ -65,9 +60,9 @@ static void parts_are_mapped_as_the_driver_allows(void)
 	bool by_keys = getenv("NPU_SIM_UNSUPPORTED") || setting.two_containers;
 	uint64_t engines;
 
-	check_eq(calls("aclrtIpcMemImportByKey") > 0, by_keys);
+	check_eq(CALLS("aclrtIpcMemImportByKey") > 0, by_keys);
 	if (!by_keys && setting.profile == PROFILE_A3)
-		check_eq(calls("aclrtMemImportFromShareableHandleV2"),
+		check_eq(CALLS("aclrtMemImportFromShareableHandleV2"),
 			 RANKS - 1);
 	check_eq(window->stride,
 		 getenv("NPU_SIM_MIXED_RESERVATIONS") ? GIB : 0);

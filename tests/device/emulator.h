@@ -14,6 +14,8 @@
 /* A function of the emulator's, called as the application would. */
 #define SIM(name) ((__typeof__(name) *) emulator_symbol(#name))
 void *emulator_symbol(const char *name);
+/* How often the emulator's function has been called; all of them for NULL. */
+#define CALLS(function) SIM(npu_sim_calls)(function)
 
 /* In every profile user id 0 is logical id 1 and physical id 6, and so on down.
  */

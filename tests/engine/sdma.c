@@ -6,8 +6,6 @@
 
 #define SIZE (6 * MIB)
 
-#define CALLS(name) SIM(npu_sim_calls)(name)
-
 enum target {
 	IMPORTED,
 	OWN,

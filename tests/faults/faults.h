@@ -30,6 +30,8 @@ void party_meet(struct party *party, struct channel *other);
 void party_talk(struct party *party);
 /* A child that joins, talks once and ends. */
 void party_guest(struct channel *parent, void *arg);
+/* One that joins, and then makes no progress until it is sent a byte. */
+void party_idler(struct channel *parent, void *arg);
 
 /* Blocks in fi_cq_sread, and fails unless it is woken in time. */
 struct fi_cq_err_entry sleep_for_entry(struct fid_cq *cq, int limit_ms);

@@ -88,6 +88,12 @@ void party_guest(struct channel *parent, void *arg)
 	party_talk(&party);
 }
 
+void party_idler(struct channel *parent, void *arg)
+{
+	party_join(parent);
+	channel_await(parent);
+}
+
 struct fi_cq_err_entry sleep_for_entry(struct fid_cq *cq, int limit_ms)
 {
 	struct fi_cq_err_entry entry = {0};

@@ -7,8 +7,6 @@
 
 #define SIZE (2 * MIB)
 
-#define CALLS(name) SIM(npu_sim_calls)(name)
-
 /* An import allows nothing but a queued copy. */
 static void copy(struct npu_device *device, void *to, const void *from)
 {

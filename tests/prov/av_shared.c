@@ -47,14 +47,6 @@ static struct node *open_node_on(struct fid_av *av)
 	return node;
 }
 
-static fi_addr_t insert(struct fid_av *av, const struct address *address)
-{
-	fi_addr_t addr;
-
-	check_eq(fi_av_insert(av, address->bytes, 1, &addr, 0, NULL), 1);
-	return addr;
-}
-
 /* An address that differs for each number. Nothing is sent to it. */
 static fi_addr_t insert_number(struct fid_av *av, unsigned int number)
 {
@@ -110,7 +102,7 @@ Test(av_shared, bad_uses_are_refused)
 	writer = open_av(0);
 	reader = open_av(FI_READ);
 	address = node_address(base);
-	addr = insert(writer, &address);
+	addr = av_insert(writer, address);
 	check_eq(fi_av_insert(reader, address.bytes, 1, NULL, 0, NULL),
 		 -FI_EACCES);
 	check_eq(fi_av_remove(reader, &addr, 1, 0), -FI_EACCES);
@@ -196,7 +188,7 @@ static void change_on_request(struct channel *parent, void *count)
 	for (uintptr_t i = 0; i < (uintptr_t) count; i++) {
 		channel_recv(parent, &address, sizeof(address));
 		channel_swap(parent,
-			     address.len ? insert(av, &address) :
+			     address.len ? av_insert(av, address) :
 					   (uint64_t) fi_av_remove(
 						   av, &(fi_addr_t){0}, 1, 0));
 	}

@@ -433,17 +433,10 @@ Test(shared_ctx, a_directed_receive_takes_its_peer_at_any_endpoint)
 	close_all();
 }
 
-static void meet_host(struct channel *parent, void *arg)
-{
-	node_connect(node_open(OPTS(0)), parent);
-	channel_barrier(parent);
-	channel_barrier(parent);
-}
-
 /* Only the member that closes has had a channel to the peer. */
 Test(shared_ctx, a_directed_receive_fails_with_its_peer_after_a_member_closes)
 {
-	struct channel *child = child_start(meet_host, NULL);
+	struct channel *child = child_start(connect_and_idle, NULL);
 	struct fi_cq_err_entry entry;
 
 	open_all(FI_RECV, OPTS(0));

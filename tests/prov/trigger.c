@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/harness.h"
 #include <pthread.h>
-#include <rdma/fi_trigger.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,20 +22,10 @@ static struct fid_cntr *counter(struct node *node)
 	return cntr;
 }
 
-static struct fi_triggered_context *at(struct fid_cntr *cntr, size_t threshold)
-{
-	struct fi_triggered_context *when = scratch(sizeof(*when));
-
-	when->event_type = FI_TRIGGER_THRESHOLD;
-	when->trigger.threshold =
-		(struct fi_trigger_threshold){cntr, threshold};
-	return when;
-}
-
 static void *send_at(struct node *node, struct fid_cntr *cntr, size_t threshold,
 		     uint64_t value)
 {
-	void *when = at(cntr, threshold);
+	void *when = trigger_at(cntr, threshold);
 
 	check_ok(send_with(node, &value, 8, when, FI_TRIGGER | FI_INJECT));
 	return when;
@@ -130,19 +119,19 @@ MEMORY_TEST(trigger, an_alias_triggers_every_kind_of_access)
 	reads = a->cntr[CNTR_READ];
 	ep = alias(a->ep, FI_TRANSMIT | FI_TRIGGER);
 	check_ok(fi_writedata(ep, &out[2], 8, NULL, CQ_DATA, a->peer, 8, key,
-			      when[5] = at(reads, 3)));
+			      when[5] = trigger_at(reads, 3)));
 	check_ok(fi_read(ep, &out[2], 8, NULL, a->peer, 0, key,
-			 when[4] = at(reads, 2)));
+			 when[4] = trigger_at(reads, 2)));
 	check_ok(fi_compare_atomic(ep, &in[3], 1, NULL, &in[2], NULL, &out[1],
 				   NULL, a->peer, 0, key, FI_UINT64, FI_CSWAP,
-				   when[3] = at(reads, 1)));
+				   when[3] = trigger_at(reads, 1)));
 	check_ok(fi_fetch_atomic(ep, &in[1], 1, NULL, &out[0], NULL, a->peer, 0,
 				 key, FI_UINT64, FI_SUM,
-				 when[2] = at(writes, 2)));
+				 when[2] = trigger_at(writes, 2)));
 	check_ok(fi_atomic(ep, &in[1], 1, NULL, a->peer, 0, key, FI_UINT64,
-			   FI_SUM, when[1] = at(writes, 1)));
+			   FI_SUM, when[1] = trigger_at(writes, 1)));
 	check_ok(fi_write(ep, &in[0], 8, NULL, a->peer, 0, key,
-			  when[0] = at(start, 1)));
+			  when[0] = trigger_at(start, 1)));
 	expect_quiet(a->tx_cq);
 	in[0] = 2;
 	check_ok(fi_cntr_add(start, 1));
@@ -170,16 +159,19 @@ Test(trigger, an_alias_triggers_sends_and_receives)
 	tx = alias(a->ep, FI_TRANSMIT | FI_TRIGGER);
 	rx = alias(b->ep, FI_RECV | FI_TRIGGER);
 	memset(out, 7, MIB);
-	check_ok(fi_tsenddata(tx, out, 4, NULL, 44, a->peer, 9, at(sends, 4)));
-	check_ok(fi_tsend(tx, out, MIB, NULL, a->peer, 9, at(sends, 3)));
-	check_ok(fi_senddata(tx, out, 2, NULL, 22, a->peer, at(sends, 2)));
-	check_ok(fi_send(tx, out, 1, NULL, a->peer, at(sends, 1)));
+	check_ok(fi_tsenddata(tx, out, 4, NULL, 44, a->peer, 9,
+			      trigger_at(sends, 4)));
+	check_ok(
+		fi_tsend(tx, out, MIB, NULL, a->peer, 9, trigger_at(sends, 3)));
+	check_ok(fi_senddata(tx, out, 2, NULL, 22, a->peer,
+			     trigger_at(sends, 2)));
+	check_ok(fi_send(tx, out, 1, NULL, a->peer, trigger_at(sends, 1)));
 	for (size_t i = 4; i > 2; i--)
 		check_ok(fi_trecv(rx, in + (i - 1) * MIB, MIB, NULL,
-				  FI_ADDR_UNSPEC, 9, 0, at(recvs, i)));
+				  FI_ADDR_UNSPEC, 9, 0, trigger_at(recvs, i)));
 	for (size_t i = 2; i > 0; i--)
 		check_ok(fi_recv(rx, in + (i - 1) * MIB, MIB, NULL,
-				 FI_ADDR_UNSPEC, at(recvs, i)));
+				 FI_ADDR_UNSPEC, trigger_at(recvs, i)));
 	check_ok(fi_cntr_add(sends, 1));
 	expect_quiet(b->rx_cq);
 	check_ok(fi_cntr_add(recvs, 1));
@@ -321,8 +313,9 @@ Test(trigger, cancel_and_close_free_the_counter)
 	send = send_at(a, cntr, 1, 1);
 	send_at(a, cntr, 1, 2);
 	send_at(a, cntr, 2, 3);
-	check_ok(recv_with(a, scratch(8), 8, recv = at(cntr, 1), FI_TRIGGER));
-	check_ok(recv_with(a, scratch(8), 8, at(cntr, 2), FI_TRIGGER));
+	check_ok(recv_with(a, scratch(8), 8, recv = trigger_at(cntr, 1),
+			   FI_TRIGGER));
+	check_ok(recv_with(a, scratch(8), 8, trigger_at(cntr, 2), FI_TRIGGER));
 	check_ok(fi_cancel(&a->ep->fid, send));
 	check_eq(expect_error(a->tx_cq, send, FI_ECANCELED).flags,
 		 FI_MSG | FI_SEND);
@@ -351,9 +344,9 @@ Test(trigger, a_shared_receive_context_takes_them_too)
 	check_ok(fi_enable(b->ep));
 	a->peer = node_insert(a, b);
 	cntr = counter(b);
-	msg.context = at(cntr, 2);
+	msg.context = trigger_at(cntr, 2);
 	check_ok(fi_recvmsg(srx, &msg, FI_TRIGGER));
-	msg.context = at(cntr, 1);
+	msg.context = trigger_at(cntr, 1);
 	check_ok(fi_recvmsg(srx, &msg, FI_TRIGGER));
 	post(send_with(a, &value, 8, NULL, 0));
 	expect_quiet(b->rx_cq);
@@ -383,16 +376,9 @@ Test(trigger, a_failure_to_start_goes_to_the_cq_and_holds_up_nothing)
 	check_eq(receive(b), 2);
 }
 
-static void only_connect(struct channel *parent, void *arg)
-{
-	node_connect(node_open(OPTS(0)), parent);
-	channel_barrier(parent);
-	channel_barrier(parent);
-}
-
 Test(trigger, an_inject_fails_with_the_dial_that_it_waited_for)
 {
-	struct channel *child = child_start(only_connect, NULL);
+	struct channel *child = child_start(connect_and_idle, NULL);
 	struct fi_cq_err_entry entry;
 	void *when;
 
@@ -442,15 +428,17 @@ Test(trigger, bad_calls_are_refused_at_once)
 	struct fid_ep *ep;
 
 	node_pair(&a, &b, OPTS(CAPS, .counters = true));
-	when = at(a->cntr[CNTR_SEND], 1);
+	when = trigger_at(a->cntr[CNTR_SEND], 1);
 	check_eq(send_with(a, buf, 8, NULL, FI_TRIGGER), -FI_EINVAL);
-	check_eq(send_with(a, buf, 8, at(NULL, 1), FI_TRIGGER), -FI_EINVAL);
+	check_eq(send_with(a, buf, 8, trigger_at(NULL, 1), FI_TRIGGER),
+		 -FI_EINVAL);
 	check_eq(send_with(b, buf, 8, when, FI_TRIGGER), -FI_EINVAL);
 	check_eq(send_with(a, buf, MIB, when, FI_TRIGGER | FI_INJECT),
 		 -FI_EMSGSIZE);
-	check_eq(send_with(plain, buf, 8, at(plain->cntr[0], 1), FI_TRIGGER),
+	check_eq(send_with(plain, buf, 8, trigger_at(plain->cntr[0], 1),
+			   FI_TRIGGER),
 		 -FI_EBADFLAGS);
-	check_eq(send_with(disabled, buf, 8, at(disabled->cntr[0], 1),
+	check_eq(send_with(disabled, buf, 8, trigger_at(disabled->cntr[0], 1),
 			   FI_TRIGGER),
 		 -FI_EOPBADSTATE);
 	when->event_type = FI_TRIGGER_XPU;

@@ -10,15 +10,9 @@ static struct node *a, *b;
 
 SUITE(engine);
 
-static void hold_still(struct channel *parent, void *arg)
-{
-	party_join(parent);
-	channel_await(parent);
-}
-
 Test(engine, a_stopped_target_is_written_and_read)
 {
-	struct party party = party_join(child_start(hold_still, NULL));
+	struct party party = party_join(child_start(party_idler, NULL));
 
 	a = party.node;
 	for (uint64_t id = 1; id <= 2; id++) {

@@ -84,15 +84,9 @@ Test(model_outages, connecting_again_outlasts_a_missing_route)
 	send_through(MODEL_HAS_NO_ROUTE);
 }
 
-static void hold_still(struct channel *parent, void *arg)
-{
-	party_join(parent);
-	channel_await(parent);
-}
-
 Test(model_outages, rma_resumes_without_the_targets_progress)
 {
-	struct party party = party_join(child_start(hold_still, NULL));
+	struct party party = party_join(child_start(party_idler, NULL));
 
 	a = party.node;
 	post(write_with(a, party.out, 8, 0, party.keys[0], NULL, 0));

@@ -16,14 +16,6 @@ static struct {
 
 SUITE(crowd);
 
-static fi_addr_t insert(struct node *node, const struct address *address)
-{
-	fi_addr_t addr;
-
-	check_eq(fi_av_insert(node->av, address->bytes, 1, &addr, 0, NULL), 1);
-	return addr;
-}
-
 /* Sends its number, and tells the parent whether that came back. */
 static void client(struct channel *parent, void *arg)
 {
@@ -39,7 +31,7 @@ static void client(struct channel *parent, void *arg)
 	channel_send(parent, "", 1);
 	channel_await(parent);
 
-	node->peer = insert(node, &directory->server);
+	node->peer = av_insert(node->av, directory->server);
 	post(recv_with(node, &answer, sizeof(answer), NULL, 0));
 	ret = send_with(node, &number, sizeof(number), NULL, 0);
 	if (!ret)
@@ -91,7 +83,7 @@ static void server(struct channel *parent, void *directed)
 	node = node_open(OPTS());
 	directory->server = node_address(node);
 	for (size_t i = 0; i < CLIENTS; i++)
-		check_eq(insert(node, &directory->clients[i]), i);
+		check_eq(av_insert(node->av, directory->clients[i]), i);
 	for (size_t i = 0; i < CLIENTS; i++)
 		post_for(node, &words[i], directed ? i : FI_ADDR_UNSPEC);
 	node_drive(node, false);

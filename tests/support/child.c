@@ -161,8 +161,14 @@ fi_addr_t node_connect(struct node *node, struct channel *channel)
 
 	channel_send(channel, &address, sizeof(address));
 	channel_recv(channel, &address, sizeof(address));
-	check_eq(fi_av_insert(node->av, address.bytes, 1, &node->peer, 0, NULL),
-		 1);
+	node->peer = av_insert(node->av, address);
 	channel_barrier(channel);
 	return node->peer;
+}
+
+void connect_and_idle(struct channel *parent, void *arg)
+{
+	node_connect(node_open(OPTS(0)), parent);
+	channel_barrier(parent);
+	channel_barrier(parent);
 }

@@ -19,6 +19,7 @@
 #include <rdma/fi_ext_npu.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
+#include <rdma/fi_trigger.h>
 
 #define API_VERSION FI_VERSION(1, 17)
 #define ALL_CAPS                                                      \
@@ -119,6 +120,8 @@ struct node *node_open(const struct node_opts *opts);
 struct node *node_open_info(struct fi_info *info, const struct node_opts *opts);
 /* Two nodes, each the other's peer. */
 void node_pair(struct node **a, struct node **b, const struct node_opts *opts);
+struct address address_of(struct fid_ep *ep);
+fi_addr_t av_insert(struct fid_av *av, struct address address);
 struct address node_address(const struct node *node);
 fi_addr_t node_insert(struct node *node, const struct node *other);
 /* Checks that no other path carried its bytes. */
@@ -241,6 +244,10 @@ ssize_t read_with(struct node *node, void *buf, size_t len, uint64_t addr,
 /* The CQ data of those calls. */
 #define CQ_DATA 0xfedcba9876543210ULL
 
+/* The context of an operation with FI_TRIGGER. */
+struct fi_triggered_context *trigger_at(struct fid_cntr *cntr,
+					size_t threshold);
+
 /* Cuts a buffer at random places into count pieces, which may be empty. */
 void split(void *buf, size_t len, struct iovec *iov, size_t count);
 /* Mostly small, sometimes near a protocol's limit, and at most max. */
@@ -272,6 +279,8 @@ void channel_barrier(struct channel *channel);
 uint64_t channel_swap(struct channel *channel, uint64_t value);
 /* Both ends call it; sets and returns node->peer. */
 fi_addr_t node_connect(struct node *node, struct channel *channel);
+/* A child that connects a node, and ends after two barriers. */
+void connect_and_idle(struct channel *parent, void *arg);
 
 /* For the harness's own files. */
 void path_select(void);

@@ -166,21 +166,30 @@ struct node *node_open(const struct node_opts *opts)
 	return node_open_info(info_for(opts), opts);
 }
 
-struct address node_address(const struct node *node)
+struct address address_of(struct fid_ep *ep)
 {
 	struct address address = {.len = sizeof(address.bytes)};
 
-	check_ok(fi_getname(&node->ep->fid, address.bytes, &address.len));
+	check_ok(fi_getname(&ep->fid, address.bytes, &address.len));
 	return address;
+}
+
+fi_addr_t av_insert(struct fid_av *av, struct address address)
+{
+	fi_addr_t addr;
+
+	check_eq(fi_av_insert(av, address.bytes, 1, &addr, 0, NULL), 1);
+	return addr;
+}
+
+struct address node_address(const struct node *node)
+{
+	return address_of(node->ep);
 }
 
 fi_addr_t node_insert(struct node *node, const struct node *other)
 {
-	struct address address = node_address(other);
-	fi_addr_t addr;
-
-	check_eq(fi_av_insert(node->av, address.bytes, 1, &addr, 0, NULL), 1);
-	return addr;
+	return av_insert(node->av, node_address(other));
 }
 
 void node_pair(struct node **a, struct node **b, const struct node_opts *opts)

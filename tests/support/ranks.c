@@ -27,9 +27,7 @@ void ranks_connect(struct node *node)
 	shared->addresses[me.rank] = node_address(node);
 	ranks_sync();
 	for (uint32_t rank = 0; rank < me.count; rank++)
-		check_eq(fi_av_insert(node->av, shared->addresses[rank].bytes,
-				      1, &me.addrs[rank], 0, NULL),
-			 1);
+		me.addrs[rank] = av_insert(node->av, shared->addresses[rank]);
 	ranks_sync();
 }
 

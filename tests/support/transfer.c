@@ -74,6 +74,16 @@ void check_delivery(struct node *from, struct node *to, size_t len)
 	check_pattern(in, len, id);
 }
 
+struct fi_triggered_context *trigger_at(struct fid_cntr *cntr, size_t threshold)
+{
+	struct fi_triggered_context *when = scratch(sizeof(*when));
+
+	when->event_type = FI_TRIGGER_THRESHOLD;
+	when->trigger.threshold =
+		(struct fi_trigger_threshold){cntr, threshold};
+	return when;
+}
+
 void split(void *buf, size_t len, struct iovec *iov, size_t count)
 {
 	size_t at = 0, piece;
