@@ -6,6 +6,7 @@
  */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_ext_npu.h>
 #include <rdma/fi_rma.h>
@@ -26,10 +27,13 @@ struct end {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *cq;
+	struct fid_eq *eq;
 	struct fid_ep *ep;
+	struct fid_mc *group;
+	float pair[2], sums[2];
 };
 
-static struct end a, b;
+static struct end a, b = {.pair = {1, 2}};
 static uint64_t one = 1, got, ordinary, *mapped;
 /* More than fits a frame, and less than is worth splitting. */
 static char source[20000], pages[sizeof(source)];
@@ -122,6 +126,28 @@ static inline void fetch_add(uint64_t key)
 			   FI_UINT64, FI_SUM, NULL));
 }
 
+/* The root is b. */
+static inline void broadcast(struct end *end)
+{
+	OK(fi_broadcast(end->ep, end->pair, 2, NULL, fi_mc_addr(end->group), 0,
+			FI_FLOAT, 0, NULL));
+}
+
+static inline void allreduce(struct end *end)
+{
+	OK(fi_allreduce(end->ep, end->pair, 2, NULL, end->sums, NULL,
+			fi_mc_addr(end->group), FI_FLOAT, FI_SUM, 0, NULL));
+}
+
+static inline void by_both(void (*start)(struct end *end))
+{
+	start(&a);
+	start(&b);
+	while (!completed(&b))
+		fi_cq_read(a.cq, NULL, 0);
+	complete(&a, &b);
+}
+
 #define OPERATIONS(X)                                                      \
 	X(send, inject())                                                  \
 	X(receive, receive())                                              \
@@ -129,6 +155,8 @@ static inline void fetch_add(uint64_t key)
 	X(message_of_200_bytes, send_lines())                              \
 	X(put_by_the_kernel, put_pages())                                  \
 	X(delivered_message, deliver())                                    \
+	X(broadcast, by_both(broadcast))                                   \
+	X(allreduce, by_both(allreduce))                                   \
 	X(put_to_another_key, put(MAPPED_KEY); complete(&a, &b))           \
 	X(put, put(MAPPED_KEY); complete(&a, &b))                          \
 	X(fetch_add, fetch_add(MAPPED_KEY); complete(&a, &b))              \
@@ -158,10 +186,45 @@ static void open_end(struct end *end, struct fid_fabric *fabric,
 	OK(fi_cq_open(end->domain,
 		      &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED},
 		      &end->cq, NULL));
+	OK(fi_eq_open(fabric, &(struct fi_eq_attr){0}, &end->eq, NULL));
 	OK(fi_endpoint(end->domain, info, &end->ep, NULL));
 	OK(fi_ep_bind(end->ep, &end->av->fid, 0));
 	OK(fi_ep_bind(end->ep, &end->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(end->ep, &end->eq->fid, 0));
 	OK(fi_enable(end->ep));
+}
+
+static void insert(struct end *end, struct end *peer)
+{
+	char address[64];
+	size_t len = sizeof(address);
+
+	OK(fi_getname(&peer->ep->fid, address, &len));
+	OK(fi_av_insert(end->av, address, 1, NULL, 0, NULL) != 1);
+}
+
+static void join(struct end *end)
+{
+	struct fid_av_set *set;
+
+	insert(end, &b);
+	insert(end, &a);
+	OK(fi_av_set(end->av, &(struct fi_av_set_attr){.flags = FI_UNIVERSE},
+		     &set, NULL));
+	OK(fi_join_collective(end->ep, FI_ADDR_NOTAVAIL, set, 0, &end->group,
+			      NULL));
+}
+
+static void await_join(struct end *end, struct end *other)
+{
+	struct fi_eq_entry entry;
+	uint32_t event;
+	ssize_t ret;
+
+	while ((ret = fi_eq_read(end->eq, &event, &entry, sizeof(entry), 0)) ==
+	       -FI_EAGAIN)
+		OK(completed(other));
+	OK(ret < 0);
 }
 
 static void set_up(void)
@@ -170,20 +233,20 @@ static void set_up(void)
 	struct fi_info *hints = fi_allocinfo(), *info;
 	struct fi_npu_ops_domain *npu;
 	struct fid_fabric *fabric;
-	char address[64];
-	size_t len = sizeof(address);
 	struct fid_mr *mr;
 
 	OK(!hints);
-	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC;
+	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->fabric_attr->prov_name = strdup("npu");
 	OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	open_end(&a, fabric, info);
 	open_end(&b, fabric, info);
-	OK(fi_getname(&b.ep->fid, address, &len));
-	OK(fi_av_insert(a.av, address, 1, NULL, 0, NULL) != 1);
+	join(&a);
+	join(&b);
+	await_join(&a, &b);
+	await_join(&b, &a);
 	OK(fi_open_ops(&b.domain->fid, FI_NPU_DOMAIN_OPS, 0, (void **) &npu,
 		       NULL));
 	OK(npu->mem_alloc(b.domain, 8, 0, (void **) &mapped));
@@ -224,6 +287,6 @@ int main(int argc, char **argv)
 	for (long i = 0; i < repeats; i++) {
 		OPERATIONS(COUNT)
 	}
-	OK(got != 2 || ordinary != 2 || *mapped != 2);
+	OK(got != 2 || ordinary != 2 || *mapped != 2 || a.sums[1] != 4);
 	return EXIT_SUCCESS;
 }

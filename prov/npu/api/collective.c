@@ -51,8 +51,8 @@ static const struct shape {
 };
 
 /* The size of its elements, or 0 if there is no such collective. */
-static size_t element_size(unsigned int kind, unsigned int datatype,
-			   unsigned int op)
+NPU_INLINE size_t element_size(unsigned int kind, unsigned int datatype,
+			       unsigned int op)
 {
 	if (kind >= count_of(shapes))
 		return 0;
@@ -93,10 +93,10 @@ int npu_query_collective(struct fid_domain *domain, enum fi_collective_op kind,
 	return 0;
 }
 
-static int locate(struct npu_loc *loc, struct npu_worker *worker,
-		  const struct npu_layout *layout,
-		  const struct npu_collective *collective, unsigned int use,
-		  const void *addr, void *desc)
+NPU_INLINE int locate(struct npu_loc *loc, struct npu_worker *worker,
+		      const struct npu_layout *layout,
+		      const struct npu_collective *collective, unsigned int use,
+		      const void *addr, void *desc)
 {
 	size_t len = collective->count * collective->size *
 		     (use & BLOCKS ? layout->count : 1);
@@ -113,8 +113,9 @@ static int locate(struct npu_loc *loc, struct npu_worker *worker,
 }
 
 /* Checks the call, and finds its group. */
-static int describe(struct npu_worker *worker, const struct call *call,
-		    struct npu_group **group, struct npu_collective *collective)
+NPU_INLINE int describe(struct npu_worker *worker, const struct call *call,
+			struct npu_group **group,
+			struct npu_collective *collective)
 {
 	const struct shape *shape = &shapes[call->kind];
 	const struct npu_layout *layout;
@@ -183,9 +184,9 @@ static int triggered_start(struct npu_trigger *trigger)
 	return ret;
 }
 
-static NPU_NOINLINE int start_later(struct npu_ep *ep, const struct call *call,
+static NPU_NOINLINE int start_later(struct npu_ep *ep, fi_addr_t group,
 				    const struct npu_collective *collective,
-				    uint64_t flags)
+				    uint64_t flags, void *context)
 {
 	static const struct npu_trigger_ops ops = {triggered_start,
 						   triggered_free};
@@ -196,15 +197,15 @@ static NPU_NOINLINE int start_later(struct npu_ep *ep, const struct call *call,
 		return -FI_ENOMEM;
 	*self = (struct triggered){
 		{.ops = &ops, .flags = flags | FI_COLLECTIVE | FI_SEND},
-		call->group,
+		group,
 		*collective};
-	ret = npu_ep_trigger(ep, &self->trigger, call->context);
+	ret = npu_ep_trigger(ep, &self->trigger, context);
 	if (ret)
 		free(self);
 	return ret;
 }
 
-static ssize_t start(struct fid_ep *fid, const struct call *call)
+NPU_INLINE ssize_t start(struct fid_ep *fid, const struct call *call)
 {
 	struct npu_ep *ep = npu_ep_of(fid);
 	uint64_t flags = call->flags | ep->tx.flags;
@@ -222,8 +223,8 @@ static ssize_t start(struct fid_ep *fid, const struct call *call)
 	ret = describe(worker, call, &group, &collective);
 	if (!ret && npu_unlikely(flags & FI_TRIGGER)) {
 		npu_unlock(&worker->lock);
-		return start_later(ep, call, &collective,
-				   flags & FI_COMPLETION);
+		return start_later(ep, call->group, &collective,
+				   flags & FI_COMPLETION, call->context);
 	}
 	flags &= FI_COMPLETION;
 	if (!ret && flags && npu_cq_count(worker->tx_cq) >= worker->tx_cq->size)

@@ -3,11 +3,10 @@
 #include "coll/group_state.h"
 #include <stdlib.h>
 
-/* A collective. Its rank's connection to itself carries it, but does not list
- * it: a failure there must not end it while its buffers are in use. */
+/* A collective. Its request is bare, as a connection's failure must not end it
+ * while its buffers are in use. The rest is set only if it has to wait. */
 struct collective {
 	struct npu_request req;
-	struct npu_group *group; /* NULL once that has let go of it */
 	struct npu_list entry;
 	struct npu_collective call;
 	size_t begun; /* of its elements */
@@ -270,14 +269,12 @@ static uint32_t signature_of(const struct npu_collective *call)
 			   (64 - NPU_SIGNATURE_BITS));
 }
 
-static void begin_segment(struct npu_group *group)
+/* ends is the collective's request if this is its last segment. */
+NPU_INLINE void begin_segment(struct npu_group *group,
+			      const struct npu_collective *call, size_t first,
+			      size_t count, struct npu_request *ends)
 {
-	struct collective *self =
-		npu_list_first(&group->waiting, struct collective, entry);
 	struct npu_run *run = &group->runs[group->started % NPU_RUNS];
-	const struct npu_collective *call = &self->call;
-	size_t count = npu_min(npu_segment_count(call, group->layout.count),
-			       call->count - self->begun);
 
 	run->seq = group->started++;
 	run->data =
@@ -286,22 +283,35 @@ static void begin_segment(struct npu_group *group)
 	run->op = call->op;
 	run->size = call->size;
 	run->open = run->end = run->pending = 0;
-	npu_plan_make(&run->plan, &group->layout, call, self->begun, count);
-	self->begun += count;
-	if (self->begun == call->count) {
-		run->ends = &self->req;
-		npu_list_detach(&self->entry);
-		group->waiting_count--;
-	}
+	run->ends = ends;
+	npu_plan_make(&run->plan, &group->layout, call, first, count);
 	if (npu_unlikely(run->plan.lacks_memory))
 		npu_run_fail(run, -FI_ENOMEM, group->layout.rank);
 	if (npu_unlikely(group->failure.err))
 		tell_partners(run);
-	if (!npu_list_empty(&group->name->mailboxes))
+	if (npu_unlikely(!npu_list_empty(&group->name->mailboxes)))
 		open_mail(run);
 }
 
-static void end_segment(struct npu_group *group, struct npu_run *run)
+static NPU_NOINLINE void begin_waiting_segment(struct npu_group *group)
+{
+	struct collective *self =
+		npu_list_first(&group->waiting, struct collective, entry);
+	const struct npu_collective *call = &self->call;
+	size_t first = self->begun,
+	       count = npu_min(npu_segment_count(call, group->layout.count),
+			       call->count - first);
+
+	self->begun += count;
+	if (self->begun == call->count) {
+		npu_list_remove(&self->entry);
+		group->waiting_count--;
+	}
+	begin_segment(group, call, first, count,
+		      self->begun == call->count ? &self->req : NULL);
+}
+
+NPU_INLINE void end_segment(struct npu_group *group, struct npu_run *run)
 {
 	struct npu_request *ends = run->ends;
 
@@ -314,8 +324,8 @@ static void end_segment(struct npu_group *group, struct npu_run *run)
 	if (!ends)
 		return;
 	npu_groups_of(group->worker)->has_just_ended = true;
-	((struct collective *) ends)->group = NULL;
-	npu_request_end(ends, npu_run_has_failed(run) ? group->failure.err : 0);
+	npu_request_end_bare(ends, group->members[group->layout.rank].conn,
+			     npu_run_has_failed(run) ? group->failure.err : 0);
 }
 
 /* Fails the run if it waits for that connection, or for a member that is lost.
@@ -335,7 +345,7 @@ static void fail_if_awaited(struct npu_run *run, const struct npu_conn *conn,
 }
 
 /* Returns whether it is over. */
-static bool move_on(struct npu_run *run)
+NPU_INLINE bool move_on(struct npu_run *run)
 {
 	while (!run->pending && run->end < run->plan.count &&
 	       !npu_run_has_failed(run))
@@ -358,7 +368,7 @@ static void advance(struct npu_group *group)
 			if (seq - group->base == NPU_RUNS ||
 			    npu_list_empty(&group->waiting))
 				return;
-			begin_segment(group);
+			begin_waiting_segment(group);
 		}
 		run = &group->runs[seq % NPU_RUNS];
 		if (move_on(run) && seq == group->base)
@@ -408,43 +418,30 @@ void npu_group_time_out(struct npu_group *group)
 	npu_group_leave(group);
 }
 
-/* Only the close of its worker ends one before its group does. */
-static void release_collective(struct npu_request *req)
-{
-	struct collective *self = (struct collective *) req;
-
-	if (npu_likely(!self->group))
-		return;
-	self->group->waiting_count -= !npu_list_empty(&self->entry);
-	npu_list_remove(&self->entry);
-	for (size_t i = 0; i < NPU_RUNS; i++) {
-		if (self->group->runs[i].ends == req)
-			self->group->runs[i].ends = NULL;
-	}
-}
-
 int npu_group_start(struct npu_group *group, const struct npu_collective *call,
 		    uint64_t flags, void *context, npu_callback *callback)
 {
-	static const struct npu_request_ops ops = {.release =
-							   release_collective};
 	struct collective *self;
 
 	if (group->waiting_count >= group->worker->tx_size)
 		return -FI_EAGAIN;
-	self = npu_request_new(group->members[group->layout.rank].conn, &ops);
+	self = npu_request_new_bare(group->worker,
+				    flags | FI_COLLECTIVE | FI_SEND, context,
+				    callback);
 	if (!self)
 		return -FI_ENOMEM;
-	npu_list_detach(&self->req.by_conn);
-	self->req.flags = flags | FI_COLLECTIVE | FI_SEND;
-	self->req.context = context;
-	self->req.callback = callback;
-	self->group = group;
-	self->call = *call;
-	self->begun = 0;
-	npu_list_append(&group->waiting, &self->entry);
-	group->waiting_count++;
 	npu_group_enter(group);
+	if (npu_likely(!group->waiting_count &&
+		       group->started - group->base < NPU_RUNS &&
+		       npu_segment_count(call, group->layout.count) ==
+			       call->count)) {
+		begin_segment(group, call, 0, call->count, &self->req);
+	} else {
+		self->call = *call;
+		self->begun = 0;
+		npu_list_append(&group->waiting, &self->entry);
+		group->waiting_count++;
+	}
 	npu_group_leave(group);
 	return 0;
 }
@@ -494,12 +491,15 @@ static void close_worker(struct npu_worker *worker)
 	struct npu_group *group;
 
 	npu_list_foreach (group, &npu_groups_of(worker)->all, entry) {
-		npu_list_foreach_safe (collective, &group->waiting, entry)
-			npu_request_end(&collective->req, -FI_ECANCELED);
+		while ((collective = npu_list_pop(&group->waiting,
+						  struct collective, entry)))
+			npu_request_free_bare(worker, &collective->req);
+		group->waiting_count = 0;
 		for (size_t i = 0; i < NPU_RUNS; i++) {
 			if (group->runs[i].ends)
-				npu_request_end(group->runs[i].ends,
-						-FI_ECANCELED);
+				npu_request_free_bare(worker,
+						      group->runs[i].ends);
+			group->runs[i].ends = NULL;
 		}
 	}
 }

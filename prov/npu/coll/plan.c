@@ -87,20 +87,20 @@ static void end_round(struct npu_plan *plan)
 		plan->tasks[plan->count - 1].ends_round = true;
 }
 
-static void add_send(struct npu_plan *plan, uint32_t peer, struct npu_loc from,
-		     size_t len)
+NPU_INLINE void add_send(struct npu_plan *plan, uint32_t peer,
+			 struct npu_loc from, size_t len)
 {
 	add(plan, NPU_TASK_SEND, peer, from, from, len);
 }
 
-static void add_recv(struct npu_plan *plan, uint32_t peer, struct npu_loc to,
-		     size_t len)
+NPU_INLINE void add_recv(struct npu_plan *plan, uint32_t peer,
+			 struct npu_loc to, size_t len)
 {
 	add(plan, NPU_TASK_RECV, peer, to, to, len);
 }
 
-static void add_copy(struct npu_plan *plan, struct npu_loc to,
-		     struct npu_loc from, size_t len)
+NPU_INLINE void add_copy(struct npu_plan *plan, struct npu_loc to,
+			 struct npu_loc from, size_t len)
 {
 	if (len && to.addr != from.addr)
 		add(plan, NPU_TASK_COPY, 0, to, from, len);
@@ -121,7 +121,7 @@ static uint32_t wrap(const struct party *party, uint32_t index)
 	return index < party->count ? index : index - party->count;
 }
 
-static uint32_t rank_at(const struct party *party, uint32_t index)
+NPU_INLINE uint32_t rank_at(const struct party *party, uint32_t index)
 {
 	index = wrap(party, index);
 	if (!party->ranks)
@@ -138,7 +138,7 @@ static uint32_t my_offset(const struct party *party)
 	return wrap(party, party->me + party->count - party->root);
 }
 
-static uint32_t rank_from_root(const struct party *party, uint32_t offset)
+NPU_INLINE uint32_t rank_from_root(const struct party *party, uint32_t offset)
 {
 	return rank_at(party, party->root + offset);
 }
@@ -170,8 +170,8 @@ static struct party leader_party(const struct segment *segment)
 			      .root_rank = segment->call->root};
 }
 
-static void broadcast_down(struct npu_plan *plan, const struct party *party,
-			   struct npu_loc buf, size_t len)
+NPU_INLINE void broadcast_down(struct npu_plan *plan, const struct party *party,
+			       struct npu_loc buf, size_t len)
 {
 	uint32_t me = my_offset(party);
 
@@ -687,17 +687,6 @@ static void plan_alltoall(struct segment *segment)
 static void plan_barrier(struct segment *segment)
 {
 	redouble(segment->plan, &segment->all, NULL);
-}
-
-size_t npu_segment_count(const struct npu_collective *call, uint32_t ranks)
-{
-	/* Its sums hold a piece of every block. */
-	size_t most = call->kind == FI_REDUCE_SCATTER ?
-			      NPU_SEGMENT_SIZE / ranks :
-			      NPU_SEGMENT_SIZE;
-
-	return call->count * call->size <= most ? call->count :
-						  npu_max(most / call->size, 1);
 }
 
 static struct npu_device *choose_device(const struct segment *segment)

@@ -119,7 +119,18 @@ struct npu_plan {
 };
 
 /* How many of the count elements a segment has. */
-size_t npu_segment_count(const struct npu_collective *call, uint32_t ranks);
+static inline size_t npu_segment_count(const struct npu_collective *call,
+				       uint32_t ranks)
+{
+	/* Its sums hold a piece of every block. */
+	size_t most = call->kind == FI_REDUCE_SCATTER ?
+			      NPU_SEGMENT_SIZE / ranks :
+			      NPU_SEGMENT_SIZE;
+
+	return call->count * call->size <= most ? call->count :
+						  npu_max(most / call->size, 1);
+}
+
 /* Replaces the plan with that for count elements from first on. */
 void npu_plan_make(struct npu_plan *plan, const struct npu_layout *layout,
 		   const struct npu_collective *call, size_t first,

@@ -113,6 +113,40 @@ void npu_request_end(struct npu_request *req, int err)
 		npu_list_append(&req->conn->worker->unreported, &req->queued);
 }
 
+/* Making a request cannot fail just after one has been freed. */
+static NPU_NOINLINE void end_in_full(struct npu_request *bare,
+				     struct npu_conn *conn, int err)
+{
+	static const struct npu_request_ops no_ops;
+	npu_callback *callback = bare->callback;
+	uint64_t flags = bare->flags;
+	void *context = bare->context;
+	struct npu_request *req;
+
+	npu_request_free_bare(conn->worker, bare);
+	req = npu_request_new(conn, &no_ops);
+	req->flags = flags;
+	req->context = context;
+	req->callback = callback;
+	npu_request_end(req, err);
+}
+
+void npu_request_end_bare(struct npu_request *req, struct npu_conn *conn,
+			  int err)
+{
+	struct npu_completion completion =
+		npu_tx_completion(req->flags, req->context);
+	struct npu_worker *worker = conn->worker;
+
+	if (npu_unlikely(err || worker->closing || !req->callback ||
+			 req->callback(worker, &completion))) {
+		end_in_full(req, conn, err);
+		return;
+	}
+	worker->activity++;
+	npu_request_free_bare(worker, req);
+}
+
 int npu_request_done(struct npu_request *req)
 {
 	npu_request_end(req, 0);

@@ -98,6 +98,38 @@ static inline uint64_t npu_request_reserve(struct npu_worker *worker)
 void *npu_request_new(struct npu_conn *conn, const struct npu_request_ops *ops);
 /* One that has not begun, without a callback. */
 void npu_request_free(struct npu_request *req);
+
+/*
+ * A bare request only keeps a callback for later. It has no connection, no id
+ * and no steps, and costs a fraction of another. It ends by one of the next
+ * two.
+ */
+static inline void *npu_request_new_bare(struct npu_worker *worker,
+					 uint64_t flags, void *context,
+					 npu_callback *callback)
+{
+	struct npu_request *req = npu_pool_get(&worker->requests);
+
+	if (!req)
+		return NULL;
+	req->conn = NULL;
+	req->flags = flags;
+	req->context = context;
+	req->callback = callback;
+	req->job.pending = 0;
+	return req;
+}
+
+static inline void npu_request_free_bare(struct npu_worker *worker,
+					 struct npu_request *req)
+{
+	npu_pool_put(&worker->requests, req);
+}
+
+/* The connection carries it if its callback has to be tried again. */
+void npu_request_end_bare(struct npu_request *req, struct npu_conn *conn,
+			  int err);
+
 /* Gives it len bytes at req->copy. */
 int npu_request_alloc_copy(struct npu_request *req, size_t len);
 
