@@ -104,6 +104,21 @@ static inline void send_lines(void)
 	complete(&b, &a);
 }
 
+static inline void take_turn(struct end *from, struct end *to, size_t len)
+{
+	OK(fi_trecv(to->ep, pages, len, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	OK(completed(to));
+	OK(fi_tinject(from->ep, source, len, to == &a, 7));
+	complete(to, from);
+}
+
+/* Each message is waited for, as in a test of latency. */
+static inline void round_trip(size_t len)
+{
+	take_turn(&a, &b, len);
+	take_turn(&b, &a, len);
+}
+
 static inline void put_pages(void)
 {
 	OK(fi_write(a.ep, source, sizeof(source), NULL, 0, 0, PAGES_KEY, NULL));
@@ -153,6 +168,8 @@ static inline void by_both(void (*start)(struct end *end))
 	X(receive, receive())                                              \
 	X(completed_message, send_and_complete())                          \
 	X(message_of_200_bytes, send_lines())                              \
+	X(round_trip, round_trip(8))                                       \
+	X(round_trip_of_64_bytes, round_trip(64))                          \
 	X(put_by_the_kernel, put_pages())                                  \
 	X(delivered_message, deliver())                                    \
 	X(broadcast, by_both(broadcast))                                   \
