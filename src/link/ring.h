@@ -3,41 +3,45 @@
  * A ring of frames with one writer and one reader, in memory that both map.
  *
  * A frame takes one slot, which is one cache line, and a short payload shares
- * it. Longer payloads go to a separate data area, so old bytes can never pass
- * for a header and the reader need not clear anything. Both ends work out a
- * payload's place from the lengths alone.
+ * it or runs on into the next. Longer payloads go to a separate data area. Both
+ * ends work out a payload's place from the lengths alone.
  */
 #ifndef NPU_LINK_RING_H
 #define NPU_LINK_RING_H
 
 #include "link/link.h"
 
-#define NPU_RING_INLINE	 (NPU_CACHE_LINE - sizeof(struct npu_frame))
-#define NPU_RING_LONG	 512
-#define NPU_RING_WATCHED 256 /* the longest payload that a reader polls */
+#define NPU_RING_ONE_SLOT (NPU_CACHE_LINE - sizeof(struct npu_frame))
+#define NPU_RING_INLINE	  (NPU_RING_ONE_SLOT + NPU_CACHE_LINE)
+#define NPU_RING_LONG	  512
+#define NPU_RING_WATCHED  256 /* the longest payload that a reader polls */
 
 struct npu_ring_slot {
 	/* The writer stores frame.word last, with release; npu_ring_peek
 	 * acquires it. */
 	_Alignas(NPU_CACHE_LINE) struct npu_frame frame;
-	char payload[NPU_RING_INLINE];
+	char payload[NPU_RING_ONE_SLOT];
 };
 
 _Static_assert(sizeof(struct npu_ring_slot) == NPU_CACHE_LINE,
 	       "a slot is a line");
 
-/* One end's private view. The counts run on for ever, modulo 2^32. */
-struct npu_ring {
-	struct npu_ring_slot *slots;
-	char *data;
+struct npu_ring_credit {
 	/*
 	 * The reader's two counts. It stores them with release, after reading;
 	 * the writer acquires them, and only when it seems to be short of room.
 	 */
-	_Atomic uint64_t *credit;
+	_Atomic uint64_t counts;
 	/* The writer sets it to be woken by the next credit, and the reader
 	 * clears it. Unfenced: a writer that waits also has a timer. */
-	_Atomic uint64_t *credit_is_wanted;
+	atomic_bool is_wanted;
+};
+
+/* One end's private view. It counts slots and bytes for ever, modulo 2^32. */
+struct npu_ring {
+	struct npu_ring_slot *slots;
+	char *data;
+	struct npu_ring_credit *credit;
 	uint32_t slot_count; /* a power of two, below 2^15 */
 	uint32_t data_size; /* a power of two */
 	/* Unused bytes after a long payload. The reader's CPU fetches beyond
@@ -49,10 +53,17 @@ struct npu_ring {
 	uint32_t credited_bytes;
 };
 
+/* With a line for a payload that runs on from the last slot. */
+static inline size_t npu_ring_slots_size(uint32_t slot_count)
+{
+	return npu_align_up((slot_count + 1) * sizeof(struct npu_ring_slot),
+			    NPU_WRITER_GAP);
+}
+
 /* The bytes of its credit and its slots. */
 static inline size_t npu_ring_head_size(uint32_t slot_count)
 {
-	return NPU_WRITER_GAP + slot_count * sizeof(struct npu_ring_slot);
+	return NPU_WRITER_GAP + npu_ring_slots_size(slot_count);
 }
 
 /* head starts out zeroed. */
@@ -62,7 +73,6 @@ static inline void npu_ring_init(struct npu_ring *ring, char *head,
 {
 	*ring = (struct npu_ring){
 		.credit = (void *) head,
-		.credit_is_wanted = (void *) (head + sizeof(uint64_t)),
 		.slots = (void *) (head + NPU_WRITER_GAP),
 		.data = data,
 		.slot_count = slot_count,
@@ -76,10 +86,15 @@ NPU_INLINE struct npu_ring_slot *npu_ring_slot(const struct npu_ring *ring)
 	return &ring->slots[ring->frames & (ring->slot_count - 1)];
 }
 
-/* Differs from what the slot held a lap ago, and from zero. */
-NPU_INLINE uint16_t npu_ring_stamp(const struct npu_ring *ring)
+NPU_INLINE bool npu_ring_runs_on(size_t len)
 {
-	return (uint16_t) (ring->frames | 0x8000);
+	return len > NPU_RING_ONE_SLOT && len <= NPU_RING_INLINE;
+}
+
+/* Differs from what the slot held a lap ago, and from zero. */
+NPU_INLINE uint16_t npu_ring_stamp(uint32_t position)
+{
+	return (uint16_t) (position | 0x8000);
 }
 
 /* The next payload's place in the data area, and the byte count after it. */
@@ -97,10 +112,11 @@ NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
 	return ring->data;
 }
 
-/* One slot stays free, so that a last frame needs no reservation. */
+/* For any frame. One more stays free, so that a last frame needs no
+ * reservation. */
 NPU_INLINE bool npu_ring_has_slot(const struct npu_ring *ring)
 {
-	return ring->frames - ring->credited_frames < ring->slot_count - 1;
+	return ring->frames - ring->credited_frames < ring->slot_count - 2;
 }
 
 NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
@@ -111,8 +127,8 @@ NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
 
 NPU_INLINE void npu_ring_take_credit(struct npu_ring *ring)
 {
-	uint64_t credit =
-		atomic_load_explicit(ring->credit, memory_order_acquire);
+	uint64_t credit = atomic_load_explicit(&ring->credit->counts,
+					       memory_order_acquire);
 	uint32_t bytes = (uint32_t) (credit >> 32);
 
 	ring->credited_frames = (uint32_t) credit;
@@ -139,7 +155,7 @@ static inline void npu_ring_rewind(struct npu_ring *ring)
 /* The payload's place, or NULL if the ring is full. Publishing must follow. */
 NPU_INLINE void *npu_ring_reserve(struct npu_ring *ring, size_t len)
 {
-	char *payload = npu_ring_slot(ring)->payload;
+	void *payload = &npu_ring_slot(ring)->frame + 1;
 	uint32_t bytes = ring->bytes;
 
 	if (len > NPU_RING_INLINE)
@@ -160,16 +176,31 @@ static inline bool npu_ring_is_full(const struct npu_ring *ring, size_t len)
 	return !npu_ring_reserve(&trial, len);
 }
 
-NPU_INLINE void npu_ring_publish(struct npu_ring *ring, uint64_t word,
-				 uint64_t tag, uint64_t data)
+/* The next frame's slots, which npu_ring_fill must follow. Stamps the word. */
+NPU_INLINE struct npu_frame *npu_ring_take(struct npu_ring *ring, size_t len,
+					   uint64_t *word)
 {
 	struct npu_frame *frame = &npu_ring_slot(ring)->frame;
 
-	word |= npu_ring_stamp(ring);
-	ring->frames++;
+	*word |= npu_ring_stamp(ring->frames);
+	ring->frames += 1 + npu_ring_runs_on(len);
+	return frame;
+}
+
+NPU_INLINE void npu_ring_fill(struct npu_frame *frame, uint64_t word,
+			      uint64_t tag, uint64_t data)
+{
 	frame->tag = tag;
 	frame->data = data;
 	__atomic_store_n(&frame->word, word, __ATOMIC_RELEASE);
+}
+
+NPU_INLINE void npu_ring_publish(struct npu_ring *ring, uint64_t word,
+				 uint64_t tag, uint64_t data)
+{
+	struct npu_frame *frame = npu_ring_take(ring, word >> 32, &word);
+
+	npu_ring_fill(frame, word, tag, data);
 }
 
 /* Takes the lines for a next payload of len bytes out of the reader's cache,
@@ -189,9 +220,14 @@ static inline void npu_ring_prepare(const struct npu_ring *ring, size_t len)
  * reader along with its slot, and not after it. */
 NPU_INLINE void npu_ring_watch(const struct npu_ring *ring, size_t len)
 {
+	const char *next;
 	uint32_t bytes;
-	const char *next = npu_ring_locate(ring, len, &bytes);
 
+	if (len <= NPU_RING_INLINE) {
+		__builtin_prefetch(npu_ring_slot(ring) + 1);
+		return;
+	}
+	next = npu_ring_locate(ring, len, &bytes);
 	for (size_t at = 0; at < len; at += NPU_CACHE_LINE)
 		__builtin_prefetch(next + at);
 }
@@ -202,7 +238,7 @@ NPU_INLINE const struct npu_frame *npu_ring_peek(const struct npu_ring *ring)
 	const struct npu_frame *frame = &npu_ring_slot(ring)->frame;
 
 	return (uint16_t) __atomic_load_n(&frame->word, __ATOMIC_ACQUIRE) ==
-			       npu_ring_stamp(ring) ?
+			       npu_ring_stamp(ring->frames) ?
 		       frame :
 		       NULL;
 }
@@ -210,17 +246,16 @@ NPU_INLINE const struct npu_frame *npu_ring_peek(const struct npu_ring *ring)
 /* That frame's payload, and the byte count to give npu_ring_consume. */
 NPU_INLINE const void *npu_ring_payload(const struct npu_ring *ring,
 					const struct npu_frame *frame,
-					uint32_t *bytes)
+					size_t len, uint32_t *bytes)
 {
 	*bytes = ring->bytes;
-	return frame->len <= NPU_RING_INLINE ?
-		       (const void *) (frame + 1) :
-		       npu_ring_locate(ring, frame->len, bytes);
+	return len <= NPU_RING_INLINE ? (const void *) (frame + 1) :
+					npu_ring_locate(ring, len, bytes);
 }
 
 NPU_INLINE void npu_ring_give_credit(const struct npu_ring *ring)
 {
-	atomic_store_explicit(ring->credit,
+	atomic_store_explicit(&ring->credit->counts,
 			      (uint64_t) ring->bytes << 32 | ring->frames,
 			      memory_order_release);
 }
@@ -228,19 +263,35 @@ NPU_INLINE void npu_ring_give_credit(const struct npu_ring *ring)
 /* Changes that flag, and returns what it was. */
 static inline bool npu_ring_want_credit(const struct npu_ring *ring, bool wants)
 {
-	bool was = atomic_load_explicit(ring->credit_is_wanted,
+	bool was = atomic_load_explicit(&ring->credit->is_wanted,
 					memory_order_relaxed);
 
 	if (npu_unlikely(was != wants))
-		atomic_store_explicit(ring->credit_is_wanted, wants,
+		atomic_store_explicit(&ring->credit->is_wanted, wants,
 				      memory_order_relaxed);
 	return was;
 }
 
+/* A slot that a payload has taken holds no new stamp, and what it does hold
+ * must not pass for one a lap later. The writer keeps off until it has credit.
+ */
+NPU_INLINE void npu_ring_pass_over(struct npu_ring *ring)
+{
+	struct npu_frame *frame = &npu_ring_slot(ring)->frame;
+
+	if (npu_unlikely(frame->stamp ==
+			 npu_ring_stamp(ring->frames + ring->slot_count)))
+		frame->stamp = 0;
+	ring->frames++;
+}
+
 /* Returns whether it gave the writer credit, as it does every quarter lap. */
-NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, uint32_t bytes)
+NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, size_t len,
+				 uint32_t bytes)
 {
 	ring->frames++;
+	if (npu_ring_runs_on(len))
+		npu_ring_pass_over(ring);
 	ring->bytes = bytes;
 	if (npu_likely(ring->frames - ring->credited_frames <
 			       ring->slot_count / 4 &&

@@ -54,8 +54,7 @@ static inline size_t small_head_at(unsigned int direction)
 
 static inline size_t large_slots_at(unsigned int direction)
 {
-	return small_head_at(2) +
-	       direction * sizeof(struct npu_ring_slot[LARGE_SLOTS]);
+	return small_head_at(2) + direction * npu_ring_slots_size(LARGE_SLOTS);
 }
 
 static inline size_t narrow_data_at(unsigned int direction)

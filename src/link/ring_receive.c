@@ -35,32 +35,29 @@ static NPU_NOINLINE bool follow(struct ring_channel *ring,
 	return true;
 }
 
-/* Returns the frames delivered, or the error that has ended the channel. */
-NPU_INLINE int drain(struct ring_channel *ring, int most)
+NPU_INLINE const struct npu_link_sink *sink_of(const struct ring_channel *ring)
 {
-	const struct npu_link_sink *sink = ring->channel.link->links->sink;
-	const struct npu_frame *frame;
-	int count = 0, ret;
-	uint32_t bytes;
+	return ring->channel.link->links->sink;
+}
 
-	while (count < most && (frame = npu_ring_peek(&ring->in))) {
-		if (npu_unlikely(frame->len > NPU_FRAME_PAYLOAD)) {
-			if (follow(ring, frame))
-				continue;
-			ret = -EPROTO;
-			goto end;
-		}
-		ret = sink->deliver(&ring->channel, frame,
-				    npu_ring_payload(&ring->in, frame, &bytes));
-		if (npu_unlikely(ret)) {
-			if (ret == -FI_EAGAIN)
-				break;
-			goto end;
-		}
-		if (npu_unlikely(npu_ring_consume(&ring->in, bytes)))
-			after_credit(ring);
-		count++;
-	}
+/* Returns 0, or what the sink has said against it. */
+NPU_INLINE int deliver(struct ring_channel *ring, const struct npu_frame *frame,
+		       uint32_t len)
+{
+	uint32_t bytes;
+	int ret = sink_of(ring)->deliver(
+		&ring->channel, frame,
+		npu_ring_payload(&ring->in, frame, len, &bytes));
+
+	if (npu_likely(!ret) &&
+	    npu_unlikely(npu_ring_consume(&ring->in, len, bytes)))
+		after_credit(ring);
+	return ret;
+}
+
+/* After count frames. */
+NPU_INLINE void pause_reading(struct ring_channel *ring, int count)
+{
 	/* So that the writer knows when it may reuse or free the pages. */
 	if (ring->in_tier != WIDE && count) {
 		npu_ring_give_credit(&ring->in);
@@ -68,10 +65,30 @@ NPU_INLINE int drain(struct ring_channel *ring, int most)
 			after_credit(ring);
 	}
 	ring->warmth += (uint32_t) count;
+}
+
+/* Returns the frames delivered, or the error that has ended the channel. */
+NPU_INLINE int drain(struct ring_channel *ring, int most)
+{
+	const struct npu_frame *frame;
+	int count = 0, ret = 0;
+	uint32_t len;
+
+	while (!ret && count < most && (frame = npu_ring_peek(&ring->in))) {
+		len = frame->len;
+		if (npu_unlikely(len > NPU_FRAME_PAYLOAD)) {
+			ret = follow(ring, frame) ? 0 : -EPROTO;
+			continue;
+		}
+		ret = deliver(ring, frame, len);
+		count += !ret;
+	}
+	if (npu_unlikely(ret && ret != -FI_EAGAIN)) {
+		sink_of(ring)->ended(&ring->channel, ret);
+		return ret;
+	}
+	pause_reading(ring, count);
 	return count;
-end:
-	sink->ended(&ring->channel, ret);
-	return ret;
 }
 
 /* Leaves a closed ring closed. */
@@ -209,42 +226,64 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
  * alone and to get a similar answer. So fetch the lines for the answer now, and
  * do not look at the next slot, which would be a cache miss.
  */
-static NPU_NOINLINE int take_turn(struct ring_link *link,
-				  struct ring_channel *ring)
+NPU_INLINE int take_turn(struct ring_channel *ring,
+			 const struct npu_frame *frame, uint32_t len)
 {
 	struct ring_channel *reply = ring->reply;
-	uint32_t len = npu_ring_slot(&ring->in)->frame.len;
 	int ret;
 
 	ring->watched =
-		len > NPU_RING_INLINE && len <= NPU_RING_WATCHED ? len : 0;
+		len > NPU_RING_ONE_SLOT && len <= NPU_RING_WATCHED ? len : 0;
 	/* A longer answer takes so long that the peer's polls undo this. */
 	if (len <= NPU_RING_WATCHED)
 		npu_prefetch_to_write(npu_ring_slot(&reply->out));
-	if (ring->watched)
+	if (npu_ring_runs_on(len))
+		npu_prefetch_to_write(npu_ring_slot(&reply->out) + 1);
+	else if (ring->watched)
 		npu_ring_prepare(&reply->out, len);
 	reply->sent_at_turn = reply->out.frames;
+	ret = deliver(ring, frame, len);
+	if (npu_likely(!ret))
+		pause_reading(ring, 1);
+	else if (ret != -FI_EAGAIN)
+		sink_of(ring)->ended(&ring->channel, ret);
+	return ret != -FI_EAGAIN;
+}
+
+/* The compiler makes a short path for each place that a payload can have. */
+static NPU_NOINLINE int take_any_turn(struct ring_link *link,
+				      struct ring_channel *ring,
+				      const struct npu_frame *frame)
+{
+	uint32_t len = frame->len;
+
 	link->found_nothing = false;
-	ret = drain(ring, 1);
-	return ret < 0 ? 1 : ret;
+	if (npu_likely(len <= NPU_RING_ONE_SLOT))
+		return take_turn(ring, frame, len);
+	if (len <= NPU_RING_INLINE)
+		return take_turn(ring, frame, len);
+	return len <= NPU_FRAME_PAYLOAD ? take_turn(ring, frame, len) :
+					  serve_rings(link);
 }
 
 /* Most polls find nothing, and should find that out without a stack frame. */
 int npu_ring_poll(struct npu_link *base)
 {
 	struct ring_link *link = link_of(base);
+	const struct npu_frame *frame;
 	struct ring_channel *ring;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		ring = link->hot[i];
-		if (!npu_ring_peek(&ring->in)) {
+		frame = npu_ring_peek(&ring->in);
+		if (!frame) {
 			if (ring->watched)
 				npu_ring_watch(&ring->in, ring->watched);
 			continue;
 		}
 		return link->found_nothing && ring->reply->sent_at_turn !=
 						      ring->reply->out.frames ?
-			       take_turn(link, ring) :
+			       take_any_turn(link, ring, frame) :
 			       serve_rings(link);
 	}
 	link->found_nothing = true;

@@ -9,17 +9,22 @@ NPU_NOINLINE int npu_ring_notify(struct ring_channel *ring)
 	return 0;
 }
 
-NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
-		       uint64_t data)
+NPU_INLINE int announce(struct ring_channel *ring, size_t len)
 {
-	npu_ring_publish(&ring->out, word, tag, data);
-	ring->channel.link->bytes += word >> 32;
+	ring->channel.link->bytes += len;
 	/* Orders the compiler. The receiver's membarrier orders the CPU. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (npu_likely(atomic_load_explicit(ring->out_state,
 					    memory_order_relaxed) == HOT))
 		return 0;
 	return npu_ring_notify(ring);
+}
+
+NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
+		       uint64_t data)
+{
+	npu_ring_publish(&ring->out, word, tag, data);
+	return announce(ring, word >> 32);
 }
 
 NPU_INLINE bool has_pages(struct ring_channel *ring, size_t len)
@@ -74,17 +79,45 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 	return ret;
 }
 
+NPU_INLINE bool has_slot_at_once(const struct ring_channel *ring)
+{
+	return npu_likely(npu_ring_has_slot(&ring->out) && !peer_is_gone(ring));
+}
+
+NPU_INLINE int send_inline(struct ring_channel *ring, uint64_t word,
+			   uint64_t tag, uint64_t data, const void *payload,
+			   size_t len)
+{
+	struct npu_frame *frame = npu_ring_take(&ring->out, len, &word);
+
+	if (len > NPU_RING_ONE_SLOT)
+		npu_copy_lines(frame + 1, payload, len);
+	else
+		npu_copy_short(frame + 1, payload, len);
+	npu_ring_fill(frame, word, tag, data);
+	return announce(ring, len);
+}
+
+static NPU_NOINLINE int send_longer(struct ring_channel *ring, uint64_t word,
+				    uint64_t tag, uint64_t data,
+				    const void *payload)
+{
+	size_t len = word >> 32;
+
+	if (!npu_ring_runs_on(len) || !has_slot_at_once(ring))
+		return send_any(ring, word, tag, data, payload);
+	return send_inline(ring, word, tag, data, payload, len);
+}
+
 int npu_ring_send(struct npu_channel *channel, uint64_t word, uint64_t tag,
 		  uint64_t data, const void *payload)
 {
 	struct ring_channel *ring = ring_of(channel);
 	size_t len = word >> 32;
 
-	if (npu_unlikely(len > NPU_RING_INLINE ||
-			 !npu_ring_has_slot(&ring->out) || peer_is_gone(ring)))
-		return send_any(ring, word, tag, data, payload);
-	npu_copy_short(npu_ring_slot(&ring->out)->payload, payload, len);
-	return publish(ring, word, tag, data);
+	if (npu_unlikely(len > NPU_RING_ONE_SLOT || !has_slot_at_once(ring)))
+		return send_longer(ring, word, tag, data, payload);
+	return send_inline(ring, word, tag, data, payload, len);
 }
 
 int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,

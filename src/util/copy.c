@@ -103,7 +103,9 @@ static NPU_NOINLINE void copy_as_thread(void *to, const void *from, size_t len)
 
 void npu_copy_long(void *to, const void *from, size_t len)
 {
-	if (len > PIECE && len <= NPU_COPIER_MAX)
+	if (len >= 32 && len <= 128)
+		npu_copy_lines(to, from, len);
+	else if (len > PIECE && len <= NPU_COPIER_MAX)
 		copy_as_thread(to, from, len);
 	else
 		memcpy(to, from, len);

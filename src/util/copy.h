@@ -57,6 +57,20 @@ NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)
 	}
 }
 
+/* The same for 32 to 128 bytes. */
+NPU_INLINE void npu_copy_lines(void *to, const void *from, size_t len)
+{
+	const char *src = from;
+	char *dst = to;
+
+	memcpy(dst, src, 32);
+	if (len > 64) {
+		memcpy(dst + 32, src + 32, 32);
+		memcpy(dst + len - 64, src + len - 64, 32);
+	}
+	memcpy(dst + len - 32, src + len - 32, 32);
+}
+
 void npu_copy_long(void *to, const void *from, size_t len);
 
 /* For any thread: each has a copier of its own. */

@@ -48,6 +48,10 @@ send 165
 receive 535
 completed_message 800
 message_of_200_bytes 1020
+round_trip 1530
+round_trip_of_64_bytes 1630
+broadcast 2400
+allreduce 3660
 put_by_the_kernel 660
 delivered_message 1620
 put_to_another_key 330

@@ -35,7 +35,7 @@ static void pair_init(struct pair *pair, char *memory, uint32_t start)
 		      memory + npu_ring_head_size(SLOTS), DATA, GAP);
 	pair->writer.frames = pair->writer.credited_frames = start;
 	pair->writer.bytes = pair->writer.credited_bytes = start;
-	*pair->writer.credit = (uint64_t) start << 32 | start;
+	pair->writer.credit->counts = (uint64_t) start << 32 | start;
 	pair->reader = pair->writer;
 }
 
@@ -68,9 +68,10 @@ static bool read_one(struct pair *pair)
 	check_eq(frame->type, number % 256);
 	check_eq(frame->flags, number % 251);
 	check_eq(frame->len, len_of(number));
-	check_pattern(npu_ring_payload(&pair->reader, frame, &bytes),
-		      frame->len, number + 1);
-	npu_ring_consume(&pair->reader, bytes);
+	check_pattern(
+		npu_ring_payload(&pair->reader, frame, frame->len, &bytes),
+		frame->len, number + 1);
+	npu_ring_consume(&pair->reader, frame->len, bytes);
 	pair->read++;
 	return true;
 }
@@ -94,6 +95,48 @@ Test(ring, agrees_with_a_plain_queue)
 		}
 	}
 	check(refusals && pair.read > 1 << 17);
+}
+
+static void pass(struct pair *pair, const void *payload, size_t len)
+{
+	const struct npu_frame *frame;
+	uint32_t bytes;
+
+	memcpy(npu_ring_reserve(&pair->writer, len), payload, len);
+	npu_ring_publish(&pair->writer, npu_frame_word(0, 0, len), 0, 0);
+	frame = npu_ring_peek(&pair->reader);
+	check(frame);
+	check_ok(memcmp(npu_ring_payload(&pair->reader, frame, len, &bytes),
+			payload, len));
+	npu_ring_consume(&pair->reader, len, bytes);
+	check(!npu_ring_peek(&pair->reader));
+}
+
+Test(ring, a_payload_never_passes_for_a_frame)
+{
+	uint16_t stamps[NPU_RING_INLINE / 2];
+	struct pair pair;
+
+	pair_init(&pair, scratch(npu_ring_head_size(SLOTS) + DATA), 0);
+	for (size_t step = 0; step < 100000; step++) {
+		for (size_t i = 0; i < LENGTH(stamps); i++)
+			stamps[i] =
+				npu_ring_stamp(pair.writer.frames + 1 + SLOTS);
+		pass(&pair, stamps, random_below(sizeof(stamps) + 1));
+	}
+}
+
+/* No frame starts in the first slot while its stamp comes round again. */
+Test(ring, a_stamp_that_is_passed_over_stays_old)
+{
+	const char zeros[NPU_RING_INLINE] = {0};
+	struct pair pair;
+
+	pair_init(&pair, scratch(npu_ring_head_size(SLOTS) + DATA), 0);
+	pass(&pair, zeros, 0);
+	while (pair.writer.frames != 0x7fff)
+		pass(&pair, zeros, sizeof(zeros));
+	pass(&pair, zeros, 0);
 }
 
 static void *write_all(void *arg)

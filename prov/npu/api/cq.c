@@ -64,32 +64,63 @@ NPU_INLINE ssize_t take_entries(struct npu_fi_cq *cq, char *buf, size_t count,
 		       -FI_EAVAIL;
 }
 
+/* Takes the entry of a CQ that has just one, unless that is an error. */
+NPU_INLINE bool take_only_entry(struct npu_fi_cq *cq, void *buf)
+{
+	const struct npu_cq_entry *entry =
+		&cq->core.entries[cq->core.head & cq->core.mask];
+
+	if (npu_unlikely(entry->error))
+		return false;
+	cq->core.head++;
+	if (npu_likely(cq->entry_size == sizeof(entry->public)))
+		copy_entry(buf, &entry->public, sizeof(entry->public));
+	else
+		copy_entry(buf, &entry->public, cq->entry_size);
+	return true;
+}
+
+static NPU_NOINLINE ssize_t take_and_unlock(struct npu_fi_cq *cq, void *buf,
+					    size_t count, fi_addr_t *sources)
+{
+	ssize_t ret =
+		npu_likely(cq->entry_size ==
+			   sizeof(struct fi_cq_tagged_entry)) ?
+			take_entries(cq, buf, count, sources,
+				     sizeof(struct fi_cq_tagged_entry)) :
+			take_entries(cq, buf, count, sources, cq->entry_size);
+
+	npu_unlock(&cq->core.wait.lock);
+	return ret;
+}
+
 /* It drops the lock. */
 static NPU_NOINLINE ssize_t read_locked(struct npu_fi_cq *cq, void *buf,
 					size_t count, fi_addr_t *sources)
 {
 	struct npu_wait *wait = &cq->core.wait;
-	bool is_idle = false;
-	ssize_t ret;
+	bool is_idle;
 	int events;
 
-	if (!npu_cq_count(&cq->core) || !count || --cq->reads_left <= 0) {
-		cq->reads_left = READS_PER_PROGRESS;
-		events = npu_likely(wait->worker_count == 1) ?
-				 npu_worker_progress(wait->workers[0]) :
-				 npu_wait_progress(wait);
-		is_idle = npu_wait_polled(wait,
-					  events || npu_cq_count(&cq->core));
+	if (npu_cq_count(&cq->core) && count && --cq->reads_left > 0)
+		return take_and_unlock(cq, buf, count, sources);
+	cq->reads_left = READS_PER_PROGRESS;
+	events = npu_likely(wait->worker_count == 1) ?
+			 npu_worker_progress(wait->workers[0]) :
+			 npu_wait_progress(wait);
+	if (!npu_cq_count(&cq->core)) {
+		is_idle = npu_wait_polled(wait, events);
+		npu_unlock(&wait->lock);
+		if (npu_unlikely(is_idle))
+			sched_yield();
+		return -FI_EAGAIN;
 	}
-	if (npu_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
-		ret = take_entries(cq, buf, count, sources,
-				   sizeof(struct fi_cq_tagged_entry));
-	else
-		ret = take_entries(cq, buf, count, sources, cq->entry_size);
+	npu_wait_polled(wait, true);
+	if (npu_cq_count(&cq->core) != 1 || !count || sources ||
+	    !take_only_entry(cq, buf))
+		return take_and_unlock(cq, buf, count, sources);
 	npu_unlock(&wait->lock);
-	if (npu_unlikely(is_idle))
-		sched_yield();
-	return ret;
+	return 1;
 }
 
 static NPU_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf,
@@ -107,21 +138,12 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct npu_fi_cq *cq = cq_of(&fid->fid);
 	struct npu_lock_state *lock = npu_trylock(&cq->core.wait.lock);
-	const struct npu_cq_entry *entry;
 
 	if (npu_unlikely(!lock))
 		return cq_readfrom(fid, buf, count, NULL);
 	if (npu_cq_count(&cq->core) != 1 || npu_unlikely(!count) ||
-	    npu_unlikely(--cq->reads_left <= 0))
+	    npu_unlikely(--cq->reads_left <= 0) || !take_only_entry(cq, buf))
 		return read_locked(cq, buf, count, NULL);
-	entry = &cq->core.entries[cq->core.head & cq->core.mask];
-	if (npu_unlikely(entry->error))
-		return read_locked(cq, buf, count, NULL);
-	cq->core.head++;
-	if (npu_likely(cq->entry_size == sizeof(entry->public)))
-		copy_entry(buf, &entry->public, sizeof(entry->public));
-	else
-		copy_entry(buf, &entry->public, cq->entry_size);
 	npu_unlock_biased(lock);
 	return 1;
 }
