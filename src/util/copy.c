@@ -41,25 +41,32 @@ void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len)
 	memcpy(to + at, from + at, len - at);
 }
 
+enum role {
+	TO_READER,
+	BESIDE_WRITER, /* which may be waiting to fill the source again */
+	ALONE,
+};
+
 /* What a way costs the other core, which its own time does not show. Costs are
  * in ns a MiB. */
-static uint64_t harm(enum npu_copy_way way, bool to_reader, uint64_t cost)
+static uint64_t harm(enum npu_copy_way way, enum role role, uint64_t cost)
 {
 	/* The reader has to go to memory. */
 	if (way == NPU_COPY_STREAMING)
 		return 200000;
 	/* rep movsb out of a ring can halve the speed of a stream through it.
 	 */
-	return way == NPU_COPY_WHOLE && !to_reader ? cost : 0;
+	return way == NPU_COPY_WHOLE && role == BESIDE_WRITER ? cost : 0;
 }
 
 static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
-				       bool to_reader, char *to,
+				       enum role role, char *to,
 				       const char *from, size_t len)
 {
 	/* Any other copy may be read next by this core, and never streams. */
 	enum npu_copy_way way = npu_chooser_pick(
-		chooser, to_reader ? WAYS_TO_READER : NPU_COPY_STREAMING);
+		chooser,
+		role == TO_READER ? WAYS_TO_READER : NPU_COPY_STREAMING);
 	uint64_t began, cost;
 
 	/* The fences charge a copy with its own stores, and with no others. */
@@ -68,12 +75,12 @@ static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
 	npu_copy_by(way, to, from, len);
 	npu_fence(memory_order_seq_cst);
 	cost = (npu_now_ns() - began) * NPU_MIB / len;
-	npu_chooser_note(chooser, way, cost + harm(way, to_reader, cost));
+	npu_chooser_note(chooser, way, cost + harm(way, role, cost));
 }
 
 /* Times one copy in every NPU_COPIER_MAX bytes or so. */
 NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
-					    bool to_reader, char *to,
+					    enum role role, char *to,
 					    const char *from, size_t len)
 {
 	int size = 63 - __builtin_clzll(len / NPU_COPIER_MIN);
@@ -84,21 +91,30 @@ NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
 			       1U << (NPU_COPIER_SIZES - 1 - size)))
 		npu_copy_by(chooser->last, to, from, len);
 	else
-		copy_and_time(chooser, to_reader, to, from, len);
+		copy_and_time(chooser, role, to, from, len);
 	return chooser->last;
 }
 
 enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
 				     const char *from, size_t len)
 {
-	return copy_by_choice(copier, true, to, from, len);
+	return copy_by_choice(copier, TO_READER, to, from, len);
+}
+
+void npu_copy_alone(struct npu_copier *copier, void *to, const void *from,
+		    size_t len)
+{
+	if (len > PIECE && len <= NPU_COPIER_MAX)
+		copy_by_choice(copier, ALONE, to, from, len);
+	else
+		npu_copy(to, from, len);
 }
 
 static NPU_NOINLINE void copy_as_thread(void *to, const void *from, size_t len)
 {
 	static _Thread_local _Alignas(NPU_WRITER_GAP) struct npu_copier copier;
 
-	copy_by_choice(&copier, false, to, from, len);
+	copy_by_choice(&copier, BESIDE_WRITER, to, from, len);
 }
 
 void npu_copy_long(void *to, const void *from, size_t len)

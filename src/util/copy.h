@@ -32,6 +32,10 @@ void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len);
 enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
 				     const char *from, size_t len);
 
+/* For a copy that no other core waits on, so that only its own time counts. */
+void npu_copy_alone(struct npu_copier *copier, void *to, const void *from,
+		    size_t len);
+
 /* memcpy of up to 48 bytes, as a few overlapping moves. */
 NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)
 {

@@ -6,6 +6,7 @@
 #include "coll/group.h"
 #include "core/request.h"
 #include "proto/wire.h"
+#include "util/copy.h"
 
 /* A group's oldest segments that have not ended run side by side. */
 #define NPU_RUNS 4
@@ -133,6 +134,7 @@ struct npu_groups {
 	bool has_just_ended; /* a collective, since the last early message */
 	struct npu_list idle_scratch;
 	size_t idle_count;
+	struct npu_copier copier;
 };
 
 static inline struct npu_groups *npu_groups_of(const struct npu_worker *worker)

@@ -166,6 +166,13 @@ static int do_by_cpu(const struct npu_task *task, size_t offset,
 {
 	if (!len)
 		return 0;
+	/* The sender of a fragment has copies of its own to make. */
+	if (task->kind == NPU_TASK_RECV && task->len > NPU_EAGER_SIZE &&
+	    !data.device && !task->to.device) {
+		npu_copy_alone(&npu_groups_of(task->run->group->worker)->copier,
+			       task->to.addr + offset, data.addr, len);
+		return 0;
+	}
 	if (task->kind != NPU_TASK_REDUCE && !data.device)
 		return store(npu_loc_at(task->to, offset), data.addr, len);
 	if (task->kind != NPU_TASK_REDUCE && !task->to.device)
