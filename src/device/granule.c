@@ -133,6 +133,23 @@ bool npu_granule_learn(const void *addr)
 	return false;
 }
 
+static void set_whole_granules(uintptr_t addr, size_t len, uint8_t state)
+{
+	for (uintptr_t at = npu_align_up(addr, GRANULE);
+	     at + GRANULE <= addr + len; at += GRANULE)
+		*npu_granule_of((void *) at) = state;
+}
+
+void npu_granules_claim(const void *addr, size_t len)
+{
+	set_whole_granules((uintptr_t) addr, len, NPU_GRANULE_HOST);
+}
+
+void npu_granules_release(const void *addr, size_t len)
+{
+	set_whole_granules((uintptr_t) addr, len, NPU_GRANULE_UNSEEN);
+}
+
 int npu_kernel_read(const void *addr)
 {
 	char byte;

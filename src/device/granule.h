@@ -17,7 +17,7 @@
 
 enum npu_granule_state {
 	NPU_GRANULE_UNSEEN,
-	NPU_GRANULE_HOST, /* for the life of the process */
+	NPU_GRANULE_HOST, /* for good, or until npu_granules_release */
 	NPU_GRANULE_FULL, /* it had no room for a mapping of ours */
 	NPU_GRANULE_READABLE, /* full, and vouched for only by reading */
 	NPU_GRANULE_UNPINNABLE, /* the kernel will not read it */
@@ -43,6 +43,10 @@ NPU_INLINE bool npu_is_known_host(const void *addr)
 
 /* The same, after trying to make it known. */
 bool npu_granule_learn(const void *addr);
+/* For a mapping of ours, whose whole granules have no room for a guard. It is
+ * released before it is unmapped. */
+void npu_granules_claim(const void *addr, size_t len);
+void npu_granules_release(const void *addr, size_t len);
 /* For the rest, at the price of a system call. False if it cannot tell. */
 bool npu_kernel_knows_host(const void *addr);
 /* Has the kernel read a byte, as it would for a peer. -EFAULT if it cannot. */

@@ -32,6 +32,7 @@ static int reserve_aligned(struct npu_window *window, size_t align)
 		munmap(area, lead);
 	munmap(area + lead + len, align - lead);
 	window->slots = area + lead;
+	npu_granules_claim(window->slots, len);
 	window->stride = stride;
 	window->span = npu_align_up(window->view.len, npu_page_size());
 	return 0;
@@ -169,10 +170,14 @@ int npu_window_reserve(struct npu_window *window)
 
 void npu_window_unreserve(struct npu_window *window)
 {
-	if (window->space)
+	size_t len = window->stride * window->view.count;
+
+	if (window->space) {
 		npu_ipc_space_put(window->device, window->space);
-	else if (window->slots)
-		munmap(window->slots, window->stride * window->view.count);
+	} else if (window->slots) {
+		npu_granules_release(window->slots, len);
+		munmap(window->slots, len);
+	}
 	window->space = NULL;
 	window->slots = NULL;
 	window->stride = 0;

@@ -89,6 +89,42 @@ Test(windows, containers_that_number_cards_apart_use_keys)
 	ranks_run(RANKS, NO_VICTIM, run_rank);
 }
 
+static uint64_t copies_for_a_message_from(void *buf)
+{
+	uint64_t before = CALLS("aclrtMemcpy") + CALLS("aclrtMemcpyAsync"), got;
+
+	post(fi_recv(me.node->ep, &got, sizeof(got), NULL, FI_ADDR_UNSPEC,
+		     &got));
+	post(fi_send(me.node->ep, buf, sizeof(got), NULL, me.addrs[me.rank],
+		     buf));
+	expect_done(me.node->tx_cq, buf);
+	expect_done(me.node->rx_cq, &got);
+	return CALLS("aclrtMemcpy") + CALLS("aclrtMemcpyAsync") - before;
+}
+
+static void a_host_windows_addresses_may_pass_to_the_driver(void)
+{
+	aclrtPhysicalMemProp prop = {
+		.memAttr = ACL_HBM_MEM_HUGE,
+		.location = {me.rank, ACL_MEM_LOCATION_TYPE_DEVICE}};
+	struct fi_npu_window *window = ranks_window(MIB, 0);
+	void *part = window->bases[1], *addr;
+	aclrtDrvMemHandle handle;
+
+	check_eq(copies_for_a_message_from(part), 0);
+	ranks_close_window(window);
+	check_ok(SIM(aclrtReserveMemAddress)(&addr, GIB, 0, part, 0));
+	check(addr == part);
+	check_ok(SIM(aclrtMallocPhysical)(&handle, 2 * MIB, &prop, 0));
+	check_ok(SIM(aclrtMapMem)(addr, 2 * MIB, 0, handle, 0));
+	check(copies_for_a_message_from(part));
+	check_ok(SIM(aclrtUnmapMem)(addr));
+	check_ok(SIM(aclrtFreePhysical)(handle));
+	check_ok(SIM(aclrtReleaseMemAddress)(addr));
+}
+
+ON(a_host_windows_addresses_may_pass_to_the_driver, a2, A2, false)
+
 static void run_with(enum profile profile, const char *name, const char *value)
 {
 	check_ok(setenv(name, value, 1));
