@@ -222,6 +222,7 @@ static void outlive_a_close(bool waits_before)
 	if (waits_before)
 		stream_hold(cntr, 1);
 	node_close(peer);
+	node_hear_callers(node);
 	stream_hold(cntr, 1);
 	check_ok(fi_cntr_add(cntr, 1));
 	expect_passed(stream);

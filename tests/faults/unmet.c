@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Receives directed at a peer that had gone before we ever addressed it. */
 #include "faults/faults.h"
 #include <signal.h>
@@ -23,6 +22,7 @@ Test(unmet, one_that_closed_without_contact_has_not_failed)
 
 	node_pair(&node, &closer, OPTS());
 	node_close(closer);
+	node_hear_callers(node);
 	expect_to_stay_posted(node);
 }
 

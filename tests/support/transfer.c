@@ -74,6 +74,15 @@ void check_delivery(struct node *from, struct node *to, size_t len)
 	check_pattern(in, len, id);
 }
 
+/* Calls are served in order, so a later one shows it. */
+void node_hear_callers(struct node *node)
+{
+	struct node *last = node_open(OPTS(.any_path = true));
+
+	last->peer = node_insert(last, node);
+	check_delivery(last, node, 8);
+}
+
 struct fi_triggered_context *trigger_at(struct fid_cntr *cntr, size_t threshold)
 {
 	struct fi_triggered_context *when = scratch(sizeof(*when));
