@@ -291,7 +291,9 @@ Test(hazard, a_message_survives_the_close_of_an_adopted_region)
 }
 
 /* The sender's share is the front half. The receiver may copy its own and go on
- * to that before the sender takes it. */
+ * to that before the sender takes it. After a slow first contact it offers
+ * none, and the sender stops while it fills frames, which no close need wait
+ * for. */
 static bool close_during_share(void)
 {
 	struct channel *child = open_with_child(run_plan);
@@ -299,7 +301,7 @@ static bool close_during_share(void)
 		region_open(owner, MEMORY_MAPPED, plan.len, REMOTE_ACCESS);
 	char *buf = region->buf;
 	struct fi_cq_err_entry entry;
-	bool stopped;
+	bool stopped, waited;
 	pthread_t thread;
 
 	channel_swap(child, region->key);
@@ -313,9 +315,18 @@ static bool close_during_share(void)
 	}
 	thread = start_closing(&owner->ep->fid);
 	wait_until(log_count("it may be stopped") || has_closed);
-	check(!has_closed);
+	waited = !has_closed;
+	if (!waited)
+		memset(buf, 0, plan.len);
 	child_continue(child);
 	check_ok(pthread_join(thread, NULL));
+	if (!waited) {
+		check(channel_swap(child, 0));
+		child_finish(child);
+		check_zero(buf, plan.len);
+		node_close(owner);
+		return false;
+	}
 	note("the sender has left out its later pieces");
 	check_zero(buf + plan.len / 2 - MIB, MIB / 2);
 	check(reuse(buf, child));
