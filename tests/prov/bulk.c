@@ -163,6 +163,40 @@ Test(bulk, a_burst_of_pulls_keeps_its_messages_apart)
 }
 
 /* Each way of meeting a push: in time, too late, and with too little room. */
+static void meet_pushes(struct node *from, struct node *to, size_t len,
+			uint64_t count)
+{
+	char *in = scratch(len), *out = scratch(len);
+
+	for (uint64_t id = 1; id <= count; id++) {
+		bool is_late = id > 2 && !random_below(3);
+		size_t room =
+			id <= 2 || random_below(4) ? len : random_below(len);
+
+		memset(in, 0, len);
+		if (!is_late)
+			post(recv_with(to, in, room, NULL, FI_COMPLETION));
+		post(send_with(from, fill(out, len, id), len, NULL,
+			       FI_COMPLETION));
+		if (is_late) {
+			progress();
+			post(recv_with(to, in, room, NULL, FI_COMPLETION));
+		}
+		expect_error(to->rx_cq, NULL, room < len ? FI_ETRUNC : 0);
+		expect_done(from->tx_cq, NULL);
+		check_pattern(in, room, id);
+		check_zero(in + room, len - room);
+	}
+}
+
+Test(bulk, messages_longer_than_a_socket_holds_meet_their_receives)
+{
+	struct node *from, *to;
+
+	node_pair(&from, &to, OPTS(0));
+	meet_pushes(from, to, 5 * MIB, repeats(12));
+}
+
 Test(bulk, a_posted_receive_needs_no_more_of_a_sender)
 {
 	const size_t len = EAGER_SIZE + 1000;
@@ -181,22 +215,5 @@ Test(bulk, a_posted_receive_needs_no_more_of_a_sender)
 		node_drive(from, true);
 		expect_done(from->tx_cq, NULL);
 	}
-	for (uint64_t id = 1; id <= 60; id++) {
-		bool is_late = !random_below(3);
-		size_t room = random_below(4) ? len : random_below(len);
-
-		memset(in, 0, len);
-		if (!is_late)
-			post(recv_with(to, in, room, NULL, FI_COMPLETION));
-		post(send_with(from, patterned(len, id), len, NULL,
-			       FI_COMPLETION));
-		if (is_late) {
-			progress();
-			post(recv_with(to, in, room, NULL, FI_COMPLETION));
-		}
-		expect_error(to->rx_cq, NULL, room < len ? FI_ETRUNC : 0);
-		expect_done(from->tx_cq, NULL);
-		check_pattern(in, room, id);
-		check_zero(in + room, len - room);
-	}
+	meet_pushes(from, to, len, 60);
 }

@@ -216,7 +216,11 @@ static int ask_for_data(struct npu_request *req)
 		receipt_of(req)->rts.source.kind != NPU_SOURCE_RKEY;
 
 	npu_request_park(req);
-	return send_cts(transfer, wants_staging ? NPU_FRAME_WANTS_STAGING : 0);
+	return send_cts(transfer,
+			(wants_staging ? NPU_FRAME_WANTS_STAGING : 0) |
+				(receipt_of(req)->is_from_poll ?
+					 NPU_FRAME_WAS_POSTED :
+					 0));
 }
 
 static int step_fetched(struct npu_request *req)

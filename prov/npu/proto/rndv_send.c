@@ -14,11 +14,13 @@
 #include "proto/split.h"
 
 #define STAGED_AT_ONCE 4
-/* A socket holds no more, and it bounds what a wrong guess costs. */
+/* It bounds what a wrong guess costs, until a longer message has found its
+ * receive posted. */
 #define PUSHED_MAX (4 * NPU_MIB)
 
 struct conn_state {
 	size_t pushed; /* the bytes of sends that have had no answer */
+	size_t expected; /* the last message that could have been pushed */
 	uint8_t to_skip; /* sends until the next push */
 	uint8_t skips; /* after the next push in vain */
 };
@@ -68,7 +70,7 @@ static bool should_push(const struct npu_send *send, const struct npu_rts *rts)
 
 	if (req->conn->settled_tx || rts->source.kind != NPU_SOURCE_NONE ||
 	    send->transfer.buf.on_device ||
-	    rts->len > PUSHED_MAX - state->pushed)
+	    state->pushed + rts->len > npu_max(PUSHED_MAX, state->expected))
 		return false;
 	if (!state->to_skip)
 		return true;
@@ -322,6 +324,8 @@ static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
 	if (cts.len > transfer->len)
 		return -EPROTO;
 	end_push(send_of(req), false);
+	state_of(conn)->expected =
+		frame->flags & NPU_FRAME_WAS_POSTED ? cts.len : 0;
 	transfer->done = 0;
 	transfer->peer_id = frame->data;
 	transfer->len = cts.len;

@@ -53,6 +53,8 @@ enum npu_frame_type {
 #define NPU_FRAME_MOVED 0x08
 /* NPU_ACCESS_SPLIT: the access is a write. */
 #define NPU_FRAME_WRITES 0x10
+/* NPU_CTS: the receive was posted before the message came. */
+#define NPU_FRAME_WAS_POSTED 0x10
 /* NPU_CTS: the receiver would rather fetch from staging buffers. */
 #define NPU_FRAME_WANTS_STAGING 0x20
 /* NPU_RTS: the data follows as NPU_PUSHED. */
