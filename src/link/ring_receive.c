@@ -5,6 +5,7 @@
 
 #define FRAMES_TO_WARM	16
 #define FRAMES_AT_ONCE	64
+#define TURNS_IN_A_ROW	8
 #define POLLS_PER_CHORE 256
 #define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
 
@@ -206,6 +207,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 	struct npu_ctlseg_ep *ep = link->link.links->ep.shared;
 	int count = 0, ret;
 
+	link->turns = 0;
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		if (npu_ring_peek(&link->hot[i]->in)) {
 			/* Watching would slow the writer of a stream. */
@@ -222,9 +224,9 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 }
 
 /*
- * For a frame that we have waited for since we last sent. It is likely to be
- * alone and to get a similar answer. So fetch the lines for the answer now, and
- * do not look at the next slot, which would be a cache miss.
+ * For the first frame since we last sent. It is likely to get a similar answer,
+ * so fetch the lines for that now. A look at the next slot would be a cache
+ * miss, or find a message whose receive is just about to be posted.
  */
 NPU_INLINE int take_turn(struct ring_channel *ring,
 			 const struct npu_frame *frame, uint32_t len)
@@ -257,7 +259,7 @@ static NPU_NOINLINE int take_any_turn(struct ring_link *link,
 {
 	uint32_t len = frame->len;
 
-	link->found_nothing = false;
+	link->turns++;
 	if (npu_likely(len <= NPU_RING_ONE_SLOT))
 		return take_turn(ring, frame, len);
 	if (len <= NPU_RING_INLINE)
@@ -281,12 +283,13 @@ int npu_ring_poll(struct npu_link *base)
 				npu_ring_watch(&ring->in, ring->watched);
 			continue;
 		}
-		return link->found_nothing && ring->reply->sent_at_turn !=
-						      ring->reply->out.frames ?
+		return link->turns < TURNS_IN_A_ROW &&
+				       ring->reply->sent_at_turn !=
+					       ring->reply->out.frames ?
 			       take_any_turn(link, ring, frame) :
 			       serve_rings(link);
 	}
-	link->found_nothing = true;
+	link->turns = 0;
 	if (npu_unlikely(npu_doorbell_is_set(base->links->ep.shared) ||
 			 !((link->polls + 1) % POLLS_PER_CHORE)))
 		return serve_rings(link);

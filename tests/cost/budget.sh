@@ -45,21 +45,21 @@ while read -r operation budget; do
 		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
 send 165
-receive 535
+receive 470
 completed_message 800
 message_of_200_bytes 1020
-round_trip 1530
+round_trip 1590
 round_trip_of_64_bytes 1630
 broadcast 2400
-allreduce 3660
+allreduce 3520
 put_by_the_kernel 660
-delivered_message 1620
+delivered_message 1490
 put_to_another_key 330
 put 220
 get 210
 fetch_add 235
-framed_put 1930
-framed_get 1970
-framed_fetch_add 2450
+framed_put 1890
+framed_get 1850
+framed_fetch_add 2320
 END
 [ -z "$over" ] || fail "over budget:$over"
