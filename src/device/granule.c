@@ -119,7 +119,7 @@ bool npu_granule_learn(const void *addr)
 	_Atomic uint8_t *granule = npu_granule_of(addr);
 	uint8_t state = *granule;
 
-	if (state == NPU_GRANULE_HOST)
+	if (state >= NPU_GRANULE_CLAIMED)
 		return true;
 	if (state != NPU_GRANULE_UNSEEN && ++sights % SIGHTS_PER_SURVEY)
 		return false;
@@ -142,7 +142,7 @@ static void set_whole_granules(uintptr_t addr, size_t len, uint8_t state)
 
 void npu_granules_claim(const void *addr, size_t len)
 {
-	set_whole_granules((uintptr_t) addr, len, NPU_GRANULE_HOST);
+	set_whole_granules((uintptr_t) addr, len, NPU_GRANULE_CLAIMED);
 }
 
 void npu_granules_release(const void *addr, size_t len)
@@ -178,7 +178,7 @@ bool npu_kernel_knows_host(const void *addr)
 	    !madvise((void *) (at & ~(npu_page_size() - 1)), 1, POPULATE_READ))
 		return true;
 	is_host = !npu_kernel_read(addr);
-	if (state != NPU_GRANULE_HOST)
+	if (state < NPU_GRANULE_CLAIMED)
 		atomic_compare_exchange_strong(granule, &state,
 					       is_host ?
 						       NPU_GRANULE_READABLE :

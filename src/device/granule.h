@@ -17,10 +17,12 @@
 
 enum npu_granule_state {
 	NPU_GRANULE_UNSEEN,
-	NPU_GRANULE_HOST, /* for good, or until npu_granules_release */
 	NPU_GRANULE_FULL, /* it had no room for a mapping of ours */
 	NPU_GRANULE_READABLE, /* full, and vouched for only by reading */
 	NPU_GRANULE_UNPINNABLE, /* the kernel will not read it */
+	/* These last two are known to be the host's. */
+	NPU_GRANULE_CLAIMED, /* until npu_granules_release */
+	NPU_GRANULE_HOST, /* for the life of the process */
 };
 
 /* Any thread writes an entry. It publishes nothing else, so all is relaxed. */
@@ -37,12 +39,19 @@ NPU_INLINE _Atomic uint8_t *npu_granule_of(const void *addr)
 NPU_INLINE bool npu_is_known_host(const void *addr)
 {
 	return npu_likely(atomic_load_explicit(npu_granule_of(addr),
-					       memory_order_relaxed) ==
-			  NPU_GRANULE_HOST);
+					       memory_order_relaxed) >=
+			  NPU_GRANULE_CLAIMED);
 }
 
 /* The same, after trying to make it known. */
 bool npu_granule_learn(const void *addr);
+
+static inline bool npu_is_host_for_good(const void *addr)
+{
+	return npu_granule_learn(addr) &&
+	       *npu_granule_of(addr) == NPU_GRANULE_HOST;
+}
+
 /* For a mapping of ours, whose whole granules have no room for a guard. It is
  * released before it is unmapped. */
 void npu_granules_claim(const void *addr, size_t len);

@@ -112,6 +112,7 @@ static void a_host_windows_addresses_may_pass_to_the_driver(void)
 	aclrtDrvMemHandle handle;
 
 	check_eq(copies_for_a_message_from(part), 0);
+	check(!me.npu->mem_never_device(part));
 	ranks_close_window(window);
 	check_ok(SIM(aclrtReserveMemAddress)(&addr, GIB, 0, part, 0));
 	check(addr == part);

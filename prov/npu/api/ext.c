@@ -59,7 +59,7 @@ static int ext_mem_device(struct fid_domain *fid, const void *addr)
 
 static int ext_mem_never_device(const void *addr)
 {
-	return npu_granule_learn(addr);
+	return npu_is_host_for_good(addr);
 }
 
 static int ext_mem_alloc_beside(struct fid_domain *fid, const void *addr,
