@@ -17,10 +17,12 @@
 /* It bounds what a wrong guess costs, until a longer message has found its
  * receive posted. */
 #define PUSHED_MAX (4 * NPU_MIB)
+/* A push may keep its call for as long as the receiver reads. */
+#define EXPECTED_MAX (64 * NPU_MIB)
 
 struct conn_state {
 	size_t pushed; /* the bytes of sends that have had no answer */
-	size_t expected; /* the last message that could have been pushed */
+	size_t expected; /* the last longer message, if it was awaited */
 	uint8_t to_skip; /* sends until the next push */
 	uint8_t skips; /* after the next push in vain */
 };
@@ -324,8 +326,11 @@ static int on_cts(struct npu_conn *conn, const struct npu_frame *frame,
 	if (cts.len > transfer->len)
 		return -EPROTO;
 	end_push(send_of(req), false);
-	state_of(conn)->expected =
-		frame->flags & NPU_FRAME_WAS_POSTED ? cts.len : 0;
+	if (transfer->len > PUSHED_MAX)
+		state_of(conn)->expected =
+			frame->flags & NPU_FRAME_WAS_POSTED ?
+				npu_min(cts.len, EXPECTED_MAX) :
+				0;
 	transfer->done = 0;
 	transfer->peer_id = frame->data;
 	transfer->len = cts.len;
