@@ -268,6 +268,16 @@ static NPU_NOINLINE int take_any_turn(struct ring_link *link,
 					  serve_rings(link);
 }
 
+/* A turn passes over the other rings. A new peer must be heard at once, as its
+ * messages come before the news that it cannot be called. */
+NPU_INLINE bool may_take_turn(const struct ring_link *link,
+			      const struct ring_channel *ring)
+{
+	return ring->reply->sent_at_turn != ring->reply->out.frames &&
+	       link->turns < TURNS_IN_A_ROW &&
+	       !npu_doorbell_is_set(link->link.links->ep.shared);
+}
+
 /* Most polls find nothing, and should find that out without a stack frame. */
 int npu_ring_poll(struct npu_link *base)
 {
@@ -283,9 +293,7 @@ int npu_ring_poll(struct npu_link *base)
 				npu_ring_watch(&ring->in, ring->watched);
 			continue;
 		}
-		return link->turns < TURNS_IN_A_ROW &&
-				       ring->reply->sent_at_turn !=
-					       ring->reply->out.frames ?
+		return may_take_turn(link, ring) ?
 			       take_any_turn(link, ring, frame) :
 			       serve_rings(link);
 	}

@@ -45,21 +45,21 @@ while read -r operation budget; do
 		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
 send 165
-receive 470
+receive 485
 completed_message 800
 message_of_200_bytes 1020
-round_trip 1590
-round_trip_of_64_bytes 1630
-broadcast 2400
-allreduce 3520
+round_trip 1630
+round_trip_of_64_bytes 1680
+broadcast 2430
+allreduce 3600
 put_by_the_kernel 660
-delivered_message 1490
+delivered_message 1530
 put_to_another_key 330
 put 220
 get 210
 fetch_add 235
-framed_put 1890
-framed_get 1850
-framed_fetch_add 2320
+framed_put 1930
+framed_get 1900
+framed_fetch_add 2380
 END
 [ -z "$over" ] || fail "over budget:$over"

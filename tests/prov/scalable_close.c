@@ -325,3 +325,32 @@ Test(scalable_close, a_closing_context_gets_through_to_a_peer_at_its_limit)
 	}
 	sep_close_pair(a, b);
 }
+
+Test(scalable_close, sends_that_were_received_leave_the_receive_context_open)
+{
+	const size_t len = 2 * EAGER_SIZE;
+	char *buf = scratch(len);
+	struct node *tx;
+
+	if (!path_is("ring"))
+		skip("only a ring holds an answer as soon as it is sent");
+	sep_pair(&a, &b, 1, 1, OPTS(0));
+	/* Enough for the rings to be hot. */
+	for (int i = 0; i < 40; i++) {
+		check_delivery(sep_aim(a, 0, 0), &b->rx[0], len);
+		check_delivery(sep_aim(b, 0, 0), &a->rx[0], 8);
+	}
+	tx = sep_aim(a, 0, 0);
+	drive_nothing();
+	for (int i = 0; i < 2; i++) {
+		check_ok(fi_trecv(b->rx[0].ep, scratch(len), len, NULL,
+				  FI_ADDR_UNSPEC, TAG, 0, NULL));
+		check_ok(fi_tsend(tx->ep, buf, len, NULL, tx->peer, TAG, NULL));
+	}
+	expect_done(b->rx[0].rx_cq, NULL);
+	expect_done(b->rx[0].rx_cq, NULL);
+	context_close(&a->tx[0]);
+	check_ok(fi_trecv(a->rx[0].ep, scratch(8), 8, NULL, FI_ADDR_UNSPEC, TAG,
+			  0, NULL));
+	sep_close_pair(a, b);
+}

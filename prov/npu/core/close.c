@@ -406,7 +406,11 @@ bool npu_worker_discard(struct npu_worker *worker, uint64_t side)
 	if (!worker->enabled)
 		return true;
 	silence(worker, kinds);
-	npu_worker_progress(worker);
+	/* A poll need not take all the answers that have come. */
+	for (size_t polls = 0; npu_worker_progress(worker) &&
+			       polls < worker->tx_size && has_announced(worker);
+	     polls++)
+		;
 	if (side == FI_TRANSMIT && has_announced(worker)) {
 		/* At once, as nobody would report a receive posted later. */
 		worker->closing = true;
