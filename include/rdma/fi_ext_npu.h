@@ -98,6 +98,14 @@ struct fi_npu_stat {
 	uint64_t value;
 };
 
+/* A receive that is posted for exactly [from, from + len) gets to instead. */
+struct fi_npu_redirect {
+	const void *from;
+	void *to;
+	size_t len;
+	int is_taken; /* the provider sets it, as it posts such a receive */
+};
+
 /* Members are only ever appended: test for one with FI_CHECK_OP. */
 struct fi_npu_ops_domain {
 	size_t size;
@@ -195,6 +203,10 @@ struct fi_npu_ops_domain {
 	/* Nonzero if the aligned gibibyte around an address is known to hold no
 	 * device memory, now or later in the life of the process. */
 	int (*mem_never_device)(const void *addr);
+
+	/* Applies to this thread's calls of fi_trecv, on any endpoint, until it
+	 * gives another, or NULL. */
+	void (*recv_redirect)(struct fi_npu_redirect *redirect);
 };
 
 #ifdef __cplusplus

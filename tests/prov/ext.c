@@ -212,6 +212,33 @@ Test(ext, a_message_from_unregistered_mapped_memory_is_one_copy)
 	check_eq(mte_bytes_for(MEMORY_MAPPED), maps_peers() ? MIB : 0);
 }
 
+Test(ext, a_redirect_moves_only_the_receive_that_it_names)
+{
+	char *from = scratch(KIB), *to = scratch(KIB), *out = scratch(KIB);
+	struct fi_npu_redirect redirect = {from, to, KIB, 0};
+
+	node_pair(&a, &b, OPTS(0));
+	b->npu->recv_redirect(&redirect);
+	for (int round = 0; round < 3; round++) {
+		size_t len = round ? KIB : KIB - 1;
+
+		if (round == 2)
+			b->npu->recv_redirect(NULL);
+		redirect.is_taken = 0;
+		memset(from, 0, KIB);
+		memset(to, 0, KIB);
+		post(fi_trecv(b->ep, from, len, NULL, FI_ADDR_UNSPEC, 0, 0,
+			      NULL));
+		post(fi_tsend(a->ep, fill(out, len, 1), len, NULL, a->peer, 0,
+			      NULL));
+		expect_done(b->rx_cq, NULL);
+		expect_done(a->tx_cq, NULL);
+		check_eq(redirect.is_taken, round == 1);
+		check_pattern(round == 1 ? to : from, len, 1);
+		check_zero(round == 1 ? from : to, KIB);
+	}
+}
+
 Test(ext, stats_are_silent_unless_asked_for)
 {
 	char *text;

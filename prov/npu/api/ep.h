@@ -91,6 +91,9 @@ struct npu_stx {
 	atomic_uint users;
 };
 
+struct fi_npu_redirect;
+void npu_ext_recv_redirect(struct fi_npu_redirect *redirect);
+
 extern struct fi_ops_msg npu_msg_ops;
 extern struct fi_ops_tagged npu_tagged_ops;
 extern struct fi_ops_rma npu_rma_ops;

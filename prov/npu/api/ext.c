@@ -280,4 +280,5 @@ struct fi_npu_ops_domain npu_ext_ops = {
 	.cntr_add_on_stream = npu_ext_cntr_add_on_stream,
 	.cntr_wait_on_stream = npu_ext_cntr_wait_on_stream,
 	.costs = ext_costs,
+	.recv_redirect = npu_ext_recv_redirect,
 };

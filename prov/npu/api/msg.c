@@ -4,6 +4,7 @@
 #include "api/trigger.h"
 #include "proto/recv.h"
 #include "proto/send.h"
+#include <rdma/fi_ext_npu.h>
 
 #define RECV_FLAGS                                           \
 	(NPU_RX_OP_FLAGS | NPU_COMPLETION_LEVELS | FI_MORE | \
@@ -292,6 +293,35 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len,
 {
 	return recv_one(fid, buf, len, desc, source, tag, ignore, context,
 			(rx_flags(fid) & FI_COMPLETION) | FI_TAGGED);
+}
+
+static _Thread_local struct fi_npu_redirect *thread_redirect;
+
+static ssize_t tagged_recv_redirected(struct fid_ep *fid, void *buf, size_t len,
+				      void *desc, fi_addr_t source,
+				      uint64_t tag, uint64_t ignore,
+				      void *context)
+{
+	struct fi_npu_redirect *redirect = thread_redirect;
+	bool applies =
+		redirect && buf == redirect->from && len == redirect->len;
+	ssize_t ret = tagged_recv(fid, applies ? redirect->to : buf, len,
+				  applies ? NULL : desc, source, tag, ignore,
+				  context);
+
+	if (applies && !ret)
+		redirect->is_taken = 1;
+	return ret;
+}
+
+/* The table changes at the first use, so other processes pay nothing. Other
+ * threads may call either function meanwhile. */
+void npu_ext_recv_redirect(struct fi_npu_redirect *redirect)
+{
+	thread_redirect = redirect;
+	if (redirect && npu_tagged_ops.recv != tagged_recv_redirected)
+		__atomic_store_n(&npu_tagged_ops.recv, tagged_recv_redirected,
+				 __ATOMIC_RELAXED);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov,
