@@ -2,7 +2,8 @@
 /*
  * The ranks of layer-bench. For each row it prints an index, the median time
  * with the MPI's own functions, the median of what the layer adds to one call,
- * and a name. Times are in nanoseconds.
+ * the same for a control that adds nothing, and a name. Times are in
+ * nanoseconds.
  */
 #include <dlfcn.h>
 #include <mpi.h>
@@ -10,15 +11,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TURNS	101
-#define TURN_NS 5e5
+/* Many short turns, so that what disturbs one seldom differs between them. */
+#define TURNS	1200
+#define TURN_NS 5e4
 
 #define CHECK(call) check((call) == 0, #call)
 
 /* clang-format off */
 #define CALLS(X) \
 	X(Send) X(Recv) X(Irecv) X(Wait) X(Barrier) X(Bcast) X(Allreduce) \
-	X(Allgather) X(Reduce_scatter)
+	X(Allgather) X(Reduce_scatter) X(Reduce)
 /* clang-format on */
 #define MEMBER(name) __typeof__ (&MPI_##name)(name);
 
@@ -79,6 +81,11 @@ static void send_to_none(const struct mpi *mpi)
 	mpi->Send(&input, 1, MPI_DOUBLE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
 }
 
+static void send_nothing(const struct mpi *mpi)
+{
+	mpi->Send(NULL, 0, MPI_DOUBLE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+}
+
 static void receive_from_none(const struct mpi *mpi)
 {
 	MPI_Request request;
@@ -120,6 +127,13 @@ static void sum_together(const struct mpi *mpi)
 	mpi->Allreduce(&input, &result, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 }
 
+/* Rank 1 has no result, and so gives NULL, which is MPI_BOTTOM too. */
+static void sum_nothing_at_root(const struct mpi *mpi)
+{
+	mpi->Reduce(&input, rank ? NULL : &result, 0, MPI_DOUBLE, MPI_SUM, 0,
+		    MPI_COMM_WORLD);
+}
+
 static void round_trip(const struct mpi *mpi)
 {
 	if (!rank)
@@ -137,12 +151,14 @@ static const struct row {
 	int calls; /* of one rank */
 } rows[] = {
 	{"Send to MPI_PROC_NULL", send_to_none, 1},
+	{"Send of no buffer to MPI_PROC_NULL", send_nothing, 1},
 	{"Irecv from MPI_PROC_NULL, Wait", receive_from_none, 2},
 	{"Barrier on MPI_COMM_SELF", barrier_alone, 1},
 	{"Bcast on MPI_COMM_SELF", broadcast_alone, 1},
 	{"Allreduce on MPI_COMM_SELF", sum_alone, 1},
 	{"Allgather on MPI_COMM_SELF", gather_alone, 1},
 	{"Reduce_scatter on MPI_COMM_SELF", scatter_sum_alone, 1},
+	{"Reduce of no element on two ranks", sum_nothing_at_root, 1},
 	{"Allreduce on two ranks", sum_together, 1},
 	{"Send, Recv: a round trip", round_trip, 2},
 };
@@ -169,25 +185,33 @@ static int compare(const void *a, const void *b)
 	       (*(const double *) a < *(const double *) b);
 }
 
+static double median(double *values)
+{
+	qsort(values, TURNS, sizeof(*values), compare);
+	return (values[TURNS / 2 - 1] + values[TURNS / 2]) / 2;
+}
+
+/* The control is the MPI's own again. The three come in each order in turn. */
 static void measure(const struct row *row)
 {
-	double times[TURNS], extras[TURNS], with;
-	int repeats;
+	const struct mpi *const arms[] = {&own, &wrapped, &own};
+	double times[TURNS], extras[TURNS], controls[TURNS], ns[3];
+	int repeats, arm;
 
 	take_turn(row, &wrapped, 100);
 	repeats = 1 + (int) (TURN_NS / take_turn(row, &own, 100));
 	for (int turn = 0; turn < TURNS; turn++) {
-		/* Each goes first in every other turn. */
-		with = turn % 2 ? take_turn(row, &wrapped, repeats) : 0;
-		times[turn] = take_turn(row, &own, repeats);
-		with = turn % 2 ? with : take_turn(row, &wrapped, repeats);
-		extras[turn] = (with - times[turn]) / row->calls;
+		for (int i = 0; i < 3; i++) {
+			arm = (turn + (turn % 2 ? 2 * i : i)) % 3;
+			ns[arm] = take_turn(row, arms[arm], repeats);
+		}
+		times[turn] = ns[0];
+		extras[turn] = (ns[1] - ns[0]) / row->calls;
+		controls[turn] = (ns[2] - ns[0]) / row->calls;
 	}
-	qsort(times, TURNS, sizeof(*times), compare);
-	qsort(extras, TURNS, sizeof(*extras), compare);
 	if (!rank)
-		printf("%td\t%.1f\t%.1f\t%s\n", row - rows, times[TURNS / 2],
-		       extras[TURNS / 2], row->name);
+		printf("%td\t%.2f\t%.2f\t%.2f\t%s\n", row - rows, median(times),
+		       median(extras), median(controls), row->name);
 }
 
 int main(int argc, char **argv)
