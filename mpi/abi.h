@@ -19,14 +19,28 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define count_of(array)	  (sizeof(array) / sizeof((array)[0]))
 
+/* The linker sorts these by name, which puts an entry just before its wrapper.
+ * Between two real calls both leave the caches, so each line of code counts. */
+#define SECTION_OF(name, place) ".text.sorted." #name "." #place
+
+/* What every plain call reads besides the tables, on as few pages as can be. */
+#define HOT __attribute__((section(".data.hot")))
+
 /* Looks for it only while *known is NULL. */
 void *find_symbol(void *_Atomic *known, const char *name);
 /* The same, for a function of any of the MPI's libraries that ours hides. */
 void *find_hidden(void *_Atomic *known, const char *name);
 
+static inline size_t least(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+/* Near 2^32 over the golden ratio, and keeps MPICH's predefined handles apart.
+ */
 static inline size_t hash_handle(uintptr_t handle, unsigned int bits)
 {
-	return handle * 0x9e3779b97f4a7c15ULL >> (64 - bits);
+	return (uint32_t) handle * 0x9e379f01U >> (32 - bits);
 }
 
 #ifdef OPEN_MPI
@@ -82,7 +96,7 @@ static inline size_t hash_handle(uintptr_t handle, unsigned int bits)
 	X(Group_size) \
 	X(Group_translate_ranks) \
 	X(Status_set_cancelled) \
-	X(Status_set_elements) \
+	X(Status_set_elements_x) \
 	X(Test_cancelled) \
 	X(Topo_test) \
 	X(Type_commit) \

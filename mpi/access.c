@@ -30,11 +30,6 @@ static void await_room(struct batch *batch)
 		fabric_poll();
 }
 
-static size_t least(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
 static void copy(struct call *call, const struct remote *remote,
 		 struct buffer buffer, bool writes)
 {
@@ -277,12 +272,12 @@ static void confirm_lock(struct window *window, const struct access *access,
 {
 	char byte;
 
-	if (!window->is_unconfirmed[access->rank])
+	if (window->epochs[access->rank] != EPOCH_REQUESTED)
 		return;
 	REAL(Get, &byte, 1, MPI_BYTE, access->rank, word, 1, MPI_BYTE,
 	     access->win);
 	REAL(Win_flush, access->rank, access->win);
-	window->is_unconfirmed[access->rank] = false;
+	window->epochs[access->rank] = EPOCH_OPEN;
 }
 
 /* Whether it has bytes that are the provider's. If so, the caller frees the
@@ -343,7 +338,8 @@ void refuse_device_target(struct call *call, const struct access *access)
 }
 
 /* What the MPI would refuse, if it had the call. */
-static void check_buffers(struct call *call, const struct access *access)
+static void check_access(struct call *call, const struct window *window,
+			 const struct access *access)
 {
 	const struct buffer all[] = {access->origin, access->result,
 				     access->target};
@@ -356,11 +352,17 @@ static void check_buffers(struct call *call, const struct access *access)
 			call_fail(call, MPI_ERR_TYPE, "a datatype is null");
 		sizes[i] = size_of(all[i].count, all[i].type);
 	}
+	if (access->takes_op && access->op == MPI_OP_NULL)
+		refuse_op(call);
 	if (access->op == MPI_OP_NULL && access->rank != MPI_PROC_NULL &&
 	    (sizes[0] > sizes[2] ||
 	     (access->result.type != MPI_DATATYPE_NULL && sizes[2] > sizes[1])))
 		call_fail(call, MPI_ERR_TRUNCATE,
 			  "the data is longer than its destination");
+	if (access->rank >= 0 && access->rank < window->count &&
+	    !window->is_fenced && window->epochs[access->rank] == EPOCH_NONE)
+		call_fail(call, MPI_ERR_RMA_SYNC,
+			  "no access epoch is open to that rank");
 }
 
 void prepare_access(struct call *call, struct access *access)
@@ -373,7 +375,7 @@ void prepare_access(struct call *call, struct access *access)
 		access->origin.count = 0;
 	if (window && locate(call, window, access, &remote)) {
 		call->is_served = true;
-		check_buffers(call, access);
+		check_access(call, window, access);
 		confirm_lock(window, access, remote.region.word);
 		if (!call->err && call_record(call))
 			serve_access(call, &remote, access);
@@ -386,7 +388,7 @@ void prepare_access(struct call *call, struct access *access)
 		    access->rank >= window->count)
 			call_fail(call, MPI_ERR_RANK,
 				  "the window has no such rank");
-		check_buffers(call, access);
+		check_access(call, window, access);
 		return;
 	}
 	if (access->rank == MPI_PROC_NULL)

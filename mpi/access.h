@@ -12,6 +12,7 @@ struct access {
 	MPI_Aint disp;
 	struct buffer target;
 	MPI_Op op; /* MPI_OP_NULL for a put or a get */
+	bool takes_op;
 	struct buffer origin;
 	struct buffer result;
 	struct buffer compare;

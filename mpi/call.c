@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "call.h"
+#include "orphan.h"
 #include "request.h"
 #include <limits.h>
 
@@ -20,6 +21,17 @@ void call_check(struct call *call, int ret)
 		call_fail(call,
 			  ret == -FI_ENOMEM ? MPI_ERR_NO_MEM : MPI_ERR_OTHER,
 			  fabric.strerror(-ret));
+}
+
+void call_expect_request(struct call *call, enum form form,
+			 MPI_Request *request)
+{
+	call->form = form;
+	call->request = request;
+	if (request)
+		*request = MPI_REQUEST_NULL;
+	else
+		call_fail(call, MPI_ERR_ARG, "the request's address is NULL");
 }
 
 struct record *call_record(struct call *call)
@@ -207,6 +219,9 @@ void call_flatten(struct call *call, struct buffer *buffer, unsigned int flags,
 			       stage_pack(&layout, flags, may_use_device));
 	if (!stage)
 		return;
+	/* A call that fails, yet returns success, leaves its status alone. */
+	if (flags & STAGE_BY_STATUS && call->status)
+		REAL(Status_set_elements_x, call->status, MPI_BYTE, 0);
 	*buffer = (struct buffer){stage->memory, (MPI_Count) len, MPI_BYTE};
 	if (len > INT_MAX) {
 		stage->type = make_long_type(len);
@@ -237,7 +252,8 @@ static int leave_running(struct call *call, struct record *record)
 	call->record = NULL;
 	record->owner = call_owner(call);
 	record->is_persistent = call->form == FORM_PERSISTENT;
-	if (call->form == FORM_BEGIN) {
+	/* Only a split collective goes on without one. */
+	if (!call->request) {
 		record_file(record, SHELF_FILES, (uintptr_t) call->file);
 		return MPI_SUCCESS;
 	}
@@ -254,8 +270,11 @@ static bool goes_on(const struct call *call)
 
 int call_end(struct call *call, int ret)
 {
-	bool has_begun = !ret && !call->err;
+	bool is_refused = call->request && !call->is_served &&
+			  *call->request == MPI_REQUEST_NULL;
+	bool has_begun = !ret && !call->err && !is_refused;
 
+	record_redirect(call->record, false);
 	if (has_begun && call->then)
 		call->then(call);
 	if (has_begun && call->record && goes_on(call))
@@ -264,11 +283,13 @@ int call_end(struct call *call, int ret)
 		ret = request_make(NULL, call->request);
 	if (call->record) {
 		batch_wait(&call->record->batch);
-		if (!call->err)
+		if (!call->err && !is_refused)
 			call_check(call, record_copy_out(call->record,
 							 call->status, ret));
 		record_free(call->record);
 	}
-	orphans_reap();
+	/* A call that only starts an operation shows nothing to have come. */
+	if (call->form == FORM_BLOCKING)
+		orphans_visit();
 	return call->err ? raise_error(call_owner(call), call->err) : ret;
 }

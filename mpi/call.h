@@ -35,6 +35,19 @@ struct call {
 	void *then_arg;
 };
 
+#define CALL_OF(its_name)                     \
+	((struct call){.name = (its_name),    \
+		       .comm = MPI_COMM_NULL, \
+		       .win = MPI_WIN_NULL,   \
+		       .file = MPI_FILE_NULL})
+
+/* A send or a receive. */
+struct transfer {
+	struct buffer buffer;
+	int peer;
+	int tag;
+};
+
 /* An array of ints, addresses or large counts. */
 struct numbers {
 	const void *at; /* or NULL */
@@ -63,8 +76,12 @@ struct blocks {
  * no call, and is false if it cannot tell. */
 static inline bool is_known_host(const void *addr)
 {
-	return likely(addr != MPI_BOTTOM) &&
-	       (likely(is_never_device(addr)) || addr == MPI_IN_PLACE);
+	/* MPI_BOTTOM is NULL in both ABIs. */
+	if (likely(is_never_device(addr)))
+		return true;
+	/* This keeps the compiler from making the next test first. */
+	__asm__ volatile("");
+	return addr == MPI_IN_PLACE;
 }
 
 static inline bool is_host(const void *addr)
@@ -72,6 +89,11 @@ static inline bool is_host(const void *addr)
 	return is_known_host(addr) ||
 	       (addr != MPI_BOTTOM && !is_on_device(addr));
 }
+
+/* After a handler of the program's, MPICH returns success from a call that has
+ * failed. A request that stays null shows that. */
+void call_expect_request(struct call *call, enum form form,
+			 MPI_Request *request);
 
 /* The first failure counts. */
 void call_fail(struct call *call, int class, const char *cause);

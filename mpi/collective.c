@@ -15,6 +15,7 @@ struct role role_in(struct call *call, MPI_Comm comm, int root)
 	REAL(Comm_rank, comm, &role.rank);
 	REAL(Comm_size, comm, &role.size);
 	REAL(Comm_test_inter, comm, &is_inter);
+	comm_learn_rank(comm);
 	role.peers = role.size;
 	if (is_inter)
 		REAL(Comm_remote_size, comm, &role.peers);

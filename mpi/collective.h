@@ -29,7 +29,8 @@ static inline bool is_known_short(MPI_Count count, MPI_Datatype type)
 {
 	uint64_t size = known_size((uintptr_t) type);
 
-	return likely(size <= SIZE_CAP && (uint64_t) count * size < SERVED_MIN);
+	/* One branch, as SERVED_MIN is a power of two below SIZE_CAP. */
+	return likely(((uint64_t) count * size | size) < SERVED_MIN);
 }
 
 static inline bool are_known_short(struct numbers counts, MPI_Datatype type,
@@ -41,6 +42,14 @@ static inline bool are_known_short(struct numbers counts, MPI_Datatype type,
 	return likely(size < SIZE_CAP && ranks < SIZE_CAP &&
 		      (uint64_t) sum_of(counts, (int) ranks) * size <
 			      SERVED_MIN * ranks);
+}
+
+/* What only the root uses is often NULL elsewhere, as MPI_BOTTOM is. */
+static inline bool is_known_off_root(MPI_Comm comm, int root)
+{
+	uint64_t rank = known_size(fact_of(comm, FACT_RANK));
+
+	return rank < SIZE_CAP && rank != (uint64_t) root;
 }
 
 bool is_short(MPI_Count count, MPI_Datatype type);

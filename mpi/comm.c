@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "comm.h"
+#include "route.h"
 #include "size.h"
 #include <pthread.h>
 #include <rdma/fi_cm.h>
@@ -99,20 +100,40 @@ static int copy_attribute(MPI_Comm old, int key, void *state, void *value,
 static int delete_attribute(MPI_Comm comm, int key, void *value, void *state)
 {
 	size_forget((uintptr_t) comm);
+	size_forget(fact_of(comm, FACT_RANK));
+	size_forget(fact_of(comm, FACT_MAILBOX));
 	comm_put(value);
 	return MPI_SUCCESS;
 }
 
-int comm_learn_size(MPI_Comm comm)
+bool comm_is_watched(MPI_Comm comm)
 {
-	int size = 0, found = 0;
+	int found = 0;
 	void *value;
 
-	REAL(Comm_size, comm, &size);
 	REAL(Comm_get_attr, comm, keyval, &value, &found);
-	if (found || comm == MPI_COMM_SELF)
+	return found || comm == MPI_COMM_SELF;
+}
+
+int comm_learn_size(MPI_Comm comm)
+{
+	int size = 0;
+
+	REAL(Comm_size, comm, &size);
+	if (comm_is_watched(comm))
 		size_remember((uintptr_t) comm, (size_t) size);
 	return size;
+}
+
+void comm_learn_rank(MPI_Comm comm)
+{
+	int rank;
+
+	if (known_size(fact_of(comm, FACT_RANK)) <= SIZE_CAP)
+		return;
+	rank = rank_of_self(comm);
+	if (rank >= 0 && comm_is_watched(comm))
+		size_remember(fact_of(comm, FACT_RANK), (size_t) rank);
 }
 
 static int compare_peers(const void *a, const void *b)

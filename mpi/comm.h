@@ -17,8 +17,12 @@ void comms_stop_world(void);
 /* For call->then, with the address of a new communicator. */
 void comm_name_new(struct call *call);
 
-/* Its size, which it remembers if it will hear of the communicator's end. */
+/* Whether what is remembered of it will be forgotten at its end. No
+ * intercommunicator is. */
+bool comm_is_watched(MPI_Comm comm);
+/* If it is, these remember its size, which the first returns, and our rank. */
 int comm_learn_size(MPI_Comm comm);
+void comm_learn_rank(MPI_Comm comm);
 
 /* The AV's address of each rank, or NULL unless all have one. The caller frees
  * it. It is collective. */

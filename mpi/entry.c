@@ -7,7 +7,8 @@
  */
 #include "comm.h"
 #include "fabric.h"
-#include "request.h"
+#include "mailbox.h"
+#include "orphan.h"
 #include "self.h"
 #include "size.h"
 #include <dlfcn.h>
@@ -45,12 +46,13 @@ static int lacks(const char *name)
 
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a prefix is a string to join. */
-#define DEFINE_REAL(name) void *real_##name;
+#define DEFINE_REAL(name) HOT void *real_##name;
 #define DEFINE_JUMP(prefix, name)                                        \
 	DEFINE_REAL(name)                                                \
 	static int lacks_##name(void) { return lacks(prefix #name); }    \
-	__attribute__((used)) void *entry_##name = (void *) lacks_##name; \
-	__asm__(".pushsection .text\n.balign 16\n"                       \
+	HOT __attribute__((used)) void *entry_##name = (void *) lacks_##name; \
+	__asm__(".pushsection " SECTION_OF(name, 0) ", \"ax\", %progbits\n" \
+		".balign 64\n"                                           \
 		LABEL(prefix #name) LABEL("P" prefix #name)              \
 		JUMP("entry_" #name)                                     \
 		".popsection");
@@ -221,6 +223,15 @@ static int start(int ret, bool is_world)
 	return ret;
 }
 
+/* The MPI waits for the requests of what it ends. */
+static void before_stop(bool is_world)
+{
+	pthread_mutex_lock(&life_lock);
+	if (has_our_abi)
+		orphans_abandon(is_world || users == 1);
+	pthread_mutex_unlock(&life_lock);
+}
+
 /* After the MPI's own end, as callbacks in that may still communicate. */
 static int stop(int ret, bool is_world)
 {
@@ -232,6 +243,7 @@ static int stop(int ret, bool is_world)
 		comms_stop_world();
 	if (!--users) {
 		point_entries(false);
+		mailboxes_stop();
 		comms_stop();
 		sizes_forget();
 		fabric_close();
@@ -268,8 +280,7 @@ EXPORT(Init_thread, (int *argc, char ***argv, int required, int *provided))
 
 EXPORT(Finalize, (void) )
 {
-	if (has_our_abi)
-		orphans_abandon();
+	before_stop(true);
 	return stop(FORWARD(Finalize), true);
 }
 
@@ -280,5 +291,6 @@ EXPORT(Session_init, (uintptr_t info, uintptr_t handler, void *session))
 
 EXPORT(Session_finalize, (void *session))
 {
+	before_stop(false);
 	return stop(FORWARD(Session_finalize, session), false);
 }

@@ -13,18 +13,9 @@ static atomic_uint *frees_of(MPI_Comm comm)
 	return &frees[hash_handle((uintptr_t) comm, SLOT_BITS)];
 }
 
-int wrap_Comm_free(MPI_Comm *comm)
+void owner_note_free(MPI_Comm comm)
 {
-	if (comm)
-		++*frees_of(*comm);
-	return REAL(Comm_free, comm);
-}
-
-int wrap_Comm_disconnect(MPI_Comm *comm)
-{
-	if (comm)
-		++*frees_of(*comm);
-	return REAL(Comm_disconnect, comm);
+	++*frees_of(comm);
 }
 
 struct owner owner_of(MPI_Comm comm, MPI_Win win, MPI_File file)

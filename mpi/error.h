@@ -14,6 +14,7 @@ struct owner {
 };
 
 struct owner owner_of(MPI_Comm comm, MPI_Win win, MPI_File file);
+void owner_note_free(MPI_Comm comm);
 
 /* Makes an MPI error code that names the call and the cause, and prints it. */
 int make_error(const char *name, int class, const char *cause);

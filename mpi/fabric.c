@@ -20,7 +20,7 @@ struct scratch {
 };
 
 struct fabric fabric;
-atomic_bool host_gibibytes[GIBIBYTES];
+atomic_schar host_gibibytes[GIBIBYTES];
 
 static struct fid_fabric *fid_fabric;
 static struct fid_cq *cq;
@@ -75,7 +75,7 @@ static int open_endpoint(struct fi_info *info)
 				  (void **) &npu, NULL);
 	if (ret)
 		return ret;
-	if (!FI_CHECK_OP(npu, struct fi_npu_ops_domain, mem_never_device))
+	if (!FI_CHECK_OP(npu, struct fi_npu_ops_domain, recv_redirect))
 		return -FI_ENOSYS;
 	fabric.npu = npu;
 	return 0;
@@ -135,7 +135,7 @@ bool is_on_device(const void *addr)
 	if (fabric.npu->mem_device(fabric.domain, addr) != -FI_ENOENT)
 		return true;
 	if (fabric.npu->mem_never_device(addr))
-		*gibibyte_of(addr) = true;
+		*gibibyte_of(addr) = -1;
 	return false;
 }
 

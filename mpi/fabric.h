@@ -25,19 +25,21 @@ void fabric_close(void);
 
 #define GIBIBYTES ((size_t) 1 << 18)
 
-/* Which will never hold device memory, by the low 48 bits of an address. */
+/* -1 for each that will never hold device memory, by the low 48 bits of an
+ * address. The others have 0. */
 extern __attribute__((visibility("hidden")))
-atomic_bool host_gibibytes[GIBIBYTES];
+atomic_schar host_gibibytes[GIBIBYTES];
 
-static inline atomic_bool *gibibyte_of(const void *addr)
+static inline atomic_schar *gibibyte_of(const void *addr)
 {
 	return &host_gibibytes[((uintptr_t) addr >> 30) % GIBIBYTES];
 }
 
-/* False if it cannot tell without a call. */
+/* False if it cannot tell without a call, and for NULL. It takes one branch. */
 static inline bool is_never_device(const void *addr)
 {
-	return atomic_load_explicit(gibibyte_of(addr), memory_order_relaxed);
+	return (intptr_t) addr &
+	       atomic_load_explicit(gibibyte_of(addr), memory_order_relaxed);
 }
 
 bool is_on_device(const void *addr);

@@ -1,88 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "message.h"
-#include "request.h"
+#include "mailbox.h"
+#include "orphan.h"
 #include <stdlib.h>
-#include <string.h>
-
-#ifdef OPEN_MPI
-/* Its tagged path sends even to itself through the provider. */
-#define COPIES_TO_SELF false
-#else
-#define COPIES_TO_SELF true
-#endif
-
-static bool is_set(const char *name, const char *value)
-{
-	const char *set = getenv(name);
-
-	return set && !strcmp(set, value);
-}
-
-#ifdef OPEN_MPI
-static bool is_set_for_provider(void)
-{
-	return is_set("OMPI_MCA_pml", "cm") && is_set("OMPI_MCA_mtl", "ofi");
-}
-#else
-/* Others that have its ABI, such as Intel MPI, may touch any buffer. */
-static bool is_set_for_provider(void)
-{
-	char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-	int len;
-
-	REAL(Get_library_version, version, &len);
-	return !strncmp(version, "MPICH", strlen("MPICH")) &&
-	       strstr(version, "ofi") &&
-	       is_set("MPIR_CVAR_CH4_NETMOD", "ofi") &&
-	       is_set("MPIR_CVAR_NOLOCAL", "1");
-}
-#endif
-
-/* As fi_npu exec arranges it. Otherwise the MPI may have its own transport. */
-static bool provider_carries_all(void)
-{
-	static atomic_int known; /* 1 + the answer */
-
-	if (!known)
-		known = 1 +
-			(is_set("FI_PROVIDER", "npu") && is_set_for_provider());
-	return known - 1;
-}
-
-/* The ranks of MPICH's thread communicators may be threads of this process. */
-static bool has_threads(MPI_Comm comm)
-{
-	static void *_Atomic known;
-	static atomic_bool is_missing;
-	int (*test)(MPI_Comm, int *) =
-		is_missing ? NULL :
-			     find_symbol(&known, "PMPIX_Comm_test_threadcomm");
-	int flag = 0;
-
-	if (test)
-		test(comm, &flag);
-	else
-		is_missing = true;
-	return flag;
-}
-
-static bool may_be_self(MPI_Comm comm, int peer)
-{
-	int rank, is_inter;
-
-	if (comm == MPI_COMM_NULL || has_threads(comm))
-		return true;
-	REAL(Comm_test_inter, comm, &is_inter);
-	REAL(Comm_rank, comm, &rank);
-	return !is_inter && (peer == rank || peer == MPI_ANY_SOURCE);
-}
-
-bool reaches_provider(MPI_Comm comm, int peer)
-{
-	return peer == MPI_PROC_NULL ||
-	       (provider_carries_all() &&
-		!(COPIES_TO_SELF && may_be_self(comm, peer)));
-}
 
 /* It is asked once for each message that is not to be received on the host. */
 bool message_reaches_provider(MPI_Message message)
@@ -94,6 +14,19 @@ bool message_reaches_provider(MPI_Message message)
 	record_free(record);
 	return message == MPI_MESSAGE_NO_PROC ||
 	       (provider_carries_all() && !is_from_self);
+}
+
+/* Returns an MPI error code. */
+static int pass_mailbox(const char *name, MPI_Comm comm, int source)
+{
+	struct call call;
+
+	if (is_known_past_mailbox(comm, source))
+		return MPI_SUCCESS;
+	call = CALL_OF(name);
+	call.comm = comm;
+	mailbox_pass(&call, source);
+	return call_end(&call, MPI_SUCCESS);
 }
 
 static int note_message(MPI_Comm comm, MPI_Message message,
@@ -114,128 +47,146 @@ int wrap_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
 		MPI_Status *status)
 {
 	MPI_Status own, *used = status == MPI_STATUS_IGNORE ? &own : status;
+	int ret = pass_mailbox("MPI_Mprobe", comm, source);
 
-	return REAL(Mprobe, source, tag, comm, message, used) ?:
-		       note_message(comm, *message, used);
+	ret = ret ?: REAL(Mprobe, source, tag, comm, message, used);
+	return ret ?: note_message(comm, *message, used);
 }
 
 int wrap_Improbe(int source, int tag, MPI_Comm comm, int *flag,
 		 MPI_Message *message, MPI_Status *status)
 {
 	MPI_Status own, *used = status == MPI_STATUS_IGNORE ? &own : status;
-	int ret = REAL(Improbe, source, tag, comm, flag, message, used);
+	int ret = pass_mailbox("MPI_Improbe", comm, source);
 
+	ret = ret ?: REAL(Improbe, source, tag, comm, flag, message, used);
 	return ret || !*flag ? ret : note_message(comm, *message, used);
 }
 
-/* Whether only the want of its source keeps a long receive off the device. */
-static bool needs_source(const struct call *call,
-			 const struct transfer *receive)
+/* What the mailbox has taken leaves the MPI a send that is complete at once. */
+static bool post_to_self(struct call *call, struct transfer *send,
+			 bool is_synchronous)
 {
-	return COPIES_TO_SELF && receive->peer == MPI_ANY_SOURCE &&
-	       call->comm != MPI_COMM_NULL && !is_host(receive->buffer.addr) &&
-	       provider_carries_all() && !has_threads(call->comm) &&
-	       size_of(receive->buffer.count, receive->buffer.type) >
-		       DEVICE_MIN;
+	if (!mailbox_send(call, send, is_synchronous))
+		return false;
+	*send = (struct transfer){{NULL, 0, MPI_BYTE}, MPI_PROC_NULL, 0};
+	return true;
 }
 
-static int receive_matched(struct call *call, struct buffer buffer, int source,
-			   MPI_Message *message, MPI_Request *request)
+void prepare_send(struct call *call, struct transfer *send, bool is_synchronous)
 {
-	call_flatten(call, &buffer, RECEIVED,
-		     reaches_provider(call->comm, source));
-	return call->err ? MPI_SUCCESS :
-			   COUNTED(Imrecv, buffer.addr, buffer.count,
-				   buffer.type, message, request);
+	if (!post_to_self(call, send, is_synchronous))
+		call_flatten(call, &send->buffer, STAGE_IN,
+			     reaches_provider(call->comm, send->peer));
 }
 
-/* MPI_Mrecv would not tell the communicator's handler of an error. */
-static int probe_and_receive(struct call *call, const struct transfer *receive)
-{
-	MPI_Message message = MPI_MESSAGE_NULL;
-	MPI_Request request = MPI_REQUEST_NULL;
-	int ret = REAL(Mprobe, MPI_ANY_SOURCE, receive->tag, call->comm,
-		       &message, call->status);
-
-	if (ret || message == MPI_MESSAGE_NULL)
-		return ret;
-	ret = receive_matched(call, receive->buffer, call->status->MPI_SOURCE,
-			      &message, &request);
-	return ret ?: REAL(Wait, &request, call->status);
-}
-
-/* One that must not wait can learn only the source of a message that has come.
+/*
+ * MPICH posts a receive from any rank twice: to the provider, and for a message
+ * to self. So it gets a host copy, and the provider the device's memory in its
+ * place. The status then tells which of them has the data.
  */
+static void stage_receive(struct call *call, struct transfer *receive)
+{
+	const struct stage *last = call->record ? call->record->stages : NULL;
+	bool is_direct = reaches_provider(call->comm, receive->peer);
+	int rank;
+
+	call_flatten(call, &receive->buffer, RECEIVED, is_direct);
+	if (is_direct || receive->peer != MPI_ANY_SOURCE || call->err ||
+	    !call->record || call->record->stages == last ||
+	    !provider_carries_all())
+		return;
+	rank = rank_of_self(call->comm);
+	if (rank < 0)
+		return;
+	stage_add_bypass(call->record->stages, rank);
+	if (call->form != FORM_PERSISTENT)
+		record_redirect(call->record, true);
+}
+
+/* MPICH 5.0's MPIX_Stream_recv writes no status. */
+void prepare_stream_receive(struct call *call, struct transfer *receive)
+{
+	mailbox_pass(call, receive->peer);
+	if (call->form == FORM_BLOCKING)
+		call_flatten(call, &receive->buffer, BOTH_WAYS,
+			     reaches_provider(call->comm, receive->peer));
+	else
+		stage_receive(call, receive);
+}
+
 void prepare_receive(struct call *call, struct transfer *receive)
 {
-	MPI_Message message;
-	MPI_Status status;
-	int found = 0;
+	MPI_Request own = MPI_REQUEST_NULL;
 
-	if (call->form == FORM_BLOCKING && needs_source(call, receive)) {
-		call->is_replaced = true;
-		call->ret = probe_and_receive(call, receive);
-		return;
-	}
-	if (call->form == FORM_REQUEST && needs_source(call, receive))
-		call->ret = REAL(Improbe, MPI_ANY_SOURCE, receive->tag,
-				 call->comm, &found, &message, &status);
-	call->is_replaced = found || call->ret;
-	if (found)
-		call->ret = receive_matched(call, receive->buffer,
-					    status.MPI_SOURCE, &message,
-					    call->request);
-	else if (!call->ret)
-		call_flatten(call, &receive->buffer, RECEIVED,
-			     reaches_provider(call->comm, receive->peer));
+	if (!mailbox_receive(call, receive, call->request ?: &own))
+		stage_receive(call, receive);
+	else if (own != MPI_REQUEST_NULL)
+		call->ret = REAL(Wait, &own, call->status);
 }
 
 #define ARGUMENTS(transfer)                              \
 	(transfer).buffer.addr, (transfer).buffer.count, \
 		(transfer).buffer.type, (transfer).peer, (transfer).tag
 
-/* The first probe checks the receive's arguments, before anything is sent. */
-static int send_and_probe(struct call *call, struct transfer send,
+static int send_and_wait(struct call *call, struct transfer send,
+			 MPI_Request *receive)
+{
+	int ret = COUNTED(Send, ARGUMENTS(send), call->comm), received;
+
+	if (ret)
+		wrap_Cancel(receive);
+	received = REAL(Wait, receive, call->status);
+	return ret ?: received;
+}
+
+static int start_exchange(struct call *call, struct transfer send,
 			  struct transfer receive)
 {
-	MPI_Request request = MPI_REQUEST_NULL;
-	int found, sent,
-		ret = REAL(Iprobe, MPI_ANY_SOURCE, receive.tag, call->comm,
-			   &found, MPI_STATUS_IGNORE);
+	mailbox_pass(call, receive.peer);
+	/* The status of MPI_Isendrecv tells neither length nor source. */
+	call_flatten(call, &receive.buffer, BOTH_WAYS,
+		     reaches_provider(call->comm, receive.peer));
+	return call->err ?
+		       MPI_SUCCESS :
+		       COUNTED(Isendrecv, ARGUMENTS(send), ARGUMENTS(receive),
+			       call->comm, call->request);
+}
 
-	ret = ret ?: COUNTED(Isend, ARGUMENTS(send), call->comm, &request);
-	if (ret || request == MPI_REQUEST_NULL)
-		return ret;
-	ret = probe_and_receive(call, &receive);
-	sent = REAL(Wait, &request, MPI_STATUS_IGNORE);
-	return ret ?: sent;
+static int exchange(struct call *call, struct transfer send,
+		    struct transfer receive)
+{
+	MPI_Request request = MPI_REQUEST_NULL;
+
+	if (mailbox_receive(call, &receive, &request))
+		return request == MPI_REQUEST_NULL ?
+			       call->ret :
+			       send_and_wait(call, send, &request);
+	stage_receive(call, &receive);
+	return call->err ?
+		       MPI_SUCCESS :
+		       COUNTED(Sendrecv, ARGUMENTS(send), ARGUMENTS(receive),
+			       call->comm, call->status);
 }
 
 void prepare_exchange(struct call *call, struct transfer send,
 		      struct transfer receive, bool share_a_buffer)
 {
+	bool is_sent = post_to_self(call, &send, false);
+
 	call_flatten(call, &send.buffer,
 		     STAGE_IN | (share_a_buffer ? STAGE_APART : 0),
 		     reaches_provider(call->comm, send.peer));
-	if (call->err || (share_a_buffer && !call->record))
+	if (call->err || call->ret || call->is_replaced)
 		return;
-	call->is_replaced = true;
-	if (call->form == FORM_BLOCKING && needs_source(call, &receive)) {
-		call->ret = send_and_probe(call, send, receive);
+	if (share_a_buffer && !is_sent && !call->record) {
+		mailbox_pass(call, receive.peer);
 		return;
 	}
-	/* The status of MPI_Isendrecv need not tell the length. */
-	call_flatten(call, &receive.buffer,
-		     call->form == FORM_BLOCKING ? RECEIVED : BOTH_WAYS,
-		     reaches_provider(call->comm, receive.peer));
-	if (call->err)
-		return;
-	call->ret =
-		call->form == FORM_BLOCKING ?
-			COUNTED(Sendrecv, ARGUMENTS(send), ARGUMENTS(receive),
-				call->comm, call->status) :
-			COUNTED(Isendrecv, ARGUMENTS(send), ARGUMENTS(receive),
-				call->comm, call->request);
+	call->is_replaced = true;
+	call->ret = call->form == FORM_BLOCKING ?
+			    exchange(call, send, receive) :
+			    start_exchange(call, send, receive);
 }
 
 /* Each partition is copied as it is declared ready, or is seen to have come. */

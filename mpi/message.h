@@ -4,22 +4,16 @@
 #define NPU_MPI_MESSAGE_H
 
 #include "call.h"
+#include "route.h"
 
-/* Whether the MPI would hand a contiguous buffer for that peer to the provider
- * untouched. */
-bool reaches_provider(MPI_Comm comm, int peer);
 bool message_reaches_provider(MPI_Message message);
 
-/* A send or a receive. */
-struct transfer {
-	struct buffer buffer;
-	int peer;
-	int tag;
-};
-
-/* These two may replace the call. The first leaves the buffer to give the MPI
- * otherwise. */
+/* These may replace the call. Otherwise the first three leave the buffer to
+ * give the MPI, and the first the peer too. */
+void prepare_send(struct call *call, struct transfer *send,
+		  bool is_synchronous);
 void prepare_receive(struct call *call, struct transfer *receive);
+void prepare_stream_receive(struct call *call, struct transfer *receive);
 void prepare_exchange(struct call *call, struct transfer send,
 		      struct transfer receive, bool share_a_buffer);
 

@@ -128,6 +128,20 @@ struct record *record_take_all(enum shelf shelf, uintptr_t key)
 	return all;
 }
 
+void records_clear(enum shelf shelf)
+{
+	pthread_mutex_lock(&lock);
+	for (size_t i = 0; i < count_of(buckets); i++) {
+		for (struct record **link = &buckets[i]; *link;) {
+			if ((*link)->shelf == shelf)
+				record_free(unlink_at(link));
+			else
+				link = &(*link)->next;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
 void record_unfile(struct record *record)
 {
 	struct record **link = bucket_of(record->shelf, record->key);
@@ -137,6 +151,17 @@ void record_unfile(struct record *record)
 		link = &(*link)->next;
 	unlink_at(link);
 	pthread_mutex_unlock(&lock);
+}
+
+void record_redirect(const struct record *record, bool is_on)
+{
+	struct stage *stage = record ? record->stages : NULL;
+
+	if (!stage || !stage->bypass.to)
+		return;
+	if (is_on)
+		stage->bypass.is_taken = 0;
+	fabric.npu->recv_redirect(is_on ? &stage->bypass : NULL);
 }
 
 int record_copy_in(const struct record *record)
@@ -186,8 +211,30 @@ static int copy_partitions_out(const struct record *record)
 }
 
 /* A receive that was cut short has what fitted. */
-int record_copy_out(const struct record *record, const MPI_Status *status,
-		    int err)
+static int copy_stage_out(struct stage *stage, const MPI_Status *status,
+			  int err)
+{
+	bool is_bypassed = stage->bypass.is_taken && status &&
+			   status->MPI_SOURCE != stage->own_rank;
+
+	if (stage->bypass.to)
+		stage->origin = (uintptr_t) (is_bypassed ? stage->bypass.to :
+							   stage->memory);
+	return stage_copy(stage, STAGE_OUT, 0,
+			  stage->flags & STAGE_BY_STATUS && status && !err ?
+				  received_len(status) :
+				  SIZE_MAX);
+}
+
+/* The MPI has seen only an empty message. */
+static void amend_status(const struct record *record, MPI_Status *status)
+{
+	if (record->delivered && status)
+		REAL(Status_set_elements_x, status, MPI_BYTE,
+		     (MPI_Count) record->delivered);
+}
+
+int record_copy_out(const struct record *record, MPI_Status *status, int err)
 {
 	int ret = record->batch.err, class = MPI_SUCCESS;
 
@@ -200,21 +247,21 @@ int record_copy_out(const struct record *record, const MPI_Status *status,
 	for (struct stage *stage = record->stages; stage && !ret;
 	     stage = stage->next) {
 		if (stage->flags & STAGE_OUT)
-			ret = stage_copy(stage, STAGE_OUT, 0,
-					 stage->flags & STAGE_BY_STATUS &&
-							 status && !err ?
-						 received_len(status) :
-						 SIZE_MAX);
+			ret = copy_stage_out(stage, status, err);
 	}
+	amend_status(record, status);
 	return ret;
 }
 
-int record_finish(struct record *record, const MPI_Status *status, int err)
+int record_finish(struct record *record, MPI_Status *status, int err)
 {
-	int ret;
+	int ret = 0;
 
 	pthread_mutex_lock(&record->lock);
-	ret = record->is_active ? record_copy_out(record, status, err) : 0;
+	if (record->is_active)
+		ret = record_copy_out(record, status, err);
+	else
+		amend_status(record, status);
 	record->is_active = false;
 	pthread_mutex_unlock(&record->lock);
 	return ret;

@@ -12,12 +12,12 @@
 
 enum shelf {
 	SHELF_REQUESTS,
-	SHELF_ORPHANS, /* requests that the program has freed, all under 0 */
 	SHELF_FILES, /* split collectives */
 	SHELF_EPOCHS, /* RMA, under its window */
 	SHELF_WINDOWS, /* that have device memory, or are dynamic */
 	SHELF_BUFFERS, /* attached for MPI_Bsend, under the host copy */
 	SHELF_MESSAGES, /* matched, and from this very process */
+	SHELF_CLOSED, /* communicators that have no mailbox any more */
 	SHELVES
 };
 
@@ -42,6 +42,8 @@ struct record {
 	bool is_general; /* a generalized request, yet to be completed */
 	bool is_persistent;
 	bool is_active;
+	/* Of a receive: the bytes that the mailbox has put in its buffer. */
+	size_t delivered;
 	/* Of RMA: its rank, and its place among all accesses. */
 	int target;
 	uint64_t serial;
@@ -74,17 +76,21 @@ struct record *record_take(enum shelf shelf, uintptr_t key);
 /* Takes it off unless it is persistent. */
 struct record *record_borrow(enum shelf shelf, uintptr_t key);
 void record_unfile(struct record *record);
+/* Frees all on a shelf. */
+void records_clear(enum shelf shelf);
 /* Takes them all, linked by next, the oldest first. */
 struct record *record_take_all(enum shelf shelf, uintptr_t key);
+
+/* Turns its latest stage's bypass on or off, for this thread's calls. */
+void record_redirect(const struct record *record, bool is_on);
 
 /* These return a negative FI_E*, or 0. */
 int record_copy_in(const struct record *record);
 /* Unless that has been done since the request was started. */
 int record_copy_partition_out(const struct record *record, size_t index);
 /* After an operation that ended with an MPI error code. status may be NULL. */
-int record_copy_out(const struct record *record, const MPI_Status *status,
-		    int err);
+int record_copy_out(const struct record *record, MPI_Status *status, int err);
 /* The same, unless another call has done that since it was started. */
-int record_finish(struct record *record, const MPI_Status *status, int err);
+int record_finish(struct record *record, MPI_Status *status, int err);
 
 #endif /* NPU_MPI_RECORD_H */

@@ -5,6 +5,7 @@
  * A persistent one stays, as other threads may be at its partitions.
  */
 #include "request.h"
+#include "orphan.h"
 #include <stdlib.h>
 
 #define KEY(request) ((uintptr_t) (request))
@@ -28,8 +29,7 @@ static int raise_late(const struct record *record, int ret)
 		     MPI_SUCCESS;
 }
 
-/* Its operation has completed. Returns an MPI error code. */
-static int finish(struct record *record, const MPI_Status *status, int err)
+int request_finish(struct record *record, MPI_Status *status, int err)
 {
 	return raise_late(record, record_finish(record, status, err));
 }
@@ -49,7 +49,7 @@ int request_adopt(struct record *record, MPI_Request request)
 		record_file(record, SHELF_REQUESTS, KEY(request));
 		return MPI_SUCCESS;
 	}
-	ret = finish(record, &status, MPI_SUCCESS);
+	ret = request_finish(record, &status, MPI_SUCCESS);
 	record_free(record);
 	return ret;
 }
@@ -59,7 +59,7 @@ static int query_general(void *state, MPI_Status *status)
 	status->MPI_SOURCE = MPI_ANY_SOURCE;
 	status->MPI_TAG = MPI_ANY_TAG;
 	REAL(Status_set_cancelled, status, 0);
-	return REAL(Status_set_elements, status, MPI_BYTE, 0);
+	return REAL(Status_set_elements_x, status, MPI_BYTE, 0);
 }
 
 static int free_general(void *state)
@@ -118,8 +118,7 @@ void batch_wait(struct batch *batch)
 	}
 }
 
-/* Whether its request waits for the provider, which the MPI cannot know. */
-static bool waits_for_provider(struct record *record)
+bool request_waits_for_provider(struct record *record)
 {
 	if (!record || !record->is_general)
 		return false;
@@ -132,51 +131,10 @@ static bool waits_for_provider(struct record *record)
 	return false;
 }
 
-/* The shelf never looks empty meanwhile, so other threads wait for the copies.
- * An error handler may come here again. */
-void orphans_test(void)
-{
-	static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-	struct record *record, *next;
-	MPI_Status status;
-	int flag, err;
-
-	pthread_mutex_lock(&lock);
-	shelved[SHELF_ORPHANS]++;
-	for (record = record_take_all(SHELF_ORPHANS, 0); record;
-	     record = next) {
-		next = record->next;
-		waits_for_provider(record);
-		err = REAL(Test, &record->request, &flag, &status);
-		if (!flag && !err) {
-			record_file(record, SHELF_ORPHANS, 0);
-			continue;
-		}
-		finish(record, &status, err);
-		if (record->request != MPI_REQUEST_NULL)
-			REAL(Request_free, &record->request);
-		record_free(record);
-	}
-	shelved[SHELF_ORPHANS]--;
-	pthread_mutex_unlock(&lock);
-}
-
-/* Their stages stay, since the MPI may use them until its very end. */
-void orphans_abandon(void)
-{
-	orphans_reap();
-	for (struct record *record = record_take_all(SHELF_ORPHANS, 0); record;
-	     record = record->next) {
-		batch_wait(&record->batch);
-		waits_for_provider(record);
-		REAL(Request_free, &record->request);
-	}
-}
-
 /* Whether the MPI can have the call as it is. */
 static inline bool are_plain(int count, const MPI_Request *requests)
 {
-	if (!shelf_is_empty(SHELF_ORPHANS))
+	if (!no_orphan_is_owed())
 		return false;
 	if (shelf_is_empty(SHELF_REQUESTS))
 		return true;
@@ -224,11 +182,11 @@ static bool set_waits_for_provider(struct set *set)
 	bool waits = false;
 
 	for (int i = 0; i < set->count; i++)
-		waits |= waits_for_provider(set->records[i]);
+		waits |= request_waits_for_provider(set->records[i]);
 	return waits;
 }
 
-static bool is_in_status(int ret)
+bool is_in_status(int ret)
 {
 	int class = MPI_SUCCESS;
 
@@ -239,8 +197,7 @@ static bool is_in_status(int ret)
 
 /* ret is the MPI's, and may leave the request's own error to its status.
  * Returns the layer's error. */
-static int set_finish(struct set *set, int index, const MPI_Status *status,
-		      int ret)
+static int set_finish(struct set *set, int index, MPI_Status *status, int ret)
 {
 	if (index < 0 || index >= set->count || !set->records[index])
 		return MPI_SUCCESS;
@@ -248,7 +205,7 @@ static int set_finish(struct set *set, int index, const MPI_Status *status,
 		ret = status->MPI_ERROR;
 	return ret == MPI_ERR_PENDING ?
 		       MPI_SUCCESS :
-		       finish(set->records[index], status, ret);
+		       request_finish(set->records[index], status, ret);
 }
 
 /* Without indices, they are the first. Once one has failed, each status must
@@ -294,7 +251,7 @@ static int set_close(struct set *set, int ret)
 	}
 	free(set->records);
 	free(set->own_statuses);
-	orphans_reap();
+	orphans_visit();
 	return ret ?: set->err;
 }
 
@@ -474,6 +431,9 @@ int wrap_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
 int wrap_Request_get_status_all(int count, MPI_Request *requests, int *flag,
 				MPI_Status *statuses)
 {
+	if (are_plain(count, requests))
+		return REAL(Request_get_status_all, count, requests, flag,
+			    statuses);
 	return complete_all(FUNCTION(Request_get_status_all), count, requests,
 			    flag, statuses);
 }
@@ -481,6 +441,9 @@ int wrap_Request_get_status_all(int count, MPI_Request *requests, int *flag,
 int wrap_Request_get_status_any(int count, MPI_Request *requests, int *index,
 				int *flag, MPI_Status *status)
 {
+	if (are_plain(count, requests))
+		return REAL(Request_get_status_any, count, requests, index,
+			    flag, status);
 	return complete_any(FUNCTION(Request_get_status_any), count, requests,
 			    index, flag, status);
 }
@@ -489,6 +452,9 @@ int wrap_Request_get_status_some(int count, MPI_Request *requests,
 				 int *outcount, int *indices,
 				 MPI_Status *statuses)
 {
+	if (are_plain(count, requests))
+		return REAL(Request_get_status_some, count, requests, outcount,
+			    indices, statuses);
 	return complete_some(FUNCTION(Request_get_status_some), count, requests,
 			     outcount, indices, statuses);
 }
@@ -510,8 +476,11 @@ static int start_collectives(struct record *record)
 /* Open MPI gives a new handle to a request whose last send is still going. */
 static int start_staged(struct record *record, MPI_Request *request)
 {
-	int ret = REAL(Start, request);
+	int ret;
 
+	record_redirect(record, true);
+	ret = REAL(Start, request);
+	record_redirect(record, false);
 	if (*request != record->request) {
 		record_unfile(record);
 		record->request = *request;
@@ -559,15 +528,15 @@ int wrap_Request_free(MPI_Request *request)
 
 	if (record && record->collectives &&
 	    record->request != MPI_REQUEST_NULL) {
-		record_file(record, SHELF_ORPHANS, 0);
+		orphan_adopt(record);
 		return REAL(Request_free, request);
 	}
 	if (!record || !record->is_active) {
 		record_free(record);
 		return REAL(Request_free, request);
 	}
-	record_file(record, SHELF_ORPHANS, 0);
 	*request = MPI_REQUEST_NULL;
+	orphan_adopt(record);
 	return MPI_SUCCESS;
 }
 

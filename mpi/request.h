@@ -10,17 +10,13 @@ int request_adopt(struct record *record, MPI_Request request);
 /* Makes the request for work that the provider has. With no record, it is
  * complete. */
 int request_make(struct record *record, MPI_Request *request);
-/* Ends the requests that the program has freed, and that have completed. */
-void orphans_test(void);
+/* Whether its request waits for the provider, which the MPI cannot know. */
+bool request_waits_for_provider(struct record *record);
+/* Its operation has ended with an MPI error code. Returns the layer's. */
+int request_finish(struct record *record, MPI_Status *status, int err);
+/* Of what a call on many requests has returned. */
+bool is_in_status(int ret);
 
-static inline void orphans_reap(void)
-{
-	if (!shelf_is_empty(SHELF_ORPHANS))
-		orphans_test();
-}
-
-/* Before MPI_Finalize, which is left to finish the rest. */
-void orphans_abandon(void);
 /* Drives the provider, and the MPI too, which the peers may be waiting for. */
 void batch_wait(struct batch *batch);
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The sizes of datatypes and communicators, remembered by handle, as asking the
- * MPI would cost a call on host memory more than all else.
+ * The sizes of datatypes and communicators, and our ranks in those, remembered
+ * by handle, as asking the MPI would cost a call on host memory more than all
+ * else.
  */
 #ifndef NPU_MPI_SIZE_H
 #define NPU_MPI_SIZE_H
@@ -25,6 +26,20 @@ static inline uint64_t known_size(uintptr_t handle)
 {
 	return atomic_load_explicit(size_slot(handle), memory_order_relaxed) ^
 	       handle * (SIZE_CAP + 1);
+}
+
+/* What else is remembered of a communicator, under handles that none has. */
+enum fact {
+	FACT_RANK = 1,
+	FACT_MAILBOX,
+};
+
+static inline uintptr_t fact_of(MPI_Comm comm, enum fact fact)
+{
+	/* Pointers are aligned. The hash takes only the low 32 bits. */
+	uintptr_t apart = sizeof(comm) == sizeof(int) ? (1UL << 32) + 4099 : 1;
+
+	return (uintptr_t) comm + fact * apart;
 }
 
 /* Only for a handle that will be forgotten before it can name anything else. */

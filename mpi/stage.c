@@ -69,22 +69,46 @@ struct stage *stage_mirror(struct layout *layout, unsigned int flags)
 	return with_host_memory(stage, (size_t) (high - low));
 }
 
+static bool is_worth_a_device(const struct layout *layout)
+{
+	return layout->len > DEVICE_MIN &&
+	       is_on_device((void *) layout->runs->addr);
+}
+
+static void *scratch_for(const struct layout *layout)
+{
+	return scratch_take((void *) layout->runs->addr, layout->len);
+}
+
 struct stage *stage_pack(struct layout *layout, unsigned int flags,
 			 bool may_use_device)
 {
-	const void *first = (void *) layout->runs->addr;
 	struct stage *stage = stage_new(layout, flags);
 
 	if (!stage)
 		return NULL;
 	stage->is_packed = true;
-	if (may_use_device && stage->layout.len > DEVICE_MIN &&
-	    is_on_device(first))
-		stage->memory = scratch_take(first, stage->layout.len);
+	if (may_use_device && is_worth_a_device(&stage->layout))
+		stage->memory = scratch_for(&stage->layout);
 	stage->is_on_device = stage->memory;
 	stage->origin = (uintptr_t) stage->memory;
 	return stage->memory ? stage :
 			       with_host_memory(stage, stage->layout.len);
+}
+
+void stage_add_bypass(struct stage *stage, int own_rank)
+{
+	const struct layout *layout = &stage->layout;
+
+	if (!is_worth_a_device(layout))
+		return;
+	stage->own_rank = own_rank;
+	stage->bypass = (struct fi_npu_redirect){
+		.from = stage->memory,
+		.to = layout_is_contiguous(layout) ?
+			      (void *) layout->runs->addr :
+			      scratch_for(layout),
+		.len = layout->len};
 }
 
 struct stage *stage_pack_host(struct buffer buffer, unsigned int flags,
@@ -130,6 +154,8 @@ static int copy_by_mpi(const struct stage *stage, unsigned int direction)
 
 void stage_free(struct stage *stage)
 {
+	if (stage->bypass.to && !layout_is_contiguous(&stage->layout))
+		scratch_give(stage->bypass.to);
 	if (stage->is_on_device)
 		scratch_give(stage->memory);
 	else if (stage->mapped_len)
@@ -161,10 +187,29 @@ int stage_copy(const struct stage *stage, unsigned int direction, size_t from,
 		ends[1] =
 			(void *) (stage->origin +
 				  (stage->is_packed ? from : (uintptr_t) addr));
-		ret = fabric.npu->mem_copy(fabric.domain,
-					   ends[direction == STAGE_IN],
-					   ends[direction != STAGE_IN], len);
+		/* A bypass may be the buffer itself. */
+		if (ends[0] != ends[1])
+			ret = fabric.npu->mem_copy(
+				fabric.domain, ends[direction == STAGE_IN],
+				ends[direction != STAGE_IN], len);
 		cursor_skip(&cursor, len);
+	}
+	return ret;
+}
+
+int layout_copy(const struct layout *to, const struct layout *from)
+{
+	struct cursor target = {.layout = to}, source = {.layout = from};
+	intptr_t ends[2];
+	size_t len;
+	int ret = 0;
+
+	while (!ret && (len = least(cursor_peek(&target, &ends[0]),
+				    cursor_peek(&source, &ends[1])))) {
+		ret = fabric.npu->mem_copy(fabric.domain, (void *) ends[0],
+					   (void *) ends[1], len);
+		cursor_skip(&target, len);
+		cursor_skip(&source, len);
 	}
 	return ret;
 }

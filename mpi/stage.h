@@ -46,6 +46,10 @@ struct stage {
 	MPI_Datatype type; /* made for a packed copy, or MPI_DATATYPE_NULL */
 	/* If the MPI packs it, in which case the layout has only a length. */
 	struct buffer host;
+	/* Of a receive's host copy that only a message from own_rank needs: the
+	 * device memory that the provider fills instead. Or else zeros. */
+	struct fi_npu_redirect bypass;
+	int own_rank;
 };
 
 /* These take over the layout, which has bytes. NULL if memory is short. */
@@ -56,12 +60,16 @@ struct stage *stage_pack(struct layout *layout, unsigned int flags,
  * have at most INT_MAX bytes. With outlasts_call, its type may be freed. */
 struct stage *stage_pack_host(struct buffer buffer, unsigned int flags,
 			      bool outlasts_call);
+/* To a packed copy on the host, unless that is best or all that there is. */
+void stage_add_bypass(struct stage *stage, int own_rank);
 void stage_free(struct stage *stage);
 
 /* The bytes in [from, to) of the layout's order, in the direction STAGE_IN or
  * STAGE_OUT. Returns a negative FI_E*, or 0. */
 int stage_copy(const struct stage *stage, unsigned int direction, size_t from,
 	       size_t to);
+/* As far as the shorter goes. Returns a negative FI_E*, or 0. */
+int layout_copy(const struct layout *to, const struct layout *from);
 
 bool layout_has_device(const struct layout *layout);
 

@@ -36,7 +36,7 @@
 /* clang-format off */
 #define GENERATED_CALLS(X)                                                     \
 	SENDS(X, Send, Isend, SEND)                                            \
-	SENDS(X, Ssend, Issend, SEND)                                          \
+	SENDS(X, Ssend, Issend, SSEND)                                         \
 	SENDS(X, Rsend, Irsend, SEND)                                          \
 	SENDS(X, Bsend, Ibsend, BSEND)                                         \
 	TWO(X, Recv, RECV, STATUS)                                             \
@@ -172,7 +172,7 @@
 	X(Win_free) X(Win_get_attr) X(Win_fence) X(Win_post) X(Win_start)      \
 	X(Win_complete) X(Win_lock) X(Win_lock_all) X(Win_unlock)              \
 	X(Win_unlock_all) X(Win_flush) X(Win_flush_all) X(Win_flush_local)     \
-	X(Win_flush_local_all)
+	X(Win_flush_local_all) X(Cancel)
 /* The same, of which older headers know nothing. */
 #define NEWER_CALLS(X)                                                         \
 	X(Pready) X(Pready_range) X(Pready_list) X(Parrived)                   \
@@ -210,6 +210,7 @@
 #define EXTERNAL(N)  __typeof__(_Generic((N) 0, int: (MPI_Aint) 0, default: (MPI_Count) 0))
 
 #define SEND_PARAMS(P, N, D)	    IN(P, N, s) PEER(P, s) COMM(P)
+#define SSEND_PARAMS		    SEND_PARAMS
 #define BSEND_PARAMS		    SEND_PARAMS
 #define RECV_PARAMS(P, N, D)	    OUT(P, N, r) PEER(P, r) COMM(P)
 #define MRECV_PARAMS(P, N, D)	    OUT(P, N, r) P(MPI_Message *, message)

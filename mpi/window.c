@@ -2,7 +2,7 @@
 /* Device windows: their life, and every window's synchronisation. */
 #include "window.h"
 #include "comm.h"
-#include "request.h"
+#include "orphan.h"
 #include <stdlib.h>
 
 #define ALL_RANKS (-1)
@@ -56,7 +56,7 @@ static void window_free(void *data)
 		REAL(Comm_free, &window->comm);
 	device_windows -= !window->is_dynamic;
 	free(window->control);
-	free(window->is_unconfirmed);
+	free((void *) window->epochs);
 	free(window->parts);
 	free(window->addrs);
 	free(window);
@@ -82,9 +82,9 @@ static int open_part(struct window *window, struct part *part)
 
 	window->control = calloc(1, len);
 	window->parts = calloc((size_t) window->count, sizeof(*window->parts));
-	window->is_unconfirmed =
-		calloc((size_t) window->count, sizeof(*window->is_unconfirmed));
-	if (!window->control || !window->parts || !window->is_unconfirmed)
+	window->epochs =
+		calloc((size_t) window->count, sizeof(*window->epochs));
+	if (!window->control || !window->parts || !window->epochs)
 		return -FI_ENOMEM;
 	ret = window_register(window->control, len, &part->control_key,
 			      &window->control_mr);
@@ -251,8 +251,7 @@ void window_keep_access(struct call *call, int rank)
 /* Those to a rank, up to a serial number, have completed at the origin. */
 static int end_accesses(MPI_Win win, int rank, uint64_t last)
 {
-	struct call call = {
-		.comm = MPI_COMM_NULL, .win = win, .file = MPI_FILE_NULL};
+	struct call call = CALL_OF(NULL);
 	struct record *record, *next;
 	int ret = 0;
 
@@ -277,6 +276,7 @@ static int end_accesses(MPI_Win win, int rank, uint64_t last)
 		ended++;
 	}
 	pthread_mutex_unlock(&epochs_lock);
+	call.win = win;
 	call_check(&call, ret);
 	return ret ? call_end(&call, MPI_SUCCESS) : MPI_SUCCESS;
 }
@@ -340,7 +340,25 @@ int wrap_Win_fence(int assertion, MPI_Win win)
 	int ret = SYNCHRONISE(win, ALL_RANKS, REAL(Win_fence, assertion, win));
 	struct window *window = window_of(win);
 
-	return ret || !window ? ret : wrap_Barrier(window->comm);
+	if (ret || !window)
+		return ret;
+	window->is_fenced = !(assertion & MPI_MODE_NOSUCCEED);
+	return wrap_Barrier(window->comm);
+}
+
+/* A fence that other synchronisation follows has opened no epoch. */
+static int mark_epochs(MPI_Win win, int rank, enum epoch epoch)
+{
+	struct window *window = window_of(win);
+
+	if (!window || rank < ALL_RANKS)
+		return MPI_SUCCESS;
+	window->is_fenced = false;
+	if (rank >= 0)
+		window->epochs[rank] = epoch;
+	for (int i = 0; rank == ALL_RANKS && i < window->count; i++)
+		window->epochs[i] = epoch;
+	return MPI_SUCCESS;
 }
 
 /* So a target tells each origin of its post, and the origin waits for that. */
@@ -353,11 +371,15 @@ static int greet(MPI_Win win, MPI_Group group, bool is_target)
 
 	if (!window)
 		return MPI_SUCCESS;
+	if (!is_target)
+		window->is_fenced = false;
 	REAL(Group_size, group, &count);
 	REAL(Win_get_group, win, &all);
 	for (int i = 0; i < count && !ret; i++) {
 		REAL(Group_translate_ranks, group, 1, &i, all, &rank);
 		if (!is_target) {
+			if (rank >= 0)
+				window->epochs[rank] = EPOCH_OPEN;
 			ret = REAL(Recv, NULL, 0, MPI_BYTE, rank, POST_TAG,
 				   window->comm, MPI_STATUS_IGNORE);
 			continue;
@@ -386,18 +408,13 @@ int wrap_Win_start(MPI_Group group, int assertion, MPI_Win win)
 
 int wrap_Win_complete(MPI_Win win)
 {
-	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_complete, win));
+	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_complete, win)) ?:
+		       mark_epochs(win, ALL_RANKS, EPOCH_NONE);
 }
 
-static int mark_locks(MPI_Win win, int rank, bool is_unconfirmed)
+static enum epoch lock_epoch(int assertion)
 {
-	struct window *window = window_of(win);
-
-	if (window && rank >= 0)
-		window->is_unconfirmed[rank] = is_unconfirmed;
-	for (int i = 0; window && rank == ALL_RANKS && i < window->count; i++)
-		window->is_unconfirmed[i] = is_unconfirmed;
-	return MPI_SUCCESS;
+	return assertion & MPI_MODE_NOCHECK ? EPOCH_OPEN : EPOCH_REQUESTED;
 }
 
 /* MPICH's MPI_PROC_NULL is -1 too. */
@@ -409,29 +426,26 @@ static int one_rank(int rank)
 int wrap_Win_lock(int kind, int rank, int assertion, MPI_Win win)
 {
 	return REAL(Win_lock, kind, rank, assertion, win) ?:
-		       mark_locks(win, one_rank(rank),
-				  !(assertion & MPI_MODE_NOCHECK));
+		       mark_epochs(win, one_rank(rank), lock_epoch(assertion));
 }
 
 int wrap_Win_lock_all(int assertion, MPI_Win win)
 {
 	int ret = REAL(Win_lock_all, assertion, win);
 
-	return ret   ?:
-		       mark_locks(win, ALL_RANKS,
-				  !(assertion & MPI_MODE_NOCHECK));
+	return ret ?: mark_epochs(win, ALL_RANKS, lock_epoch(assertion));
 }
 
 int wrap_Win_unlock(int rank, MPI_Win win)
 {
 	return SYNCHRONISE(win, one_rank(rank), REAL(Win_unlock, rank, win)) ?:
-		       mark_locks(win, one_rank(rank), false);
+		       mark_epochs(win, one_rank(rank), EPOCH_NONE);
 }
 
 int wrap_Win_unlock_all(MPI_Win win)
 {
 	return SYNCHRONISE(win, ALL_RANKS, REAL(Win_unlock_all, win)) ?:
-		       mark_locks(win, ALL_RANKS, false);
+		       mark_epochs(win, ALL_RANKS, EPOCH_NONE);
 }
 
 int wrap_Win_flush(int rank, MPI_Win win)

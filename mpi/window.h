@@ -46,6 +46,12 @@ struct part {
 	uint64_t flag_key; /* of has_attachments */
 };
 
+enum epoch {
+	EPOCH_NONE,
+	EPOCH_REQUESTED, /* by a lock that the MPI may not have taken yet */
+	EPOCH_OPEN,
+};
+
 struct window {
 	MPI_Comm comm; /* for the layer's own messages */
 	int count;
@@ -59,8 +65,9 @@ struct window {
 	MPI_Aint size;
 	MPI_Aint unit;
 	int short_unit; /* as C's attribute has it */
-	/* Ranks whose lock the MPI may not have taken yet. */
-	atomic_bool *is_unconfirmed;
+	/* Our access epochs: by a fence to all ranks, or else to each. */
+	atomic_bool is_fenced;
+	_Atomic enum epoch *epochs;
 	/* Whether all ranks know that this one has attached device memory. */
 	atomic_bool is_announced;
 	/* One for each attachment, or else for the part. */

@@ -4,7 +4,9 @@
 #include "attachment.h"
 #include "collective.h"
 #include "comm.h"
+#include "mailbox.h"
 #include "message.h"
+#include "orphan.h"
 
 /* clang-format off */
 #define BUFFER(addr, count, type) ((struct buffer){(void *) (addr), count, type})
@@ -14,6 +16,10 @@
 #define ON_HOST(addr)		  (may_ask ? is_host(addr) : is_known_host(addr))
 #define SHORT(count, type)	  (may_ask ? is_short(count, type) : is_known_short(count, type))
 #define BOTH_ON_HOST		  (ON_HOST(sbuf) && ON_HOST(rbuf))
+/* An empty buffer is often NULL, as MPI_BOTTOM is. */
+#define NO_DEVICE(x)		  (ON_HOST(x##buf) || !x##count)
+#define ROOTS_ON_HOST(addr)	  (ON_HOST(addr) || is_known_off_root(comm, root))
+#define PAST_MAILBOX(peer)	  is_known_past_mailbox(comm, peer)
 
 #define MIRROR(addr, count, type, flags) addr = call_mirror(&call, BUFFER(addr, count, type), flags);
 #define STAGE(x, blocks, flags) {                            \
@@ -39,20 +45,34 @@
 	REWRITE(x, flat) }
 #define TRANSFER(buffer, x) ((struct transfer){buffer, x##peer, x##tag})
 
-#define SEND_IS_PLAIN	  ON_HOST(sbuf)
-#define SEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, reaches_provider(comm, speer))
-#define BSEND_IS_PLAIN	  ON_HOST(sbuf)
-#define BSEND_PREPARE	  call.comm = comm; FLATTEN(s, STAGE_IN, false)
-#define RECV_IS_PLAIN	  ON_HOST(rbuf)
-#define RECV_PREPARE	  call.comm = comm; struct transfer receive = TRANSFER(OF(r), r); \
-	prepare_receive(&call, &receive); REWRITE(r, receive.buffer)
-#define MRECV_IS_PLAIN	  (ON_HOST(rbuf) && shelf_is_empty(SHELF_MESSAGES))
+#define SEND_AS(is_synchronous)					\
+	struct transfer send = TRANSFER(OF(s), s);		\
+	call.comm = comm;					\
+	prepare_send(&call, &send, is_synchronous);		\
+	speer = send.peer;					\
+	REWRITE(s, send.buffer)
+#define RECEIVE_BY(prepare)					\
+	struct transfer receive = TRANSFER(OF(r), r);		\
+	call.comm = comm;					\
+	prepare(&call, &receive);				\
+	REWRITE(r, receive.buffer)
+#define PASS_MAILBOX(peer) call.comm = comm; mailbox_pass(&call, peer);
+
+#define SEND_IS_PLAIN	  (NO_DEVICE(s) && PAST_MAILBOX(speer))
+#define SEND_PREPARE	  SEND_AS(false)
+#define SSEND_IS_PLAIN	  SEND_IS_PLAIN
+#define SSEND_PREPARE	  SEND_AS(true)
+#define BSEND_IS_PLAIN	  SEND_IS_PLAIN
+#define BSEND_PREPARE	  PASS_MAILBOX(speer) FLATTEN(s, STAGE_IN, false)
+#define RECV_IS_PLAIN	  (NO_DEVICE(r) && PAST_MAILBOX(rpeer))
+#define RECV_PREPARE	  RECEIVE_BY(prepare_receive)
+#define MRECV_IS_PLAIN	  (NO_DEVICE(r) && shelf_is_empty(SHELF_MESSAGES))
 #define MRECV_PREPARE	  FLATTEN(r, RECEIVED, message_reaches_provider(*message))
 #define EXCHANGE(x, share_a_buffer) call.comm = comm; \
 	prepare_exchange(&call, TRANSFER(OF(x), s), TRANSFER(OF(r), r), share_a_buffer);
-#define SENDRECV_IS_PLAIN BOTH_ON_HOST
+#define SENDRECV_IS_PLAIN (SEND_IS_PLAIN && RECV_IS_PLAIN)
 #define SENDRECV_PREPARE  EXCHANGE(s, false)
-#define REPLACE_IS_PLAIN  ON_HOST(rbuf)
+#define REPLACE_IS_PLAIN  (RECV_IS_PLAIN && PAST_MAILBOX(speer))
 #define REPLACE_PREPARE	  EXCHANGE(r, true)
 #define PARTITIONS(receives)                                    \
 	struct buffer part = OF();                              \
@@ -100,31 +120,31 @@
 /* These take no buffer, but may show that a freed receive has ended. */
 #define BARRIER_IS_PLAIN    true
 #define BARRIER_PREPARE
-#define PROBE_IS_PLAIN	    true
-#define PROBE_PREPARE
-#define IPROBE_IS_PLAIN	    true
-#define IPROBE_PREPARE
+#define PROBE_IS_PLAIN	    PAST_MAILBOX(peer)
+#define PROBE_PREPARE	    PASS_MAILBOX(peer)
+#define IPROBE_IS_PLAIN	    PROBE_IS_PLAIN
+#define IPROBE_PREPARE	    PROBE_PREPARE
 #define WIN_WAIT_IS_PLAIN   true
 #define WIN_WAIT_PREPARE
 #define WIN_TEST_IS_PLAIN   true
 #define WIN_TEST_PREPARE
 
-#define BCAST_IS_PLAIN	    (ON_HOST(rbuf) && SHORT(rcount, rtype))
+#define BCAST_IS_PLAIN	    (NO_DEVICE(r) && SHORT(rcount, rtype))
 #define BCAST_PREPARE	    ROLE(root) \
 	if ((role.is_root || role.is_member) && \
 	    !SERVES(.kind = FI_BROADCAST, .result = OF(r), .op = MPI_OP_NULL, .root = root)) \
 		STAGE(r, 1, role.is_root ? STAGE_IN : BOTH_WAYS)
-#define GATHER_IS_PLAIN	    BOTH_ON_HOST
+#define GATHER_IS_PLAIN	    (NO_DEVICE(s) && ROOTS_ON_HOST(rbuf))
 #define GATHER_PREPARE	    ROLE(root) if (role.is_member) MIRROR_IN(1) if (role.is_root) MIRROR_OUT(role.peers)
-#define GATHERV_IS_PLAIN    BOTH_ON_HOST
+#define GATHERV_IS_PLAIN    GATHER_IS_PLAIN
 #define GATHERV_PREPARE	    ROLE(root) if (role.is_member) MIRROR_IN(1) if (role.is_root) VECTOR_OUT(role.peers)
-#define SCATTER_IS_PLAIN    BOTH_ON_HOST
+#define SCATTER_IS_PLAIN    (ROOTS_ON_HOST(sbuf) && NO_DEVICE(r))
 #define SCATTER_PREPARE	    ROLE(root) if (role.is_root) MIRROR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
-#define SCATTERV_IS_PLAIN   BOTH_ON_HOST
+#define SCATTERV_IS_PLAIN   SCATTER_IS_PLAIN
 #define SCATTERV_PREPARE    ROLE(root) if (role.is_root) VECTOR_IN(role.peers) if (role.is_member) MIRROR_OUT(1)
 #define ALLGATHER_IS_PLAIN  (BOTH_ON_HOST && SHORT(rcount, rtype))
 #define ALLGATHER_PREPARE   ROLE(0) if (!SERVES_COPY(FI_ALLGATHER)) { MIRROR_IN(1) MIRROR_OUT(role.peers) }
-#define ALLGATHERV_IS_PLAIN BOTH_ON_HOST
+#define ALLGATHERV_IS_PLAIN (NO_DEVICE(s) && ON_HOST(rbuf))
 #define ALLGATHERV_PREPARE  ROLE(0) MIRROR_IN(1) VECTOR_OUT(role.peers)
 #define ALLTOALL_IS_PLAIN   ALLGATHER_IS_PLAIN
 #define ALLTOALL_PREPARE    ROLE(0) if (!SERVES_COPY(FI_ALLTOALL)) { MIRROR_IN(role.peers) MIRROR_OUT(role.peers) }
@@ -133,7 +153,7 @@
 #define ALLTOALLW_IS_PLAIN  BOTH_ON_HOST
 #define ALLTOALLW_PREPARE   ROLE(0) WIDE_IN(role.peers) WIDE_OUT(role.peers)
 #define SUMS_ARE_PLAIN	    (BOTH_ON_HOST && SHORT(count, type))
-#define REDUCE_IS_PLAIN	    SUMS_ARE_PLAIN
+#define REDUCE_IS_PLAIN	    (ON_HOST(sbuf) && ROOTS_ON_HOST(rbuf) && SHORT(count, type))
 #define REDUCE_PREPARE	    ROLE(root) if (!SERVES_SUM(FI_REDUCE, count, .root = root)) { \
 	if (role.is_member) { OPERAND(count) } if (role.is_root) { OUTCOME(count) } }
 #define ALLREDUCE_IS_PLAIN  SUMS_ARE_PLAIN
@@ -198,26 +218,26 @@
 /* No part of a device window is for loads and stores, least of all the MPI's word. */
 #define WIN_QUERY_IS_PLAIN  NO_DEVICE_WINDOWS
 #define WIN_QUERY_PREPARE   if ((call.is_served = device_window_of(win))) { *size = 0; *unit = 1; *(void **) base = NULL; }
-#define ACCESS(target, op, origin, result, compare)                                \
-	struct access access = {win, rank, disp, target, op, origin, result, compare}; \
+#define ACCESS(target, op, reduces, origin, result, compare)                       \
+	struct access access = {win, rank, disp, target, op, reduces, origin, result, compare}; \
 	prepare_access(&call, &access);
 #define AT_TARGET		BUFFER(NULL, tcount, ttype)
 #define ONE_OF(addr)		BUFFER(addr, 1, type)
 #define NO_DEVICE_WINDOWS	windows_are_on_host()
 #define PUT_IS_PLAIN		(ON_HOST(sbuf) && NO_DEVICE_WINDOWS)
-#define PUT_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
+#define PUT_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, false, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
 #define GET_IS_PLAIN		(ON_HOST(rbuf) && NO_DEVICE_WINDOWS)
-#define GET_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, NO_BUFFER, OF(r), NO_BUFFER) REWRITE(r, access.result)
+#define GET_PREPARE		ACCESS(AT_TARGET, MPI_OP_NULL, false, NO_BUFFER, OF(r), NO_BUFFER) REWRITE(r, access.result)
 #define ACCUMULATE_IS_PLAIN	PUT_IS_PLAIN
-#define ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
+#define ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, true, OF(s), NO_BUFFER, NO_BUFFER) REWRITE(s, access.origin)
 #define FETCHED			sbuf = access.origin.addr; rbuf = access.result.addr;
 #define GET_ACCUMULATE_IS_PLAIN (BOTH_ON_HOST && NO_DEVICE_WINDOWS)
-#define GET_ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, OF(s), OF(r), NO_BUFFER) \
+#define GET_ACCUMULATE_PREPARE	ACCESS(AT_TARGET, op, true, OF(s), OF(r), NO_BUFFER) \
 	REWRITE(s, access.origin) REWRITE(r, access.result)
 #define FETCH_IS_PLAIN		GET_ACCUMULATE_IS_PLAIN
-#define FETCH_PREPARE		ACCESS(ONE_OF(NULL), op, ONE_OF(sbuf), ONE_OF(rbuf), NO_BUFFER) FETCHED
+#define FETCH_PREPARE		ACCESS(ONE_OF(NULL), op, true, ONE_OF(sbuf), ONE_OF(rbuf), NO_BUFFER) FETCHED
 #define SWAP_IS_PLAIN		(GET_ACCUMULATE_IS_PLAIN && ON_HOST(cbuf))
-#define SWAP_PREPARE		ACCESS(ONE_OF(NULL), MPI_OP_NULL, ONE_OF(sbuf), ONE_OF(rbuf), ONE_OF(cbuf)) \
+#define SWAP_PREPARE		ACCESS(ONE_OF(NULL), MPI_OP_NULL, false, ONE_OF(sbuf), ONE_OF(rbuf), ONE_OF(cbuf)) \
 	FETCHED cbuf = access.compare.addr;
 
 #define READ_IS_PLAIN	   ON_HOST(rbuf)
@@ -236,14 +256,14 @@
 #define END_WRITE_PREPARE  END_READ_PREPARE
 
 #define STREAM_SEND_IS_PLAIN SEND_IS_PLAIN
-#define STREAM_SEND_PREPARE  SEND_PREPARE
+#define STREAM_SEND_PREPARE  PASS_MAILBOX(speer) FLATTEN(s, STAGE_IN, reaches_provider(comm, speer))
 #define STREAM_RECV_IS_PLAIN RECV_IS_PLAIN
-#define STREAM_RECV_PREPARE  call.comm = comm; FLATTEN(r, RECEIVED, reaches_provider(comm, rpeer))
+#define STREAM_RECV_PREPARE  RECEIVE_BY(prepare_stream_receive)
 /* These wait for the stream of another vendor's GPU, and end in no call. */
 #define QUEUED_SEND_IS_PLAIN SEND_IS_PLAIN
-#define QUEUED_SEND_PREPARE  call.comm = comm; call_refuse_device(&call, OF(s));
+#define QUEUED_SEND_PREPARE  PASS_MAILBOX(speer) call_refuse_device(&call, OF(s));
 #define QUEUED_RECV_IS_PLAIN RECV_IS_PLAIN
-#define QUEUED_RECV_PREPARE  call.comm = comm; call_refuse_device(&call, OF(r));
+#define QUEUED_RECV_PREPARE  PASS_MAILBOX(rpeer) call_refuse_device(&call, OF(r));
 #define QUEUED_SUM_IS_PLAIN  BOTH_ON_HOST
 #define QUEUED_SUM_PREPARE   call.comm = comm; call_refuse_device(&call, BUFFER(sbuf, count, type)); \
 	call_refuse_device(&call, BUFFER(rbuf, count, type));
@@ -256,9 +276,9 @@
 #define BEGIN_SETUP	      call.form = FORM_BEGIN;
 #define EPOCH_SETUP	      call.form = FORM_EPOCH;
 #define STATUS_SETUP	      MPI_Status own; call.status = status = status == MPI_STATUS_IGNORE ? &own : status;
-#define REQUEST_SETUP	      call.form = FORM_REQUEST; call.request = request;
-#define EPOCH_REQUEST_SETUP   call.form = FORM_EPOCH_REQUEST; call.request = request;
-#define PERSISTENT_SETUP      call.form = FORM_PERSISTENT; call.request = request;
+#define REQUEST_SETUP	      call_expect_request(&call, FORM_REQUEST, request);
+#define EPOCH_REQUEST_SETUP   call_expect_request(&call, FORM_EPOCH_REQUEST, request);
+#define PERSISTENT_SETUP      call_expect_request(&call, FORM_PERSISTENT, request);
 #define PERSISTENT_INFO_SETUP PERSISTENT_SETUP
 #define NEW_COMM_SETUP	      call.then = comm_name_new; call.then_arg = newcomm;
 
@@ -266,20 +286,20 @@
  * So while there are such, no call is plain. */
 #define PASS_IF_PLAIN(its_name, S, form, N, D, asks) {                           \
 		const bool may_ask __attribute__((unused)) = asks;               \
-		if (likely(S##_IS_PLAIN) && shelf_is_empty(SHELF_ORPHANS))       \
+		if (likely((S##_IS_PLAIN) && no_orphan_is_owed()))               \
 			return FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D));      \
 	}
 #define DEFINE_WRAPPER(full_name, its_name, S, form, N, D)                          \
 	static __attribute__((noinline)) int slow_##its_name(LIST(AS_PARAM, S, form, N, D)) \
 	{                                                                        \
 		PASS_IF_PLAIN(its_name, S, form, N, D, true)                     \
-		struct call call = {.name = (full_name), .comm = MPI_COMM_NULL, \
-				    .win = MPI_WIN_NULL, .file = MPI_FILE_NULL}; \
+		struct call call = CALL_OF(full_name);                           \
 		form##_SETUP                                                     \
 		S##_PREPARE                                                      \
 		return call_end(&call, call.err || call.is_served || call.is_replaced ? call.ret : \
 			FUNCTION(its_name)(LIST(AS_ARG, S, form, N, D)));            \
 	}                                                                        \
+	__attribute__((section(SECTION_OF(its_name, 1))))                        \
 	int wrap_##its_name(LIST(AS_PARAM, S, form, N, D))                       \
 	{                                                                        \
 		PASS_IF_PLAIN(its_name, S, form, N, D, false)                    \
@@ -291,3 +311,26 @@
 
 GENERATED_CALLS(DEFINE_ROW)
 EXTENSION_CALLS(DEFINE_EXTENSION)
+
+/* An orphan's request holds its communicator, and a disconnect waits for that.
+ */
+static void let_go(const MPI_Comm *comm, bool disconnects)
+{
+	if (!comm || *comm == MPI_COMM_NULL)
+		return;
+	orphans_release(*comm, disconnects);
+	mailbox_remove(*comm);
+	owner_note_free(*comm);
+}
+
+int wrap_Comm_free(MPI_Comm *comm)
+{
+	let_go(comm, false);
+	return REAL(Comm_free, comm);
+}
+
+int wrap_Comm_disconnect(MPI_Comm *comm)
+{
+	let_go(comm, true);
+	return REAL(Comm_disconnect, comm);
+}

@@ -40,7 +40,7 @@ build_cases() {
 	build cc -pthread -D_GNU_SOURCE -o "$@" buffer.o "$here/main.c" \
 		"$here/messages.c" "$here/datatypes.c" "$here/collectives.c" \
 		"$here/windows.c" "$here/files.c" "$here/errors.c" "$here/traffic.c" \
-		"$here/overlap.c" "$here/operations.c" -ldl
+		"$here/overlap.c" "$here/operations.c" "$here/matching.c" -ldl
 }
 
 # expect_correct RANKS: in the last run.

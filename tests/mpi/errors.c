@@ -65,8 +65,10 @@ static void with_each_handler(void (*body)(MPI_Comm comm))
 
 static void give_bad_arguments(MPI_Comm comm)
 {
-	int *buffer = ints(block);
+	MPI_Datatype type = strided(block);
+	int *buffer = ints(2 * block);
 	MPI_Request request;
+	MPI_Status status;
 
 	expect_error(CALL(Send, buffer, block, MPI_INT, ranks, 0, comm),
 		     MPI_ERR_RANK);
@@ -77,6 +79,16 @@ static void give_bad_arguments(MPI_Comm comm)
 	expect_error(
 		CALL(Irecv, buffer, block, MPI_INT, left, -9, comm, &request),
 		MPI_ERR_TAG);
+	/* Nothing may be copied out by what a status held before. */
+	MPI_Status_set_cancelled(&status, 0);
+	MPI_Status_set_elements(&status, MPI_INT, 4);
+	expect_error(CALL(Recv, buffer, 1, type, left, -9, comm, &status),
+		     MPI_ERR_TAG);
+	/* Nor may the layer look at a request that was never made. */
+	memset(&request, 0x11, sizeof(request));
+	expect_error(CALL(Isend, buffer, 1, type, right, -9, comm, &request),
+		     MPI_ERR_TAG);
+	MPI_Type_free(&type);
 	expect_error(CALL(Bcast, buffer, block, MPI_INT, ranks, comm),
 		     MPI_ERR_ROOT);
 	expect_error(CALL(Allreduce, MPI_IN_PLACE, buffer, block, MPI_INT,
@@ -135,6 +147,46 @@ CASE(errors, truncation, EVERYWHERE)
 	with_each_handler(send_too_much);
 }
 
+static MPI_Comm comm_with_handler(void)
+{
+	MPI_Errhandler handler;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Comm_create_errhandler(on_comm_error, &handler);
+	MPI_Comm_set_errhandler(comm, handler);
+	MPI_Errhandler_free(&handler);
+	return comm;
+}
+
+/* A bad send must leave nothing behind, and a long one be cut short. */
+CASE(errors, towards_self, ONCE)
+{
+	int *out = ints(block + 1), *in = ints(block);
+	MPI_Request send, receive;
+
+	has_handler = true;
+	for (int is_early = 0; is_early < 2; is_early++) {
+		MPI_Comm comm = comm_with_handler();
+
+		expect_error(CALL(Send, out, block, MPI_INT, rank, -9, comm),
+			     MPI_ERR_TAG);
+		if (!is_early)
+			CALL(Isend, out, block + 1, MPI_INT, rank, 0, comm,
+			     &send);
+		CALL(Irecv, in, block, MPI_INT, rank, MPI_ANY_TAG, comm,
+		     &receive);
+		if (is_early)
+			CALL(Isend, out, block + 1, MPI_INT, rank, 0, comm,
+			     &send);
+		expect_error(MPI_Wait(&receive, MPI_STATUS_IGNORE),
+			     MPI_ERR_TRUNCATE);
+		MPI_Wait(&send, MPI_STATUS_IGNORE);
+		MPI_Comm_free(&comm);
+	}
+	refill(in);
+}
+
 static void handle_errors(MPI_Win win)
 {
 	MPI_Errhandler handler;
@@ -154,22 +206,11 @@ static void expect_refusal(int code, int class, const char *call)
 	expect(strstr(text, call));
 }
 
-static MPI_Comm comm_with_handler(void)
-{
-	MPI_Errhandler handler;
-	MPI_Comm comm;
-
-	MPI_Comm_dup(WORLD, &comm);
-	MPI_Comm_create_errhandler(on_comm_error, &handler);
-	MPI_Comm_set_errhandler(comm, handler);
-	MPI_Errhandler_free(&handler);
-	return comm;
-}
-
 CASE(errors, an_operation_that_a_type_lacks, EVERYWHERE)
 {
 	MPI_Comm comm = comm_with_handler();
 
+	has_handler = true;
 	expect_error(CALL(Allreduce, floats(block), floats(block), 4 * block,
 			  MPI_C_BOOL, MPI_MAX, comm),
 		     MPI_ERR_OP);
@@ -268,6 +309,9 @@ CASE(errors, on_a_device_window, UNRECORDED)
 	expect_refusal(CALL(Accumulate, out, 2, MPI_INT, right, 0, 2, MPI_INT,
 			    MPI_MINLOC, win),
 		       MPI_ERR_OP, "MPI_Accumulate");
+	expect_refusal(CALL(Accumulate, out, 2, MPI_INT, right, 0, 2, MPI_INT,
+			    MPI_OP_NULL, win),
+		       MPI_ERR_OP, "MPI_Accumulate");
 	expect_refusal(CALL(Put, out, 4, MPI_INT, right, 0, 2, MPI_INT, win),
 		       MPI_ERR_TRUNCATE, "MPI_Put");
 	expect_refusal(CALL(Get, out, 2, MPI_INT, right, 0, 4, MPI_INT, win),
@@ -284,4 +328,70 @@ CASE(errors, on_a_device_window, UNRECORDED)
 	expect(!CALL(Get, in, 4, MPI_INT, right, 0, 4, MPI_INT, win));
 	expect(!MPI_Win_fence(0, win));
 	MPI_Win_free(&win);
+}
+
+static void expect_epoch(MPI_Win win, int target, MPI_Aint at, bool is_open)
+{
+	int code = CALL(Put, &rank, 1, MPI_INT, target, at, 1, MPI_INT, win);
+
+	if (is_open)
+		expect(!code);
+	else
+		expect_refusal(code, MPI_ERR_RMA_SYNC, "MPI_Put");
+}
+
+static void open_each_epoch(MPI_Win win, MPI_Aint at, MPI_Aint own)
+{
+	MPI_Group all, origin, target;
+
+	handle_errors(win);
+	expect_epoch(win, right, at, false);
+	MPI_Win_fence(0, win);
+	expect_epoch(win, right, at, true);
+	MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+	expect_epoch(win, right, at, false);
+
+	MPI_Win_fence(0, win);
+	MPI_Win_lock(MPI_LOCK_SHARED, right, 0, win);
+	expect_epoch(win, right, at, true);
+	expect_epoch(win, rank, own, false);
+	MPI_Win_unlock(right, win);
+	expect_epoch(win, right, at, false);
+	MPI_Win_lock_all(0, win);
+	expect_epoch(win, right, at, true);
+	MPI_Win_unlock_all(win);
+	expect_epoch(win, right, at, false);
+
+	MPI_Barrier(WORLD);
+	MPI_Win_get_group(win, &all);
+	MPI_Group_incl(all, 1, &left, &origin);
+	MPI_Group_incl(all, 1, &right, &target);
+	MPI_Win_post(origin, 0, win);
+	expect_epoch(win, right, at, false);
+	MPI_Win_start(target, 0, win);
+	expect_epoch(win, right, at, true);
+	expect_epoch(win, rank, own, false);
+	MPI_Win_complete(win);
+	expect_epoch(win, right, at, false);
+	MPI_Win_wait(win);
+	MPI_Group_free(&origin);
+	MPI_Group_free(&target);
+	MPI_Group_free(&all);
+	MPI_Win_free(&win);
+}
+
+CASE(errors, outside_the_epochs_of_a_window, UNRECORDED)
+{
+	int *base = ints(1);
+	MPI_Aint own, at;
+	MPI_Win win;
+
+	MPI_Win_create(base, sizeof(int), 1, MPI_INFO_NULL, WORLD, &win);
+	open_each_epoch(win, 0, 0);
+	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+	MPI_Win_attach(win, base, sizeof(int));
+	MPI_Get_address(base, &own);
+	MPI_Sendrecv(&own, 1, MPI_AINT, left, 0, &at, 1, MPI_AINT, right, 0,
+		     WORLD, MPI_STATUS_IGNORE);
+	open_each_epoch(win, at, own);
 }

@@ -243,6 +243,7 @@ CASE(messages, between_streams, EVERYWHERE)
 	MPI_Wait(&request, &status);
 	note_status(&status, type);
 	note_all();
+	MPI_Status_set_elements(&status, MPI_INT, 1);
 	EXTENSION(Stream_isend, out, 1, type, rank, TAG, comm, 0, 0, &request);
 	EXTENSION(Stream_recv, in, block, MPI_INT, rank, TAG, comm, 0, 0,
 		  &status);

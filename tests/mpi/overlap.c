@@ -228,6 +228,75 @@ CASE(overlap, a_freed_receive_and_a_probe, ONCE)
 	MPI_Type_free(&type);
 }
 
+static bool counts_polls;
+static long polls;
+
+/* Only MPICH shows when it polls. */
+#if MPICH_NUMVERSION >= 50000000
+static int count_poll(MPIX_Async_thing thing)
+{
+	polls++;
+	return counts_polls ? MPIX_ASYNC_NOPROGRESS : MPIX_ASYNC_DONE;
+}
+
+#define watch_polls() MPIX_Async_start(count_poll, NULL, MPIX_STREAM_NULL)
+#else
+#define watch_polls() ((void) 0)
+#endif
+
+/* None can end, and no call waits, so the polls do not depend on other ranks.
+ */
+CASE(overlap, many_freed_requests, ONCE)
+{
+	const int count = 100;
+	int *out = ints(24), *in = ints(2 * 24 * count), flag;
+	MPI_Datatype type = strided(12);
+	MPI_Request request;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	polls = 0;
+	counts_polls = true;
+	watch_polls();
+	for (int i = 0; i < count; i++) {
+		CALL(Irecv, in + 24 * i, 1, type, rank, 0, comm, &request);
+		MPI_Request_free(&request);
+		CALL(Issend, out, 1, type, rank, 1, comm, &request);
+		MPI_Request_free(&request);
+		MPI_Iprobe(rank, 2, comm, &flag, MPI_STATUS_IGNORE);
+	}
+	counts_polls = false;
+	expect(polls < 10 * count);
+	for (int i = 0; i < count; i++) {
+		CALL(Ssend, out, 1, type, rank, 0, comm);
+		CALL(Recv, in + 24 * (count + i), 1, type, rank, 1, comm,
+		     MPI_STATUS_IGNORE);
+	}
+	MPI_Barrier(WORLD);
+	MPI_Type_free(&type);
+	MPI_Comm_free(&comm);
+}
+
+/* It waits for the freed send, which must not stay the layer's meanwhile. */
+CASE(overlap, a_freed_send_and_a_disconnect, ONCE)
+{
+	MPI_Datatype type = strided(block);
+	MPI_Request request;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	if (rank == 0) {
+		CALL(Issend, ints(2 * block), 1, type, 1, 0, comm, &request);
+		MPI_Request_free(&request);
+	}
+	MPI_Barrier(WORLD);
+	if (rank == 1)
+		CALL(Recv, ints(block), block, MPI_INT, 0, 0, comm,
+		     MPI_STATUS_IGNORE);
+	MPI_Comm_disconnect(&comm);
+	MPI_Type_free(&type);
+}
+
 /* Whichever ends a get first brings its data, and the other writes nothing. */
 CASE(overlap, a_request_and_a_flush_of_a_host_window, ONCE)
 {

@@ -70,13 +70,21 @@ static void send_one(int *buffer, int count, MPI_Datatype type, bool blocks)
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-CASE(traffic, messages, ONCE)
+/* It spans COUNT + 63 ints. */
+static MPI_Datatype with_gaps(void)
 {
-	int *in = ints(COUNT + 64);
 	MPI_Datatype type;
 
 	MPI_Type_vector(64, COUNT / 64, COUNT / 64 + 1, MPI_INT, &type);
 	MPI_Type_commit(&type);
+	return type;
+}
+
+CASE(traffic, messages, ONCE)
+{
+	MPI_Datatype type = with_gaps();
+	int *in = ints(COUNT + 64);
+
 	COUNTED("Send", send_one(in, COUNT, MPI_INT, true));
 	COUNTED("Isend", send_one(in, COUNT, MPI_INT, false));
 	COUNTED("a strided Send", send_one(in, 1, type, true));
@@ -84,32 +92,97 @@ CASE(traffic, messages, ONCE)
 	MPI_Type_free(&type);
 }
 
-static void receive_from_any(int *buffer, bool blocks)
+enum posting {
+	BLOCKING,
+	EARLY,
+	LATE,
+	PERSISTENT
+};
+
+static void receive_from_any(int *buffer, int count, MPI_Datatype type,
+			     enum posting posting)
 {
 	MPI_Request request = MPI_REQUEST_NULL;
 
+	if (rank == 1 && posting == EARLY)
+		CALL(Irecv, buffer, count, type, MPI_ANY_SOURCE, 0, WORLD,
+		     &request);
+	if (rank == 1 && posting == PERSISTENT) {
+		CALL(Recv_init, buffer, count, type, MPI_ANY_SOURCE, 0, WORLD,
+		     &request);
+		MPI_Start(&request);
+	}
+	MPI_Barrier(WORLD);
 	if (rank == 0) {
 		CALL(Send, buffer, COUNT, MPI_INT, 1, 0, WORLD);
-	} else if (rank == 1 && blocks) {
-		CALL(Recv, buffer, COUNT, MPI_INT, MPI_ANY_SOURCE, 0, WORLD,
+	} else if (rank == 1 && posting == BLOCKING) {
+		CALL(Recv, buffer, count, type, MPI_ANY_SOURCE, 0, WORLD,
 		     MPI_STATUS_IGNORE);
-	} else if (rank == 1) {
+	} else if (rank == 1 && posting == LATE) {
 		MPI_Probe(MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
-		CALL(Irecv, buffer, COUNT, MPI_INT, MPI_ANY_SOURCE, 0, WORLD,
+		CALL(Irecv, buffer, count, type, MPI_ANY_SOURCE, 0, WORLD,
 		     &request);
 	}
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	if (request != MPI_REQUEST_NULL)
+		MPI_Request_free(&request);
 }
 
 CASE(traffic, wildcards, ONCE)
 {
-	int *in = ints(COUNT);
+	MPI_Datatype type = with_gaps();
+	int *in = ints(COUNT + 64);
 
-	COUNTED("Recv from any rank", receive_from_any(in, true));
-	COUNTED("Irecv from any rank", receive_from_any(in, false));
+	COUNTED("Recv from any rank",
+		receive_from_any(in, COUNT, MPI_INT, BLOCKING));
+	COUNTED("an early Irecv from any rank",
+		receive_from_any(in, COUNT, MPI_INT, EARLY));
+	COUNTED("a late, strided Irecv from any rank",
+		receive_from_any(in, 1, type, LATE));
+	COUNTED("Recv_init from any rank",
+		receive_from_any(in, COUNT, MPI_INT, PERSISTENT));
 	COUNTED("Sendrecv_replace",
 		CALL(Sendrecv_replace, in, COUNT, MPI_INT, right, 0,
 		     MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE));
+	MPI_Type_free(&type);
+}
+
+/* Only rank 0 does it, as the others would show nothing new. */
+static void send_to_self(int *out, int *in, MPI_Datatype type, MPI_Comm comm,
+			 enum posting posting)
+{
+	MPI_Request request = MPI_REQUEST_NULL;
+
+	if (rank)
+		return;
+	if (posting == BLOCKING) {
+		CALL(Sendrecv, out, COUNT, MPI_INT, 0, 0, in, 1, type,
+		     MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE);
+	} else if (posting == EARLY) {
+		CALL(Irecv, in, 1, type, 0, 0, comm, &request);
+		CALL(Ssend, out, COUNT, MPI_INT, 0, 0, comm);
+	} else {
+		CALL(Isend, out, 1, type, 0, 0, comm, &request);
+		CALL(Recv, in, COUNT, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+	}
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* New communicators, whose mailboxes no other case has closed. */
+CASE(traffic, to_self, ONCE)
+{
+	int *out = ints(COUNT + 64), *in = ints(COUNT + 64);
+	MPI_Datatype type = with_gaps();
+	MPI_Comm all, alone;
+
+	MPI_Comm_dup(WORLD, &all);
+	MPI_Comm_split(WORLD, rank, 0, &alone);
+	COUNTED("Sendrecv", send_to_self(out, in, type, all, BLOCKING));
+	COUNTED("Irecv and Ssend", send_to_self(out, in, type, all, EARLY));
+	COUNTED("Isend and Recv", send_to_self(out, in, type, alone, LATE));
+	MPI_Comm_free(&alone);
+	MPI_Comm_free(&all);
+	MPI_Type_free(&type);
 }
 
 CASE(traffic, copies, ONCE)
