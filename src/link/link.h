@@ -129,7 +129,8 @@ struct npu_link_ops {
 	/* Up to which value of sent the frames would outlive this process. NULL
 	 * if that is so as soon as send takes them. */
 	uint64_t (*settled)(struct npu_channel *channel);
-	/* Whether send would refuse a payload of len bytes now. */
+	/* Whether send would refuse a payload of len bytes now. Like send, it
+	 * first makes what room it can. */
 	bool (*is_full)(struct npu_channel *channel, size_t len);
 	/* The most that send takes in a stream frame. */
 	size_t stream_payload;

@@ -6,26 +6,9 @@
  * Allreduce Algorithms", 2024). Broadcast and reduce use a binary tree, which
  * the segments fill as a pipeline.
  */
-#include "coll/plan.h"
+#include "coll/segment.h"
 #include "device/queue.h"
 #include <stdlib.h>
-
-/* Up to these lengths, blocks go through other ranks, as fewer messages save
- * more than the extra bytes cost. */
-#define FORWARDED_GATHER_MAX   NPU_KIB
-#define FORWARDED_EXCHANGE_MAX 256
-#define PEERS_AT_ONCE	       16
-
-/* The ranks that take part in one phase. */
-struct party {
-	uint32_t count;
-	uint32_t me;
-	const uint32_t *ranks; /* NULL if each index is a rank */
-	const uint32_t *starts; /* where in ranks each is, unless in a row */
-	/* The call's root stands in for the leader of its host. */
-	uint32_t root;
-	uint32_t root_rank;
-};
 
 /* A buffer as one block for each of a party. */
 struct blocks {
@@ -38,18 +21,7 @@ struct blocks {
 	size_t stride;
 };
 
-struct segment {
-	struct npu_plan *plan;
-	const struct npu_layout *layout;
-	const struct npu_collective *call;
-	struct party all;
-	struct npu_loc input;
-	struct npu_loc result;
-	size_t len;
-	size_t stride; /* of the caller's blocks */
-};
-
-static NPU_NOINLINE bool grow(struct npu_plan *plan)
+NPU_NOINLINE bool npu_plan_grow(struct npu_plan *plan)
 {
 	size_t capacity = npu_max(2 * plan->capacity, 8);
 	struct npu_task *tasks =
@@ -61,86 +33,6 @@ static NPU_NOINLINE bool grow(struct npu_plan *plan)
 		plan->capacity = capacity;
 	}
 	return tasks;
-}
-
-NPU_INLINE void add(struct npu_plan *plan, enum npu_task_kind kind,
-		    uint32_t peer, struct npu_loc to, struct npu_loc from,
-		    size_t len)
-{
-	struct npu_task *task;
-
-	if (plan->count == plan->capacity && !grow(plan))
-		return;
-	task = &plan->tasks[plan->count++];
-	task->kind = (uint8_t) kind;
-	task->ends_round = task->peer_is_left = false;
-	task->prefers_push = plan->prefers_push;
-	task->peer = peer;
-	task->len = len;
-	task->to = to;
-	task->from = from;
-}
-
-static void end_round(struct npu_plan *plan)
-{
-	if (plan->count)
-		plan->tasks[plan->count - 1].ends_round = true;
-}
-
-NPU_INLINE void add_send(struct npu_plan *plan, uint32_t peer,
-			 struct npu_loc from, size_t len)
-{
-	add(plan, NPU_TASK_SEND, peer, from, from, len);
-}
-
-NPU_INLINE void add_recv(struct npu_plan *plan, uint32_t peer,
-			 struct npu_loc to, size_t len)
-{
-	add(plan, NPU_TASK_RECV, peer, to, to, len);
-}
-
-NPU_INLINE void add_copy(struct npu_plan *plan, struct npu_loc to,
-			 struct npu_loc from, size_t len)
-{
-	if (len && to.addr != from.addr)
-		add(plan, NPU_TASK_COPY, 0, to, from, len);
-}
-
-/* As a round of its own. */
-static void copy_now(struct npu_plan *plan, struct npu_loc to,
-		     struct npu_loc from, size_t len)
-{
-	end_round(plan);
-	add_copy(plan, to, from, len);
-	end_round(plan);
-}
-
-/* The index is less than twice the count. */
-static uint32_t wrap(const struct party *party, uint32_t index)
-{
-	return index < party->count ? index : index - party->count;
-}
-
-NPU_INLINE uint32_t rank_at(const struct party *party, uint32_t index)
-{
-	index = wrap(party, index);
-	if (!party->ranks)
-		return index;
-	if (!party->starts)
-		return party->ranks[index];
-	return index == party->root ? party->root_rank :
-				      party->ranks[party->starts[index]];
-}
-
-/* Trees count from the root. */
-static uint32_t my_offset(const struct party *party)
-{
-	return wrap(party, party->me + party->count - party->root);
-}
-
-NPU_INLINE uint32_t rank_from_root(const struct party *party, uint32_t offset)
-{
-	return rank_at(party, party->root + offset);
 }
 
 /* The ranks of this host, whose root is their leader. */
@@ -426,12 +318,6 @@ static struct blocks callers_blocks(const struct segment *segment,
 			       .stride = is_row ? 0 : segment->stride};
 }
 
-static struct npu_loc block_of(const struct segment *segment,
-			       struct npu_loc base, uint32_t rank)
-{
-	return npu_loc_at(base, rank * segment->stride);
-}
-
 static void plan_allgather(struct segment *segment)
 {
 	struct blocks blocks = callers_blocks(segment, segment->result);
@@ -493,197 +379,6 @@ static void plan_reduce_scatter(struct segment *segment)
 		 segment->len);
 }
 
-static bool is_forwarded(const struct segment *segment, size_t most)
-{
-	return segment->all.count > 3 && segment->stride <= most &&
-	       segment->stride * segment->all.count <= NPU_SCRATCH_SIZE / 3;
-}
-
-/* Between the caller's blocks and a row that starts with that of rank first. */
-static void rotate(struct segment *segment, struct npu_loc row,
-		   struct npu_loc blocks, uint32_t first, bool into_row)
-{
-	size_t head = first * segment->len,
-	       rest = segment->all.count * segment->len - head;
-	struct npu_loc pairs[2][2] = {{row, npu_loc_at(blocks, head)},
-				      {npu_loc_at(row, rest), blocks}};
-
-	add_copy(segment->plan, pairs[0][!into_row], pairs[0][into_row], rest);
-	add_copy(segment->plan, pairs[1][!into_row], pairs[1][into_row], head);
-}
-
-/* In a binomial tree, each rank holds a row of the blocks of its subtree. */
-static void add_subtrees(struct segment *segment, enum npu_task_kind kind,
-			 struct npu_loc row)
-{
-	uint32_t me = my_offset(&segment->all), count = segment->all.count;
-
-	for (uint32_t bit = NPU_GROUP_MAX; bit; bit /= 2) {
-		if (me % (2 * bit) || me + bit >= count)
-			continue;
-		add(segment->plan, kind,
-		    rank_from_root(&segment->all, me + bit),
-		    npu_loc_at(row, bit * segment->len),
-		    npu_loc_at(row, bit * segment->len),
-		    npu_min(bit, count - me - bit) * segment->len);
-	}
-	end_round(segment->plan);
-}
-
-static void add_parent(struct segment *segment, enum npu_task_kind kind,
-		       struct npu_loc row)
-{
-	uint32_t me = my_offset(&segment->all), bit = me & -me;
-
-	add(segment->plan, kind, rank_from_root(&segment->all, me - bit), row,
-	    row, npu_min(bit, segment->all.count - me) * segment->len);
-	end_round(segment->plan);
-}
-
-/* The root's messages with every other rank. */
-static void add_star(struct segment *segment, enum npu_task_kind kind,
-		     struct npu_loc blocks)
-{
-	struct npu_loc block;
-	uint32_t rank;
-
-	for (uint32_t i = 1; i < segment->all.count; i++) {
-		rank = rank_from_root(&segment->all, i);
-		block = block_of(segment, blocks, rank);
-		add(segment->plan, kind, rank, block, block, segment->len);
-		if (!(i % PEERS_AT_ONCE))
-			end_round(segment->plan);
-	}
-	end_round(segment->plan);
-}
-
-static void plan_gather(struct segment *segment)
-{
-	uint32_t root = segment->all.root;
-	bool is_root = segment->all.me == root;
-	struct npu_plan *plan = segment->plan;
-	struct npu_loc row;
-
-	if (is_forwarded(segment, FORWARDED_GATHER_MAX)) {
-		row = plan->scratch(plan, NULL);
-		add_copy(plan, row, segment->input, segment->len);
-		add_subtrees(segment, NPU_TASK_RECV, row);
-		if (is_root)
-			rotate(segment, row, segment->result, root, false);
-		else
-			add_parent(segment, NPU_TASK_SEND, row);
-	} else if (is_root) {
-		copy_now(plan, block_of(segment, segment->result, root),
-			 segment->input, segment->len);
-		add_star(segment, NPU_TASK_RECV, segment->result);
-	} else {
-		add_send(plan, root, segment->input, segment->len);
-	}
-}
-
-static void plan_scatter(struct segment *segment)
-{
-	uint32_t root = segment->all.root;
-	bool is_root = segment->all.me == root;
-	struct npu_plan *plan = segment->plan;
-	struct npu_loc row;
-
-	if (is_forwarded(segment, FORWARDED_GATHER_MAX)) {
-		row = plan->scratch(plan, NULL);
-		if (is_root)
-			rotate(segment, row, segment->input, root, true);
-		else
-			add_parent(segment, NPU_TASK_RECV, row);
-		add_subtrees(segment, NPU_TASK_SEND, row);
-		add_copy(plan, segment->result, row, segment->len);
-	} else if (is_root) {
-		add_star(segment, NPU_TASK_SEND, segment->input);
-		add_copy(plan, segment->result,
-			 block_of(segment, segment->input, root), segment->len);
-	} else {
-		add_recv(plan, root, segment->result, segment->len);
-	}
-}
-
-/* Copies those blocks of a row whose index has the bit to a parcel, or back.
- * Returns its length. */
-static size_t pack(struct segment *segment, struct npu_loc row,
-		   struct npu_loc parcel, uint32_t bit, bool unpacks)
-{
-	size_t packed = 0, len;
-	struct npu_loc pair[2];
-
-	for (uint32_t i = bit; i < segment->all.count;
-	     i += 2 * bit, packed += len) {
-		len = npu_min(bit, segment->all.count - i) * segment->len;
-		pair[0] = npu_loc_at(parcel, packed);
-		pair[1] = npu_loc_at(row, i * segment->len);
-		add_copy(segment->plan, pair[unpacks], pair[!unpacks], len);
-	}
-	return packed;
-}
-
-/* Bruck's algorithm: a block goes as far as each bit of its distance says. */
-static void forward_all(struct segment *segment)
-{
-	const struct party *all = &segment->all;
-	struct npu_plan *plan = segment->plan;
-	size_t len = segment->len, whole = all->count * len, packed;
-	struct npu_loc row = plan->scratch(plan, NULL),
-		       out = npu_loc_at(row, whole),
-		       in = npu_loc_at(out, whole);
-
-	rotate(segment, row, segment->input, all->me, true);
-	for (uint32_t bit = 1; bit < all->count; bit *= 2) {
-		packed = pack(segment, row, out, bit, false);
-		add_send(plan, rank_at(all, all->me + bit), out, packed);
-		add_recv(plan, rank_at(all, all->me + all->count - bit), in,
-			 packed);
-		end_round(plan);
-		pack(segment, row, in, bit, true);
-	}
-	for (uint32_t i = 0; i < all->count; i++)
-		add_copy(
-			plan,
-			npu_loc_at(out, rank_at(all, all->me + all->count - i) *
-						len),
-			npu_loc_at(row, i * len), len);
-	add_copy(plan, segment->result, out, whole);
-}
-
-/* In each turn the ranks meet in pairs, whose numbers add up to the turn. */
-static void plan_alltoall(struct segment *segment)
-{
-	bool is_in_place = segment->input.addr == segment->result.addr;
-	const struct party *all = &segment->all;
-	struct npu_plan *plan = segment->plan;
-	struct npu_loc to, from, spare = {0};
-	uint32_t peer;
-
-	if (is_forwarded(segment, FORWARDED_EXCHANGE_MAX)) {
-		forward_all(segment);
-		return;
-	}
-	if (is_in_place)
-		spare = plan->scratch(plan, plan->device);
-	for (uint32_t turn = 0; turn < all->count; turn++) {
-		peer = rank_at(all, turn + all->count - all->me);
-		to = block_of(segment, segment->result, peer);
-		from = block_of(segment, segment->input, peer);
-		if (peer == all->me) {
-			add_copy(plan, to, from, segment->len);
-		} else {
-			if (is_in_place)
-				copy_now(plan, spare, from, segment->len);
-			add_send(plan, peer, is_in_place ? spare : from,
-				 segment->len);
-			add_recv(plan, peer, to, segment->len);
-		}
-		if (!((turn + 1) % PEERS_AT_ONCE))
-			end_round(plan);
-	}
-}
-
 static void plan_barrier(struct segment *segment)
 {
 	redouble(segment->plan, &segment->all, NULL);
@@ -714,13 +409,13 @@ void npu_plan_make(struct npu_plan *plan, const struct npu_layout *layout,
 	static void (*const planners[])(struct segment * segment) = {
 		[FI_BARRIER] = plan_barrier,
 		[FI_BROADCAST] = plan_broadcast,
-		[FI_ALLTOALL] = plan_alltoall,
+		[FI_ALLTOALL] = npu_plan_alltoall,
 		[FI_ALLREDUCE] = plan_allreduce,
 		[FI_ALLGATHER] = plan_allgather,
 		[FI_REDUCE_SCATTER] = plan_reduce_scatter,
 		[FI_REDUCE] = plan_reduce,
-		[FI_SCATTER] = plan_scatter,
-		[FI_GATHER] = plan_gather,
+		[FI_SCATTER] = npu_plan_scatter,
+		[FI_GATHER] = npu_plan_gather,
 	};
 	struct segment segment = {
 		.plan = plan,
