@@ -143,7 +143,10 @@ Test(adopt, a_message_may_include_the_partial_pages)
 			     NULL));
 		post(fi_send(owner->ep, fill(buf + skip, len, skip + 2), len,
 			     fi_mr_desc(mr), owner->peer, NULL));
+		/* Or it might write a share while the import is under way. */
+		node_drive(owner, !skip);
 		expect_done(initiator->rx_cq, NULL);
+		node_drive(owner, true);
 		expect_done(owner->tx_cq, NULL);
 		check_pattern(in, len, skip + 2);
 	}
