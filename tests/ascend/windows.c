@@ -222,7 +222,7 @@ static void hundreds_live_at_once_and_leave_nothing(void)
 		ranks_close_window(windows[i * 2 % COUNT]);
 	ranks_sync();
 	check_eq(SIM(npu_sim_device_bytes)(), bytes);
-	expect_usage(usage);
+	expect_usage_within(usage);
 }
 
 ON(hundreds_live_at_once_and_leave_nothing, a3, A3, false)

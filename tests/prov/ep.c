@@ -169,8 +169,7 @@ Test(ep, closing_with_work_pending_leaks_nothing)
 	before = usage_now();
 	for (int round = 0; round < 10; round++)
 		close_in_mid_flight();
-	wait_until(usage_now().descriptors <= before.descriptors);
-	wait_until(usage_now().threads <= before.threads);
+	expect_usage_within(before);
 }
 
 Test(ep, a_message_outlives_its_sender)

@@ -410,7 +410,7 @@ WINDOW_TEST_OF(2, NO_VICTIM, opening_and_closing_leaves_nothing)
 		ranks_check_window(window);
 		ranks_close_window(window);
 	}
-	expect_usage(usage);
+	expect_usage_within(usage);
 }
 
 WINDOW_TEST_OF(1, NO_VICTIM, stats_count_what_it_carried)

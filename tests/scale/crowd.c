@@ -192,6 +192,6 @@ Test(crowd, a_thousand_visits_leave_nothing_behind)
 	note("%lld bytes more", (long long) (after.heap - before.heap));
 	check(after.heap - before.heap < 8 * 1000);
 	before.heap = after.heap;
-	expect_usage(before);
+	expect_usage_within(before);
 	check(resident_bytes() - resident < (int64_t) MIB);
 }

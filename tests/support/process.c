@@ -156,6 +156,14 @@ void expect_usage(struct usage expected)
 	check_eq(usage.heap, expected.heap);
 }
 
+void expect_usage_within(struct usage most)
+{
+	wait_until(usage_now().descriptors <= most.descriptors);
+	wait_until(usage_now().shared_mappings <= most.shared_mappings);
+	wait_until(usage_now().threads <= most.threads);
+	wait_until(usage_now().heap <= most.heap);
+}
+
 /* Counted from the page tables, unlike statm's estimate. */
 int64_t resident_bytes(void)
 {

@@ -38,6 +38,9 @@ struct usage usage_now(void);
 struct usage usage_at_rest(void);
 /* Waits, as service threads let go a little after they have answered. */
 void expect_usage(struct usage expected);
+/* For a measure that was taken with endpoints open. It may include what their
+ * service thread had yet to drop, such as the loser of two crossing calls. */
+void expect_usage_within(struct usage most);
 int64_t timer_descriptors(void);
 size_t mappings_named(const char *text);
 size_t resident_pages(void *addr, size_t len);
