@@ -346,12 +346,13 @@ int wrap_Win_fence(int assertion, MPI_Win win)
 	return wrap_Barrier(window->comm);
 }
 
-/* A fence that other synchronisation follows has opened no epoch. */
+/* A fence that other synchronisation follows has opened no epoch. After a
+ * handler of the program's, MPICH returns success even for a bad rank. */
 static int mark_epochs(MPI_Win win, int rank, enum epoch epoch)
 {
 	struct window *window = window_of(win);
 
-	if (!window || rank < ALL_RANKS)
+	if (!window || rank < ALL_RANKS || rank >= window->count)
 		return MPI_SUCCESS;
 	window->is_fenced = false;
 	if (rank >= 0)

@@ -2,6 +2,7 @@
 /* The MPI's own errors, and the calls that the layer refuses. */
 #include "cases.h"
 #include <dlfcn.h>
+#include <limits.h>
 #include <string.h>
 
 static int handled, handled_code;
@@ -357,6 +358,8 @@ static void open_each_epoch(MPI_Win win, MPI_Aint at, MPI_Aint own)
 	expect_epoch(win, rank, own, false);
 	MPI_Win_unlock(right, win);
 	expect_epoch(win, right, at, false);
+	MPI_Win_lock(MPI_LOCK_SHARED, INT_MAX, 0, win);
+	expect(was_handled_once(MPI_ERR_RANK));
 	MPI_Win_lock_all(0, win);
 	expect_epoch(win, right, at, true);
 	MPI_Win_unlock_all(win);
