@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "orphan.h"
 #include "request.h"
+#include "self.h"
 #include <stdlib.h>
 
 /* Copying this much costs more than testing one request. */
@@ -58,19 +59,15 @@ static void pile_free(struct pile *pile)
 	*pile = (struct pile){0};
 }
 
-/* Returns how many have ended. */
-static int end_completed(struct pile *pile)
+/* Tests that many from there on, and leaves NULL for each that has ended. */
+static void end_some(struct pile *pile, int first, int count)
 {
-	int count = 0, kept = 0, ret, index;
+	int ended = 0, index;
+	int ret = REAL(Testsome, count, pile->requests + first, &ended,
+		       pile->indices, pile->statuses);
 
-	for (int i = 0; i < pile->count; i++)
-		request_waits_for_provider(pile->records[i]);
-	ret = REAL(Testsome, pile->count, pile->requests, &count, pile->indices,
-		   pile->statuses);
-	if (count <= 0)
-		return 0;
-	for (int i = 0; i < count; i++) {
-		index = pile->indices[i];
+	for (int i = 0; i < ended; i++) {
+		index = first + pile->indices[i];
 		request_finish(pile->records[index], &pile->statuses[i],
 			       is_in_status(ret) ? pile->statuses[i].MPI_ERROR :
 						   ret);
@@ -79,13 +76,25 @@ static int end_completed(struct pile *pile)
 		record_free(pile->records[index]);
 		pile->records[index] = NULL;
 	}
-	for (int i = 0; i < pile->count; i++) {
+}
+
+/* Returns how many have ended. No call may mix the requests of sessions. */
+static int end_completed(struct pile *pile)
+{
+	int count = pile->count, kept = 0;
+	int step = has_several_sessions() ? 1 : count;
+
+	for (int i = 0; i < count; i++)
+		request_waits_for_provider(pile->records[i]);
+	for (int i = 0; i < count; i += step)
+		end_some(pile, i, step);
+	for (int i = 0; i < count; i++) {
 		pile->records[kept] = pile->records[i];
 		pile->requests[kept] = pile->requests[i];
 		kept += pile->records[i] != NULL;
 	}
 	pile->count = kept;
-	return count;
+	return count - kept;
 }
 
 /* It works apart from the pile, to which a callback may add. */

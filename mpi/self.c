@@ -4,7 +4,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool has_world;
-static unsigned int sessions; /* the program's */
+static atomic_uint sessions; /* the program's */
 static uintptr_t own_session; /* or 0 */
 static MPI_Comm of_world, of_session;
 
@@ -33,6 +33,11 @@ void self_stop(bool is_world)
 		own_session = 0;
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+bool has_several_sessions(void)
+{
+	return has_world + sessions > 1;
 }
 
 /* Any of the program's sessions may end before the others. */

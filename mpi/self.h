@@ -12,6 +12,9 @@
 void self_start(bool is_world);
 void self_stop(bool is_world);
 
+/* The world counts as one. */
+bool has_several_sessions(void);
+
 MPI_Comm self_comm(void);
 /* Open MPI's MPI_Reduce_local crashes without MPI_COMM_SELF. */
 bool self_can_reduce(void);

@@ -277,6 +277,33 @@ CASE(overlap, many_freed_requests, ONCE)
 	MPI_Comm_free(&comm);
 }
 
+#if HAS_MPI_4
+/* No call may have requests of two sessions, and Open MPI checks that. */
+CASE(overlap, freed_receives_of_two_sessions, ONCE)
+{
+	MPI_Datatype type = strided(12);
+	MPI_Comm comms[2] = {WORLD};
+	MPI_Session session;
+	MPI_Request request;
+	MPI_Group group;
+
+	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+	MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+	MPI_Comm_create_from_group(group, "second", MPI_INFO_NULL,
+				   MPI_ERRORS_ARE_FATAL, &comms[1]);
+	MPI_Group_free(&group);
+	for (int i = 0; i < 2; i++) {
+		CALL(Irecv, ints(24), 1, type, rank, 0, comms[i], &request);
+		MPI_Request_free(&request);
+	}
+	for (int i = 1; i >= 0; i--)
+		CALL(Ssend, ints(12), 12, MPI_INT, rank, 0, comms[i]);
+	MPI_Comm_free(&comms[1]);
+	MPI_Session_finalize(&session);
+	MPI_Type_free(&type);
+}
+#endif
+
 /* It waits for the freed send, which must not stay the layer's meanwhile. */
 CASE(overlap, a_freed_send_and_a_disconnect, ONCE)
 {
