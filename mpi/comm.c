@@ -97,11 +97,17 @@ static int copy_attribute(MPI_Comm old, int key, void *state, void *value,
 	return MPI_SUCCESS;
 }
 
-static int delete_attribute(MPI_Comm comm, int key, void *value, void *state)
+void comm_forget(MPI_Comm comm)
 {
 	size_forget((uintptr_t) comm);
 	size_forget(fact_of(comm, FACT_RANK));
 	size_forget(fact_of(comm, FACT_MAILBOX));
+	record_free(record_take(SHELF_CLOSED, (uintptr_t) comm));
+}
+
+static int delete_attribute(MPI_Comm comm, int key, void *value, void *state)
+{
+	comm_forget(comm);
 	comm_put(value);
 	return MPI_SUCCESS;
 }

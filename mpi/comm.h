@@ -23,6 +23,8 @@ bool comm_is_watched(MPI_Comm comm);
 /* If it is, these remember its size, which the first returns, and our rank. */
 int comm_learn_size(MPI_Comm comm);
 void comm_learn_rank(MPI_Comm comm);
+/* For one that is not, before its handle can name another. */
+void comm_forget(MPI_Comm comm);
 
 /* The AV's address of each rank, or NULL unless all have one. The caller frees
  * it. It is collective. */

@@ -335,17 +335,19 @@ int wrap_Cancel(MPI_Request *request)
 	return ret;
 }
 
-void mailbox_remove(MPI_Comm comm)
+/* Its attributes' callbacks may still receive, so the mark lasts as long as the
+ * layer's own attribute. */
+int mailbox_remove(MPI_Comm comm, const char *name)
 {
-	if (!COPIES_TO_SELF || comm == MPI_COMM_NULL ||
-	    comm == MPI_COMM_WORLD || comm == MPI_COMM_SELF)
-		return;
-	pthread_mutex_lock(&lock);
-	drop_all(&messages, comm);
-	drop_all(&receives, comm);
-	record_free(record_take(SHELF_CLOSED, (uintptr_t) comm));
-	size_forget(fact_of(comm, FACT_MAILBOX));
-	pthread_mutex_unlock(&lock);
+	struct call call = CALL_OF(name);
+
+	if (!COPIES_TO_SELF)
+		return MPI_SUCCESS;
+	call.comm = comm;
+	mailbox_pass(&call, MPI_ANY_SOURCE);
+	if (!comm_is_watched(comm))
+		comm_forget(comm);
+	return call_end(&call, MPI_SUCCESS);
 }
 
 void mailboxes_stop(void)

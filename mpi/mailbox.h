@@ -43,8 +43,9 @@ bool mailbox_send(struct call *call, const struct transfer *send,
 bool mailbox_receive(struct call *call, const struct transfer *receive,
 		     MPI_Request *request);
 
-/* Before a communicator is freed, and after the MPI has ended. */
-void mailbox_remove(MPI_Comm comm);
+/* Before the named call frees a communicator. Returns an MPI error code. */
+int mailbox_remove(MPI_Comm comm, const char *name);
+/* After the MPI has ended. */
 void mailboxes_stop(void);
 
 #endif /* NPU_MPI_MAILBOX_H */

@@ -314,23 +314,27 @@ EXTENSION_CALLS(DEFINE_EXTENSION)
 
 /* An orphan's request holds its communicator, and a disconnect waits for that.
  */
-static void let_go(const MPI_Comm *comm, bool disconnects)
+static int let_go(const MPI_Comm *comm, bool disconnects)
 {
+	int ret;
+
 	if (!comm || *comm == MPI_COMM_NULL)
-		return;
+		return MPI_SUCCESS;
+	ret = mailbox_remove(*comm, disconnects ? "MPI_Comm_disconnect" :
+						  "MPI_Comm_free");
+	if (ret)
+		return ret;
 	orphans_release(*comm, disconnects);
-	mailbox_remove(*comm);
 	owner_note_free(*comm);
+	return MPI_SUCCESS;
 }
 
 int wrap_Comm_free(MPI_Comm *comm)
 {
-	let_go(comm, false);
-	return REAL(Comm_free, comm);
+	return let_go(comm, false) ?: REAL(Comm_free, comm);
 }
 
 int wrap_Comm_disconnect(MPI_Comm *comm)
 {
-	let_go(comm, true);
-	return REAL(Comm_disconnect, comm);
+	return let_go(comm, true) ?: REAL(Comm_disconnect, comm);
 }

@@ -248,6 +248,33 @@ CASE(matching, a_synchronous_send_to_self, EVERYWHERE)
 	MPI_Comm_free(&comm);
 }
 
+static int receive_at_free(MPI_Comm comm, int key, void *in, void *state)
+{
+	MPI_Status status;
+
+	CALL(Recv, in, 4, MPI_INT, rank, 0, comm, &status);
+	note_status(&status, MPI_INT);
+	return MPI_SUCCESS;
+}
+
+/* The message is from either memory. The next round may get the same handle. */
+CASE(matching, a_receive_while_its_communicator_is_freed, ONCE)
+{
+	int key, host[3] = {1, 2, 3};
+
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, receive_at_free, &key,
+			       NULL);
+	for (int round = 0; round < 3; round++) {
+		MPI_Comm comm = new_comm(false);
+
+		MPI_Comm_set_attr(comm, key, ints(4));
+		CALL(Send, round == 1 ? host : ints(3), 3, MPI_INT, rank, 0,
+		     comm);
+		MPI_Comm_free(&comm);
+	}
+	MPI_Comm_free_keyval(&key);
+}
+
 #define MESSAGES 20
 
 struct stream {
