@@ -164,6 +164,18 @@ void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
 	ctl->services[service].context = context;
 }
 
+/* Events stay ready until the thread has dealt with them, under the lock. */
+bool npu_ctl_is_behind(struct npu_ctl *ctl)
+{
+	int ready;
+
+	if (pthread_mutex_trylock(&ctl->lock))
+		return true;
+	ready = epoll_wait(ctl->epoll, &(struct epoll_event){0}, 1, 0);
+	pthread_mutex_unlock(&ctl->lock);
+	return ready > 0;
+}
+
 void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch)
 {
 	npu_guard(&ctl->lock);

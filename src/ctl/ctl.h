@@ -107,6 +107,9 @@ void npu_ctl_close(struct npu_ctl *ctl);
 void npu_ctl_serve(struct npu_ctl *ctl, unsigned int service,
 		   npu_handler *handler, void *context);
 
+/* False if the thread has served every request that has come. */
+bool npu_ctl_is_behind(struct npu_ctl *ctl);
+
 /* Not from a handler or a check. Unwatching twice is harmless. */
 void npu_ctl_watch(struct npu_ctl *ctl, struct npu_watch *watch);
 void npu_ctl_unwatch(struct npu_ctl *ctl, struct npu_watch *watch);

@@ -26,6 +26,26 @@ Test(unmet, one_that_closed_without_contact_has_not_failed)
 	expect_to_stay_posted(node);
 }
 
+Test(unmet, a_notice_that_is_read_late_still_counts)
+{
+	struct node *node, *closer;
+	uint64_t posted;
+
+	hooks_install();
+	node_pair(&node, &closer, OPTS());
+	sabotage_start(FAIL_FROM_THEN_ON, 1, "accept4");
+	node_close(closer);
+	posted = now_ms();
+	post(fi_recv(node->ep, NULL, 0, NULL, node->peer, CTX(1)));
+	progress_for(10);
+	sabotage_stop();
+	node_hear_callers(node_open(OPTS(.domain_of = node)));
+	progress();
+	if (now_ms() - posted > 900)
+		skip("the machine took longer than the provider waits");
+	expect_quiet(node->rx_cq);
+}
+
 Test(unmet, one_that_only_sent_and_closed_has_not_failed)
 {
 	struct node *node, *closer;

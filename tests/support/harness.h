@@ -231,8 +231,8 @@ void expect_quiet_at(const char *file, int line, struct fid_cq *cq);
 
 /* Sends a message from one node to its peer, and checks what arrives. */
 void check_delivery(struct node *from, struct node *to, size_t len);
-/* A close waits only briefly for the service thread of a peer that it never
- * met. This returns once that thread has caught up. */
+/* The provider waits a second at most for its service thread to read a notice
+ * of a close. This returns once that thread has caught up. */
 void node_hear_callers(struct node *node);
 
 /* The *msg calls, with one buffer and the node's peer. */

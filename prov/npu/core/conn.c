@@ -4,7 +4,9 @@
 #include "util/system.h"
 #include <stdlib.h>
 
-#define PROBE_MS 200
+/* How long a late service thread can put off the news of a death. */
+#define NOTICE_PATIENCE_MS 1000
+#define PROBE_MS	   200
 
 struct npu_conn *npu_conn_find(struct npu_worker *worker,
 			       const struct npu_addr *addr)
@@ -156,6 +158,7 @@ int npu_conn_poll_dial(struct npu_conn *conn, int timeout_ms)
 	conn->worker->activity++;
 	if (ret) {
 		conn->unreachable = npu_unreachable(npu_conn_addr(conn), ret);
+		conn->patience_ends = npu_deadline(NOTICE_PATIENCE_MS);
 		conn->drained = false;
 		return ret;
 	}

@@ -50,6 +50,7 @@ struct npu_conn {
 	unsigned int lives; /* how often that error has been cleared */
 	int unreachable; /* the last dial failed; what waited for it has yet to
 			    be told */
+	uint64_t patience_ends; /* for a notice that the peer has closed */
 	bool drained; /* progress has run since that dial */
 	bool waited; /* a call has waited for this dial */
 	bool is_closing; /* the peer waits for us to take its frames */

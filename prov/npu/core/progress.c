@@ -5,6 +5,7 @@
 #include "core/request.h"
 #include "core/trigger.h"
 #include "device/stage.h"
+#include "util/system.h"
 
 static struct npu_worker *worker_of(struct npu_links *links)
 {
@@ -101,12 +102,19 @@ NPU_INLINE void send_acks(struct npu_conn *conn)
 	conn->acks_due = 0;
 }
 
+/* The notice of a close in good order may lie unread. */
+static bool may_have_told(const struct npu_conn *conn)
+{
+	return !conn->drained && npu_ms_until(conn->patience_ends) &&
+	       npu_ctl_is_behind(conn->worker->domain->ctl);
+}
+
 /* The peer may have called us, sent and left, and what it sent comes first. So
  * the links get one more poll before anything fails. */
 static void give_up_on(struct npu_conn *conn)
 {
 	if (conn->unreachable == -FI_ECONNREFUSED &&
-	    !npu_list_empty(&conn->channels))
+	    (!npu_list_empty(&conn->channels) || may_have_told(conn)))
 		return;
 	if (conn->drained && fail_dependents(conn, conn->unreachable))
 		conn->unreachable = 0;

@@ -17,8 +17,11 @@ int npu_transmit_admit(struct npu_worker *worker,
 				  "the endpoint has no transmit CQ\n");
 	/* Those that waited for a failed dial are told first, so that this
 	 * transmit gets a dial of its own. */
-	for (int turn = 0; npu_unlikely(conn->unreachable) && turn < 2; turn++)
+	for (int turn = 0; npu_unlikely(conn->unreachable) && turn < 2;
+	     turn++) {
+		conn->patience_ends = 0;
 		npu_worker_progress(worker);
+	}
 	if (conn->error)
 		return conn->error;
 	if (!npu_transmit_has_room(conn, transmit->flags))
