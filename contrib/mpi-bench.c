@@ -2,18 +2,52 @@
 /*
  * The two ranks of mpi-bench. For each size it prints the bytes, and then in
  * nanoseconds half a round trip, one message in a stream, MPI_Sendrecv,
- * MPI_Alltoall with blocks of that size, and MPI_Allreduce of floats.
+ * MPI_Alltoall with blocks of that size, and MPI_Allreduce of floats. After
+ * each comes the time that a cache line took between the ranks, which they
+ * measure in the file that is their argument.
  */
+#include <fcntl.h>
 #include <mpi.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define LONGEST (4 << 20)
 #define WINDOW	64
+#define BOUNCES 500
 
 static _Alignas(4096) char out[2 * LONGEST], in[2 * LONGEST];
 static int rank;
+/* It counts passes. Each rank stores once it has loaded the other's count. */
+static atomic_uint *line;
+
+static void pass_line(void)
+{
+	static unsigned int turns;
+	unsigned int mine = 2 * turns++ + (unsigned int) rank;
+
+	for (unsigned int polls = 1; *line != mine; polls++) {
+		if (!(polls % 65536))
+			sched_yield();
+	}
+	atomic_store_explicit(line, mine + 1, memory_order_release);
+}
+
+static double time_line(void)
+{
+	double start;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	pass_line();
+	pass_line();
+	start = MPI_Wtime();
+	for (int i = 0; i < BOUNCES; i++)
+		pass_line();
+	return (MPI_Wtime() - start) * 1e9 / (2 * BOUNCES);
+}
 
 static int ping_pong(int len)
 {
@@ -97,17 +131,25 @@ int main(int argc, char **argv)
 {
 	static int (*const steps[])(int) = {ping_pong, stream, sendrecv,
 					    alltoall, allreduce};
-	double ns;
+	double ns, before, after;
 
+	line = mmap(NULL, sizeof(*line), PROT_READ | PROT_WRITE, MAP_SHARED,
+		    argc == 2 ? open(argv[1], O_RDWR) : -1, 0);
+	if (line == MAP_FAILED) {
+		perror("cannot map the file");
+		return EXIT_FAILURE;
+	}
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	for (int len = 8; len <= LONGEST; len *= 2) {
 		if (!rank)
 			printf("%d", len);
 		for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
+			before = time_line();
 			ns = time_steps(steps[i], len);
+			after = time_line();
 			if (!rank)
-				printf(" %.1f", ns);
+				printf(" %.1f %.1f", ns, (before + after) / 2);
 		}
 		if (!rank)
 			printf("\n");
