@@ -14,6 +14,7 @@
 #define NPU_RING_ONE_SLOT (NPU_CACHE_LINE - sizeof(struct npu_frame))
 #define NPU_RING_INLINE	  (NPU_RING_ONE_SLOT + NPU_CACHE_LINE)
 #define NPU_RING_LONG	  512
+#define NPU_RING_AHEAD	  4 /* slots */
 #define NPU_RING_WATCHED  256 /* the longest payload that a reader polls */
 
 struct npu_ring_slot {
@@ -214,6 +215,19 @@ static inline void npu_ring_prepare(const struct npu_ring *ring, size_t len)
 		return;
 	for (size_t at = 0; at < len; at += NPU_CACHE_LINE)
 		npu_prefetch_to_write(next + at);
+}
+
+/* The same for the slots of a later frame in a stream, which the reader is not
+ * polling yet. A caller's locked instruction would wait for each otherwise. */
+NPU_INLINE void npu_ring_prepare_slots(const struct npu_ring *ring, size_t len)
+{
+	const struct npu_ring_slot *slot =
+		&ring->slots[(ring->frames + NPU_RING_AHEAD) &
+			     (ring->slot_count - 1)];
+
+	npu_prefetch_to_write(slot);
+	if (npu_ring_runs_on(len))
+		npu_prefetch_to_write(slot + 1);
 }
 
 /* Polls the lines of a next payload of len bytes too, so that they cross to the

@@ -27,6 +27,12 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 	return announce(ring, word >> 32);
 }
 
+/* As opposed to sending a stream. */
+NPU_INLINE bool takes_turns(const struct ring_channel *ring)
+{
+	return ring->out.frames - ring->sent_at_turn <= 3;
+}
+
 NPU_INLINE bool has_pages(struct ring_channel *ring, size_t len)
 {
 	return len <= NPU_RING_INLINE || ring->out_tier == WIDE ||
@@ -74,7 +80,7 @@ static NPU_NOINLINE int send_any(struct ring_channel *ring, uint64_t word,
 	/* If the peers take turns, a similar frame follows after a wait. A
 	 * reader would take shorter ones' lines back meanwhile. */
 	if (len > NPU_RING_WATCHED && way != NPU_COPY_STREAMING &&
-	    ring->out.frames - ring->sent_at_turn <= 3)
+	    takes_turns(ring))
 		npu_ring_prepare(&ring->out, len);
 	return ret;
 }
@@ -95,6 +101,8 @@ NPU_INLINE int send_inline(struct ring_channel *ring, uint64_t word,
 	else
 		npu_copy_short(frame + 1, payload, len);
 	npu_ring_fill(frame, word, tag, data);
+	if (!takes_turns(ring))
+		npu_ring_prepare_slots(&ring->out, len);
 	return announce(ring, len);
 }
 
