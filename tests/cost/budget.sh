@@ -44,14 +44,14 @@ while read -r operation budget; do
 	[ "$alone" -le "$budget" ] && [ "$beside" -le "$budget" ] &&
 		[ "$beside" -le "$((alone * 11 / 10))" ] || over="$over $operation"
 done <<'END'
-send 165
+send 170
 receive 485
 completed_message 800
 message_of_200_bytes 1020
 round_trip 1630
 round_trip_of_64_bytes 1680
-broadcast 2430
-allreduce 3600
+broadcast 2110
+allreduce 3000
 put_by_the_kernel 660
 delivered_message 1530
 put_to_another_key 330

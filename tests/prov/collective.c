@@ -61,6 +61,66 @@ JOB_TEST(5, NO_VICTIM, every_kind_is_right_for_any_count_of_ranks)
 	}
 }
 
+static _Alignas(64) char kept[3][4 * KIB];
+static size_t next_kept;
+
+static void *take_kept(size_t len)
+{
+	check(len <= sizeof(*kept));
+	return kept[next_kept++ % LENGTH(kept)];
+}
+
+static void keep(void *buf)
+{
+}
+
+static void copy(void *to, const void *from, size_t len)
+{
+	memcpy(to, from, len);
+}
+
+/* A plan is used again for the same call, and for no other. */
+JOB_TEST(3, NO_VICTIM, calls_that_differ_in_one_term_are_told_apart)
+{
+	const struct memory_kind memory = {take_kept, keep, copy, copy};
+	struct group *group = group_join(NULL, me.count);
+	struct trial trial = trial_of(group, FI_ALLREDUCE, 8);
+	size_t first_kept = 0;
+
+	trial.input_memory = trial.result_memory = &memory;
+	for (size_t step = 0; step < repeats(1500); step++) {
+		switch (step % 5 ? SIZE_MAX : random_below(7)) {
+		case 0:
+			trial.kind = 1 + random_below(KIND_COUNT - 1);
+			break;
+		case 1:
+			trial.datatype = random_below(2) ? FI_INT32 : FI_FLOAT;
+			break;
+		case 2:
+			trial.op = random_below(2) ? FI_SUM : FI_MAX;
+			break;
+		case 3:
+			trial.count = 1 + random_below(40);
+			break;
+		case 4:
+			trial.root = (uint32_t) random_below(me.count);
+			break;
+		case 5:
+			trial.is_in_place = !trial.is_in_place;
+			break;
+		case 6:
+			first_kept++;
+			break;
+		default:
+			break;
+		}
+		next_kept = first_kept;
+		trial.id = step + 1;
+		trial_run(trial);
+	}
+	leave(group);
+}
+
 JOB_TEST(4, NO_VICTIM, many_are_in_flight_on_several_groups)
 {
 	const uint32_t reversed[] = {3, 2, 1, 0};

@@ -269,6 +269,35 @@ static uint32_t signature_of(const struct npu_collective *call)
 			   (64 - NPU_SIGNATURE_BITS));
 }
 
+NPU_INLINE bool is_same_loc(const struct npu_loc *a, const struct npu_loc *b)
+{
+	return a->addr == b->addr && a->device == b->device &&
+	       a->desc == b->desc;
+}
+
+NPU_INLINE bool is_same_call(const struct npu_collective *a,
+			     const struct npu_collective *b)
+{
+	return a->count == b->count && a->kind == b->kind &&
+	       a->datatype == b->datatype && a->op == b->op &&
+	       a->root == b->root && is_same_loc(&a->input, &b->input) &&
+	       is_same_loc(&a->result, &b->result);
+}
+
+/* Scratch memory goes back when the run ends, and a device may lose a way to
+ * reduce. */
+static void plan_segment(struct npu_run *run, const struct npu_collective *call,
+			 size_t first, size_t count)
+{
+	struct npu_plan *plan = &run->plan;
+
+	run->call = *call;
+	run->signature = signature_of(call);
+	npu_plan_make(plan, &run->group->layout, call, first, count);
+	run->is_reusable = count == call->count && !run->scratch &&
+			   !plan->device && !plan->lacks_memory;
+}
+
 /* ends is the collective's request if this is its last segment. */
 NPU_INLINE void begin_segment(struct npu_group *group,
 			      const struct npu_collective *call, size_t first,
@@ -277,14 +306,12 @@ NPU_INLINE void begin_segment(struct npu_group *group,
 	struct npu_run *run = &group->runs[group->started % NPU_RUNS];
 
 	run->seq = group->started++;
-	run->data =
-		npu_coll_data(run->seq, group->layout.rank, signature_of(call));
-	run->datatype = call->datatype;
-	run->op = call->op;
-	run->size = call->size;
+	/* Programs repeat their collectives, step after step. */
+	if (!run->is_reusable || !is_same_call(&run->call, call))
+		plan_segment(run, call, first, count);
+	run->data = npu_coll_data(run->seq, group->layout.rank, run->signature);
 	run->open = run->end = run->pending = 0;
 	run->ends = ends;
-	npu_plan_make(&run->plan, &group->layout, call, first, count);
 	if (npu_unlikely(run->plan.lacks_memory))
 		npu_run_fail(run, -FI_ENOMEM, group->layout.rank);
 	if (npu_unlikely(group->failure.err))

@@ -68,9 +68,9 @@ struct npu_run {
 	struct npu_group *group;
 	uint64_t seq;
 	uint64_t data; /* of its messages */
-	unsigned int datatype;
-	unsigned int op;
-	size_t size; /* of an element */
+	struct npu_collective call;
+	uint32_t signature;
+	bool is_reusable; /* its plan would serve the same call again */
 	struct npu_request
 		*ends; /* the collective, if this is its last segment */
 	/* The round in hand, of which no task before open waits for a message.

@@ -112,11 +112,11 @@ static void combine(const struct npu_task *task, void *to, const void *ours,
 		    const void *theirs, size_t len)
 {
 	const struct npu_run *run = task->run;
-	struct npu_atomic atomic = {.op = run->op,
-				    .datatype = run->datatype,
-				    .count = len >> __builtin_ctzll(run->size),
-				    .operand =
-					    task->peer_is_left ? ours : theirs};
+	struct npu_atomic atomic = {
+		.op = run->call.op,
+		.datatype = run->call.datatype,
+		.count = len >> __builtin_ctzll(run->call.size),
+		.operand = task->peer_is_left ? ours : theirs};
 
 	npu_atomic_combine(&atomic, task->peer_is_left ? theirs : ours, to);
 }
@@ -229,8 +229,8 @@ static int step_move(struct npu_request *req)
 				.total = task->len,
 				.memory = NPU_MEM_DEVICE,
 				.device = task->to.device,
-				.op = task->run->op,
-				.datatype = task->run->datatype};
+				.op = task->run->call.op,
+				.datatype = task->run->call.datatype};
 	ssize_t ret = 0;
 
 	for (; task->done < task->len; task->done += (size_t) ret) {

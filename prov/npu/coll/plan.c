@@ -215,7 +215,8 @@ static void exchange_sums(struct npu_plan *plan, const struct party *party,
 	}
 	for (uint32_t bit = 1; bit < power; bit *= 2, input = sum) {
 		add_send(plan, rank_at(party, me ^ bit), input, len);
-		end_round(plan);
+		if (input.addr == sum.addr)
+			end_round(plan);
 		add(plan, NPU_TASK_REDUCE, rank_at(party, me ^ bit), sum, input,
 		    len);
 		end_round(plan);

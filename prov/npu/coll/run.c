@@ -175,7 +175,7 @@ static int absorb(struct npu_task *task, const void *bytes, size_t len)
 {
 	int ret;
 
-	if (len > task->len - task->done || len & (task->run->size - 1))
+	if (len > task->len - task->done || len & (task->run->call.size - 1))
 		return -FI_EINVAL;
 	ret = npu_task_absorb(task, bytes, len);
 	task->is_open = task->done < task->len;
