@@ -225,6 +225,11 @@ VECTOR_TYPES(DEFINE_VECTOR)
 const struct npu_datatype npu_datatypes[NPU_DATATYPES] = {
 	VECTOR_TYPES(DESCRIBE_VECTOR) WIDE_TYPES(DESCRIBE_WIDE)};
 
+size_t npu_datatype_size(unsigned int datatype)
+{
+	return datatype < NPU_DATATYPES ? npu_datatypes[datatype].size : 0;
+}
+
 size_t npu_datatype_align(unsigned int datatype)
 {
 	return datatype < NPU_DATATYPES ? npu_datatypes[datatype].align : 1;

@@ -43,11 +43,7 @@ struct npu_datatype {
 extern const struct npu_datatype npu_datatypes[NPU_DATATYPES];
 
 /* 0 for an unknown datatype. */
-static inline size_t npu_datatype_size(unsigned int datatype)
-{
-	return datatype < NPU_DATATYPES ? npu_datatypes[datatype].size : 0;
-}
-
+size_t npu_datatype_size(unsigned int datatype);
 size_t npu_datatype_align(unsigned int datatype);
 
 static inline bool npu_op_compares(unsigned int op)
