@@ -62,7 +62,7 @@ struct ring_link {
 	struct npu_link link;
 	unsigned int polls;
 	unsigned int hot_count;
-	unsigned int turns; /* since a poll last looked at all the rings */
+	bool took_a_turn; /* in the last poll */
 	struct ring_channel *hot[HOT_MAX];
 	struct npu_list cooling;
 	struct npu_hash by_bit;

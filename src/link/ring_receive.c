@@ -5,7 +5,6 @@
 
 #define FRAMES_TO_WARM	16
 #define FRAMES_AT_ONCE	64
-#define TURNS_IN_A_ROW	8
 #define POLLS_PER_CHORE 256
 #define POLLS_TO_COOL	(64 * POLLS_PER_CHORE)
 
@@ -207,7 +206,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 	struct npu_ctlseg_ep *ep = link->link.links->ep.shared;
 	int count = 0, ret;
 
-	link->turns = 0;
+	link->took_a_turn = false;
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		if (npu_ring_peek(&link->hot[i]->in)) {
 			/* Watching would slow the writer of a stream. */
@@ -259,7 +258,7 @@ static NPU_NOINLINE int take_any_turn(struct ring_link *link,
 {
 	uint32_t len = frame->len;
 
-	link->turns++;
+	link->took_a_turn = true;
 	if (npu_likely(len <= NPU_RING_ONE_SLOT))
 		return take_turn(ring, frame, len);
 	if (len <= NPU_RING_INLINE)
@@ -268,13 +267,16 @@ static NPU_NOINLINE int take_any_turn(struct ring_link *link,
 					  serve_rings(link);
 }
 
-/* A turn passes over the other rings. A new peer must be heard at once, as its
- * messages come before the news that it cannot be called. */
+/*
+ * A turn passes over the other rings and the rest of a burst, so no two polls
+ * in a row take one. A new peer must be heard at once, as its messages come
+ * before the news that it cannot be called.
+ */
 NPU_INLINE bool may_take_turn(const struct ring_link *link,
 			      const struct ring_channel *ring)
 {
 	return ring->reply->sent_at_turn != ring->reply->out.frames &&
-	       link->turns < TURNS_IN_A_ROW &&
+	       !link->took_a_turn &&
 	       !npu_doorbell_is_set(link->link.links->ep.shared);
 }
 
@@ -297,7 +299,7 @@ int npu_ring_poll(struct npu_link *base)
 			       take_any_turn(link, ring, frame) :
 			       serve_rings(link);
 	}
-	link->turns = 0;
+	link->took_a_turn = false;
 	if (npu_unlikely(npu_doorbell_is_set(base->links->ep.shared) ||
 			 !((link->polls + 1) % POLLS_PER_CHORE)))
 		return serve_rings(link);

@@ -46,20 +46,20 @@ while read -r operation budget; do
 done <<'END'
 send 170
 receive 485
-completed_message 800
+completed_message 810
 message_of_200_bytes 1020
 round_trip 1630
 round_trip_of_64_bytes 1680
 broadcast 2110
-allreduce 3000
+allreduce 3100
 put_by_the_kernel 660
-delivered_message 1530
+delivered_message 1660
 put_to_another_key 330
 put 220
 get 210
 fetch_add 235
 framed_put 1930
-framed_get 1900
-framed_fetch_add 2380
+framed_get 1970
+framed_fetch_add 2480
 END
 [ -z "$over" ] || fail "over budget:$over"
