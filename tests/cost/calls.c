@@ -33,7 +33,7 @@ struct end {
 	float pair[2], sums[2];
 };
 
-static struct end a, b = {.pair = {1, 2}};
+static struct end a, b;
 static uint64_t one = 1, got, ordinary, *mapped;
 /* More than fits a frame, and less than is worth splitting. */
 static char source[20000], pages[sizeof(source)];
@@ -296,6 +296,7 @@ int main(int argc, char **argv)
 	long repeats = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
 
 	set_up();
+	b.pair[1] = 2;
 	if (argc > 2)
 		use_a_device();
 	for (int i = 0; i < WARM_UP; i++) {
