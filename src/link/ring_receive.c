@@ -68,13 +68,14 @@ NPU_INLINE void pause_reading(struct ring_channel *ring, int count)
 }
 
 /* Returns the frames delivered, or the error that has ended the channel. */
-NPU_INLINE int drain(struct ring_channel *ring, int most)
+NPU_INLINE int drain(struct ring_channel *ring)
 {
 	const struct npu_frame *frame;
 	int count = 0, ret = 0;
 	uint32_t len;
 
-	while (!ret && count < most && (frame = npu_ring_peek(&ring->in))) {
+	while (!ret && count < FRAMES_AT_ONCE &&
+	       (frame = npu_ring_peek(&ring->in))) {
 		len = frame->len;
 		if (npu_unlikely(len > NPU_FRAME_PAYLOAD)) {
 			ret = follow(ring, frame) ? 0 : -EPROTO;
@@ -132,7 +133,7 @@ static int visit(struct ring_link *link, struct ring_channel *ring)
 	int count;
 
 	ring->channel.parted = gone;
-	count = drain(ring, FRAMES_AT_ONCE);
+	count = drain(ring);
 	if (count < 0)
 		return 1;
 	if (npu_ring_peek(&ring->in)) {
@@ -211,7 +212,7 @@ static NPU_NOINLINE int serve_rings(struct ring_link *link)
 		if (npu_ring_peek(&link->hot[i]->in)) {
 			/* Watching would slow the writer of a stream. */
 			link->hot[i]->watched = 0;
-			ret = drain(link->hot[i], FRAMES_AT_ONCE);
+			ret = drain(link->hot[i]);
 			count += ret < 0 ? 1 : ret;
 		}
 	}
