@@ -6,38 +6,52 @@
 #define PIECE (2 * NPU_KIB)
 
 #ifdef __x86_64__
-#include <emmintrin.h>
-
-#define WAYS_TO_READER NPU_COPY_WAYS
+#include <immintrin.h>
 
 /* Returns how many bytes it has copied. */
-static size_t stream_lines(char *to, const char *from, size_t len)
+__attribute__((target("avx"))) static size_t
+stream_lines(char *to, const char *from, size_t len, const char *next)
 {
 	size_t at = npu_min(-(uintptr_t) to % NPU_CACHE_LINE, len);
 	size_t end = len - (len - at) % NPU_CACHE_LINE;
 
 	memcpy(to, from, at);
-	for (; at < end; at += sizeof(__m128i))
-		_mm_stream_si128((void *) (to + at),
-				 _mm_loadu_si128((const void *) (from + at)));
+	for (; at < end; at += NPU_CACHE_LINE) {
+		const __m256i_u *source = (const void *) (from + at);
+		__m256i *line = (void *) (to + at);
+
+		__builtin_prefetch(next + at, 0, 2);
+		_mm256_stream_si256(line, source[0]);
+		_mm256_stream_si256(line + 1, source[1]);
+	}
 	/* A release store alone would overtake them. */
 	_mm_sfence();
 	return end;
 }
 #else
-#define WAYS_TO_READER		    NPU_COPY_STREAMING
-#define stream_lines(to, from, len) 0
+#define stream_lines(to, from, len, next) 0
 #endif
 
 void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len)
 {
 	/* Volatile, or the compiler would use rep movs for the pieces. */
 	static const volatile size_t piece_len = PIECE;
-	size_t at = way == NPU_COPY_STREAMING ? stream_lines(to, from, len) : 0;
+	size_t at = 0;
 
+	if (way == NPU_COPY_STREAMING && npu_copy_can_stream())
+		at = stream_lines(to, from, len, from);
 	if (way == NPU_COPY_PIECES)
 		for (size_t piece = piece_len; len - at > piece; at += piece)
 			memcpy(to + at, from + at, piece);
+	memcpy(to + at, from + at, len - at);
+}
+
+void npu_copy_past_caches(char *to, const char *from, size_t len,
+			  const char *next)
+{
+	size_t at =
+		npu_copy_can_stream() ? stream_lines(to, from, len, next) : 0;
+
 	memcpy(to + at, from + at, len - at);
 }
 
@@ -65,8 +79,9 @@ static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
 {
 	/* Any other copy may be read next by this core, and never streams. */
 	enum npu_copy_way way = npu_chooser_pick(
-		chooser,
-		role == TO_READER ? WAYS_TO_READER : NPU_COPY_STREAMING);
+		chooser, role == TO_READER && npu_copy_can_stream() ?
+				 NPU_COPY_WAYS :
+				 NPU_COPY_STREAMING);
 	uint64_t began, cost;
 
 	/* The fences charge a copy with its own stores, and with no others. */

@@ -26,6 +26,16 @@ struct npu_copier {
 	struct npu_chooser by_size[NPU_COPIER_SIZES];
 };
 
+/* Whether we have stores that go past the caches. */
+static inline bool npu_copy_can_stream(void)
+{
+#ifdef __x86_64__
+	return __builtin_cpu_supports("avx");
+#else
+	return false;
+#endif
+}
+
 void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len);
 /* Fills lines that another core will read, and returns the way that it took. A
  * release store after it publishes them. */
@@ -35,6 +45,11 @@ enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
 /* For a copy that no other core waits on, so that only its own time counts. */
 void npu_copy_alone(struct npu_copier *copier, void *to, const void *from,
 		    size_t len);
+
+/* For a target that nothing reads soon. Its stores leave the memory's reads
+ * idle, so it fetches len bytes at next meanwhile. They need not be mapped. */
+void npu_copy_past_caches(char *to, const char *from, size_t len,
+			  const char *next);
 
 /* memcpy of up to 48 bytes, as a few overlapping moves. */
 NPU_INLINE void npu_copy_short(void *to, const void *from, size_t len)

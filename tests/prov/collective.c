@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_collective(3) and fi_av_set(3), on host memory. */
 #include "support/collective.h"
+#include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
@@ -200,6 +202,56 @@ JOB_TEST(5, NO_VICTIM, every_rank_gets_the_same_bits)
 		check(!memcmp((char *) first, (char *) values, len));
 	}
 	leave(group);
+}
+
+JOB_TEST(2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
+{
+	int mode = me.rank ? FE_UPWARD : FE_TONEAREST;
+	long double wide = me.rank ? 1 : LDBL_MIN;
+	float narrow = me.rank ? 1 : FLT_MIN;
+	struct group *group = group_join(NULL, 2);
+
+	check_ok(fesetround(mode));
+	post(fi_allreduce(me.node->ep, &narrow, 1, NULL, &narrow, NULL,
+			  fi_mc_addr(group->mc), FI_FLOAT, FI_SUM, 0, NULL));
+	post(fi_allreduce(me.node->ep, &wide, 1, NULL, &wide, NULL,
+			  fi_mc_addr(group->mc), FI_LONG_DOUBLE, FI_SUM, 0,
+			  NULL));
+	expect_done(me.node->tx_cq, NULL);
+	expect_done(me.node->tx_cq, NULL);
+	check(narrow == 1 && wide == 1);
+	check_eq(fegetround(), mode);
+	check_eq(*(volatile float *) &narrow + FLT_MIN > 1, me.rank);
+	leave(group);
+}
+
+/* These store past the caches. A late rank fills the link, so that only some of
+ * a sum is relayed, and a second call behind the first competes for the room.
+ */
+JOB_TEST(3, NO_VICTIM, the_longest_all_reduces_are_right)
+{
+	struct trial trials[2];
+	struct group *group;
+
+	for (uint32_t ranks = me.rank < 2 ? 2 : 3; ranks <= 3; ranks++) {
+		group = group_join(NULL, ranks);
+		for (size_t i = 0; i < LENGTH(trials); i++) {
+			trials[i] = trial_of(group, FI_ALLREDUCE,
+					     2 * MIB + 1 + i * 20001);
+			trials[i].skew = me.rank + 3 * i;
+			trials[i].is_in_place = i && me.rank;
+			trial_prepare(&trials[i]);
+		}
+		sleep_ms(me.rank ? 20 : 0);
+		for (size_t i = 0; i < LENGTH(trials); i++)
+			trial_post(&trials[i]);
+		for (size_t i = 0; i < LENGTH(trials); i++) {
+			expect_done(me.node->tx_cq, &trials[i]);
+			trial_check(&trials[i]);
+			trial_release(&trials[i]);
+		}
+		leave(group);
+	}
 }
 
 JOB_TEST(3, NO_VICTIM, the_16_bit_floats_are_summed)

@@ -2,6 +2,7 @@
 #include "util/copy.h"
 #include "support/check.h"
 #include <pthread.h>
+#include <sys/mman.h>
 
 #define LEN_MAX (512 * KIB)
 #define MARGIN	64
@@ -50,6 +51,28 @@ Test(copy, every_way_takes_any_length_from_any_address)
 		check_pattern(to + at, len, i);
 		check_zero(to + at + len, MARGIN);
 	}
+}
+
+Test(copy, past_the_caches_it_only_fetches_what_is_next)
+{
+	char *to = scratch(17 * KIB), *from = scratch(17 * KIB);
+	char *next = mmap(NULL, 16 * KIB, PROT_NONE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	check(next != MAP_FAILED);
+	for (size_t i = 1; i <= 300; i++) {
+		size_t len = i <= 200 ? i : 1 + random_below(16 * KIB);
+		size_t at = random_below(64);
+
+		note("%zu bytes at %zu", len, at);
+		memset(to, 0, at + len + MARGIN);
+		npu_copy_past_caches(to + at, fill(from + i % MARGIN, len, i),
+				     len, next);
+		check_zero(to, at);
+		check_pattern(to + at, len, i);
+		check_zero(to + at + len, MARGIN);
+	}
+	check_ok(munmap(next, 16 * KIB));
 }
 
 /* Returns how many copies of 4 KiB took the way. */

@@ -386,6 +386,17 @@ NPU_INLINE bool move_on(struct npu_run *run)
 	return !run->requests;
 }
 
+/* The next segment's operands would take the room in the link that the sum
+ * needs. */
+static bool is_relaying(const struct npu_group *group)
+{
+	const struct npu_run *run =
+		&group->runs[(group->started - 1) % NPU_RUNS];
+
+	return group->started != group->base && run->pending &&
+	       run->plan.tasks[run->end - 1].is_relayed;
+}
+
 static void advance(struct npu_group *group)
 {
 	struct npu_run *run;
@@ -393,7 +404,8 @@ static void advance(struct npu_group *group)
 	for (uint64_t seq = group->base;; seq++) {
 		if (seq == group->started) {
 			if (seq - group->base == NPU_RUNS ||
-			    npu_list_empty(&group->waiting))
+			    npu_list_empty(&group->waiting) ||
+			    is_relaying(group))
 				return;
 			begin_waiting_segment(group);
 		}

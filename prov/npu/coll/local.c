@@ -4,6 +4,7 @@
 #include "coll/group_state.h"
 #include "util/atomic_op.h"
 #include "util/copy.h"
+#include "util/fp_mode.h"
 #include <stdlib.h>
 
 /* What one group can use at a time. */
@@ -108,6 +109,7 @@ static int store(struct npu_loc to, const void *from, size_t len)
 		&fault);
 }
 
+/* Ranks that make the same sum must get the same bits, whatever their modes. */
 static void combine(const struct npu_task *task, void *to, const void *ours,
 		    const void *theirs, size_t len)
 {
@@ -117,8 +119,13 @@ static void combine(const struct npu_task *task, void *to, const void *ours,
 		.datatype = run->call.datatype,
 		.count = len >> __builtin_ctzll(run->call.size),
 		.operand = task->peer_is_left ? ours : theirs};
+	uint64_t mode = npu_fp_mode();
 
+	if (npu_unlikely(mode != NPU_FP_DEFAULT))
+		npu_fp_set_mode(NPU_FP_DEFAULT);
 	npu_atomic_combine(&atomic, task->peer_is_left ? theirs : ours, to);
+	if (npu_unlikely(mode != NPU_FP_DEFAULT))
+		npu_fp_set_mode(mode);
 }
 
 /* Does a part of a task with the CPU, wherever the memory is. data is what is
@@ -166,6 +173,11 @@ static int do_by_cpu(const struct npu_task *task, size_t offset,
 {
 	if (!len)
 		return 0;
+	if (task->kind == NPU_TASK_RECV && task->skips_caches) {
+		npu_copy_past_caches(task->to.addr + offset, data.addr, len,
+				     data.addr);
+		return 0;
+	}
 	/* The sender of a fragment has copies of its own to make. */
 	if (task->kind == NPU_TASK_RECV && task->len > NPU_EAGER_SIZE &&
 	    !data.device && !task->to.device) {
@@ -191,6 +203,24 @@ int npu_task_absorb(struct npu_task *task, const void *bytes, size_t len)
 
 	task->done += len;
 	return ret;
+}
+
+const void *npu_task_absorb_to_relay(struct npu_task *task, const void *bytes,
+				     size_t len)
+{
+	const char *ours = task->from.addr + task->done;
+	char *to = task->to.addr + task->done, *sum = to;
+	struct npu_run *run = task->run;
+
+	if (task->skips_caches && !run->landing)
+		run->landing = npu_scratch_take(run->group->worker, NULL);
+	if (task->skips_caches && run->landing)
+		sum = run->landing->loc.addr;
+	combine(task, sum, ours, bytes, len);
+	if (sum != to)
+		npu_copy_past_caches(to, sum, len, ours + len);
+	task->done += len;
+	return sum;
 }
 
 int npu_task_done(struct npu_worker *worker,

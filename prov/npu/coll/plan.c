@@ -8,7 +8,11 @@
  */
 #include "coll/segment.h"
 #include "device/queue.h"
+#include "util/copy.h"
 #include <stdlib.h>
+
+/* No core's share of the caches holds an input and a result this long. */
+#define UNCACHED_MIN (8 * NPU_MIB)
 
 /* A buffer as one block for each of a party. */
 struct blocks {
@@ -228,23 +232,47 @@ static void exchange_sums(struct npu_plan *plan, const struct party *party,
 	end_round(plan);
 }
 
+/*
+ * Within a host, the CPUs' copies set the pace of a long all-reduce. sum makes
+ * the rank's own block. Only the last round stores what no task reads again,
+ * and that costs least past the caches, unless the input has brought it in.
+ */
+static void spare_memory(const struct segment *segment, struct npu_task *sum)
+{
+	struct npu_task *task = &segment->plan->tasks[segment->plan->count - 1];
+
+	sum->is_relayed = true;
+	if (segment->stride < UNCACHED_MIN || !npu_copy_can_stream() ||
+	    segment->input.addr == segment->result.addr)
+		return;
+	do {
+		task->skips_caches = task->kind == NPU_TASK_RECV;
+	} while (!(--task)->ends_round);
+	sum->skips_caches = task == sum;
+}
+
 static void allreduce_among(struct segment *segment, const struct party *party,
 			    struct npu_loc sum, struct npu_loc input)
 {
-	size_t size = segment->call->size, len = segment->len;
+	size_t size = segment->call->size, len = segment->len, halved;
+	struct npu_plan *plan = segment->plan;
 	struct blocks sums, inputs;
 
 	if (len <= NPU_EAGER_SIZE) {
-		exchange_sums(segment->plan, party, sum, input, len);
+		exchange_sums(plan, party, sum, input, len);
 		return;
 	}
 	sums = (struct blocks){.base = sum, .unit = size, .units = len / size};
 	inputs = sums;
 	inputs.base = input;
-	halve(segment->plan, party, &sums, &inputs);
-	segment->plan->prefers_push = true;
-	redouble(segment->plan, party, &sums);
-	segment->plan->prefers_push = false;
+	halve(plan, party, &sums, &inputs);
+	halved = plan->count;
+	plan->prefers_push = true;
+	redouble(plan, party, &sums);
+	plan->prefers_push = false;
+	if (segment->layout->host_count == 1 && !sum.device && !input.device &&
+	    !plan->lacks_memory)
+		spare_memory(segment, &plan->tasks[halved - 1]);
 }
 
 static void plan_allreduce(struct segment *segment)

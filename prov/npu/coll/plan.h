@@ -90,6 +90,11 @@ struct npu_task {
 	bool peer_is_left; /* the peer's operand comes first */
 	/* The peer reduces what this sends, or is busy sending too. */
 	bool prefers_push;
+	/* A reduction in host memory, whose sum the next task sends. That one
+	 * starts a round, but may send what is ready sooner. */
+	bool is_relayed;
+	/* The caches would lose what it stores before anything reads it. */
+	bool skips_caches;
 	uint32_t peer;
 	size_t len;
 	struct npu_loc to;

@@ -9,21 +9,34 @@
 #include "proto/receipt.h"
 #include "proto/send.h"
 
+NPU_INLINE int push_fragment(struct npu_conn *conn, const struct npu_run *run,
+			     const void *bytes, size_t len)
+{
+	if (npu_conn_send_owed(
+		    conn,
+		    npu_frame_word(NPU_GROUP_PUSH, NPU_FRAME_AWAITED, len),
+		    run->group->id, run->data, bytes))
+		return -FI_EAGAIN;
+	conn->worker->activity++;
+	return 0;
+}
+
+/* Without a request, and without overtaking an earlier message. */
+NPU_INLINE bool may_push_at_once(const struct npu_conn *conn)
+{
+	return conn->settled_tx && npu_list_empty(&conn->queues[NPU_Q_SEND]);
+}
+
 static int push(struct npu_conn *conn, struct npu_task *task, const char *bytes)
 {
-	struct npu_run *run = task->run;
 	size_t len;
 
 	do {
 		len = npu_min(task->len - task->done, NPU_EAGER_SIZE);
-		if (npu_conn_send_owed(conn,
-				       npu_frame_word(NPU_GROUP_PUSH,
-						      NPU_FRAME_AWAITED, len),
-				       run->group->id, run->data,
-				       len ? bytes + task->done : NULL))
+		if (push_fragment(conn, task->run,
+				  len ? bytes + task->done : NULL, len))
 			return -FI_EAGAIN;
 		task->done += len;
-		conn->worker->activity++;
 	} while (task->done < task->len);
 	return 0;
 }
@@ -69,15 +82,15 @@ static int start_send(struct npu_task *task, struct npu_conn *conn)
 	struct npu_run *run = task->run;
 	bool on_device = task->from.device && task->len;
 	bool is_short = task->len <= NPU_EAGER_SIZE;
-	bool is_pushed = on_device ? is_short && !run->plan.device :
-				     is_short || (conn->settled_tx &&
-						  task->prefers_push);
+	bool is_pushed =
+		on_device ? is_short && !run->plan.device :
+			    is_short || task->done ||
+				    (conn->settled_tx && task->prefers_push);
 	struct npu_request *req;
 	struct npu_send *send;
 	int ret;
 
-	if (is_pushed && !on_device && conn->settled_tx &&
-	    npu_list_empty(&conn->queues[NPU_Q_SEND]) &&
+	if (is_pushed && !on_device && may_push_at_once(conn) &&
 	    !push(conn, task, task->from.addr)) {
 		run->pending--;
 		return 0;
@@ -171,12 +184,33 @@ static int fetch(struct npu_task *task, struct npu_conn *conn,
 	return ret;
 }
 
+/*
+ * Reduces a fragment and pushes the sum on while it is in the cache. Once one
+ * has found no room, the rest is left to the send, as the last always is.
+ */
+static NPU_NOINLINE bool relay(struct npu_task *task, const void *bytes,
+			       size_t len)
+{
+	struct npu_run *run = task->run;
+	struct npu_conn *conn = run->group->members[task[1].peer].conn;
+
+	if (run->relayed != task->done || task->done + len == task->len ||
+	    !may_push_at_once(conn))
+		return false;
+	if (!push_fragment(conn, run,
+			   npu_task_absorb_to_relay(task, bytes, len), len))
+		run->relayed += len;
+	return true;
+}
+
 static int absorb(struct npu_task *task, const void *bytes, size_t len)
 {
 	int ret;
 
 	if (len > task->len - task->done || len & (task->run->call.size - 1))
 		return -FI_EINVAL;
+	if (task->is_relayed && relay(task, bytes, len))
+		return 0;
 	ret = npu_task_absorb(task, bytes, len);
 	task->is_open = task->done < task->len;
 	task->run->pending -= !task->is_open;
@@ -262,7 +296,8 @@ void npu_run_start_round(struct npu_run *run)
 	do {
 		task = &run->plan.tasks[run->end++];
 		task->run = run;
-		task->done = 0;
+		task->done = run->relayed;
+		run->relayed = 0;
 		task->is_open = task->kind == NPU_TASK_RECV ||
 				task->kind == NPU_TASK_REDUCE;
 		run->pending++;
