@@ -213,13 +213,14 @@ static struct cost run(enum fi_collective_op kind, size_t count, uint32_t root)
 				      .root = has_root ? root : 0,
 				      .size = 4,
 				      .count = kind == FI_BARRIER ? 0 : count};
-	size_t segment = npu_segment_count(&call, rank_count), first = 0;
+	size_t segment, first = 0;
 	struct cost cost = {0};
 
 	note("%u ranks, kind %d, count %zu, root %u", rank_count, kind, count,
 	     root);
 	for (uint32_t i = 0; i < rank_count; i++)
 		start_rank(i, call);
+	segment = npu_segment_count(&call, &ranks[0].layout);
 	do {
 		run_segment(first, npu_min(segment, call.count - first), &cost);
 		first += segment;
@@ -258,9 +259,9 @@ Test(plan, any_collective_is_right_on_any_hosts)
 
 Test(plan, segments_cover_long_ones)
 {
-	for (enum fi_collective_op kind = 0; kind <= FI_GATHER; kind++) {
-		lay_out(3, 1 + kind % 2);
-		run(kind, NPU_SEGMENT_SIZE / 2 + 5, 1);
+	for (size_t i = 0; i <= 2 * FI_GATHER + 1; i++) {
+		lay_out(3, 1 + i % 2);
+		run(i / 2, NPU_SEGMENT_SIZE / 2 + 5, 1);
 	}
 }
 
@@ -309,6 +310,7 @@ Test(plan, ranks_of_a_host_combine_there_first)
 	for (size_t i = 0; i < 2 * LENGTH(job_sizes); i++) {
 		size_t n = job_sizes[i / 2], block = i % 2 ? 16 * KIB : 4,
 		       whole = n * block;
+		struct cost cost;
 
 		lay_out((uint32_t) n, 2);
 		check_eq(run(FI_ALLREDUCE, whole / 4, 0).sent_between_hosts,
@@ -320,5 +322,8 @@ Test(plan, ranks_of_a_host_combine_there_first)
 		check_eq(
 			run(FI_REDUCE_SCATTER, block / 4, 0).sent_between_hosts,
 			whole);
+		cost = run(FI_ALLGATHER, block / 4, 0);
+		check_eq(cost.sent_between_hosts, whole);
+		check_eq(cost.sent, (n - 1) * whole);
 	}
 }

@@ -326,7 +326,7 @@ static NPU_NOINLINE void begin_waiting_segment(struct npu_group *group)
 		npu_list_first(&group->waiting, struct collective, entry);
 	const struct npu_collective *call = &self->call;
 	size_t first = self->begun,
-	       count = npu_min(npu_segment_count(call, group->layout.count),
+	       count = npu_min(npu_segment_count(call, &group->layout),
 			       call->count - first);
 
 	self->begun += count;
@@ -472,7 +472,7 @@ int npu_group_start(struct npu_group *group, const struct npu_collective *call,
 	npu_group_enter(group);
 	if (npu_likely(!group->waiting_count &&
 		       group->started - group->base < NPU_RUNS &&
-		       npu_segment_count(call, group->layout.count) ==
+		       npu_segment_count(call, &group->layout) ==
 			       call->count)) {
 		begin_segment(group, call, 0, call->count, &self->req);
 	} else {

@@ -347,17 +347,69 @@ static struct blocks callers_blocks(const struct segment *segment,
 			       .stride = is_row ? 0 : segment->stride};
 }
 
+/* Between the caller's blocks and a row of them in the order of the hosts,
+ * where each leader's lie together. As a round of its own. */
+static void sort_by_host(struct segment *segment, struct npu_loc row,
+			 struct npu_loc blocks, bool into_row)
+{
+	const uint32_t *ranks = segment->layout->by_host;
+	uint32_t count = segment->all.count, end;
+	size_t len = segment->len;
+	struct npu_loc pair[2];
+
+	for (uint32_t i = 0; i < count; i = end) {
+		for (end = i + 1; end < count && segment->stride == len &&
+				  ranks[end] == ranks[end - 1] + 1;)
+			end++;
+		pair[0] = npu_loc_at(row, i * len);
+		pair[1] = block_of(segment, blocks, ranks[i]);
+		add_copy(segment->plan, pair[!into_row], pair[into_row],
+			 (end - i) * len);
+	}
+	end_round(segment->plan);
+}
+
+static void allgather_by_host(struct segment *segment, struct npu_loc row)
+{
+	struct party host = host_party(segment),
+		     leaders = leader_party(segment);
+	const struct npu_layout *layout = segment->layout;
+	uint32_t start = layout->starts[leaders.me], end = start + host.count;
+	struct npu_plan *plan = segment->plan;
+	size_t len = segment->len;
+	struct blocks ours = {.base = npu_loc_at(row, start * len),
+			      .unit = len,
+			      .units = host.count};
+	struct blocks all = {
+		.base = row, .unit = len, .starts = layout->starts};
+
+	copy_now(plan, npu_loc_at(ours.base, host.me * len), segment->input,
+		 len);
+	redouble(plan, &host, &ours);
+	if (host.me == host.root)
+		redouble(plan, &leaders, &all);
+	if (start)
+		broadcast_down(plan, &host, row, start * len);
+	if (end < layout->count)
+		broadcast_down(plan, &host, npu_loc_at(row, end * len),
+			       (layout->count - end) * len);
+	sort_by_host(segment, row, segment->result, false);
+}
+
 static void plan_allgather(struct segment *segment)
 {
 	struct blocks blocks = callers_blocks(segment, segment->result);
+	struct npu_plan *plan = segment->plan;
 
-	copy_now(segment->plan,
-		 block_of(segment, segment->result, segment->all.me),
+	if (segment->layout->by_host) {
+		allgather_by_host(segment, plan->scratch(plan, plan->device));
+		return;
+	}
+	copy_now(plan, block_of(segment, segment->result, segment->all.me),
 		 segment->input, segment->len);
-	redouble(segment->plan, &segment->all, &blocks);
+	redouble(plan, &segment->all, &blocks);
 }
 
-/* With the blocks in the order of the hosts, each leader's are in a row. */
 static void reduce_scatter_by_host(struct segment *segment, struct npu_loc sum)
 {
 	struct party host = host_party(segment),
@@ -368,11 +420,7 @@ static void reduce_scatter_by_host(struct segment *segment, struct npu_loc sum)
 	struct blocks sums = {
 		.base = sum, .unit = len, .starts = layout->starts};
 
-	for (uint32_t i = 0; i < layout->count; i++)
-		add_copy(plan, npu_loc_at(sum, i * len),
-			 block_of(segment, segment->input, layout->by_host[i]),
-			 len);
-	end_round(plan);
+	sort_by_host(segment, sum, segment->input, true);
 	reduce_up(plan, &host, sum, sum, layout->count * len);
 	if (host.me != host.root) {
 		add_recv(plan, rank_at(&host, host.root), segment->result, len);

@@ -125,11 +125,13 @@ struct npu_plan {
 
 /* How many of the count elements a segment has. */
 static inline size_t npu_segment_count(const struct npu_collective *call,
-				       uint32_t ranks)
+				       const struct npu_layout *layout)
 {
-	/* Its sums hold a piece of every block. */
-	size_t most = call->kind == FI_REDUCE_SCATTER ?
-			      NPU_SEGMENT_SIZE / ranks :
+	/* These have a piece of every block in scratch memory. */
+	size_t most = call->kind == FI_REDUCE_SCATTER ||
+				      (call->kind == FI_ALLGATHER &&
+				       layout->by_host) ?
+			      NPU_SEGMENT_SIZE / layout->count :
 			      NPU_SEGMENT_SIZE;
 
 	return call->count * call->size <= most ? call->count :
