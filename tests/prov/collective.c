@@ -1,49 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* fi_collective(3) and fi_av_set(3), on host memory. */
-#include "support/collective.h"
+/* The calls of fi_collective(3), on host memory. */
+#include "prov/collective.h"
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
-#include <pthread.h>
-#include <signal.h>
-#include <sys/resource.h>
-
-#define JOB_TEST(ranks, victim, name)                  \
-	static void name(void);                        \
-	static void name##_rank(void)                  \
-	{                                              \
-		random_stream(0);                      \
-		collective_connect(OPTS(0));           \
-		name();                                \
-		collective_disconnect();               \
-	}                                              \
-	Test(collective, name)                         \
-	{                                              \
-		ranks_run(ranks, victim, name##_rank); \
-	}                                              \
-	static void name(void)
 
 SUITE(collective);
 
-static void leave(struct group *group)
-{
-	check_ok(fi_close(&group->mc->fid));
-}
-
-static struct trial trial_of(const struct group *group,
-			     enum fi_collective_op kind, size_t count)
-{
-	return (struct trial){.group = group,
-			      .kind = kind,
-			      .datatype = FI_INT32,
-			      .op = FI_SUM,
-			      .count = count,
-			      .root = group->count - 1,
-			      .id = count};
-}
-
 /* Groups of the first 1 to 5 ranks, at the lengths where the ways change. */
-JOB_TEST(5, NO_VICTIM, every_kind_is_right_for_any_count_of_ranks)
+JOB_TEST(collective, 5, NO_VICTIM, every_kind_is_right_for_any_count_of_ranks)
 {
 	static const size_t counts[] = {0,   1,		  65,
 					257, 4 * KIB + 1, MIB / 4 + 3};
@@ -82,7 +47,7 @@ static void copy(void *to, const void *from, size_t len)
 }
 
 /* A plan is used again for the same call, and for no other. */
-JOB_TEST(3, NO_VICTIM, calls_that_differ_in_one_term_are_told_apart)
+JOB_TEST(collective, 3, NO_VICTIM, calls_that_differ_in_one_term_are_told_apart)
 {
 	const struct memory_kind memory = {take_kept, keep, copy, copy};
 	struct group *group = group_join(NULL, me.count);
@@ -123,7 +88,7 @@ JOB_TEST(3, NO_VICTIM, calls_that_differ_in_one_term_are_told_apart)
 	leave(group);
 }
 
-JOB_TEST(4, NO_VICTIM, many_are_in_flight_on_several_groups)
+JOB_TEST(collective, 4, NO_VICTIM, many_are_in_flight_on_several_groups)
 {
 	const uint32_t reversed[] = {3, 2, 1, 0};
 	struct group *groups[] = {group_join(NULL, 4), group_join(reversed, 4),
@@ -159,7 +124,7 @@ JOB_TEST(4, NO_VICTIM, many_are_in_flight_on_several_groups)
 		leave(groups[i]);
 }
 
-JOB_TEST(3, NO_VICTIM, a_barrier_waits_for_the_last_rank)
+JOB_TEST(collective, 3, NO_VICTIM, a_barrier_waits_for_the_last_rank)
 {
 	struct group *group = group_join(NULL, 3);
 
@@ -175,7 +140,7 @@ JOB_TEST(3, NO_VICTIM, a_barrier_waits_for_the_last_rank)
 }
 
 /* Sums that depend on their order, and signed zeros and NaNs for a minimum. */
-JOB_TEST(5, NO_VICTIM, every_rank_gets_the_same_bits)
+JOB_TEST(collective, 5, NO_VICTIM, every_rank_gets_the_same_bits)
 {
 	const size_t counts[] = {100, 20 * KIB};
 	struct group *group = group_join(NULL, 5);
@@ -204,7 +169,7 @@ JOB_TEST(5, NO_VICTIM, every_rank_gets_the_same_bits)
 	leave(group);
 }
 
-JOB_TEST(2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
+JOB_TEST(collective, 2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
 {
 	int mode = me.rank ? FE_UPWARD : FE_TONEAREST;
 	long double wide = me.rank ? 1 : LDBL_MIN;
@@ -228,7 +193,7 @@ JOB_TEST(2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
 /* These store past the caches. A late rank fills the link, so that only some of
  * a sum is relayed, and a second call behind the first competes for the room.
  */
-JOB_TEST(3, NO_VICTIM, the_longest_all_reduces_are_right)
+JOB_TEST(collective, 3, NO_VICTIM, the_longest_all_reduces_are_right)
 {
 	struct trial trials[2];
 	struct group *group;
@@ -254,7 +219,7 @@ JOB_TEST(3, NO_VICTIM, the_longest_all_reduces_are_right)
 	}
 }
 
-JOB_TEST(3, NO_VICTIM, the_16_bit_floats_are_summed)
+JOB_TEST(collective, 3, NO_VICTIM, the_16_bit_floats_are_summed)
 {
 	const struct {
 		enum fi_datatype datatype;
@@ -278,19 +243,7 @@ JOB_TEST(3, NO_VICTIM, the_16_bit_floats_are_summed)
 	leave(group);
 }
 
-static int error_of(struct trial trial)
-{
-	struct fi_cq_err_entry entry;
-
-	trial_prepare(&trial);
-	trial_post(&trial);
-	wait_until(poll_entry(me.node->tx_cq, &entry, NULL));
-	check(entry.op_context == &trial);
-	trial_release(&trial);
-	return entry.err;
-}
-
-JOB_TEST(4, NO_VICTIM, ranks_that_disagree_get_an_error)
+JOB_TEST(collective, 4, NO_VICTIM, ranks_that_disagree_get_an_error)
 {
 	const size_t counts[][2] = {{1, 2}, {0, 1}, {10, MIB}, {MIB, MIB + 1}};
 	const enum fi_collective_op kinds[] = {FI_ALLREDUCE, FI_ALLGATHER,
@@ -308,7 +261,8 @@ JOB_TEST(4, NO_VICTIM, ranks_that_disagree_get_an_error)
 }
 
 /* The root of a broadcast can go on, and must not leave the others waiting. */
-JOB_TEST(3, NO_VICTIM, a_longer_broadcast_stays_out_of_a_shorter_buffer)
+JOB_TEST(collective, 3, NO_VICTIM,
+	 a_longer_broadcast_stays_out_of_a_shorter_buffer)
 {
 	struct group *group = group_join(NULL, 3);
 	int err = error_of(
@@ -316,227 +270,6 @@ JOB_TEST(3, NO_VICTIM, a_longer_broadcast_stays_out_of_a_shorter_buffer)
 
 	check(err == FI_EINVAL || (!err && me.rank == 2));
 	ranks_sync();
-	leave(group);
-}
-
-static void outlive(enum fi_collective_op kind, size_t count)
-{
-	struct group *group = group_join(NULL, me.count);
-
-	ranks_sync();
-	if (me.rank == 3)
-		raise(SIGKILL);
-	check(error_of(trial_of(group, kind, count)));
-	leave(group);
-}
-
-JOB_TEST(6, 3, a_death_fails_a_short_allreduce_on_every_rank)
-{
-	outlive(FI_ALLREDUCE, 1);
-}
-
-JOB_TEST(5, 3, a_death_fails_a_long_allgather_on_every_rank)
-{
-	outlive(FI_ALLGATHER, MIB / 2);
-}
-
-JOB_TEST(4, 3, a_dead_root_fails_a_broadcast_on_every_rank)
-{
-	outlive(FI_BROADCAST, MIB);
-}
-
-JOB_TEST(4, 2, a_death_fails_the_join)
-{
-	struct group group;
-
-	if (me.rank == 2)
-		raise(SIGKILL);
-	group_begin_join(&group, NULL, me.count);
-	check(group_finish_join(&group));
-	leave(&group);
-}
-
-JOB_TEST(3, NO_VICTIM, leaving_cancels_what_the_others_wait_for)
-{
-	struct group *group = group_join(NULL, 3);
-	struct trial trial = trial_of(group, FI_ALLREDUCE, MIB);
-
-	trial_prepare(&trial);
-	if (me.rank)
-		trial_post(&trial);
-	ranks_sync();
-	if (me.rank != 2)
-		leave(group);
-	if (me.rank)
-		expect_error(me.node->tx_cq, &trial, FI_ECANCELED);
-	if (me.rank == 2)
-		leave(group);
-	ranks_sync();
-	trial_release(&trial);
-}
-
-/* The root finishes them all, and closes its endpoint, before the others begin.
- */
-static void run_ahead(void)
-{
-	struct group *group;
-
-	collective_connect(OPTS(0));
-	group = group_join(NULL, 3);
-	if (me.rank != 2)
-		ranks_sync();
-	for (size_t i = 0; i < 300; i++)
-		trial_run(trial_of(group, FI_BROADCAST, i));
-	leave(group);
-	collective_disconnect();
-	if (me.rank == 2)
-		ranks_sync();
-}
-
-Test(collective, a_rank_that_has_done_its_part_may_go)
-{
-	ranks_run(3, NO_VICTIM, run_ahead);
-}
-
-static void post_barrier(const struct group *group)
-{
-	post(fi_barrier(me.node->ep, fi_mc_addr(group->mc), CTX(1)));
-}
-
-static void meet_in(const struct group *group)
-{
-	post_barrier(group);
-	expect_done(me.node->tx_cq, CTX(1));
-}
-
-/* Ranks that are 3 apart in a group of 8 are no neighbours. All the others have
- * done their parts, and left. */
-static void leave_last(bool root_is_late)
-{
-	struct group *group = group_join(NULL, 8), *other = group_join(NULL, 8);
-	struct trial trial = trial_of(group, FI_GATHER, KIB);
-	bool is_root = me.rank == trial.root,
-	     is_idle = me.rank == trial.root - 3;
-
-	trial_prepare(&trial);
-	if (is_root && !root_is_late)
-		trial_post(&trial);
-	if (!is_root && !is_idle) {
-		trial_run(trial_of(group, FI_GATHER, KIB));
-		leave(group);
-	}
-	meet_in(other);
-	expect_quiet(me.node->tx_cq);
-	ranks_sync();
-	if (is_idle)
-		leave(group);
-	ranks_sync();
-	if (is_root) {
-		if (root_is_late)
-			trial_post(&trial);
-		expect_error(me.node->tx_cq, &trial, FI_ECANCELED);
-		leave(group);
-	}
-	meet_in(other);
-	leave(other);
-	trial_release(&trial);
-}
-
-JOB_TEST(8, NO_VICTIM, the_root_hears_of_a_rank_that_leaves_last)
-{
-	leave_last(false);
-	leave_last(true);
-}
-
-JOB_TEST(2, NO_VICTIM, leaving_reports_a_collective_with_any_context)
-{
-	struct group *group = group_join(NULL, 2);
-	void *context = group->mc;
-
-	if (me.rank) {
-		post(fi_barrier(me.node->ep, fi_mc_addr(group->mc), context));
-		leave(group);
-		expect_error(me.node->tx_cq, context, FI_ECANCELED);
-	}
-	ranks_sync();
-	if (!me.rank)
-		leave(group);
-}
-
-JOB_TEST(2, NO_VICTIM, a_cancelled_join_spares_the_one_before)
-{
-	struct group *other = group_join(NULL, 2), kept, cancelled;
-
-	if (me.rank) {
-		group_begin_join(&kept, NULL, 2);
-		group_begin_join(&cancelled, NULL, 2);
-		leave(&cancelled);
-	}
-	meet_in(other);
-	if (!me.rank)
-		group_begin_join(&kept, NULL, 2);
-	check_ok(group_finish_join(&kept));
-	if (!me.rank) {
-		group_begin_join(&cancelled, NULL, 2);
-		check_eq(group_finish_join(&cancelled), FI_ECANCELED);
-		leave(&cancelled);
-	}
-	meet_in(&kept);
-	leave(&kept);
-	leave(other);
-}
-
-/* Its peer never posts, so the sends are still under way. */
-static void close_in_flight(void)
-{
-	struct trial trials[3];
-	struct group *group;
-
-	collective_connect(OPTS(0));
-	group = group_join(NULL, 2);
-	for (size_t i = 0; i < LENGTH(trials); i++) {
-		trials[i] = trial_of(group, FI_ALLREDUCE, MIB);
-		trial_prepare(&trials[i]);
-	}
-	if (me.rank) {
-		for (size_t i = 0; i < LENGTH(trials); i++)
-			trial_post(&trials[i]);
-	} else {
-		ranks_sync();
-	}
-	leave(group);
-	if (me.rank)
-		ranks_sync();
-	collective_disconnect();
-	for (size_t i = 0; i < LENGTH(trials); i++)
-		trial_release(&trials[i]);
-}
-
-Test(collective, an_endpoint_closes_with_some_in_flight)
-{
-	ranks_run(2, NO_VICTIM, close_in_flight);
-}
-
-JOB_TEST(2, NO_VICTIM, a_failed_send_to_oneself_ends_none)
-{
-	struct group *group = group_join(NULL, 2);
-	struct rlimit limit;
-
-	if (me.rank) {
-		post_barrier(group);
-		expect_quiet(me.node->tx_cq);
-		check_ok(getrlimit(RLIMIT_NOFILE, &limit));
-		check_ok(setrlimit(RLIMIT_NOFILE,
-				   &(struct rlimit){0, limit.rlim_max}));
-		check_eq(fi_inject(me.node->ep, "", 1, me.addrs[me.rank]),
-			 -FI_EMFILE);
-		check_ok(setrlimit(RLIMIT_NOFILE, &limit));
-		expect_quiet(me.node->tx_cq);
-	}
-	ranks_sync();
-	if (!me.rank)
-		post_barrier(group);
-	expect_done(me.node->tx_cq, CTX(1));
 	leave(group);
 }
 
@@ -578,46 +311,7 @@ Test(collective, the_unexpected_limit_only_slows_them)
 	ranks_run(3, NO_VICTIM, run_at_the_limit);
 }
 
-static void *finish_join(void *group)
-{
-	struct fi_eq_entry entry;
-	uint32_t event;
-
-	check_eq(fi_eq_sread(collective_eq, &event, &entry, sizeof(entry), -1,
-			     0),
-		 sizeof(entry));
-	check(entry.context == group);
-	return NULL;
-}
-
-JOB_TEST(2, NO_VICTIM, a_thread_that_sleeps_on_the_eq_drives_a_later_join)
-{
-	struct group group;
-	pthread_t thread;
-
-	check_ok(pthread_create(&thread, NULL, finish_join, &group));
-	sleep_ms(50);
-	group_begin_join(&group, NULL, 2);
-	check_ok(pthread_join(thread, NULL));
-	leave(&group);
-}
-
-JOB_TEST(1, NO_VICTIM, a_group_outlives_the_alias_that_joined)
-{
-	struct fid_ep *ep = me.node->ep, *alias;
-	struct group *group;
-
-	check_ok(fi_ep_alias(ep, &alias, FI_TRANSMIT));
-	me.node->ep = alias;
-	group = group_join(NULL, 1);
-	me.node->ep = ep;
-	check_ok(fi_close(&alias->fid));
-	check_eq(fi_close(&ep->fid), -FI_EBUSY);
-	meet_in(group);
-	leave(group);
-}
-
-JOB_TEST(2, NO_VICTIM, a_counter_starts_one)
+JOB_TEST(collective, 2, NO_VICTIM, a_counter_starts_one)
 {
 	struct group *group = group_join(NULL, 2);
 	struct trial trial = trial_of(group, FI_ALLREDUCE, 10);
@@ -646,66 +340,6 @@ JOB_TEST(2, NO_VICTIM, a_counter_starts_one)
 	check_ok(fi_close(&cntr->fid));
 }
 
-static struct fid_av_set *set_of(fi_addr_t first, fi_addr_t last,
-				 uint64_t stride, uint64_t flags)
-{
-	struct fi_av_set_attr attr = {.start_addr = first,
-				      .end_addr = last,
-				      .stride = stride,
-				      .flags = flags};
-	struct fid_av_set *set;
-
-	check_ok(fi_av_set(me.node->av, &attr, &set, NULL));
-	return set;
-}
-
-/* All the job's ranks join, as those of a parent group. The order of a set
- * shows in an all-gather. */
-static void check_members(struct fid_av_set *set, struct fid_av_set *parent,
-			  const char *want)
-{
-	char mine = (char) ('0' + me.rank), got[RANKS_MAX] = "";
-	struct group group;
-	fi_addr_t addr;
-
-	check_ok(fi_av_set_addr(parent, &addr));
-	check_ok(fi_join_collective(me.node->ep, addr, set, 0, &group.mc,
-				    &group));
-	check_ok(group_finish_join(&group));
-	if (strchr(want, mine)) {
-		post(fi_allgather(me.node->ep, &mine, 1, NULL, got, NULL,
-				  fi_mc_addr(group.mc), FI_UINT8, 0, NULL));
-		expect_done(me.node->tx_cq, NULL);
-		check(!strcmp(got, want));
-	}
-	leave(&group);
-}
-
-JOB_TEST(5, NO_VICTIM, sets_keep_their_order)
-{
-	struct fid_av_set *all = set_of(FI_ADDR_NOTAVAIL, FI_ADDR_NOTAVAIL, 0,
-					FI_UNIVERSE),
-			  *odd = set_of(1, 100, 2, 0),
-			  *low = set_of(0, 2, 1, 0);
-
-	check_members(all, all, "01234");
-	check_members(odd, all, "13");
-	check_ok(fi_av_set_union(odd, low));
-	check_members(odd, all, "1302");
-	check_ok(fi_av_set_remove(odd, 0));
-	check_eq(fi_av_set_remove(odd, 0), -FI_EINVAL);
-	check_eq(fi_av_set_insert(odd, 1), -FI_EINVAL);
-	check_eq(fi_av_set_insert(odd, 5), -FI_EINVAL);
-	check_ok(fi_av_set_insert(odd, 4));
-	check_ok(fi_av_set_intersect(low, odd));
-	check_members(low, all, "12");
-	check_ok(fi_av_set_diff(odd, low));
-	check_members(odd, all, "34");
-	check_ok(fi_close(&all->fid));
-	check_ok(fi_close(&odd->fid));
-	check_ok(fi_close(&low->fid));
-}
-
 static int query(enum fi_collective_op kind, enum fi_datatype datatype,
 		 enum fi_op op)
 {
@@ -716,7 +350,7 @@ static int query(enum fi_collective_op kind, enum fi_datatype datatype,
 	return ret ?: (int) attr.datatype_attr.size;
 }
 
-JOB_TEST(1, NO_VICTIM, bad_calls_are_refused)
+JOB_TEST(collective, 1, NO_VICTIM, bad_calls_are_refused)
 {
 	struct group *group = group_join(NULL, 1);
 	fi_addr_t addr = fi_mc_addr(group->mc);
