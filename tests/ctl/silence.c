@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Outages between two hosts. The test's own has the switch, a bridge. */
 #include "ctl/network.h"
+#include "support/collective.h"
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -267,4 +268,25 @@ Test(silence, a_stopped_peer_with_a_full_listen_queue_is_not_lost)
 	for (size_t i = 0; i < caller_count; i++)
 		expect_echo(&callers[i]);
 	check(log_count("whose host answers"));
+}
+
+/* FI_ETIMEDOUT would have late ranks pass over the group. ARP stays out of it,
+ * as its failure is another error. */
+Test(silence, a_join_does_not_take_a_lost_host_for_a_time_out)
+{
+	struct address address = {.len = sizeof(address.bytes)};
+	struct group group;
+
+	start_hosts("1", 1);
+	check_ok(fi_av_lookup(idle->node->av, idle->node->peer, address.bytes,
+			      &address.len));
+	ip(LOSE_PACKETS "\nneighbour replace 192.0.2.2 dev switch lladdr "
+			"02:00:00:00:00:02 nud permanent");
+	me.node = collective_open(OPTS(0));
+	me.addrs[0] = node_insert(me.node, me.node);
+	me.addrs[1] = av_insert(me.node->av, address);
+	group_begin_join(&group, NULL, 2);
+	check_eq(group_finish_join(&group), FI_EHOSTUNREACH);
+	check_ok(fi_close(&group.mc->fid));
+	collective_disconnect();
 }

@@ -44,6 +44,94 @@ JOB_TEST(group, 4, 2, a_death_fails_the_join)
 	leave(&group);
 }
 
+static int error_of_join(struct group *group)
+{
+	group_begin_join(group, NULL, me.count);
+	return group_finish_join(group);
+}
+
+static void join_without_descriptors(struct group *group)
+{
+	struct rlimit limit;
+
+	check_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	limit_descriptors(0);
+	check_eq(error_of_join(group), FI_EMFILE);
+	check_ok(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* The ranks must still count their groups alike. */
+static void join_again(void)
+{
+	struct group *group = group_join(NULL, me.count);
+
+	meet_in(group);
+	leave(group);
+}
+
+JOB_TEST(group, 2, NO_VICTIM, a_rank_that_could_not_tell_of_its_failure_answers)
+{
+	struct group group;
+
+	if (!me.rank)
+		join_without_descriptors(&group);
+	ranks_sync();
+	if (me.rank)
+		check_eq(error_of_join(&group), FI_EMFILE);
+	ranks_sync();
+	leave(&group);
+	join_again();
+}
+
+/* Rank 0 hears of rank 2's failure while rank 1 has yet to answer its dial. */
+JOB_TEST(group, 3, NO_VICTIM, so_does_one_whose_news_was_lost_with_a_dial)
+{
+	struct group group;
+
+	hooks_install();
+	if (me.rank == 1)
+		sabotage_start(FAIL_FROM_THEN_ON, 1, "accept4");
+	if (me.rank == 2) {
+		join_without_descriptors(&group);
+		leave(&group);
+	}
+	ranks_sync();
+	if (!me.rank) {
+		check_eq(error_of_join(&group), FI_ECANCELED);
+		sabotage_start(FAIL_FROM_THEN_ON, 1, "recvmsg");
+		wait_until(log_count("cannot reach"));
+		expect_quiet(me.node->tx_cq);
+		sabotage_stop();
+	}
+	ranks_sync();
+	if (me.rank == 1) {
+		sabotage_stop();
+		check_eq(error_of_join(&group), FI_ECANCELED);
+	}
+	ranks_sync();
+	if (me.rank != 2)
+		leave(&group);
+	join_again();
+}
+
+JOB_TEST(group, 3, NO_VICTIM, a_late_rank_does_not_pass_over_a_failed_join)
+{
+	struct group group;
+
+	for (uint32_t turn = 0; turn < me.count; turn++) {
+		if (me.rank == turn) {
+			if (turn)
+				check_eq(error_of_join(&group), FI_ECANCELED);
+			else
+				join_without_descriptors(&group);
+			leave(&group);
+		}
+		ranks_sync();
+		progress_for(20);
+	}
+	join_again();
+}
+
 JOB_TEST(group, 3, NO_VICTIM, leaving_cancels_what_the_others_wait_for)
 {
 	struct group *group = group_join(NULL, 3);

@@ -6,7 +6,7 @@
 
 struct fid_eq *collective_eq;
 
-void collective_connect(struct node_opts *opts)
+struct node *collective_open(struct node_opts *opts)
 {
 	struct fi_eq_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
 	struct node *node;
@@ -17,7 +17,12 @@ void collective_connect(struct node_opts *opts)
 	check_ok(fi_eq_open(node->fabric, &attr, &collective_eq, NULL));
 	check_ok(fi_ep_bind(node->ep, &collective_eq->fid, 0));
 	check_ok(fi_enable(node->ep));
-	ranks_connect(node);
+	return node;
+}
+
+void collective_connect(struct node_opts *opts)
+{
+	ranks_connect(collective_open(opts));
 }
 
 struct stats collective_disconnect(void)

@@ -17,8 +17,10 @@ struct group {
 	fi_addr_t addrs[RANKS_MAX];
 };
 
-/* me.node, with an EQ. Every rank calls these. */
+/* A node with this EQ. */
 extern struct fid_eq *collective_eq;
+struct node *collective_open(struct node_opts *opts);
+/* The same as me.node. Every rank calls these. */
 void collective_connect(struct node_opts *opts);
 struct stats collective_disconnect(void);
 

@@ -6,17 +6,6 @@
 /* Senders may be no further ahead than the numbers in frames can tell. */
 #define LEAD_MAX (1 << (NPU_SEQ_BITS - 2))
 
-static int64_t generations_after(uint64_t id, uint64_t other)
-{
-	return npu_lead(id, other, NPU_GENERATION_BITS);
-}
-
-/* The others pass over a group whose first barrier one of them gave up on. */
-static bool is_withdrawal(const struct npu_break *failure)
-{
-	return !failure->seq && failure->err == -FI_ETIMEDOUT;
-}
-
 static bool has_room_for_mail(struct npu_conn *conn)
 {
 	struct npu_worker *worker = conn->worker;
@@ -57,18 +46,21 @@ static bool has_answer_behind(struct npu_group *group, uint64_t seq,
 static int on_stray(struct npu_conn *conn, const struct npu_frame *frame,
 		    const void *payload)
 {
-	const struct npu_break withdrawal = {0, -FI_ETIMEDOUT, NPU_NO_MEMBER};
+	struct npu_break answer = {0, -FI_ECANCELED, NPU_NO_MEMBER};
 	struct npu_name *name = npu_name_get(conn->worker, frame->tag);
 	bool is_first = !(frame->data >> (64 - NPU_SEQ_BITS));
 
 	if (!name)
 		return npu_conn_stall(conn);
-	if (generations_after(frame->tag, name->next) >= 0)
+	if (npu_generations_after(frame->tag, name->next) >= 0)
 		return is_first || has_room_for_mail(conn) ?
 			       npu_mail_keep(name, conn, frame, payload) :
 			       npu_conn_stall(conn);
-	if (is_first)
-		npu_break_send(conn, frame->tag, 0, &withdrawal);
+	if (npu_name_is_withdrawn(name, frame->tag))
+		answer.err = -FI_ETIMEDOUT;
+	if (is_first &&
+	    npu_break_send(conn, frame->tag, 0, &answer) == -FI_ENOMEM)
+		return npu_conn_stall(conn);
 	npu_message_refuse(conn, frame, payload);
 	return 0;
 }
@@ -88,6 +80,22 @@ static int on_early(struct npu_group *group, uint64_t seq,
 	     !has_answer_behind(group, seq, conn)))
 		return npu_conn_stall(conn);
 	return npu_mail_keep(group->name, conn, frame, payload);
+}
+
+/* For a segment that has failed. The sender may have no other way to learn it.
+ */
+static NPU_NOINLINE int turn_away(struct npu_group *group,
+				  struct npu_conn *conn,
+				  const struct npu_frame *frame,
+				  const void *payload)
+{
+	uint32_t rank = npu_coll_sender(frame);
+
+	if (rank < group->layout.count &&
+	    npu_group_tell(group, rank) == -FI_ENOMEM)
+		return npu_conn_stall(conn);
+	npu_message_refuse(conn, frame, payload);
+	return 0;
 }
 
 static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
@@ -117,9 +125,7 @@ static int on_message(struct npu_conn *conn, const struct npu_frame *frame,
 						   npu_coll_sender(frame)});
 	if (npu_unlikely(seq >= group->failure.seq) ||
 	    !npu_run_check(run, conn, frame)) {
-		if (npu_coll_sender(frame) < group->layout.count)
-			npu_group_tell(group, npu_coll_sender(frame));
-		npu_message_refuse(conn, frame, payload);
+		ret = turn_away(group, conn, frame, payload);
 	} else if (!npu_run_take(run, conn, frame, payload, false)) {
 		letter = npu_letter_new(conn, frame, payload);
 		if (letter)
@@ -165,14 +171,15 @@ static int on_break(struct npu_conn *conn, const struct npu_frame *frame,
 	name = npu_name_get(conn->worker, frame->tag);
 	if (!name)
 		return npu_conn_stall(conn);
-	if (generations_after(frame->tag, name->next) < 0)
+	if (npu_generations_after(frame->tag, name->next) < 0)
 		return npu_reply(conn, npu_frame_word(NPU_GROUP_BREAK, 0, 0),
 				 frame->tag, 0, NULL) ?
 			       npu_conn_stall(conn) :
 			       0;
-	if (!is_withdrawal(&failure))
+	if (!npu_is_withdrawal(&failure))
 		return npu_mail_keep(name, conn, frame, payload);
-	for (; generations_after(frame->tag, name->next) >= 0;
+	npu_name_withdraw(name, frame->tag);
+	for (; npu_generations_after(frame->tag, name->next) >= 0;
 	     name->next = npu_next_generation(name->next))
 		npu_mail_refuse(conn->worker, name, name->next, 0);
 	return 0;

@@ -94,10 +94,12 @@ static void enlist(struct npu_group *group, struct npu_conn *const *members)
 		npu_list_init(&group->runs[i].letters);
 	}
 	npu_list_init(&group->waiting);
-	/* Generations wrap, and a group may outlive a lap. */
+	/* Generations wrap, and a group or a withdrawal may outlive a lap. */
 	while (npu_group_find(group->worker, name->next))
 		name->next = npu_next_generation(name->next);
 	group->id = name->next;
+	if (npu_name_is_withdrawn(name, group->id))
+		name->has_withdrawn = false;
 	name->next = npu_next_generation(name->next);
 	group->failure.seq = UINT64_MAX;
 	npu_hash_insert(&groups->by_id, &group->by_id, group->id);
@@ -149,26 +151,29 @@ static void group_free(struct npu_group *group)
 	free(group);
 }
 
-void npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
-		    const struct npu_break *failure)
+int npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
+		   const struct npu_break *failure)
 {
 	int ret = npu_conn_connect(conn, 0);
 
-	if (!ret || ret == -FI_EAGAIN)
-		npu_reply(conn,
-			  npu_frame_word(NPU_GROUP_BREAK, 0, sizeof(*failure)),
-			  id, npu_coll_data(0, rank, 0), failure);
+	if (ret && ret != -FI_EAGAIN)
+		return ret;
+	return npu_reply(conn,
+			 npu_frame_word(NPU_GROUP_BREAK, 0, sizeof(*failure)),
+			 id, npu_coll_data(0, rank, 0), failure);
 }
 
-void npu_group_tell(struct npu_group *group, uint32_t rank)
+int npu_group_tell(struct npu_group *group, uint32_t rank)
 {
 	struct npu_member *member = &group->members[rank];
+	int ret;
 
 	if (member->is_told || rank == group->layout.rank)
-		return;
-	member->is_told = true;
-	npu_break_send(member->conn, group->id, group->layout.rank,
-		       &group->failure);
+		return 0;
+	ret = npu_break_send(member->conn, group->id, group->layout.rank,
+			     &group->failure);
+	member->is_told = !ret;
+	return ret;
 }
 
 /* They may be waiting for a run that has failed. If it has not, they may have
@@ -198,6 +203,8 @@ void npu_group_break(struct npu_group *group, struct npu_break failure)
 	if (failure.seq >= group->failure.seq)
 		return;
 	group->failure = failure;
+	if (npu_is_withdrawal(&failure))
+		npu_name_withdraw(group->name, group->id);
 	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
 		group->members[rank].is_told = false;
 		if (group->members[rank].has_told)
@@ -213,6 +220,8 @@ void npu_group_break(struct npu_group *group, struct npu_break failure)
 
 void npu_run_fail(struct npu_run *run, int err, uint32_t culprit)
 {
+	struct npu_break failure = {run->seq, err, culprit};
+
 	if (npu_run_has_failed(run))
 		return;
 	if (err == -FI_EINVAL)
@@ -225,7 +234,10 @@ void npu_run_fail(struct npu_run *run, int err, uint32_t culprit)
 		NPU_WARN(FI_LOG_EP_DATA,
 			 "a collective has failed at rank %u: %s\n", culprit,
 			 fi_strerror(-err));
-	npu_group_break(run->group, (struct npu_break){run->seq, err, culprit});
+	/* A dial has met a silent host. */
+	if (npu_is_withdrawal(&failure))
+		failure.err = -FI_EHOSTUNREACH;
+	npu_group_break(run->group, failure);
 }
 
 void npu_group_hear(struct npu_group *group, const struct npu_conn *conn,
@@ -497,6 +509,16 @@ void npu_group_lose_member(struct npu_group *group, const struct npu_conn *conn,
 	}
 }
 
+/* A break that was queued for it has been dropped. */
+static void forget_telling(struct npu_group *group, const struct npu_conn *conn)
+{
+	for (uint32_t rank = 0;
+	     group->failure.err && rank < group->layout.count; rank++) {
+		if (group->members[rank].conn == conn)
+			group->members[rank].is_told = false;
+	}
+}
+
 /* A member may leave once it has done its part, so only a wait for it fails. */
 static void peer_gone(struct npu_conn *conn, int err)
 {
@@ -505,6 +527,7 @@ static void peer_gone(struct npu_conn *conn, int err)
 	npu_list_foreach_safe (group, &npu_groups_of(conn->worker)->all,
 			       entry) {
 		npu_group_enter(group);
+		forget_telling(group, conn);
 		/* It may come back, but messages may be missing then. */
 		if (conn->error)
 			npu_group_lose_member(group, conn, err);

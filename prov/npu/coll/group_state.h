@@ -48,6 +48,18 @@ static inline uint64_t npu_next_generation(uint64_t id)
 	return (id & ~generation) | ((id + 1) & generation);
 }
 
+static inline int64_t npu_generations_after(uint64_t id, uint64_t other)
+{
+	return npu_lead(id, other, NPU_GENERATION_BITS);
+}
+
+/* The others pass over a group whose first barrier one of them gave up on. Only
+ * npu_group_time_out begins such a break. */
+static inline bool npu_is_withdrawal(const struct npu_break *failure)
+{
+	return !failure->seq && failure->err == -FI_ETIMEDOUT;
+}
+
 /* A message, or a fragment of one, that has come before its task. */
 struct npu_letter {
 	struct npu_list entry;
@@ -121,8 +133,25 @@ struct npu_name {
 	struct npu_hash_node node;
 	struct npu_list entry;
 	uint64_t next; /* the id that the next group gets */
+	/* The latest that was withdrawn, which takes all before it along. */
+	bool has_withdrawn;
+	uint64_t withdrawn;
 	struct npu_list mailboxes;
 };
+
+static inline bool npu_name_is_withdrawn(const struct npu_name *name,
+					 uint64_t id)
+{
+	return name->has_withdrawn &&
+	       npu_generations_after(id, name->withdrawn) <= 0;
+}
+
+static inline void npu_name_withdraw(struct npu_name *name, uint64_t id)
+{
+	if (!npu_name_is_withdrawn(name, id))
+		name->withdrawn = id;
+	name->has_withdrawn = true;
+}
 
 /* A worker's. */
 struct npu_groups {
@@ -161,10 +190,12 @@ void npu_group_break(struct npu_group *group, struct npu_break failure);
 /* Breaks the run's group, from that run on. */
 void npu_run_fail(struct npu_run *run, int err, uint32_t culprit);
 
-void npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
-		    const struct npu_break *failure);
-/* Sends a member the group's break, unless it has been told. */
-void npu_group_tell(struct npu_group *group, uint32_t rank);
+/* 0 once it is sent or queued. */
+int npu_break_send(struct npu_conn *conn, uint64_t id, uint32_t rank,
+		   const struct npu_break *failure);
+/* Sends a member the group's break, unless it has been told. One that cannot
+ * be told now is told when it sends something in the group. */
+int npu_group_tell(struct npu_group *group, uint32_t rank);
 /* Takes a member's NPU_GROUP_BREAK. */
 void npu_group_hear(struct npu_group *group, const struct npu_conn *conn,
 		    const struct npu_frame *frame, const void *payload);
