@@ -32,7 +32,7 @@ static void destroy(struct npu_window *window)
 {
 	free(window->bases);
 	free(window->parts);
-	free(window->ballots);
+	free(window->shares);
 	npu_extents_destroy(&window->extents);
 }
 
@@ -40,12 +40,7 @@ static void destroy(struct npu_window *window)
 static int check_terms(const struct npu_window *window)
 {
 	const struct fi_npu_window *view = &window->view;
-	int ret = npu_window_check_same(window, 0, "sizes");
 
-	if (!ret)
-		ret = npu_window_check_same(window, 1, "flags");
-	if (ret)
-		return ret;
 	if (view->flags & ~FI_NPU_MEM_DEVICE)
 		return npu_window_fail(-FI_EBADFLAGS,
 				       "the only flag is FI_NPU_MEM_DEVICE");
@@ -59,16 +54,20 @@ static int check_terms(const struct npu_window *window)
 static int agree_on_terms(struct npu_window *window, uint64_t deadline)
 {
 	struct npu_ballot ballot = {
-		NPU_CALL_CREATE, 0, {window->view.len, window->view.flags}};
-	int ret = npu_random(&ballot.values[2], sizeof(ballot.values[2]));
+		.call = NPU_CALL_CREATE,
+		.terms = {window->view.len, window->view.flags}};
+	int ret = 0;
 
+	/* The largest of many keys would be easier to guess. */
+	if (!window->view.rank)
+		ret = npu_random(&ballot.largest, sizeof(ballot.largest));
 	if (ret)
 		ballot.status = npu_window_fail(ret, "no random key: %s",
 						fi_strerror(-ret));
 	ret = npu_window_vote(window, &ballot, deadline);
 	if (ret)
 		return ret;
-	window->view.key = window->ballots[0].values[2] | KEY_MARK;
+	window->view.key = ballot.largest | KEY_MARK;
 	return check_terms(window);
 }
 
@@ -90,12 +89,13 @@ int npu_window_create(struct npu_window *window, struct npu_hybm *hybm,
 		.given = attr->buf,
 		.bases = calloc(team->count, sizeof(*window->bases)),
 		.parts = calloc(team->count, sizeof(*window->parts)),
-		.ballots = calloc(team->count, sizeof(*window->ballots)),
+		.shares = calloc(team->count,
+				 NPU_SHARE_WORDS * sizeof(*window->shares)),
 		.fd = -1,
 	};
 	window->view.bases = window->bases;
 	if (npu_extents_init(&window->extents, attr->len) || !window->bases ||
-	    !window->parts || !window->ballots)
+	    !window->parts || !window->shares)
 		ret = npu_window_fail(-FI_ENOMEM, "out of memory");
 	else
 		ret = agree_on_terms(window, deadline);
@@ -106,35 +106,42 @@ int npu_window_create(struct npu_window *window, struct npu_hybm *hybm,
 	return ret;
 }
 
+static int exchange_parts(struct npu_window *window, uint64_t deadline)
+{
+	const struct npu_slice *slice = window->slice;
+	const struct npu_slice_info *info =
+		&npu_table_record(window->hybm->table, npu_slice_id(slice))
+			 ->info;
+	const uint64_t mine[NPU_SHARE_WORDS] = {
+		npu_slice_id(slice),
+		(uintptr_t) slice->local.addr,
+		npu_slice_maps(info, 0, info->len) ? info->backing : 0,
+		npu_word_of_device(window->device),
+		window->backing != NULL,
+	};
+	int ret = npu_window_gather(window, mine, deadline);
+	const uint64_t *share;
+
+	for (uint32_t rank = 0; rank < window->view.count && !ret; rank++) {
+		share = npu_window_share(window, rank);
+		window->parts[rank] = (struct npu_window_part){
+			.slice = share[0],
+			.addr = share[1],
+			.backing = share[2],
+			.device = npu_device_of_word(share[3]),
+			.is_whole = share[4],
+		};
+	}
+	return ret;
+}
+
 /* status is that of this rank's steps so far, for the others to hear. */
 static int import(struct npu_window *window, int status, uint64_t deadline)
 {
-	struct npu_ballot ballot = {NPU_CALL_IMPORT, status, {0}};
-	const struct npu_slice *slice = window->slice;
-	const struct npu_slice_info *info;
-	const uint64_t *values;
-	int ret;
+	struct npu_ballot ballot = {.call = NPU_CALL_IMPORT, .status = status};
+	int ret = npu_window_vote(window, &ballot, deadline);
 
-	if (!status) {
-		info = &npu_table_record(window->hybm->table,
-					 npu_slice_id(slice))
-				->info;
-		ballot.values[0] = npu_slice_id(slice);
-		ballot.values[1] = (uintptr_t) slice->local.addr;
-		ballot.values[2] =
-			npu_slice_maps(info, 0, info->len) ? info->backing : 0;
-		ballot.values[3] = window->backing != NULL;
-		ballot.values[4] = npu_ballot_of_device(window->device);
-	}
-	ret = npu_window_vote(window, &ballot, deadline);
-	for (uint32_t rank = 0; rank < window->view.count && !ret; rank++) {
-		values = window->ballots[rank].values;
-		window->parts[rank] = (struct npu_window_part){
-			values[0], values[1],
-			values[2], npu_device_of_ballot(values[4]),
-			values[3], NULL};
-	}
-	return ret;
+	return ret ? ret : exchange_parts(window, deadline);
 }
 
 static bool fills_its_slots(const struct npu_window *window)
@@ -151,7 +158,8 @@ static bool fills_its_slots(const struct npu_window *window)
 static int map(struct npu_window *window, uint64_t deadline)
 {
 	struct npu_ballot ballot = {
-		NPU_CALL_MAP, npu_window_map_parts(window, deadline), {0}};
+		.call = NPU_CALL_MAP,
+		.status = npu_window_map_parts(window, deadline)};
 	int ret = npu_window_vote(window, &ballot, deadline);
 
 	if (ret) {
@@ -341,13 +349,10 @@ int npu_window_remove(struct npu_window *window, uint32_t rank)
 static int agree_on_block(struct npu_window *window, size_t len, size_t align,
 			  uint64_t deadline)
 {
-	struct npu_ballot ballot = {NPU_CALL_ALLOC, 0, {len, align}};
+	struct npu_ballot ballot = {.call = NPU_CALL_ALLOC,
+				    .terms = {len, align}};
 	int ret = npu_window_vote(window, &ballot, deadline);
 
-	if (!ret)
-		ret = npu_window_check_same(window, 0, "sizes");
-	if (!ret)
-		ret = npu_window_check_same(window, 1, "alignments");
 	if (!ret && (!len || align & (align - 1) || align > WINDOW_MAX))
 		ret = npu_window_fail(
 			-FI_EINVAL, "cannot allocate %zu bytes aligned to %zu",
@@ -360,7 +365,7 @@ static int agree_on_block(struct npu_window *window, size_t len, size_t align,
 int npu_window_alloc(struct npu_window *window, size_t len, size_t align,
 		     uint64_t deadline, uint64_t *offset)
 {
-	struct npu_ballot outcome = {NPU_CALL_ALLOCATED, 0, {0}};
+	struct npu_ballot outcome = {.call = NPU_CALL_ALLOCATED};
 	int ret = check_state(window, IN(MAPPED), "allocate in it");
 	size_t taken = 0;
 
@@ -374,10 +379,8 @@ int npu_window_alloc(struct npu_window *window, size_t len, size_t align,
 		outcome.status =
 			npu_window_fail(ret, "cannot allocate %zu bytes: %s",
 					len, fi_strerror(-ret));
-	outcome.values[0] = taken;
+	outcome.terms[0] = taken;
 	ret = npu_window_vote(window, &outcome, deadline);
-	if (!ret)
-		ret = npu_window_check_same(window, 0, "offsets");
 	if (!ret)
 		*offset = taken;
 	else if (!outcome.status)
@@ -388,13 +391,11 @@ int npu_window_alloc(struct npu_window *window, size_t len, size_t align,
 int npu_window_free(struct npu_window *window, uint64_t offset,
 		    uint64_t deadline)
 {
-	struct npu_ballot ballot = {NPU_CALL_FREE, 0, {offset}};
+	struct npu_ballot ballot = {.call = NPU_CALL_FREE, .terms = {offset}};
 	int ret = check_state(window, IN(MAPPED), "free in it");
 
 	if (!ret)
 		ret = npu_window_vote(window, &ballot, deadline);
-	if (!ret)
-		ret = npu_window_check_same(window, 0, "offsets");
 	if (ret)
 		return ret;
 	if (!npu_extents_len(&window->extents, offset))

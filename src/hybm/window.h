@@ -13,8 +13,8 @@
 #include "util/lock.h"
 #include <rdma/fi_ext_npu.h>
 
-/* The most that a rank gives to an all-gather. */
-#define NPU_TEAM_SHARE_MAX 64
+/* The words that a rank gives to an all-gather. */
+#define NPU_SHARE_WORDS 5
 
 /* A failure that no one rank is known to have caused. */
 #define NPU_NO_RANK UINT32_MAX
@@ -30,12 +30,16 @@ struct npu_team {
 };
 
 /*
- * The first two fail with -FI_ETIMEDOUT if the culprit is late, -FI_ECANCELED
+ * The first three fail with -FI_ETIMEDOUT if the culprit is late, -FI_ECANCELED
  * if it has left, -FI_EINVAL if it is in another call, or why it is cut off.
  */
 struct npu_team_ops {
-	int (*allgather)(struct npu_team *team, const void *mine, size_t len,
-			 void *all, uint64_t deadline);
+	/* Replaces each word with the largest that any rank gives. A team's
+	 * first collective is a vote. */
+	int (*vote)(struct npu_team *team, uint64_t *words, size_t count,
+		    uint64_t deadline);
+	int (*allgather)(struct npu_team *team, const uint64_t *mine,
+			 size_t count, uint64_t *all, uint64_t deadline);
 	int (*barrier)(struct npu_team *team, uint64_t deadline);
 	struct npu_hybm_peer *(*peer)(struct npu_team *team, uint32_t rank);
 	/* Fails the accesses that are under way on a slice of ours. */
@@ -73,7 +77,7 @@ struct npu_window {
 	void *given; /* the caller's own memory, or NULL */
 	void **bases;
 	struct npu_window_part *parts;
-	struct npu_ballot *ballots; /* a rank each */
+	uint64_t *shares; /* of the last all-gather */
 	struct npu_extents extents;
 	struct npu_kernel_context *context;
 

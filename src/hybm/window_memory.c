@@ -83,23 +83,23 @@ static struct npu_device *open_device(const struct npu_window *window)
 	return device && device->has_memory ? device : NULL;
 }
 
-/* The ballots hold each rank's device and its logical id. */
+/* The shares hold each rank's device and its logical id. */
 static bool finds_all_owners(const struct npu_window *window)
 {
 	struct npu_device *device = window->device;
-	const uint64_t *values;
+	const uint64_t *share;
 	struct npu_device_id id;
 	bool same_host;
 
 	for (uint32_t rank = 0; device && rank < window->view.count; rank++) {
-		values = window->ballots[rank].values;
-		id = npu_device_of_ballot(values[0]);
+		share = npu_window_share(window, rank);
+		id = npu_device_of_word(share[0]);
 		same_host = npu_window_shares_host(window, rank);
 		if (rank != window->view.rank &&
 		    npu_device_same_server(&device->desc.id, &id, same_host) &&
 		    npu_device_can_map(&device->desc.id, &id, same_host) &&
 		    !device->ops->vmm->finds_owner(device, id.physical,
-						   (int) values[1]))
+						   (int) share[1]))
 			return false;
 	}
 	return true;
@@ -109,22 +109,20 @@ static bool finds_all_owners(const struct npu_window *window)
 int npu_window_choose_method(struct npu_window *window, uint64_t deadline)
 {
 	struct npu_ballot ballot = {.call = NPU_CALL_METHOD};
+	uint64_t share[NPU_SHARE_WORDS] = {0};
 	int ret;
 
 	window->device = open_device(window);
-	ballot.values[0] = npu_ballot_of_device(window->device);
-	ballot.values[1] =
-		window->device ? (uint64_t) window->device->desc.logical : 0;
+	share[0] = npu_word_of_device(window->device);
+	share[1] = window->device ? (uint64_t) window->device->desc.logical : 0;
+	ret = npu_window_gather(window, share, deadline);
+	if (ret)
+		return ret;
+	ballot.largest = !finds_all_owners(window);
 	ret = npu_window_vote(window, &ballot, deadline);
 	if (ret)
 		return ret;
-	ballot.values[0] = finds_all_owners(window);
-	ret = npu_window_vote(window, &ballot, deadline);
-	if (ret)
-		return ret;
-	window->shares_handles = true;
-	for (uint32_t rank = 0; rank < window->view.count; rank++)
-		window->shares_handles &= window->ballots[rank].values[0] != 0;
+	window->shares_handles = !ballot.largest;
 	if (!window->shares_handles)
 		NPU_FALLBACK(window_by_keys, FI_LOG_MR,
 			     "device windows use IPC keys, as their ranks do "

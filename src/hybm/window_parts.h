@@ -6,7 +6,7 @@
 #include "hybm/window.h"
 
 _Static_assert(sizeof(struct npu_device_id) == sizeof(uint64_t),
-	       "an id is one value of a ballot");
+	       "an id is one word of a share");
 
 /* window_vote.c */
 
@@ -19,16 +19,20 @@ enum npu_window_call {
 	NPU_CALL_ALLOCATED,
 	NPU_CALL_FREE,
 	NPU_CALL_CLOSE,
+	NPU_CALL_COUNT
 };
 
-/* What each rank gives to a collective call. */
+#define NPU_BALLOT_TERMS 2
+
+/* What each rank gives to a vote. */
 struct npu_ballot {
-	uint32_t call;
-	int32_t status; /* of what it did alone */
-	uint64_t values[5];
+	enum npu_window_call call;
+	int status; /* of what it did alone */
+	uint64_t terms[NPU_BALLOT_TERMS]; /* which all ranks must give alike */
+	uint64_t largest; /* becomes the largest that any rank gives */
 };
 
-static inline uint64_t npu_ballot_of_device(const struct npu_device *device)
+static inline uint64_t npu_word_of_device(const struct npu_device *device)
 {
 	uint64_t value = 0;
 
@@ -37,7 +41,7 @@ static inline uint64_t npu_ballot_of_device(const struct npu_device *device)
 	return value;
 }
 
-static inline struct npu_device_id npu_device_of_ballot(uint64_t value)
+static inline struct npu_device_id npu_device_of_word(uint64_t value)
 {
 	struct npu_device_id id;
 
@@ -45,12 +49,19 @@ static inline struct npu_device_id npu_device_of_ballot(uint64_t value)
 	return id;
 }
 
-/* Fills window->ballots. Fails on every rank if it does on one. */
-int npu_window_vote(struct npu_window *window, const struct npu_ballot *mine,
+static inline const uint64_t *npu_window_share(const struct npu_window *window,
+					       uint32_t rank)
+{
+	return window->shares + (size_t) rank * NPU_SHARE_WORDS;
+}
+
+/* Fails on every rank if it does on one, or if their calls or terms differ. */
+int npu_window_vote(struct npu_window *window, struct npu_ballot *ballot,
 		    uint64_t deadline);
-/* -FI_EINVAL unless one of the values is the same in all the ballots. */
-int npu_window_check_same(const struct npu_window *window, size_t index,
-			  const char *what);
+/* Gives each rank every rank's share, so its cost grows with the group. A vote
+ * must have shown that all ranks will call it. */
+int npu_window_gather(struct npu_window *window,
+		      const uint64_t share[NPU_SHARE_WORDS], uint64_t deadline);
 
 /* window_memory.c: this rank's part. */
 

@@ -191,6 +191,81 @@ WINDOW_TEST(different_sizes_are_named_on_every_rank)
 	ranks_close_window(window);
 }
 
+/* Each rank in turn is the odd one, with a value above or below the others'. */
+WINDOW_TEST_OF(5, NO_VICTIM, any_one_rank_that_differs_is_named)
+{
+	struct fi_npu_window *window = ranks_window(MIB, 0);
+	int ms = patience_ms();
+	uint64_t offset;
+	char text[64];
+
+	for (uint32_t odd = 1; odd < me.count; odd++) {
+		check_eq(me.npu->window_alloc(window, 8,
+					      me.rank == odd ? 8 : 16, ms,
+					      &offset),
+			 -FI_EINVAL);
+		snprintf(text, sizeof(text),
+			 "alignments: 16 on rank 0, 8 on rank %u", odd);
+		check_says(text);
+		check_eq(me.npu->window_free(window, me.rank == odd, ms),
+			 -FI_EINVAL);
+		snprintf(text, sizeof(text),
+			 "offsets: 0 on rank 0, 1 on rank %u", odd);
+		check_says(text);
+		check_eq(me.rank == odd ? me.npu->window_free(window, 8, ms) :
+					  me.npu->window_alloc(window, 8, 0, ms,
+							       &offset),
+			 -FI_EINVAL);
+		snprintf(text, sizeof(text), "rank %u made another call", odd);
+		check_says(text);
+	}
+	ranks_close_window(window);
+}
+
+static uint64_t bytes_sent(void)
+{
+	struct fi_npu_stat stats[16];
+	size_t count = LENGTH(stats);
+	uint64_t total = 0;
+
+	check_ok(me.npu->stats(me.node->ep, stats, &count));
+	while (count--)
+		total += stats[count].value;
+	return total;
+}
+
+static void count_votes(void)
+{
+	/* An allocation is two votes, even if it fails, and a free is one. */
+	enum {
+		VOTES = 5,
+		ROUND_MAX = 128
+	};
+	uint64_t offset, before, sent, rounds = 0;
+	struct fi_npu_window *window;
+
+	ranks_connect(node_open(OPTS(0)));
+	window = ranks_window(MIB, 0);
+	before = bytes_sent();
+	check_ok(me.npu->window_alloc(window, MIB, 0, patience_ms(), &offset));
+	check_eq(me.npu->window_alloc(window, MIB, 0, patience_ms(), &sent),
+		 -FI_ENOSPC);
+	check_ok(me.npu->window_free(window, offset, patience_ms()));
+	sent = bytes_sent() - before;
+	while (1U << rounds < me.count)
+		rounds++;
+	check(sent && sent <= rounds * VOTES * ROUND_MAX);
+	ranks_close_window(window);
+}
+
+Test(window, the_bytes_of_a_vote_grow_as_the_log_of_the_ranks)
+{
+	static const uint32_t job_sizes[] = {2, 5, 24};
+
+	for (size_t i = 0; i < LENGTH(job_sizes); i++)
+		ranks_run(job_sizes[i], NO_VICTIM, count_votes);
+}
+
 WINDOW_TEST(bad_arguments_are_refused_alone)
 {
 	struct fi_npu_window_attr attr = ranks_window_attr(MIB, 0);
@@ -298,6 +373,21 @@ Test(window, the_rank_that_never_came_is_blamed)
 			      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	check(blamed_rightly != MAP_FAILED);
 	ranks_run(RANKS, NO_VICTIM, wait_for_rank_2);
+}
+
+/* Only rank 0 has a limit, and rank 1 is the first that it waits for. */
+WINDOW_TEST(a_rank_that_is_late_for_a_vote_is_blamed)
+{
+	struct fi_npu_window *window = ranks_window(MIB, 0);
+
+	ranks_sync();
+	if (me.rank != 1) {
+		check_eq(me.npu->window_free(window, 0, me.rank ? -1 : 50),
+			 -FI_ETIMEDOUT);
+		check_says("rank 1 did not come");
+	}
+	ranks_sync();
+	check_eq(me.npu->window_close(window, patience_ms()), -FI_ETIMEDOUT);
 }
 
 WINDOW_TEST_OF(2, 1, a_death_before_first_contact_ends_an_endless_wait)

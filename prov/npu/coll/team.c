@@ -31,7 +31,7 @@ struct round {
 	struct npu_list entry; /* once it is abandoned */
 	bool has_ended;
 	int err;
-	char shares[];
+	uint64_t words[];
 };
 
 static struct worker_state *state_of(const struct npu_worker *worker)
@@ -64,26 +64,30 @@ static bool has_ended(void *round)
 	return ((struct round *) round)->has_ended;
 }
 
-/* A barrier if len is 0. */
-static int run(struct team *self, const void *mine, size_t len, void *all,
+/* On count words from each rank. The result is written only on success. */
+static int run(struct team *self, enum fi_collective_op kind, enum fi_op op,
+	       const uint64_t *mine, size_t count, uint64_t *result,
 	       uint64_t deadline)
 {
 	struct worker_state *state = state_of(self->worker);
-	size_t whole = len * self->team.count;
+	bool gathers = kind == FI_ALLGATHER;
+	size_t len = count * sizeof(*mine),
+	       whole = gathers ? len * self->team.count : len;
 	struct round *round = calloc(1, sizeof(*round) + whole);
-	struct npu_collective call = {.kind = len ? FI_ALLGATHER : FI_BARRIER,
-				      .datatype = FI_UINT8,
-				      .op = FI_NOOP,
-				      .size = 1,
-				      .count = len};
+	struct npu_collective call = {.kind = kind,
+				      .datatype = FI_UINT64,
+				      .op = op,
+				      .size = sizeof(*mine),
+				      .count = count};
 	int ret;
 
 	self->team.culprit = NPU_NO_RANK;
 	if (!round)
 		return -FI_ENOMEM;
 	npu_list_init(&round->entry);
-	call.result.addr = round->shares;
-	call.input.addr = round->shares + len * self->team.rank;
+	call.result.addr = (char *) round->words;
+	call.input.addr =
+		call.result.addr + (gathers ? len * self->team.rank : 0);
 	npu_copy(call.input.addr, mine, len);
 	ret = npu_group_start(self->group, &call, 0, round, round_ended);
 	if (!ret && npu_wait_until(&state->wait, npu_ms_until(deadline),
@@ -98,17 +102,35 @@ static int run(struct team *self, const void *mine, size_t len, void *all,
 		}
 	}
 	if (!ret)
-		npu_copy(all, round->shares, whole);
+		npu_copy(result, round->words, whole);
 	free(round);
+	return ret;
+}
+
+/*
+ * Only a barrier shows who is late: in an all-reduce, a silent partner may be
+ * waiting for another. The operation keeps this barrier from passing for the
+ * window's own.
+ */
+static int vote(struct team *self, uint64_t *words, size_t count,
+		uint64_t deadline)
+{
+	int ret = run(self, FI_BARRIER, FI_MAX, NULL, 0, NULL, deadline);
+
+	if (ret)
+		return ret;
+	ret = run(self, FI_ALLREDUCE, FI_MAX, words, count, words, deadline);
+	if (ret == -FI_ETIMEDOUT)
+		self->team.culprit = NPU_NO_RANK;
 	return ret;
 }
 
 /*
  * A rank that gives up in the first barrier may try again, so the others wait
  * for it in the next group. Its part in that barrier may have got through, but
- * none in the vote that follows.
+ * none in the all-reduce that follows.
  */
-static int meet(struct team *self, const void *mine, size_t len, void *all,
+static int meet(struct team *self, uint64_t *words, size_t count,
 		uint64_t deadline)
 {
 	uint32_t first_missed = NPU_NO_RANK, missed;
@@ -124,8 +146,7 @@ static int meet(struct team *self, const void *mine, size_t len, void *all,
 				     &self->group);
 		if (ret)
 			return ret;
-		ret = run(self, NULL, 0, NULL, deadline) ?:
-			      run(self, mine, len, all, deadline);
+		ret = vote(self, words, count, deadline);
 		/* Those that gave up did so for the one that was missed first.
 		 */
 		missed = self->team.culprit;
@@ -138,17 +159,24 @@ static int meet(struct team *self, const void *mine, size_t len, void *all,
 	return ret;
 }
 
-static int team_allgather(struct npu_team *team, const void *mine, size_t len,
-			  void *all, uint64_t deadline)
+static int team_vote(struct npu_team *team, uint64_t *words, size_t count,
+		     uint64_t deadline)
 {
 	struct team *self = team_of(team);
 
-	return (self->group ? run : meet)(self, mine, len, all, deadline);
+	return (self->group ? vote : meet)(self, words, count, deadline);
+}
+
+static int team_allgather(struct npu_team *team, const uint64_t *mine,
+			  size_t count, uint64_t *all, uint64_t deadline)
+{
+	return run(team_of(team), FI_ALLGATHER, FI_NOOP, mine, count, all,
+		   deadline);
 }
 
 static int team_barrier(struct npu_team *team, uint64_t deadline)
 {
-	return team_allgather(team, NULL, 0, NULL, deadline);
+	return run(team_of(team), FI_BARRIER, FI_NOOP, NULL, 0, NULL, deadline);
 }
 
 static struct npu_hybm_peer *team_peer(struct npu_team *team, uint32_t rank)
@@ -164,6 +192,7 @@ static void team_abort_accesses(struct npu_team *team, uint64_t slice)
 }
 
 static const struct npu_team_ops team_ops = {
+	.vote = team_vote,
 	.allgather = team_allgather,
 	.barrier = team_barrier,
 	.peer = team_peer,

@@ -7,7 +7,7 @@
 #include "coll/group.h"
 #include "hybm/window.h"
 
-/* Makes no contact: the ranks find each other in the first all-gather, by the
+/* Makes no contact: the ranks find each other in the first vote, by the
  * addresses and the tag. */
 int npu_team_open(struct npu_worker *worker, const fi_addr_t *addrs,
 		  size_t count, uint64_t tag, uint64_t deadline,
