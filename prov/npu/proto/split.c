@@ -7,6 +7,11 @@
 
 /* The peer starts later, by about the time it takes to copy this much. */
 #define HEAD_START (4 * NPU_KIB)
+/* Beyond this, the border between the halves moves until they take equally
+ * long. In a shorter copy, the cache misses would cost more than that saves. */
+#define LEAN_FROM  (128 * NPU_KIB)
+#define LEAN_PARTS 512 /* it moves by one at a time */
+#define LEAN_MAX   (LEAN_PARTS / 8)
 /* A peer that is polling answers well within this. */
 #define SILENCE_NS (5 * NPU_US)
 /* After this much, the owner looks whether a silent peer is back. */
@@ -42,6 +47,8 @@ static const struct {
 
 struct conn_state {
 	struct npu_chooser choosers[NPU_SPLIT_KINDS][3]; /* and by size */
+	/* The parts that the peer copies beyond its half. */
+	int8_t leans[NPU_SPLIT_KINDS];
 	unsigned int announced; /* our sends that the peer has yet to end */
 	uint64_t next_turn; /* before which no message begins to move */
 };
@@ -74,6 +81,26 @@ static _Atomic uint64_t *handoff_of(const struct npu_conn *conn)
 	return &conn->worker->links.ep.shared->handoff;
 }
 
+static int8_t *lean_of(const struct npu_split *split)
+{
+	struct conn_state *state =
+		npu_conn_state(split->transfer.req.conn, &npu_split_protocol);
+
+	return &state->leans[split->kind];
+}
+
+/* The kernel writes to another process more slowly than it reads from one, and
+ * cores differ in their caches and their way to memory. */
+static void lean_on_the_faster(const struct npu_split *split)
+{
+	int8_t *lean = lean_of(split);
+
+	if (split->has_waited && *lean > -LEAN_MAX)
+		--*lean;
+	else if (!split->has_waited && *lean < LEAN_MAX)
+		++*lean;
+}
+
 static void begin_piece(struct npu_split *split, size_t front)
 {
 	split->front = front;
@@ -104,11 +131,15 @@ static int step_settle(struct npu_request *req)
 		npu_handoff_settle(handoff_of(req->conn));
 	struct npu_split *split = split_of(req);
 
-	if (state == NPU_HANDOFF_TAKEN)
+	if (state == NPU_HANDOFF_TAKEN) {
+		split->has_waited = true;
 		return -FI_EAGAIN;
+	}
 	*offerer_of(req->conn) = NULL;
 	split->was_helped = state == NPU_HANDOFF_DONE;
 	if (split->was_helped) {
+		if (split->transfer.len > LEAN_FROM)
+			lean_on_the_faster(split);
 		split->transfer.done = split->front;
 		if (split->kind < NPU_SPLIT_WRITE)
 			npu_mark_initialized(
@@ -142,6 +173,9 @@ static npu_step *offer_front(struct npu_split *split)
 					&offer.source))
 		return split->ops->finish;
 	offer.len = (transfer->len - HEAD_START) / 2;
+	if (transfer->len > LEAN_FROM)
+		offer.len += (ssize_t) (transfer->len / LEAN_PARTS) *
+			     *lean_of(split);
 	offer.len -= (start + offer.len) % (4 * NPU_KIB);
 	offer.id = npu_handoff_offer(handoff_of(conn));
 	begin_piece(split, offer.len);
@@ -328,7 +362,7 @@ void npu_split_start(struct npu_split *split, const struct npu_split_ops *ops,
 	split->chooser = NULL;
 	split->ops = ops;
 	split->kind = (uint8_t) kind;
-	split->was_helped = false;
+	split->was_helped = split->has_waited = false;
 	split->began = 0;
 	split->copied = 0;
 	npu_request_queue(req, NPU_Q_COPY, step_choose);

@@ -48,6 +48,7 @@ struct npu_split {
 	uint8_t kind;
 	uint8_t way;
 	bool was_helped;
+	bool has_waited; /* for the peer's half */
 	uint64_t began; /* 0 unless it is timed */
 	size_t timed_len; /* the bytes that move from then on */
 	size_t front; /* where the piece that the owner is copying starts */
