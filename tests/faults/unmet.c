@@ -26,7 +26,7 @@ Test(unmet, one_that_closed_without_contact_has_not_failed)
 	expect_to_stay_posted(node);
 }
 
-Test(unmet, a_notice_that_is_read_late_still_counts)
+static void read_notice_late(bool transmits)
 {
 	struct node *node, *closer;
 	uint64_t posted;
@@ -38,12 +38,27 @@ Test(unmet, a_notice_that_is_read_late_still_counts)
 	posted = now_ms();
 	post(fi_recv(node->ep, NULL, 0, NULL, node->peer, CTX(1)));
 	progress_for(10);
+	if (transmits)
+		check(fi_inject(node->ep, "", 1, node->peer));
 	sabotage_stop();
 	node_hear_callers(node_open(OPTS(.domain_of = node)));
 	progress();
 	if (now_ms() - posted > 900)
 		skip("the machine took longer than the provider waits");
 	expect_quiet(node->rx_cq);
+	if (transmits)
+		check_eq(retry(fi_inject(node->ep, "", 1, node->peer)),
+			 -FI_ECONNREFUSED);
+}
+
+Test(unmet, a_notice_that_is_read_late_still_counts)
+{
+	read_notice_late(false);
+}
+
+Test(unmet, a_transmit_does_not_end_the_wait_for_a_notice)
+{
+	read_notice_late(true);
 }
 
 Test(unmet, one_that_only_sent_and_closed_has_not_failed)

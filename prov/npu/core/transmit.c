@@ -17,13 +17,14 @@ int npu_transmit_admit(struct npu_worker *worker,
 				  "the endpoint has no transmit CQ\n");
 	/* Those that waited for a failed dial are told first, so that this
 	 * transmit gets a dial of its own. */
-	for (int turn = 0; npu_unlikely(conn->unreachable) && turn < 2;
-	     turn++) {
-		conn->patience_ends = 0;
+	for (int turn = 0; npu_unlikely(conn->unreachable) && turn < 2; turn++)
 		npu_worker_progress(worker);
-	}
 	if (conn->error)
 		return conn->error;
+	/* They still wait for a notice that the peer has closed. */
+	if (npu_unlikely(conn->unreachable == -FI_ECONNREFUSED) &&
+	    npu_list_empty(&conn->channels))
+		return -FI_EAGAIN;
 	if (!npu_transmit_has_room(conn, transmit->flags))
 		return -FI_EAGAIN;
 	if (!needs_link || conn->tx)
