@@ -330,13 +330,31 @@ JOB_TEST(collective, 2, NO_VICTIM, a_counter_starts_one)
 	check_ok(fi_cntr_add(cntr, 1));
 	expect_done(me.node->tx_cq, &trial);
 	trial_check(&trial);
-
-	trial.context.trigger.threshold.threshold = 3;
-	trial_post(&trial);
-	leave(group);
-	check_ok(fi_cntr_add(cntr, 1));
-	expect_error(me.node->tx_cq, &trial, FI_ECANCELED);
 	trial_release(&trial);
+	leave(group);
+	check_ok(fi_close(&cntr->fid));
+}
+
+JOB_TEST(collective, 1, NO_VICTIM, leaving_cancels_the_groups_triggered_ones)
+{
+	struct group *groups[] = {group_join(NULL, 1), group_join(NULL, 1)};
+	struct fi_triggered_context *when[4];
+	struct fid_cntr *cntr;
+
+	check_ok(fi_cntr_open(me.node->domain, &(struct fi_cntr_attr){0}, &cntr,
+			      NULL));
+	for (size_t i = 0; i < LENGTH(when); i++) {
+		when[i] = trigger_at(cntr, 1);
+		post(fi_barrier2(me.node->ep, fi_mc_addr(groups[i % 2]->mc),
+				 FI_TRIGGER, when[i]));
+	}
+	for (size_t i = 0; i < LENGTH(groups); i++) {
+		check_eq(fi_close(&cntr->fid), -FI_EBUSY);
+		leave(groups[i]);
+		expect_error(me.node->tx_cq, when[i], FI_ECANCELED);
+		expect_error(me.node->tx_cq, when[i + 2], FI_ECANCELED);
+		expect_quiet(me.node->tx_cq);
+	}
 	check_ok(fi_close(&cntr->fid));
 }
 

@@ -157,7 +157,7 @@ NPU_INLINE int describe(struct npu_worker *worker, const struct call *call,
 			      shape->result, call->result, call->result_desc);
 }
 
-/* A collective that waits for a counter. Its group may be closed meanwhile. */
+/* A collective that waits for a counter. */
 struct triggered {
 	struct npu_trigger trigger;
 	fi_addr_t group;
@@ -184,21 +184,35 @@ static int triggered_start(struct npu_trigger *trigger)
 	return ret;
 }
 
+static const struct npu_trigger_ops triggered_ops = {triggered_start,
+						     triggered_free};
+
+static bool is_of_group(struct npu_trigger *trigger, const void *group)
+{
+	return trigger->ops == &triggered_ops &&
+	       container_of(trigger, struct triggered, trigger)->group ==
+		       npu_group_id(group);
+}
+
+void npu_collectives_cancel_triggered(struct npu_worker *worker,
+				      const struct npu_group *group)
+{
+	npu_triggers_cancel_if(worker, is_of_group, group);
+}
+
 static NPU_NOINLINE int start_later(struct npu_ep *ep, fi_addr_t group,
 				    const struct npu_collective *collective,
 				    uint64_t flags, void *context)
 {
-	static const struct npu_trigger_ops ops = {triggered_start,
-						   triggered_free};
 	struct triggered *self = malloc(sizeof(*self));
 	int ret;
 
 	if (!self)
 		return -FI_ENOMEM;
-	*self = (struct triggered){
-		{.ops = &ops, .flags = flags | FI_COLLECTIVE | FI_SEND},
-		group,
-		*collective};
+	*self = (struct triggered){{.ops = &triggered_ops,
+				    .flags = flags | FI_COLLECTIVE | FI_SEND},
+				   group,
+				   *collective};
 	ret = npu_ep_trigger(ep, &self->trigger, context);
 	if (ret)
 		free(self);

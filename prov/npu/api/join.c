@@ -38,6 +38,7 @@ static void mc_free(struct mc *mc)
 	npu_eq_forget(mc->eq, mc->event, &mc->fid.fid);
 	if (mc->group) {
 		npu_group_disown_first(mc->group);
+		npu_collectives_cancel_triggered(worker, mc->group);
 		npu_group_close(mc->group);
 	}
 	npu_unlock(&worker->lock);

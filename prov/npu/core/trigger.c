@@ -542,6 +542,23 @@ int npu_trigger_cancel(struct npu_worker *worker, uint64_t sides, void *context)
 	return -FI_ENOENT;
 }
 
+void npu_triggers_cancel_if(struct npu_worker *worker,
+			    bool (*matches)(struct npu_trigger *trigger,
+					    const void *arg),
+			    const void *arg)
+{
+	struct npu_trigger *trigger;
+
+	npu_list_foreach_safe (trigger, &worker->triggers, by_worker) {
+		if (!matches(trigger, arg) || !fail(trigger, -FI_ECANCELED))
+			continue;
+		trigger->err = -FI_ECANCELED;
+		npu_list_remove(&trigger->by_cntr);
+		npu_list_append(&trigger->cntr->due, &trigger->by_cntr);
+		wake(worker);
+	}
+}
+
 static bool drop_work_in(struct npu_list *list, const void *work)
 {
 	struct npu_trigger *trigger;

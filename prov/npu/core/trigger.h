@@ -58,6 +58,12 @@ void npu_trigger_keep(struct npu_trigger *trigger);
  * FI_RECV or both. -FI_ENOENT if there is none. */
 int npu_trigger_cancel(struct npu_worker *worker, uint64_t sides,
 		       void *context);
+/* The same for each that matches. If a CQ has no memory, progress reports it.
+ */
+void npu_triggers_cancel_if(struct npu_worker *worker,
+			    bool (*matches)(struct npu_trigger *trigger,
+					    const void *arg),
+			    const void *arg);
 /* Drops that deferred work, or all for NULL, and says whether there was any. */
 bool npu_triggers_drop_work(struct npu_cntr *cntr, const void *work);
 /* Drops those of a side that closes. */
