@@ -358,6 +358,49 @@ JOB_TEST(collective, 1, NO_VICTIM, leaving_cancels_the_groups_triggered_ones)
 	check_ok(fi_close(&cntr->fid));
 }
 
+static void sum_with(const struct group *group, uint64_t flags, void *context)
+{
+	static int32_t value;
+
+	post(fi_allreduce(me.node->ep, &value, 1, NULL, &value, NULL,
+			  fi_mc_addr(group->mc), FI_INT32, FI_SUM, flags,
+			  context));
+}
+
+static void override_defaults(void)
+{
+	struct fid_ep *ep, *alias;
+	struct group *group;
+	void *when;
+
+	collective_connect(OPTS(.selective = true, .tx_flags = FI_COMPLETION,
+				.counters = true));
+	group = group_join(NULL, 1);
+	sum_with(group, 0, CTX(2));
+	sum_with(group, FI_COMPLETION, CTX(3));
+	expect_done(me.node->tx_cq, CTX(3));
+	meet_in(group);
+
+	ep = me.node->ep;
+	check_ok(fi_ep_alias(ep, &alias,
+			     FI_TRANSMIT | FI_TRIGGER | FI_COMPLETION));
+	me.node->ep = alias;
+	when = trigger_at(me.node->cntr[CNTR_SEND], 4);
+	post(fi_barrier(alias, fi_mc_addr(group->mc), when));
+	expect_quiet(me.node->tx_cq);
+	sum_with(group, 0, NULL);
+	expect_done(me.node->tx_cq, when);
+	me.node->ep = ep;
+	check_ok(fi_close(&alias->fid));
+	leave(group);
+	collective_disconnect();
+}
+
+Test(collective, only_a_call_without_flags_takes_the_defaults)
+{
+	ranks_run(1, NO_VICTIM, override_defaults);
+}
+
 static int query(enum fi_collective_op kind, enum fi_datatype datatype,
 		 enum fi_op op)
 {

@@ -222,7 +222,7 @@ static NPU_NOINLINE int start_later(struct npu_ep *ep, fi_addr_t group,
 NPU_INLINE ssize_t start(struct fid_ep *fid, const struct call *call)
 {
 	struct npu_ep *ep = npu_ep_of(fid);
-	uint64_t flags = call->flags | ep->tx.flags;
+	uint64_t flags = call->flags | ep->tx.forced_flags;
 	struct npu_worker *worker = ep->tx.worker;
 	struct npu_collective collective;
 	struct npu_group *group;
@@ -259,9 +259,11 @@ static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags,
 					.context = context});
 }
 
+/* The only call that has no flags to override the endpoint's. */
 static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
 {
-	return barrier2(ep, group, 0, context);
+	return barrier2(ep, group, npu_ep_of(ep)->tx.flags & CALL_FLAGS,
+			context);
 }
 
 static ssize_t broadcast(struct fid_ep *ep, void *buf, size_t count, void *desc,
