@@ -401,6 +401,22 @@ Test(collective, only_a_call_without_flags_takes_the_defaults)
 	ranks_run(1, NO_VICTIM, override_defaults);
 }
 
+JOB_TEST(collective, 2, NO_VICTIM, a_root_may_be_removed_and_inserted_again)
+{
+	struct address address = {.len = sizeof(address.bytes)};
+	struct group *group = group_join(NULL, 2);
+	fi_addr_t *root = &group->addrs[1];
+
+	check_ok(fi_av_lookup(me.node->av, *root, address.bytes, &address.len));
+	check_ok(fi_av_remove(me.node->av, root, 1, 0));
+	check_eq(fi_broadcast(me.node->ep, NULL, 0, NULL, fi_mc_addr(group->mc),
+			      *root, FI_INT32, 0, NULL),
+		 -FI_EINVAL);
+	*root = av_insert(me.node->av, address);
+	trial_run(trial_of(group, FI_BROADCAST, 10));
+	leave(group);
+}
+
 static int query(enum fi_collective_op kind, enum fi_datatype datatype,
 		 enum fi_op op)
 {

@@ -119,6 +119,7 @@ NPU_INLINE int describe(struct npu_worker *worker, const struct call *call,
 {
 	const struct shape *shape = &shapes[call->kind];
 	const struct npu_layout *layout;
+	int root;
 
 	*group = npu_group_find(worker, call->group);
 	if (!*group)
@@ -145,13 +146,10 @@ NPU_INLINE int describe(struct npu_worker *worker, const struct call *call,
 			-FI_EMSGSIZE, FI_LOG_EP_DATA,
 			"this collective takes at most %zu elements\n",
 			max_count(collective->size));
-	collective->root =
-		shape->has_root ? npu_group_rank_of(*group, call->root) : 0;
-	if (collective->root == NPU_NO_MEMBER)
-		return NPU_REFUSE(
-			-FI_EINVAL, FI_LOG_EP_DATA,
-			"the root, address %llu, is not in the group\n",
-			(unsigned long long) call->root);
+	root = shape->has_root ? npu_group_rank_of(*group, call->root) : 0;
+	if (root < 0)
+		return root;
+	collective->root = (uint32_t) root;
 	return locate(&collective->input, worker, layout, collective, shape->input, call->buf, call->desc) ?:
 		       locate(&collective->result, worker, layout, collective,
 			      shape->result, call->result, call->result_desc);

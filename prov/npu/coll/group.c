@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A group's life, the order of its segments, and how a failure spreads. */
 #include "coll/group_state.h"
+#include "core/conn_av.h"
 #include <stdlib.h>
 
 /* A collective. Its request is bare, as a connection's failure must not end it
@@ -42,19 +43,30 @@ const struct npu_layout *npu_group_layout(const struct npu_group *group)
 	return &group->layout;
 }
 
-/* The search starts where a group of a whole AV has it. */
-uint32_t npu_group_rank_of(const struct npu_group *group, fi_addr_t addr)
+static NPU_NOINLINE int search_for_rank(const struct npu_group *group,
+					fi_addr_t addr)
 {
-	const struct npu_conn *conn = npu_conn_known(group->worker, addr);
-	uint32_t count = group->layout.count;
+	struct npu_conn *conn = npu_conn_known(group->worker, addr);
+	int ret = conn ? 0 : npu_conn_resolve(group->worker, addr, &conn);
 
-	if (addr < count && group->members[addr].conn == conn)
-		return (uint32_t) addr;
-	for (uint32_t rank = 0; rank < count; rank++) {
+	if (ret)
+		return ret;
+	for (uint32_t rank = 0; rank < group->layout.count; rank++) {
 		if (group->members[rank].conn == conn)
-			return rank;
+			return (int) rank;
 	}
-	return NPU_NO_MEMBER;
+	return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_DATA,
+			  "address %llu is not in the group\n",
+			  (unsigned long long) addr);
+}
+
+/* It looks first where a group of a whole AV has it. */
+int npu_group_rank_of(const struct npu_group *group, fi_addr_t addr)
+{
+	if (addr < group->layout.count &&
+	    group->members[addr].conn == npu_conn_known(group->worker, addr))
+		return (int) addr;
+	return search_for_rank(group, addr);
 }
 
 void npu_group_disown_first(struct npu_group *group)

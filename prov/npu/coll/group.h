@@ -46,8 +46,9 @@ void npu_group_close(struct npu_group *group);
 /* The same on every member, and the key for npu_group_find. */
 uint64_t npu_group_id(const struct npu_group *group);
 const struct npu_layout *npu_group_layout(const struct npu_group *group);
-/* The rank of an address in the AV, or NPU_NO_MEMBER. */
-uint32_t npu_group_rank_of(const struct npu_group *group, fi_addr_t addr);
+/* The rank of an address in the AV, -FI_EINVAL if it is no member, or an error
+ * of npu_conn_resolve. */
+int npu_group_rank_of(const struct npu_group *group, fi_addr_t addr);
 /* NULL unless it is open. */
 struct npu_group *npu_group_find(struct npu_worker *worker, uint64_t id);
 
