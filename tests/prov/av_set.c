@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_av_set(3). */
 #include "prov/collective.h"
+#include "prov/sep.h"
 
 SUITE(av_set);
 
@@ -62,4 +63,76 @@ JOB_TEST(av_set, 5, NO_VICTIM, sets_keep_their_order)
 	check_ok(fi_close(&all->fid));
 	check_ok(fi_close(&odd->fid));
 	check_ok(fi_close(&low->fid));
+}
+
+static struct sep *open_with_eq(struct fid_eq **eq)
+{
+	struct sep *sep = sep_prepare(2, 2, OPTS(0));
+
+	check_ok(fi_eq_open(sep->host->fabric, &(struct fi_eq_attr){0}, eq,
+			    NULL));
+	check_ok(fi_scalable_ep(sep->host->domain, sep->info, &sep->ep, NULL));
+	check_ok(fi_scalable_ep_bind(sep->ep, &sep->av->fid, 0));
+	check_ok(fi_scalable_ep_bind(sep->ep, &(*eq)->fid, 0));
+	check_ok(fi_enable(sep->ep));
+	for (size_t i = 0; i < 2; i++) {
+		sep_open_tx(sep, i);
+		sep_open_rx(sep, i);
+	}
+	return sep;
+}
+
+static int open_range(struct sep *sep, int first_context, int last_context,
+		      struct fid_av_set **set)
+{
+	struct fi_av_set_attr attr = {
+		.start_addr = fi_rx_addr(0, first_context, CTX_BITS),
+		.end_addr = fi_rx_addr(1, last_context, CTX_BITS),
+		.stride = 1};
+
+	return fi_av_set(sep->av, &attr, set, NULL);
+}
+
+/* Both have the same AV, and sum in their contexts 1. */
+Test(av_set, scalable_endpoints_join_a_range_of_contexts)
+{
+	struct fi_eq_entry entry;
+	struct fid_av_set *set;
+	struct fid_mc *mcs[2];
+	struct fid_eq *eqs[2];
+	struct sep *seps[2];
+	int32_t values[] = {1, 2};
+	uint32_t event;
+
+	for (size_t i = 0; i < 2; i++)
+		seps[i] = open_with_eq(&eqs[i]);
+	for (size_t i = 0; i < 2; i++) {
+		av_insert(seps[i]->av, address_of(seps[0]->ep));
+		av_insert(seps[i]->av, address_of(seps[1]->ep));
+		check_ok(open_range(seps[i], 1, 1, &set));
+		check_eq(fi_join_collective(seps[i]->tx[0].ep, FI_ADDR_NOTAVAIL,
+					    set, 0, &mcs[i], NULL),
+			 -FI_EINVAL);
+		check_ok(fi_join_collective(seps[i]->tx[1].ep, FI_ADDR_NOTAVAIL,
+					    set, 0, &mcs[i], NULL));
+		check_ok(fi_close(&set->fid));
+		check_eq(open_range(seps[i], 0, 1, &set), -FI_EINVAL);
+		post(fi_reduce(seps[i]->tx[1].ep, &values[i], 1, NULL,
+			       &values[i], NULL, fi_mc_addr(mcs[i]),
+			       fi_rx_addr(1, 1, CTX_BITS), FI_INT32, FI_SUM, 0,
+			       NULL));
+	}
+	for (size_t i = 0; i < 2; i++) {
+		check_eq(retry(fi_eq_read(eqs[i], &event, &entry, sizeof(entry),
+					  0)),
+			 sizeof(entry));
+		check_eq(event, FI_JOIN_COMPLETE);
+		expect_done(seps[i]->tx[1].tx_cq, NULL);
+	}
+	check(values[0] == 1 && values[1] == 3);
+	for (size_t i = 0; i < 2; i++)
+		check_ok(fi_close(&mcs[i]->fid));
+	sep_close_pair(seps[0], seps[1]);
+	for (size_t i = 0; i < 2; i++)
+		check_ok(fi_close(&eqs[i]->fid));
 }

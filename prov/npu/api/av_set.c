@@ -193,14 +193,19 @@ static int fill(struct npu_av_set *set, fi_addr_t first, fi_addr_t last,
 		uint64_t stride)
 {
 	struct npu_av *av = &set->av->core;
-	size_t end = npu_av_count(av);
+	size_t end = npu_av_count(av), index = index_of(set, first);
+	fi_addr_t context = first - index;
 	int ret = 0;
 
+	if (last - index_of(set, last) != context)
+		return NPU_REFUSE(
+			-FI_EINVAL, FI_LOG_AV,
+			"start_addr and end_addr name different contexts\n");
 	stride = npu_min(stride, end);
-	for (fi_addr_t addr = first; addr <= last && addr < end && !ret;
-	     addr += stride) {
-		if (npu_av_lookup(av, addr, NULL))
-			ret = set_insert(&set->fid, addr);
+	for (; index <= index_of(set, last) && index < end && !ret;
+	     index += stride) {
+		if (npu_av_lookup(av, index, NULL))
+			ret = set_insert(&set->fid, context + index);
 	}
 	return ret;
 }
@@ -242,7 +247,7 @@ int npu_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr,
 	if (attr->comm_key_size)
 		set->salt = npu_hash_bytes(attr->comm_key, attr->comm_key_size);
 	ret = attr->flags & FI_UNIVERSE ?
-		      fill(set, 0, FI_ADDR_NOTAVAIL, 1) :
+		      fill(set, 0, index_of(set, FI_ADDR_NOTAVAIL), 1) :
 		      fill(set, attr->start_addr, attr->end_addr,
 			   attr->stride ?: 1);
 	if (ret)
