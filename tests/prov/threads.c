@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/harness.h"
 #include <pthread.h>
+#include <rdma/fi_collective.h>
 #include <stdatomic.h>
 
 #define THREADS 4
@@ -285,4 +286,48 @@ Test(threads, control_calls_need_no_serialising)
 	}
 	for (size_t i = 0; i < THREADS; i++)
 		check_ok(pthread_join(workers[i].thread, NULL));
+}
+
+#define SET_SIZE 16
+
+static struct fid_av_set *sets[2];
+
+/* Each thread has addresses of its own in the first set. */
+static void *change_set(void *arg)
+{
+	const struct worker *worker = arg;
+
+	for (size_t round = 0; round < 50 * ROUNDS; round++) {
+		for (fi_addr_t addr = worker->number; addr < SET_SIZE;
+		     addr += THREADS)
+			check_ok(fi_av_set_insert(sets[0], addr));
+		check_ok(fi_av_set_union(sets[1], sets[0]));
+		check_ok(fi_av_set_intersect(sets[0], sets[0]));
+		for (fi_addr_t addr = worker->number; addr < SET_SIZE;
+		     addr += THREADS)
+			check_ok(fi_av_set_remove(sets[0], addr));
+		check_ok(fi_av_set_diff(sets[1], sets[0]));
+	}
+	return NULL;
+}
+
+Test(threads, safe_lets_them_share_av_sets)
+{
+	struct fi_av_set_attr attr = {.start_addr = FI_ADDR_NOTAVAIL,
+				      .end_addr = FI_ADDR_NOTAVAIL};
+
+	a = node_open(OPTS(.threading = FI_THREAD_SAFE));
+	for (size_t i = 0; i < SET_SIZE; i++)
+		node_insert(a, node_open(OPTS(.domain_of = a)));
+	for (size_t i = 0; i < LENGTH(sets); i++)
+		check_ok(fi_av_set(a->av, &attr, &sets[i], NULL));
+	for (size_t i = 0; i < THREADS; i++) {
+		workers[i].number = i;
+		check_ok(pthread_create(&workers[i].thread, NULL, change_set,
+					&workers[i]));
+	}
+	for (size_t i = 0; i < THREADS; i++)
+		check_ok(pthread_join(workers[i].thread, NULL));
+	for (size_t i = 0; i < LENGTH(sets); i++)
+		check_ok(fi_close(&sets[i]->fid));
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "api/av_set.h"
 #include "api/nosys.h"
+#include "util/copy.h"
 #include <stdlib.h>
 
 /* Every set serves every collective, so these change nothing. */
@@ -23,6 +24,23 @@ const struct npu_av_set *npu_av_set_of(const struct fid_av_set *fid,
 		return set;
 	NPU_WARN(FI_LOG_AV, "the AV set is NULL, or of another AV\n");
 	return NULL;
+}
+
+static pthread_mutex_t *lock_of(const struct npu_av_set *set)
+{
+	return &set->av->core.domain->lock;
+}
+
+fi_addr_t *npu_av_set_list(const struct npu_av_set *set, size_t *count)
+{
+	fi_addr_t *addrs;
+
+	npu_guard(lock_of(set));
+	*count = set->count;
+	addrs = calloc(*count + 1, sizeof(*addrs));
+	if (addrs)
+		npu_copy(addrs, set->addrs, *count * sizeof(*addrs));
+	return addrs;
 }
 
 static size_t index_of(const struct npu_av_set *set, fi_addr_t addr)
@@ -75,6 +93,7 @@ static int set_insert(struct fid_av_set *fid, fi_addr_t addr)
 	struct npu_av_set *set = set_of(fid);
 	int ret;
 
+	npu_guard(lock_of(set));
 	if (!npu_av_lookup(&set->av->core, index_of(set, addr), NULL))
 		return npu_av_missing(addr);
 	if (has(set, addr))
@@ -103,6 +122,7 @@ static int set_remove(struct fid_av_set *fid, fi_addr_t addr)
 {
 	struct npu_av_set *set = set_of(fid);
 
+	npu_guard(lock_of(set));
 	if (!has(set, addr))
 		return NPU_REFUSE(-FI_EINVAL, FI_LOG_AV,
 				  "address %llu is not in the set\n",
@@ -116,10 +136,12 @@ static int set_union(struct fid_av_set *fid, const struct fid_av_set *src)
 {
 	struct npu_av_set *set = set_of(fid);
 	const struct npu_av_set *other = npu_av_set_of(src, set->av);
-	int ret = other ? make_room(set, set->count + other->count,
-				    other->index_count) :
-			  -FI_EINVAL;
+	int ret;
 
+	npu_guard(lock_of(set));
+	if (!other)
+		return -FI_EINVAL;
+	ret = make_room(set, set->count + other->count, other->index_count);
 	for (size_t i = 0; !ret && i < other->count; i++) {
 		if (!has(set, other->addrs[i]))
 			append(set, other->addrs[i]);
@@ -133,6 +155,7 @@ static int filter(struct fid_av_set *fid, const struct fid_av_set *src,
 	struct npu_av_set *set = set_of(fid);
 	const struct npu_av_set *other = npu_av_set_of(src, set->av);
 
+	npu_guard(lock_of(set));
 	if (!other)
 		return -FI_EINVAL;
 	for (size_t i = 0; i < set->count; i++)

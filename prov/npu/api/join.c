@@ -90,42 +90,48 @@ static int enter_group(struct mc *mc, struct npu_conn **members, uint32_t count,
 	return npu_group_start(mc->group, &barrier, 0, mc, joined);
 }
 
-static int join_set(struct mc *mc, const struct npu_av_set *set,
-		    bool has_parent)
+static int join_list(struct mc *mc, const fi_addr_t *addrs, uint32_t count,
+		     uint64_t salt, bool has_parent)
 {
 	struct npu_worker *worker = mc->ep->worker;
-	uint32_t count = (uint32_t) set->count, culprit;
 	struct npu_conn **members;
+	uint32_t culprit;
 	int ret;
 
 	npu_lock(&worker->lock);
-	ret = npu_members_resolve(worker, set->addrs, count, npu_deadline(-1),
+	ret = npu_members_resolve(worker, addrs, count, npu_deadline(-1),
 				  &members, &culprit);
 	if (ret == -FI_EALREADY)
 		ret = NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
 				 "rank %u and another are one endpoint\n",
 				 culprit);
 	if (!ret) {
-		ret = enter_group(mc, members, count, set->salt, has_parent);
+		ret = enter_group(mc, members, count, salt, has_parent);
 		npu_members_free(members, count);
 	}
 	npu_unlock(&worker->lock);
 	return ret;
 }
 
-static int check_join(const struct npu_ep *ep, const struct npu_av_set *set,
-		      const struct fid *eq)
+/* Another thread may change the set meanwhile. */
+static int join_set(struct mc *mc, const struct npu_av_set *set,
+		    bool has_parent)
 {
-	if (!set)
-		return -FI_EINVAL;
-	if (!set->count || set->count > NPU_GROUP_MAX)
-		return NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
-				  "a group has from 1 to %d members\n",
-				  NPU_GROUP_MAX);
-	return eq ? 0 :
-		    NPU_REFUSE(
-			    -FI_ENOEQ, FI_LOG_EP_CTRL,
-			    "neither the endpoint nor its domain has an EQ\n");
+	size_t count;
+	fi_addr_t *addrs = npu_av_set_list(set, &count);
+	int ret;
+
+	if (!addrs)
+		return -FI_ENOMEM;
+	if (count && count <= NPU_GROUP_MAX)
+		ret = join_list(mc, addrs, (uint32_t) count, set->salt,
+				has_parent);
+	else
+		ret = NPU_REFUSE(-FI_EINVAL, FI_LOG_EP_CTRL,
+				 "a group has from 1 to %d members\n",
+				 NPU_GROUP_MAX);
+	free(addrs);
+	return ret;
 }
 
 int npu_join(struct fid_ep *fid, const void *addr, uint64_t flags,
@@ -149,10 +155,15 @@ int npu_join(struct fid_ep *fid, const void *addr, uint64_t flags,
 			-FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 			"only an enabled endpoint that transmits can join\n");
 	set = npu_av_set_of(target->set, ep->owner->av);
-	ret = check_join(ep, set, eq);
-	mc = ret ? NULL : calloc(1, sizeof(*mc));
+	if (!set)
+		return -FI_EINVAL;
+	if (!eq)
+		return NPU_REFUSE(
+			-FI_ENOEQ, FI_LOG_EP_CTRL,
+			"neither the endpoint nor its domain has an EQ\n");
+	mc = calloc(1, sizeof(*mc));
 	if (!mc)
-		return ret ?: -FI_ENOMEM;
+		return -FI_ENOMEM;
 	mc->fid = (struct fid_mc){{FI_CLASS_MC, context, &mc_fid_ops},
 				  FI_ADDR_NOTAVAIL};
 	/* An alias may be closed first. */
