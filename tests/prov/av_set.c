@@ -65,6 +65,45 @@ JOB_TEST(av_set, 5, NO_VICTIM, sets_keep_their_order)
 	check_ok(fi_close(&low->fid));
 }
 
+static void begin_join_with_key(struct group *group, char last_byte)
+{
+	uint8_t key[] = {[39] = (uint8_t) last_byte};
+	struct fi_av_set_attr attr = {.comm_key = key,
+				      .comm_key_size = sizeof(key),
+				      .flags = FI_UNIVERSE};
+	struct fid_av_set *set;
+
+	check_ok(fi_av_set(me.node->av, &attr, &set, NULL));
+	memset(key, (int) me.rank, sizeof(key));
+	*group = (struct group){.count = me.count, .rank = me.rank};
+	check_ok(fi_join_collective(me.node->ep, FI_ADDR_NOTAVAIL, set, 0,
+				    &group->mc, group));
+	check_ok(fi_close(&set->fid));
+}
+
+/* Groups that met by the order of their joins would disagree on the count. */
+JOB_TEST(av_set, 2, NO_VICTIM, keys_let_ranks_join_in_any_order)
+{
+	struct fi_av_set_attr keyless = {.comm_key_size = 1,
+					 .flags = FI_UNIVERSE};
+	struct fi_eq_entry entry;
+	struct fid_av_set *set;
+	struct group groups[2];
+	uint32_t event;
+
+	begin_join_with_key(&groups[me.rank], me.rank ? 'b' : 'a');
+	begin_join_with_key(&groups[!me.rank], me.rank ? 'a' : 'b');
+	for (size_t i = 0; i < LENGTH(groups); i++)
+		check_eq(retry(fi_eq_read(collective_eq, &event, &entry,
+					  sizeof(entry), 0)),
+			 sizeof(entry));
+	for (size_t i = 0; i < LENGTH(groups); i++) {
+		trial_run(trial_of(&groups[i], FI_ALLREDUCE, i + 1));
+		leave(&groups[i]);
+	}
+	check_eq(fi_av_set(me.node->av, &keyless, &set, NULL), -FI_EINVAL);
+}
+
 static struct sep *open_with_eq(struct fid_eq **eq)
 {
 	struct sep *sep = sep_prepare(2, 2, OPTS(0));

@@ -260,6 +260,44 @@ JOB_TEST(collective, 4, NO_VICTIM, ranks_that_disagree_get_an_error)
 	}
 }
 
+/* A rank that only sends may succeed, and learn of it in its next call. */
+static void disagree(struct trial ours, struct trial theirs, bool only_sends)
+{
+	struct trial trial = me.rank ? theirs : ours;
+	struct group *group = group_join(NULL, 2);
+	int err;
+
+	trial.group = group;
+	err = error_of(trial);
+	check(err == FI_EINVAL || (!err && only_sends));
+	check_eq(error_of(trial_of(group, FI_BARRIER, 0)), FI_EINVAL);
+	leave(group);
+}
+
+JOB_TEST(collective, 2, NO_VICTIM, any_term_can_be_a_disagreement)
+{
+	struct trial ours, theirs;
+
+	for (size_t count = 1; count <= 64 * KIB; count *= 64 * KIB) {
+		theirs = ours = (struct trial){.kind = FI_ALLREDUCE,
+					       .datatype = FI_INT32,
+					       .op = FI_SUM,
+					       .count = count};
+		theirs.kind = FI_REDUCE_SCATTER;
+		disagree(ours, theirs, false);
+		theirs = ours;
+		theirs.datatype = FI_FLOAT;
+		disagree(ours, theirs, false);
+		theirs = ours;
+		theirs.op = FI_MAX;
+		disagree(ours, theirs, false);
+		ours.kind = FI_BROADCAST;
+		theirs = ours;
+		theirs.root = 1;
+		disagree(ours, theirs, true);
+	}
+}
+
 /* The root of a broadcast can go on, and must not leave the others waiting. */
 JOB_TEST(collective, 3, NO_VICTIM,
 	 a_longer_broadcast_stays_out_of_a_shorter_buffer)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "support/collective.h"
+#include "support/atomic_model.h"
 
 #define GUARD	   64
 #define GUARD_BYTE 0xa5
@@ -94,25 +95,27 @@ static const struct memory_kind host_memory = {malloc, free, copy, copy};
 
 static size_t size_of(const struct trial *trial)
 {
-	switch (trial->datatype) {
-	case FI_UINT8:
-		return 1;
-	case FI_INT32:
-	case FI_FLOAT:
-		return 4;
-	default:
-		return 8;
-	}
+	return model_size(trial->datatype);
 }
 
 static void put_value(const struct trial *trial, char *buf, size_t i,
 		      int64_t value)
 {
-	switch (trial->datatype) {
+	switch ((unsigned int) trial->datatype) {
+	case FI_INT8:
 	case FI_UINT8:
 		buf[i] = (char) value;
 		break;
+	case FI_INT16:
+		((int16_t *) buf)[i] = (int16_t) value;
+		break;
+	case MODEL_FLOAT16:
+	case MODEL_BFLOAT16:
+		((uint16_t *) buf)[i] = (uint16_t) model_encode(trial->datatype,
+								(double) value);
+		break;
 	case FI_INT32:
+	case FI_UINT32:
 		((int32_t *) buf)[i] = (int32_t) value;
 		break;
 	case FI_FLOAT:
@@ -129,9 +132,20 @@ static void put_value(const struct trial *trial, char *buf, size_t i,
 /* Small enough for every type to hold, and for floats to add exactly. */
 static int64_t input_of(const struct trial *trial, uint32_t rank, size_t i)
 {
-	return (int64_t) ((trial->id + (rank + 1) * 0x1000003ULL + i) *
-				  0x9e3779b97f4a7c15ULL >>
-			  56);
+	int64_t byte = (int64_t) ((trial->id + (rank + 1) * 0x1000003ULL + i) *
+					  0x9e3779b97f4a7c15ULL >>
+				  56);
+
+	switch ((unsigned int) trial->datatype) {
+	case FI_INT8:
+	case MODEL_FLOAT16:
+	case MODEL_BFLOAT16:
+		return byte / 16 - 8;
+	case FI_INT16:
+		return byte - 128;
+	default:
+		return byte;
+	}
 }
 
 static int64_t reduced(const struct trial *trial, size_t i)

@@ -44,8 +44,7 @@ struct trial {
 	struct fi_triggered_context context;
 	const struct group *group;
 	enum fi_collective_op kind;
-	enum fi_datatype datatype; /* FI_UINT8, FI_INT32, FI_INT64, FI_FLOAT or
-				      FI_DOUBLE */
+	enum fi_datatype datatype; /* one that put_value knows */
 	enum fi_op op; /* FI_MIN, FI_MAX, FI_SUM or FI_BXOR */
 	size_t count;
 	uint32_t root;
