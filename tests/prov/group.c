@@ -71,33 +71,33 @@ static void join_again(void)
 
 JOB_TEST(group, 2, NO_VICTIM, a_rank_that_could_not_tell_of_its_failure_answers)
 {
-	struct group group;
+	struct group *group = scratch(sizeof(*group));
 
 	if (!me.rank)
-		join_without_descriptors(&group);
+		join_without_descriptors(group);
 	ranks_sync();
 	if (me.rank)
-		check_eq(error_of_join(&group), FI_EMFILE);
+		check_eq(error_of_join(group), FI_EMFILE);
 	ranks_sync();
-	leave(&group);
+	leave(group);
 	join_again();
 }
 
 /* Rank 0 hears of rank 2's failure while rank 1 has yet to answer its dial. */
 JOB_TEST(group, 3, NO_VICTIM, so_does_one_whose_news_was_lost_with_a_dial)
 {
-	struct group group;
+	struct group *group = scratch(sizeof(*group));
 
 	hooks_install();
 	if (me.rank == 1)
 		sabotage_start(FAIL_FROM_THEN_ON, 1, "accept4");
 	if (me.rank == 2) {
-		join_without_descriptors(&group);
-		leave(&group);
+		join_without_descriptors(group);
+		leave(group);
 	}
 	ranks_sync();
 	if (!me.rank) {
-		check_eq(error_of_join(&group), FI_ECANCELED);
+		check_eq(error_of_join(group), FI_ECANCELED);
 		sabotage_start(FAIL_FROM_THEN_ON, 1, "recvmsg");
 		wait_until(log_count("cannot reach"));
 		expect_quiet(me.node->tx_cq);
@@ -106,25 +106,25 @@ JOB_TEST(group, 3, NO_VICTIM, so_does_one_whose_news_was_lost_with_a_dial)
 	ranks_sync();
 	if (me.rank == 1) {
 		sabotage_stop();
-		check_eq(error_of_join(&group), FI_ECANCELED);
+		check_eq(error_of_join(group), FI_ECANCELED);
 	}
 	ranks_sync();
 	if (me.rank != 2)
-		leave(&group);
+		leave(group);
 	join_again();
 }
 
 JOB_TEST(group, 3, NO_VICTIM, a_late_rank_does_not_pass_over_a_failed_join)
 {
-	struct group group;
+	struct group *group = scratch(sizeof(*group));
 
 	for (uint32_t turn = 0; turn < me.count; turn++) {
 		if (me.rank == turn) {
 			if (turn)
-				check_eq(error_of_join(&group), FI_ECANCELED);
+				check_eq(error_of_join(group), FI_ECANCELED);
 			else
-				join_without_descriptors(&group);
-			leave(&group);
+				join_without_descriptors(group);
+			leave(group);
 		}
 		ranks_sync();
 		progress_for(20);
