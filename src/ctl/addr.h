@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 /* Of addresses, calls, frames and shared layouts together. */
-#define NPU_WIRE_VERSION 7
+#define NPU_WIRE_VERSION 8
 
 #define NPU_COOKIE_SIZE	 11
 #define NPU_CONTEXTS_MAX 256

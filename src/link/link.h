@@ -124,6 +124,9 @@ struct npu_link_ops {
 	 * room that is kept for one. Nothing is sent after it. */
 	void (*send_last)(struct npu_channel *channel, uint64_t word,
 			  uint64_t tag, uint64_t data);
+	/* Optional. Where a send of len bytes would put them now, or NULL. A
+	 * payload that the caller has made there is not copied. */
+	void *(*place)(struct npu_channel *channel, size_t len);
 	/* Returns the number of frames and other events that it handled. */
 	int (*poll)(struct npu_link *link);
 	/* Up to which value of sent the frames would outlive this process. NULL

@@ -48,9 +48,9 @@ struct npu_ring {
 	/* Unused bytes after a long payload. The reader's CPU fetches beyond
 	 * the end, and would take the next payload's lines from the writer. */
 	uint32_t gap;
-	uint32_t frames;
+	uint32_t position; /* of the next slot */
 	uint32_t bytes;
-	uint32_t credited_frames;
+	uint32_t credited_position;
 	uint32_t credited_bytes;
 };
 
@@ -84,7 +84,7 @@ static inline void npu_ring_init(struct npu_ring *ring, char *head,
 
 NPU_INLINE struct npu_ring_slot *npu_ring_slot(const struct npu_ring *ring)
 {
-	return &ring->slots[ring->frames & (ring->slot_count - 1)];
+	return &ring->slots[ring->position & (ring->slot_count - 1)];
 }
 
 NPU_INLINE bool npu_ring_runs_on(size_t len)
@@ -117,7 +117,7 @@ NPU_INLINE char *npu_ring_locate(const struct npu_ring *ring, size_t len,
  * reservation. */
 NPU_INLINE bool npu_ring_has_slot(const struct npu_ring *ring)
 {
-	return ring->frames - ring->credited_frames < ring->slot_count - 2;
+	return ring->position - ring->credited_position < ring->slot_count - 2;
 }
 
 NPU_INLINE bool npu_ring_has_room(const struct npu_ring *ring, uint32_t bytes)
@@ -132,7 +132,7 @@ NPU_INLINE void npu_ring_take_credit(struct npu_ring *ring)
 					       memory_order_acquire);
 	uint32_t bytes = (uint32_t) (credit >> 32);
 
-	ring->credited_frames = (uint32_t) credit;
+	ring->credited_position = (uint32_t) credit;
 	/* It lags behind a rewind that the reader has yet to see. */
 	if ((int32_t) (bytes - ring->credited_bytes) > 0)
 		ring->credited_bytes = bytes;
@@ -183,8 +183,8 @@ NPU_INLINE struct npu_frame *npu_ring_take(struct npu_ring *ring, size_t len,
 {
 	struct npu_frame *frame = &npu_ring_slot(ring)->frame;
 
-	*word |= npu_ring_stamp(ring->frames);
-	ring->frames += 1 + npu_ring_runs_on(len);
+	*word |= npu_ring_stamp(ring->position);
+	ring->position += 1 + npu_ring_runs_on(len);
 	return frame;
 }
 
@@ -222,7 +222,7 @@ static inline void npu_ring_prepare(const struct npu_ring *ring, size_t len)
 NPU_INLINE void npu_ring_prepare_slots(const struct npu_ring *ring, size_t len)
 {
 	const struct npu_ring_slot *slot =
-		&ring->slots[(ring->frames + NPU_RING_AHEAD) &
+		&ring->slots[(ring->position + NPU_RING_AHEAD) &
 			     (ring->slot_count - 1)];
 
 	npu_prefetch_to_write(slot);
@@ -252,7 +252,7 @@ NPU_INLINE const struct npu_frame *npu_ring_peek(const struct npu_ring *ring)
 	const struct npu_frame *frame = &npu_ring_slot(ring)->frame;
 
 	return (uint16_t) __atomic_load_n(&frame->word, __ATOMIC_ACQUIRE) ==
-			       npu_ring_stamp(ring->frames) ?
+			       npu_ring_stamp(ring->position) ?
 		       frame :
 		       NULL;
 }
@@ -270,7 +270,7 @@ NPU_INLINE const void *npu_ring_payload(const struct npu_ring *ring,
 NPU_INLINE void npu_ring_give_credit(const struct npu_ring *ring)
 {
 	atomic_store_explicit(&ring->credit->counts,
-			      (uint64_t) ring->bytes << 32 | ring->frames,
+			      (uint64_t) ring->bytes << 32 | ring->position,
 			      memory_order_release);
 }
 
@@ -294,24 +294,24 @@ NPU_INLINE void npu_ring_pass_over(struct npu_ring *ring)
 	struct npu_frame *frame = &npu_ring_slot(ring)->frame;
 
 	if (npu_unlikely(frame->stamp ==
-			 npu_ring_stamp(ring->frames + ring->slot_count)))
+			 npu_ring_stamp(ring->position + ring->slot_count)))
 		frame->stamp = 0;
-	ring->frames++;
+	ring->position++;
 }
 
 /* Returns whether it gave the writer credit, as it does every quarter lap. */
 NPU_INLINE bool npu_ring_consume(struct npu_ring *ring, size_t len,
 				 uint32_t bytes)
 {
-	ring->frames++;
+	ring->position++;
 	if (npu_ring_runs_on(len))
 		npu_ring_pass_over(ring);
 	ring->bytes = bytes;
-	if (npu_likely(ring->frames - ring->credited_frames <
+	if (npu_likely(ring->position - ring->credited_position <
 			       ring->slot_count / 4 &&
 		       bytes - ring->credited_bytes < ring->data_size / 4))
 		return false;
-	ring->credited_frames = ring->frames;
+	ring->credited_position = ring->position;
 	ring->credited_bytes = bytes;
 	npu_ring_give_credit(ring);
 	return true;

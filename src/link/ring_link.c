@@ -239,6 +239,7 @@ const struct npu_link_ops npu_ring_link = {
 	.sendv = npu_ring_sendv,
 	.send_last = npu_ring_send_last,
 	.poll = npu_ring_poll,
+	.place = npu_ring_place,
 	.is_full = npu_ring_channel_is_full,
 	.stream_payload = STREAM_PAYLOAD,
 	.path = NPU_PATH_RING,

@@ -33,7 +33,7 @@ struct ring_channel {
 	struct ring_channel *reply;
 	uint32_t warmth; /* frames since it cooled or was last checked */
 	uint32_t watched; /* the length of payload that it expects, or 0 */
-	uint32_t sent_at_turn; /* out.frames, when the peer last answered */
+	uint32_t sent_at_turn; /* out.position, when the peer last answered */
 	bool hot;
 	bool may_be_hot;
 	struct npu_channel channel;
@@ -132,6 +132,7 @@ int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 		   const struct iovec *iov, size_t count);
 void npu_ring_send_last(struct npu_channel *channel, uint64_t word,
 			uint64_t tag, uint64_t data);
+void *npu_ring_place(struct npu_channel *channel, size_t len);
 bool npu_ring_channel_is_full(struct npu_channel *channel, size_t len);
 /* Rings the peer's doorbell and wakes it. Returns 0, to suit a tail call. */
 int npu_ring_notify(struct ring_channel *ring);

@@ -26,7 +26,7 @@ static NPU_NOINLINE bool follow(struct ring_channel *ring,
 	if (frame->len != MOVE_ON_LEN || tier < ring->in_tier || tier > WIDE ||
 	    (tier == WIDE && !ring->memory.wide))
 		return false;
-	ring->in.frames++;
+	ring->in.position++;
 	if (tier == ring->in_tier)
 		npu_ring_rewind(&ring->in);
 	else
@@ -243,7 +243,7 @@ NPU_INLINE int take_turn(struct ring_channel *ring,
 		npu_prefetch_to_write(npu_ring_slot(&reply->out) + 1);
 	else if (ring->watched)
 		npu_ring_prepare(&reply->out, len);
-	reply->sent_at_turn = reply->out.frames;
+	reply->sent_at_turn = reply->out.position;
 	ret = deliver(ring, frame, len);
 	if (npu_likely(!ret))
 		pause_reading(ring, 1);
@@ -276,7 +276,7 @@ static NPU_NOINLINE int take_any_turn(struct ring_link *link,
 NPU_INLINE bool may_take_turn(const struct ring_link *link,
 			      const struct ring_channel *ring)
 {
-	return ring->reply->sent_at_turn != ring->reply->out.frames &&
+	return ring->reply->sent_at_turn != ring->reply->out.position &&
 	       !link->took_a_turn &&
 	       !npu_doorbell_is_set(link->link.links->ep.shared);
 }

@@ -9,7 +9,7 @@ NPU_NOINLINE int npu_ring_notify(struct ring_channel *ring)
 	return 0;
 }
 
-NPU_INLINE int announce(struct ring_channel *ring, size_t len)
+NPU_INLINE int tell_reader(struct ring_channel *ring, size_t len)
 {
 	ring->channel.link->bytes += len;
 	/* Orders the compiler. The receiver's membarrier orders the CPU. */
@@ -24,13 +24,13 @@ NPU_INLINE int publish(struct ring_channel *ring, uint64_t word, uint64_t tag,
 		       uint64_t data)
 {
 	npu_ring_publish(&ring->out, word, tag, data);
-	return announce(ring, word >> 32);
+	return tell_reader(ring, word >> 32);
 }
 
 /* As opposed to sending a stream. */
 NPU_INLINE bool takes_turns(const struct ring_channel *ring)
 {
-	return ring->out.frames - ring->sent_at_turn <= 3;
+	return ring->out.position - ring->sent_at_turn <= 3;
 }
 
 NPU_INLINE bool has_pages(struct ring_channel *ring, size_t len)
@@ -58,9 +58,10 @@ NPU_INLINE int reserve(struct ring_channel *ring, size_t len, char **payload)
 NPU_INLINE enum npu_copy_way fill(struct ring_channel *ring, char *place,
 				  const void *bytes, size_t len)
 {
-	if (len >= NPU_COPIER_MIN)
+	if (len < NPU_COPIER_MIN)
+		npu_copy(place, bytes, len);
+	else if (place != bytes)
 		return npu_copy_to_reader(&ring->copier, place, bytes, len);
-	npu_copy(place, bytes, len);
 	return NPU_COPY_WHOLE;
 }
 
@@ -103,7 +104,7 @@ NPU_INLINE int send_inline(struct ring_channel *ring, uint64_t word,
 	npu_ring_fill(frame, word, tag, data);
 	if (!takes_turns(ring))
 		npu_ring_prepare_slots(&ring->out, len);
-	return announce(ring, len);
+	return tell_reader(ring, len);
 }
 
 static NPU_NOINLINE int send_longer(struct ring_channel *ring, uint64_t word,
@@ -140,6 +141,17 @@ int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	for (size_t i = 0; i < count; place += iov[i++].iov_len)
 		fill(ring, place, iov[i].iov_base, iov[i].iov_len);
 	return publish(ring, frame->word, frame->tag, frame->data);
+}
+
+/* A narrow ring may move on before it takes the frame. */
+void *npu_ring_place(struct npu_channel *channel, size_t len)
+{
+	struct ring_channel *ring = ring_of(channel);
+	struct npu_ring trial = ring->out;
+
+	return ring->out_tier == WIDE && len >= NPU_COPIER_MIN ?
+		       npu_ring_reserve(&trial, len) :
+		       NULL;
 }
 
 /* A ring that has refused a frame cannot move on, so its spare slot is free. */

@@ -85,6 +85,13 @@ static bool receive(struct rank *rank, const struct npu_task *task)
 	return true;
 }
 
+static void check_send_follows(const struct npu_task *sum)
+{
+	check(sum->kind == NPU_TASK_REDUCE && sum->ends_round);
+	check(sum[1].kind == NPU_TASK_SEND && sum[1].len == sum->len &&
+	      sum[1].from.addr == sum->to.addr);
+}
+
 /* Returns whether it got anywhere. */
 static bool take_round(uint32_t index, struct cost *cost)
 {
@@ -93,6 +100,8 @@ static bool take_round(uint32_t index, struct cost *cost)
 	bool has_moved = !rank->has_sent;
 
 	for (; !rank->has_sent; rank->has_sent = task++->ends_round) {
+		if (task->cuts_through)
+			check_send_follows(task);
 		if (task->kind == NPU_TASK_COPY)
 			memcpy(task->to.addr, task->from.addr, task->len);
 		else if (task->kind == NPU_TASK_SEND)

@@ -183,7 +183,7 @@ Test(ordering, a_slot_is_read_before_it_is_reused)
 	check(npu_ring_consume(&reader, 0, 0));
 	credit = last_step();
 	thread = 1;
-	writer.frames = 2;
+	writer.position = 2;
 	check(npu_ring_reserve(&writer, 8));
 	signal_step = last_step();
 	record(STORE, &payload, memory_order_relaxed);

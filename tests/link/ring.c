@@ -33,7 +33,7 @@ static void pair_init(struct pair *pair, char *memory, uint32_t start)
 	*pair = (struct pair){0};
 	npu_ring_init(&pair->writer, memory, SLOTS,
 		      memory + npu_ring_head_size(SLOTS), DATA, GAP);
-	pair->writer.frames = pair->writer.credited_frames = start;
+	pair->writer.position = pair->writer.credited_position = start;
 	pair->writer.bytes = pair->writer.credited_bytes = start;
 	pair->writer.credit->counts = (uint64_t) start << 32 | start;
 	pair->reader = pair->writer;
@@ -120,8 +120,8 @@ Test(ring, a_payload_never_passes_for_a_frame)
 	pair_init(&pair, scratch(npu_ring_head_size(SLOTS) + DATA), 0);
 	for (size_t step = 0; step < 100000; step++) {
 		for (size_t i = 0; i < LENGTH(stamps); i++)
-			stamps[i] =
-				npu_ring_stamp(pair.writer.frames + 1 + SLOTS);
+			stamps[i] = npu_ring_stamp(pair.writer.position + 1 +
+						   SLOTS);
 		pass(&pair, stamps, random_below(sizeof(stamps) + 1));
 	}
 }
@@ -134,7 +134,7 @@ Test(ring, a_stamp_that_is_passed_over_stays_old)
 
 	pair_init(&pair, scratch(npu_ring_head_size(SLOTS) + DATA), 0);
 	pass(&pair, zeros, 0);
-	while (pair.writer.frames != 0x7fff)
+	while (pair.writer.position != 0x7fff)
 		pass(&pair, zeros, sizeof(zeros));
 	pass(&pair, zeros, 0);
 }

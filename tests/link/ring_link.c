@@ -6,6 +6,9 @@
 TestSuite(ring_link, .fini = check_no_leaks);
 
 static struct npu_channel *accepted;
+static struct npu_links a, b;
+static struct npu_ctl *ctl;
+static uint64_t delivered;
 
 static int accept_channel(struct npu_channel *channel)
 {
@@ -28,21 +31,43 @@ static struct ring_channel *join(struct npu_links *from, struct npu_links *to,
 	return ring_of(channel);
 }
 
-Test(ring_link, of_two_channels_to_a_peer_the_dialled_one_carries_replies)
+static int check_frame(struct npu_channel *channel,
+		       const struct npu_frame *frame, const void *payload)
 {
+	check_eq(frame->tag, ++delivered);
+	check_pattern(payload, frame->len, frame->tag);
+	return 0;
+}
+
+static void open_links(void)
+{
+	static const struct npu_options options = {
+		.disabled = 1U << NPU_PATH_VERBS};
+	static const struct npu_link_sink sink = {.accepted = accept_channel,
+						  .deliver = check_frame};
+	static struct npu_device device = {.desc.numa_node = -1};
 	const struct npu_addr loopback = {
 		.version = NPU_WIRE_VERSION, .family = 4, .ip = {127, 0, 0, 1}};
-	const struct npu_options options = {.disabled = 1U << NPU_PATH_VERBS};
-	const struct npu_link_sink sink = {.accepted = accept_channel};
-	struct npu_device device = {.desc.numa_node = -1};
-	struct npu_links a = {.sink = &sink, .device = &device}, b = a;
-	struct ring_channel *a_out, *a_in, *b_out, *b_in;
-	struct npu_ctl *ctl;
 
+	a = b = (struct npu_links){.sink = &sink, .device = &device};
 	check_ok(npu_ctl_open(&options, &(struct npu_device_id){0}, &ctl));
 	npu_links_serve(ctl);
 	check_ok(npu_links_open(&a, ctl, &loopback));
 	check_ok(npu_links_open(&b, ctl, &loopback));
+}
+
+static void close_links(void)
+{
+	npu_links_close(&a);
+	npu_links_close(&b);
+	npu_ctl_close(ctl);
+}
+
+Test(ring_link, of_two_channels_to_a_peer_the_dialled_one_carries_replies)
+{
+	struct ring_channel *a_out, *a_in, *b_out, *b_in;
+
+	open_links();
 	a_out = join(&a, &b, &b_in);
 	check(a_out->reply == a_out && b_in->reply == b_in);
 	b_out = join(&b, &a, &a_in);
@@ -55,7 +80,37 @@ Test(ring_link, of_two_channels_to_a_peer_the_dialled_one_carries_replies)
 	check(b_out->reply == b_out);
 	npu_channel_close(&a_in->channel);
 	npu_channel_close(&b_out->channel);
-	npu_links_close(&a);
-	npu_links_close(&b);
-	npu_ctl_close(ctl);
+	close_links();
+}
+
+/* The reader is slow, so the ring is often full and has no place to give. */
+Test(ring_link, a_payload_that_is_made_in_its_place_arrives)
+{
+	char *spare = scratch(NPU_FRAME_PAYLOAD), *place;
+	size_t in_place = 0, refused = 0, len;
+	struct npu_channel *out;
+	struct ring_channel *in;
+	uint64_t sent = 0;
+
+	open_links();
+	out = &join(&a, &b, &in)->channel;
+	while (sent < 2000) {
+		len = 1 + random_below(NPU_FRAME_PAYLOAD);
+		place = out->ops->place(out, len);
+		in_place += !!place;
+		if (!out->ops->send(out, npu_frame_word(1, 0, len), sent + 1, 0,
+				    fill(place ?: spare, len, sent + 1))) {
+			sent++;
+			continue;
+		}
+		check(!place);
+		refused++;
+		npu_links_poll(&b);
+	}
+	while (delivered < sent)
+		npu_links_poll(&b);
+	check(in_place > sent / 2 && refused);
+	npu_channel_close(out);
+	npu_channel_close(&in->channel);
+	close_links();
 }

@@ -191,7 +191,7 @@ JOB_TEST(collective, 2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
 }
 
 /* These store past the caches. A late rank fills the link, so that only some of
- * a sum is relayed, and a second call behind the first competes for the room.
+ * a sum cuts through, and a second call behind the first competes for the room.
  */
 JOB_TEST(collective, 3, NO_VICTIM, the_longest_all_reduces_are_right)
 {
@@ -202,7 +202,7 @@ JOB_TEST(collective, 3, NO_VICTIM, the_longest_all_reduces_are_right)
 		group = group_join(NULL, ranks);
 		for (size_t i = 0; i < LENGTH(trials); i++) {
 			trials[i] = trial_of(group, FI_ALLREDUCE,
-					     2 * MIB + 1 + i * 20001);
+					     MIB + 1 + i * 20001);
 			trials[i].skew = me.rank + 3 * i;
 			trials[i].is_in_place = i && me.rank;
 			trial_prepare(&trials[i]);

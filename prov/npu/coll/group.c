@@ -410,15 +410,13 @@ NPU_INLINE bool move_on(struct npu_run *run)
 	return !run->requests;
 }
 
-/* The next segment's operands would take the room in the link that the sum
- * needs. */
-static bool is_relaying(const struct npu_group *group)
+static bool may_begin_segment(const struct npu_group *group)
 {
-	const struct npu_run *run =
-		&group->runs[(group->started - 1) % NPU_RUNS];
+	uint64_t running = group->started - group->base;
 
-	return group->started != group->base && run->pending &&
-	       run->plan.tasks[run->end - 1].is_relayed;
+	return !running ||
+	       (running < NPU_RUNS &&
+		!group->runs[(group->started - 1) % NPU_RUNS].plan.runs_alone);
 }
 
 static void advance(struct npu_group *group)
@@ -427,9 +425,8 @@ static void advance(struct npu_group *group)
 
 	for (uint64_t seq = group->base;; seq++) {
 		if (seq == group->started) {
-			if (seq - group->base == NPU_RUNS ||
-			    npu_list_empty(&group->waiting) ||
-			    is_relaying(group))
+			if (npu_list_empty(&group->waiting) ||
+			    !may_begin_segment(group))
 				return;
 			begin_waiting_segment(group);
 		}

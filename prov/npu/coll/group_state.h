@@ -92,7 +92,7 @@ struct npu_run {
 	size_t pending; /* its tasks that have not ended */
 	size_t requests; /* that have yet to call back */
 	size_t landed; /* of the landing, in this round */
-	size_t relayed; /* of the next round's first send */
+	size_t sent_early; /* of the next round's first send */
 	struct npu_list letters;
 	/* For the plan, and for operands to land in. Or NULL. */
 	struct npu_scratch *scratch;
@@ -245,10 +245,10 @@ void npu_task_copy(struct npu_task *task);
 void npu_task_reduce(struct npu_task *task);
 /* Stores or reduces a fragment that is in host memory. */
 int npu_task_absorb(struct npu_task *task, const void *bytes, size_t len);
-/* The same for a task that is relayed. Returns a copy of the sum that is in the
- * cache, until the next call. */
-const void *npu_task_absorb_to_relay(struct npu_task *task, const void *bytes,
-				     size_t len);
+/* Reduces one into sum, and copies that past the caches to the target. All are
+ * in host memory. */
+void npu_task_absorb_by(struct npu_task *task, void *sum, const void *bytes,
+			size_t len);
 /* For a request whose context is a task, and that counts in its run's. */
 npu_callback npu_task_done;
 

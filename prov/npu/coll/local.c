@@ -175,7 +175,7 @@ static int do_by_cpu(const struct npu_task *task, size_t offset,
 		return 0;
 	if (task->kind == NPU_TASK_RECV && task->skips_caches) {
 		npu_copy_past_caches(task->to.addr + offset, data.addr, len,
-				     data.addr);
+				     task->from.addr + offset);
 		return 0;
 	}
 	/* The sender of a fragment has copies of its own to make. */
@@ -205,22 +205,14 @@ int npu_task_absorb(struct npu_task *task, const void *bytes, size_t len)
 	return ret;
 }
 
-const void *npu_task_absorb_to_relay(struct npu_task *task, const void *bytes,
-				     size_t len)
+void npu_task_absorb_by(struct npu_task *task, void *sum, const void *bytes,
+			size_t len)
 {
 	const char *ours = task->from.addr + task->done;
-	char *to = task->to.addr + task->done, *sum = to;
-	struct npu_run *run = task->run;
 
-	if (task->skips_caches && !run->landing)
-		run->landing = npu_scratch_take(run->group->worker, NULL);
-	if (task->skips_caches && run->landing)
-		sum = run->landing->loc.addr;
 	combine(task, sum, ours, bytes, len);
-	if (sum != to)
-		npu_copy_past_caches(to, sum, len, ours + len);
+	npu_copy_past_caches(task->to.addr + task->done, sum, len, ours + len);
 	task->done += len;
-	return sum;
 }
 
 int npu_task_done(struct npu_worker *worker,

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 /* No core's share of the caches holds an input and a result this long. */
-#define UNCACHED_MIN (8 * NPU_MIB)
+#define UNCACHED_MIN (4 * NPU_MIB)
 
 /* A buffer as one block for each of a party. */
 struct blocks {
@@ -232,23 +232,35 @@ static void exchange_sums(struct npu_plan *plan, const struct party *party,
 	end_round(plan);
 }
 
-/*
- * Within a host, the CPUs' copies set the pace of a long all-reduce. sum makes
- * the rank's own block. Only the last round stores what no task reads again,
- * and that costs least past the caches, unless the input has brought it in.
- */
-static void spare_memory(const struct segment *segment, struct npu_task *sum)
+/* The last round stores what no task reads again. The next segment starts by
+ * sending the same blocks of its input. */
+static void skip_caches(const struct segment *segment, struct npu_task *sum)
 {
 	struct npu_task *task = &segment->plan->tasks[segment->plan->count - 1];
+	struct npu_loc next = npu_loc_at(segment->input,
+					 segment->has_next ? segment->len : 0);
 
-	sum->is_relayed = true;
-	if (segment->stride < UNCACHED_MIN || !npu_copy_can_stream() ||
-	    segment->input.addr == segment->result.addr)
-		return;
 	do {
 		task->skips_caches = task->kind == NPU_TASK_RECV;
+		if (task->skips_caches)
+			task->from = npu_loc_at(
+				next, (size_t) (task->to.addr -
+						segment->result.addr));
 	} while (!(--task)->ends_round);
 	sum->skips_caches = task == sum;
+}
+
+/* Within a host, the CPUs' copies set the pace of a long all-reduce. sum makes
+ * the rank's own block. */
+static void spare_memory(const struct segment *segment, struct npu_task *sum)
+{
+	sum->cuts_through = true;
+	/* Later operands would take the room in the link that the sum needs. */
+	segment->plan->runs_alone = segment->all.count == 2;
+	/* In place, reading the input has brought the result's lines in. */
+	if (segment->stride >= UNCACHED_MIN && npu_copy_can_stream() &&
+	    segment->input.addr != segment->result.addr)
+		skip_caches(segment, sum);
 }
 
 static void allreduce_among(struct segment *segment, const struct party *party,
@@ -505,10 +517,11 @@ void npu_plan_make(struct npu_plan *plan, const struct npu_layout *layout,
 		.result = npu_loc_at(call->result, first * call->size),
 		.len = count * call->size,
 		.stride = call->count * call->size,
+		.has_next = first + 2 * count <= call->count,
 	};
 
 	plan->count = 0;
-	plan->lacks_memory = false;
+	plan->lacks_memory = plan->runs_alone = false;
 	plan->device = choose_device(&segment);
 	if (layout->count == 1)
 		add_copy(plan, segment.result, segment.input, segment.len);

@@ -92,8 +92,9 @@ struct npu_task {
 	bool prefers_push;
 	/* A reduction in host memory, whose sum the next task sends. That one
 	 * starts a round, but may send what is ready sooner. */
-	bool is_relayed;
-	/* The caches would lose what it stores before anything reads it. */
+	bool cuts_through;
+	/* The caches would lose what it stores before anything reads it. A
+	 * receive fetches its from meanwhile, for the next segment. */
 	bool skips_caches;
 	uint32_t peer;
 	size_t len;
@@ -111,6 +112,7 @@ struct npu_plan {
 	size_t count;
 	size_t capacity;
 	bool lacks_memory;
+	bool runs_alone; /* the next segment begins when this one has ended */
 	bool prefers_push; /* in the phase that is being planned */
 	/*
 	 * Where long copies and reductions are to happen. A copy within it may

@@ -184,23 +184,37 @@ static int fetch(struct npu_task *task, struct npu_conn *conn,
 	return ret;
 }
 
-/*
- * Reduces a fragment and pushes the sum on while it is in the cache. Once one
- * has found no room, the rest is left to the send, as the last always is.
- */
-static NPU_NOINLINE bool relay(struct npu_task *task, const void *bytes,
-			       size_t len)
+/* Unless one has found no room before. The last is always left to the send. */
+static bool may_cut_through(const struct npu_task *task, size_t len)
+{
+	const struct npu_run *run = task->run;
+
+	return task->cuts_through && run->sent_early == task->done &&
+	       task->done + len < task->len &&
+	       may_push_at_once(run->group->members[task[1].peer].conn);
+}
+
+/* Reduces a fragment, and pushes the sum on while it is in the cache. */
+static NPU_NOINLINE int cut_through(struct npu_task *task, const void *bytes,
+				    size_t len)
 {
 	struct npu_run *run = task->run;
 	struct npu_conn *conn = run->group->members[task[1].peer].conn;
+	struct npu_channel *tx = conn->settled_tx;
+	void *sum = task->skips_caches && tx->ops->place ?
+			    tx->ops->place(tx, len) :
+			    NULL;
+	int ret = 0;
 
-	if (run->relayed != task->done || task->done + len == task->len ||
-	    !may_push_at_once(conn))
-		return false;
-	if (!push_fragment(conn, run,
-			   npu_task_absorb_to_relay(task, bytes, len), len))
-		run->relayed += len;
-	return true;
+	if (sum) {
+		npu_task_absorb_by(task, sum, bytes, len);
+	} else {
+		sum = task->to.addr + task->done;
+		ret = npu_task_absorb(task, bytes, len);
+	}
+	if (!ret && !push_fragment(conn, run, sum, len))
+		run->sent_early += len;
+	return ret;
 }
 
 static int absorb(struct npu_task *task, const void *bytes, size_t len)
@@ -209,9 +223,8 @@ static int absorb(struct npu_task *task, const void *bytes, size_t len)
 
 	if (len > task->len - task->done || len & (task->run->call.size - 1))
 		return -FI_EINVAL;
-	if (task->is_relayed && relay(task, bytes, len))
-		return 0;
-	ret = npu_task_absorb(task, bytes, len);
+	ret = may_cut_through(task, len) ? cut_through(task, bytes, len) :
+					   npu_task_absorb(task, bytes, len);
 	task->is_open = task->done < task->len;
 	task->run->pending -= !task->is_open;
 	return ret;
@@ -296,8 +309,8 @@ void npu_run_start_round(struct npu_run *run)
 	do {
 		task = &run->plan.tasks[run->end++];
 		task->run = run;
-		task->done = run->relayed;
-		run->relayed = 0;
+		task->done = run->sent_early;
+		run->sent_early = 0;
 		task->is_open = task->kind == NPU_TASK_RECV ||
 				task->kind == NPU_TASK_REDUCE;
 		run->pending++;

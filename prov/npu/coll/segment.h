@@ -25,6 +25,7 @@ struct segment {
 	struct npu_loc result;
 	size_t len;
 	size_t stride; /* of the caller's blocks */
+	bool has_next; /* of the same length */
 };
 
 /* Makes room for more tasks, or sets lacks_memory. */
@@ -41,7 +42,7 @@ NPU_INLINE void add(struct npu_plan *plan, enum npu_task_kind kind,
 	task = &plan->tasks[plan->count++];
 	task->kind = (uint8_t) kind;
 	task->ends_round = task->peer_is_left = false;
-	task->is_relayed = task->skips_caches = false;
+	task->cuts_through = task->skips_caches = false;
 	task->prefers_push = plan->prefers_push;
 	task->peer = peer;
 	task->len = len;
