@@ -190,6 +190,22 @@ JOB_TEST(collective, 2, NO_VICTIM, a_ranks_rounding_mode_changes_no_sum)
 	leave(group);
 }
 
+JOB_TEST(collective, 2, NO_VICTIM, a_sum_that_overflows_sets_off_no_trap)
+{
+	struct group *group = group_join(NULL, 2);
+	long double sum = LDBL_MAX;
+
+	feclearexcept(FE_ALL_EXCEPT);
+	if (feenableexcept(FE_OVERFLOW) < 0)
+		fesetround(FE_UPWARD); /* the CPU has no traps */
+	post(fi_allreduce(me.node->ep, &sum, 1, NULL, &sum, NULL,
+			  fi_mc_addr(group->mc), FI_LONG_DOUBLE, FI_SUM, 0,
+			  NULL));
+	expect_done(me.node->tx_cq, NULL);
+	check(sum > LDBL_MAX && !fetestexcept(FE_OVERFLOW));
+	leave(group);
+}
+
 /* These store past the caches. A late rank fills the link, so that only some of
  * a sum cuts through, and a second call behind the first competes for the room.
  */

@@ -328,6 +328,8 @@ Test(threads, safe_lets_them_share_av_sets)
 	}
 	for (size_t i = 0; i < THREADS; i++)
 		check_ok(pthread_join(workers[i].thread, NULL));
+	for (fi_addr_t addr = 0; addr < SET_SIZE; addr++)
+		check(fi_av_set_remove(sets[0], addr) < 0);
 	for (size_t i = 0; i < LENGTH(sets); i++)
 		check_ok(fi_close(&sets[i]->fid));
 }

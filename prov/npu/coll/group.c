@@ -413,10 +413,13 @@ NPU_INLINE bool move_on(struct npu_run *run)
 static bool may_begin_segment(const struct npu_group *group)
 {
 	uint64_t running = group->started - group->base;
+	const struct npu_run *last =
+		&group->runs[(group->started - 1) % NPU_RUNS];
 
-	return !running ||
-	       (running < NPU_RUNS &&
-		!group->runs[(group->started - 1) % NPU_RUNS].plan.runs_alone);
+	if (running && last->plan.runs_alone &&
+	    group->members[!group->layout.rank].conn->settled_tx)
+		return false;
+	return running < NPU_RUNS;
 }
 
 static void advance(struct npu_group *group)

@@ -5,6 +5,7 @@
 #include "util/atomic_op.h"
 #include "util/copy.h"
 #include "util/fp_mode.h"
+#include <fenv.h>
 #include <stdlib.h>
 
 /* What one group can use at a time. */
@@ -110,6 +111,18 @@ static int store(struct npu_loc to, const void *from, size_t len)
 }
 
 /* Ranks that make the same sum must get the same bits, whatever their modes. */
+static NPU_NOINLINE void
+combine_in_default_mode(const struct npu_atomic *atomic, const void *left,
+			void *to)
+{
+	fenv_t callers;
+
+	fegetenv(&callers);
+	fesetenv(FE_DFL_ENV);
+	npu_atomic_combine(atomic, left, to);
+	fesetenv(&callers);
+}
+
 static void combine(const struct npu_task *task, void *to, const void *ours,
 		    const void *theirs, size_t len)
 {
@@ -119,13 +132,12 @@ static void combine(const struct npu_task *task, void *to, const void *ours,
 		.datatype = run->call.datatype,
 		.count = len >> __builtin_ctzll(run->call.size),
 		.operand = task->peer_is_left ? ours : theirs};
-	uint64_t mode = npu_fp_mode();
+	const void *left = task->peer_is_left ? theirs : ours;
 
-	if (npu_unlikely(mode != NPU_FP_DEFAULT))
-		npu_fp_set_mode(NPU_FP_DEFAULT);
-	npu_atomic_combine(&atomic, task->peer_is_left ? theirs : ours, to);
-	if (npu_unlikely(mode != NPU_FP_DEFAULT))
-		npu_fp_set_mode(mode);
+	if (npu_likely(npu_fp_mode_is_default()))
+		npu_atomic_combine(&atomic, left, to);
+	else
+		combine_in_default_mode(&atomic, left, to);
 }
 
 /* Does a part of a task with the CPU, wherever the memory is. data is what is

@@ -255,8 +255,8 @@ static void skip_caches(const struct segment *segment, struct npu_task *sum)
 static void spare_memory(const struct segment *segment, struct npu_task *sum)
 {
 	sum->cuts_through = true;
-	/* Later operands would take the room in the link that the sum needs. */
-	segment->plan->runs_alone = segment->all.count == 2;
+	segment->plan->runs_alone =
+		segment->all.count == 2 && segment->len < segment->stride;
 	/* In place, reading the input has brought the result's lines in. */
 	if (segment->stride >= UNCACHED_MIN && npu_copy_can_stream() &&
 	    segment->input.addr != segment->result.addr)

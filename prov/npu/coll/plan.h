@@ -112,7 +112,9 @@ struct npu_plan {
 	size_t count;
 	size_t capacity;
 	bool lacks_memory;
-	bool runs_alone; /* the next segment begins when this one has ended */
+	/* Of two ranks: later segments' operands would take the room in the
+	 * link that its sum needs to cut through. */
+	bool runs_alone;
 	bool prefers_push; /* in the phase that is being planned */
 	/*
 	 * Where long copies and reductions are to happen. A copy within it may
