@@ -143,15 +143,17 @@ int npu_ring_sendv(struct npu_channel *channel, const struct npu_frame *frame,
 	return publish(ring, frame->word, frame->tag, frame->data);
 }
 
-/* A narrow ring may move on before it takes the frame. */
+/* A narrow ring may move on before it takes the frame. Where streaming stores
+ * win, the caller's ordinary ones would cost more than the copy. */
 void *npu_ring_place(struct npu_channel *channel, size_t len)
 {
 	struct ring_channel *ring = ring_of(channel);
 	struct npu_ring trial = ring->out;
 
-	return ring->out_tier == WIDE && len >= NPU_COPIER_MIN ?
-		       npu_ring_reserve(&trial, len) :
-		       NULL;
+	if (ring->out_tier != WIDE || len < NPU_COPIER_MIN ||
+	    npu_copier_streams(&ring->copier, len))
+		return NULL;
+	return npu_ring_reserve(&trial, len);
 }
 
 /* A ring that has refused a frame cannot move on, so its spare slot is free. */

@@ -65,9 +65,10 @@ enum role {
  * in ns a MiB. */
 static uint64_t harm(enum npu_copy_way way, enum role role, uint64_t cost)
 {
-	/* The reader has to go to memory. */
+	/* Fetching the lines costs the reader about what placing them has cost
+	 * the writer, in any way. But all cores share the path to memory. */
 	if (way == NPU_COPY_STREAMING)
-		return 200000;
+		return cost / 4;
 	/* rep movsb out of a ring can halve the speed of a stream through it.
 	 */
 	return way == NPU_COPY_WHOLE && role == BESIDE_WRITER ? cost : 0;
@@ -93,15 +94,25 @@ static NPU_NOINLINE void copy_and_time(struct npu_chooser *chooser,
 	npu_chooser_note(chooser, way, cost + harm(way, role, cost));
 }
 
+NPU_INLINE int size_of(size_t len)
+{
+	npu_assert(len >= NPU_COPIER_MIN && len <= NPU_COPIER_MAX);
+	return 63 - __builtin_clzll(len / NPU_COPIER_MIN);
+}
+
+bool npu_copier_streams(const struct npu_copier *copier, size_t len)
+{
+	return copier->by_size[size_of(len)].last == NPU_COPY_STREAMING;
+}
+
 /* Times one copy in every NPU_COPIER_MAX bytes or so. */
 NPU_INLINE enum npu_copy_way copy_by_choice(struct npu_copier *copier,
 					    enum role role, char *to,
 					    const char *from, size_t len)
 {
-	int size = 63 - __builtin_clzll(len / NPU_COPIER_MIN);
+	int size = size_of(len);
 	struct npu_chooser *chooser = &copier->by_size[size];
 
-	npu_assert(len >= NPU_COPIER_MIN && len <= NPU_COPIER_MAX);
 	if (npu_chooser_repeat(chooser, chooser->last,
 			       1U << (NPU_COPIER_SIZES - 1 - size)))
 		npu_copy_by(chooser->last, to, from, len);

@@ -41,6 +41,8 @@ void npu_copy_by(enum npu_copy_way way, char *to, const char *from, size_t len);
  * release store after it publishes them. */
 enum npu_copy_way npu_copy_to_reader(struct npu_copier *copier, char *to,
 				     const char *from, size_t len);
+/* Whether its last copy of about this length went past the caches. */
+bool npu_copier_streams(const struct npu_copier *copier, size_t len);
 
 /* For a copy that no other core waits on, so that only its own time counts. */
 void npu_copy_alone(struct npu_copier *copier, void *to, const void *from,

@@ -83,6 +83,18 @@ Test(ring_link, of_two_channels_to_a_peer_the_dialled_one_carries_replies)
 	close_links();
 }
 
+static void prefer(struct npu_channel *out, enum npu_copy_way best)
+{
+	struct npu_copier *copier = &ring_of(out)->copier;
+
+	for (size_t size = 0; size < NPU_COPIER_SIZES; size++) {
+		for (enum npu_copy_way way = 0; way < NPU_COPY_WAYS; way++)
+			copier->by_size[size].costs[way] =
+				way == best ? 1 : UINT32_MAX / 2;
+		npu_chooser_pick(&copier->by_size[size], NPU_COPY_WAYS);
+	}
+}
+
 /* The reader is slow, so the ring is often full and has no place to give. */
 Test(ring_link, a_payload_that_is_made_in_its_place_arrives)
 {
@@ -94,6 +106,7 @@ Test(ring_link, a_payload_that_is_made_in_its_place_arrives)
 
 	open_links();
 	out = &join(&a, &b, &in)->channel;
+	prefer(out, NPU_COPY_WHOLE);
 	while (sent < 2000) {
 		len = 1 + random_below(NPU_FRAME_PAYLOAD);
 		place = out->ops->place(out, len);
@@ -110,6 +123,11 @@ Test(ring_link, a_payload_that_is_made_in_its_place_arrives)
 	while (delivered < sent)
 		npu_links_poll(&b);
 	check(in_place > sent / 2 && refused);
+
+	/* Nor has it one while it streams. */
+	check(out->ops->place(out, NPU_FRAME_PAYLOAD));
+	prefer(out, NPU_COPY_STREAMING);
+	check(!out->ops->place(out, NPU_FRAME_PAYLOAD));
 	npu_channel_close(out);
 	npu_channel_close(&in->channel);
 	close_links();
