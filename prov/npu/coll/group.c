@@ -317,6 +317,7 @@ static void plan_segment(struct npu_run *run, const struct npu_collective *call,
 
 	run->call = *call;
 	run->signature = signature_of(call);
+	npu_stores_choose(run, first);
 	npu_plan_make(plan, &run->group->layout, call, first, count);
 	run->is_reusable = count == call->count && !run->scratch &&
 			   !plan->device && !plan->lacks_memory;
@@ -370,6 +371,8 @@ NPU_INLINE void end_segment(struct npu_group *group, struct npu_run *run)
 		npu_scratch_give(group->worker, &run->scratch);
 		npu_scratch_give(group->worker, &run->landing);
 	}
+	if (npu_unlikely(run->chooser))
+		npu_stores_time(run, npu_now_ns());
 	group->base++;
 	run->ends = NULL;
 	if (!ends)

@@ -11,6 +11,8 @@
 /* A group's oldest segments that have not ended run side by side. */
 #define NPU_RUNS 4
 
+#define NPU_STORES_SIZES 6
+
 /*
  * A frame's tag is the group's id: a name, which stands for the members and the
  * salt, and then a generation, which counts the groups of that name. A
@@ -97,6 +99,12 @@ struct npu_run {
 	/* For the plan, and for operands to land in. Or NULL. */
 	struct npu_scratch *scratch;
 	struct npu_scratch *landing;
+	struct npu_chooser *chooser; /* of its stores, or NULL */
+};
+
+struct npu_stores {
+	struct npu_chooser by_size[NPU_STORES_SIZES]; /* in powers of two */
+	uint64_t timed_since; /* the end of a call's first segment, or 0 */
 };
 
 struct npu_member {
@@ -124,6 +132,7 @@ struct npu_group {
 	bool has_lost_member;
 	struct npu_list entry;
 	struct npu_name *name;
+	struct npu_stores stores;
 	struct npu_run runs[NPU_RUNS];
 	struct npu_member members[];
 };
@@ -251,6 +260,12 @@ void npu_task_absorb_by(struct npu_task *task, void *sum, const void *bytes,
 			size_t len);
 /* For a request whose context is a task, and that counts in its run's. */
 npu_callback npu_task_done;
+
+/* stores.c. Sets the run's chooser and its plan's skips_caches, for the segment
+ * of its call that starts at element first. */
+void npu_stores_choose(struct npu_run *run, size_t first);
+/* At the end of each run that has a chooser. */
+void npu_stores_time(struct npu_run *run, uint64_t now_ns);
 
 /* On the device if it has room, and else on the host. NULL if neither has. */
 struct npu_scratch *npu_scratch_take(struct npu_worker *worker,

@@ -8,11 +8,7 @@
  */
 #include "coll/segment.h"
 #include "device/queue.h"
-#include "util/copy.h"
 #include <stdlib.h>
-
-/* No core's share of the caches holds an input and a result this long. */
-#define UNCACHED_MIN (4 * NPU_MIB)
 
 /* A buffer as one block for each of a party. */
 struct blocks {
@@ -257,9 +253,7 @@ static void spare_memory(const struct segment *segment, struct npu_task *sum)
 	sum->cuts_through = true;
 	segment->plan->runs_alone =
 		segment->all.count == 2 && segment->len < segment->stride;
-	/* In place, reading the input has brought the result's lines in. */
-	if (segment->stride >= UNCACHED_MIN && npu_copy_can_stream() &&
-	    segment->input.addr != segment->result.addr)
+	if (segment->plan->skips_caches)
 		skip_caches(segment, sum);
 }
 

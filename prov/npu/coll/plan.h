@@ -115,6 +115,8 @@ struct npu_plan {
 	/* Of two ranks: later segments' operands would take the room in the
 	 * link that its sum needs to cut through. */
 	bool runs_alone;
+	/* Set before it is made: an all-reduce stores its result that way. */
+	bool skips_caches;
 	bool prefers_push; /* in the phase that is being planned */
 	/*
 	 * Where long copies and reductions are to happen. A copy within it may
