@@ -65,8 +65,9 @@ enum role {
  * in ns a MiB. */
 static uint64_t harm(enum npu_copy_way way, enum role role, uint64_t cost)
 {
-	/* Fetching the lines costs the reader about what placing them has cost
-	 * the writer, in any way. But all cores share the path to memory. */
+	/* Whichever the way, fetching the lines costs the reader about what
+	 * placing them has cost the writer. So this is only a margin, since all
+	 * cores share the memory's bandwidth. */
 	if (way == NPU_COPY_STREAMING)
 		return cost / 4;
 	/* rep movsb out of a ring can halve the speed of a stream through it.

@@ -31,22 +31,21 @@ static struct npu_collective all_reduce(size_t segments)
 static bool skips(struct npu_collective call, uint64_t past_us)
 {
 	struct npu_run run = {.group = &group, .call = call};
-	struct npu_request request;
 	bool has_skipped = false;
 
-	/* The other rank is late. */
-	now_ns += random_below(1000) * 1000000;
 	for (size_t at = 0; at < call.count; at += NPU_SEGMENT_SIZE) {
 		npu_stores_choose(&run, at);
 		if (!at)
 			has_skipped = run.plan.skips_caches;
 		check_eq(run.plan.skips_caches, has_skipped);
-		now_ns += 1000 * (has_skipped ? past_us : 1000);
-		if (at + NPU_SEGMENT_SIZE == call.count)
-			run.ends = &request;
 		if (run.chooser)
-			npu_stores_time(&run, now_ns);
+			npu_stores_start_clock(&run, now_ns);
+		now_ns += 1000 * (has_skipped ? past_us : 1000);
 	}
+	if (run.chooser)
+		npu_stores_stop_clock(&run, now_ns);
+	/* The program computes. */
+	now_ns += random_below(1000) * 1000000;
 	return has_skipped;
 }
 

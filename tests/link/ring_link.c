@@ -124,7 +124,7 @@ Test(ring_link, a_payload_that_is_made_in_its_place_arrives)
 		npu_links_poll(&b);
 	check(in_place > sent / 2 && refused);
 
-	/* Nor has it one while it streams. */
+	/* A ring that streams gives no place. */
 	check(out->ops->place(out, NPU_FRAME_PAYLOAD));
 	prefer(out, NPU_COPY_STREAMING);
 	check(!out->ops->place(out, NPU_FRAME_PAYLOAD));

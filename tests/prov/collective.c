@@ -206,31 +206,38 @@ JOB_TEST(collective, 2, NO_VICTIM, a_sum_that_overflows_sets_off_no_trap)
 	leave(group);
 }
 
-/* These store past the caches. A late rank fills the link, so that only some of
- * a sum cuts through, and a second call behind the first competes for the room.
- */
-JOB_TEST(collective, 3, NO_VICTIM, the_longest_all_reduces_are_right)
+/* A late rank fills the link, so that only some of a sum cuts through, and a
+ * second call behind the first competes for the room. */
+static void run_two_long_ones(struct group *group)
 {
 	struct trial trials[2];
+
+	for (size_t i = 0; i < LENGTH(trials); i++) {
+		trials[i] = trial_of(group, FI_ALLREDUCE, MIB + 1 + i * 20001);
+		trials[i].skew = me.rank + 3 * i;
+		trials[i].is_in_place = i && me.rank;
+		trial_prepare(&trials[i]);
+	}
+	sleep_ms(me.rank ? 20 : 0);
+	for (size_t i = 0; i < LENGTH(trials); i++)
+		trial_post(&trials[i]);
+	for (size_t i = 0; i < LENGTH(trials); i++) {
+		expect_done(me.node->tx_cq, &trials[i]);
+		trial_check(&trials[i]);
+		trial_release(&trials[i]);
+	}
+}
+
+/* A group's first five store past the caches. Ranks whose calls are not in
+ * place change to the other way with one in flight. */
+JOB_TEST(collective, 3, NO_VICTIM, the_longest_all_reduces_are_right)
+{
 	struct group *group;
 
 	for (uint32_t ranks = me.rank < 2 ? 2 : 3; ranks <= 3; ranks++) {
 		group = group_join(NULL, ranks);
-		for (size_t i = 0; i < LENGTH(trials); i++) {
-			trials[i] = trial_of(group, FI_ALLREDUCE,
-					     MIB + 1 + i * 20001);
-			trials[i].skew = me.rank + 3 * i;
-			trials[i].is_in_place = i && me.rank;
-			trial_prepare(&trials[i]);
-		}
-		sleep_ms(me.rank ? 20 : 0);
-		for (size_t i = 0; i < LENGTH(trials); i++)
-			trial_post(&trials[i]);
-		for (size_t i = 0; i < LENGTH(trials); i++) {
-			expect_done(me.node->tx_cq, &trials[i]);
-			trial_check(&trials[i]);
-			trial_release(&trials[i]);
-		}
+		for (int pair = 0; pair < 3; pair++)
+			run_two_long_ones(group);
 		leave(group);
 	}
 }

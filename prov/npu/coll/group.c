@@ -371,12 +371,12 @@ NPU_INLINE void end_segment(struct npu_group *group, struct npu_run *run)
 		npu_scratch_give(group->worker, &run->scratch);
 		npu_scratch_give(group->worker, &run->landing);
 	}
-	if (npu_unlikely(run->chooser))
-		npu_stores_time(run, npu_now_ns());
 	group->base++;
 	run->ends = NULL;
 	if (!ends)
 		return;
+	if (npu_unlikely(run->chooser))
+		npu_stores_stop_clock(run, npu_now_ns());
 	npu_groups_of(group->worker)->has_just_ended = true;
 	npu_request_end_bare(ends, group->members[group->layout.rank].conn,
 			     npu_run_has_failed(run) ? group->failure.err : 0);

@@ -104,7 +104,7 @@ struct npu_run {
 
 struct npu_stores {
 	struct npu_chooser by_size[NPU_STORES_SIZES]; /* in powers of two */
-	uint64_t timed_since; /* the end of a call's first segment, or 0 */
+	uint64_t timed_since; /* 0 while the clock stands */
 };
 
 struct npu_member {
@@ -264,8 +264,10 @@ npu_callback npu_task_done;
 /* stores.c. Sets the run's chooser and its plan's skips_caches, for the segment
  * of its call that starts at element first. */
 void npu_stores_choose(struct npu_run *run, size_t first);
-/* At the end of each run that has a chooser. */
-void npu_stores_time(struct npu_run *run, uint64_t now_ns);
+/* For runs that have a chooser. The clock starts at a second round, as a first
+ * one waits for late ranks, and stops at the end of the call. */
+void npu_stores_start_clock(struct npu_run *run, uint64_t now_ns);
+void npu_stores_stop_clock(struct npu_run *run, uint64_t now_ns);
 
 /* On the device if it has room, and else on the host. NULL if neither has. */
 struct npu_scratch *npu_scratch_take(struct npu_worker *worker,

@@ -115,7 +115,8 @@ struct npu_plan {
 	/* Of two ranks: later segments' operands would take the room in the
 	 * link that its sum needs to cut through. */
 	bool runs_alone;
-	/* Set before it is made: an all-reduce stores its result that way. */
+	/* The caller sets it first, to have an all-reduce store its result past
+	 * the caches. */
 	bool skips_caches;
 	bool prefers_push; /* in the phase that is being planned */
 	/*

@@ -304,6 +304,8 @@ void npu_run_start_round(struct npu_run *run)
 	struct npu_task *task;
 	int ret = 0;
 
+	if (npu_unlikely(run->chooser) && run->end)
+		npu_stores_start_clock(run, npu_now_ns());
 	run->open = run->end;
 	run->landed = 0;
 	do {

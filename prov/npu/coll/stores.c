@@ -6,8 +6,8 @@
  */
 #include "coll/group_state.h"
 
-/* Shorter calls have too few segments to time. */
-#define TIMED_MIN (NPU_RUNS * NPU_SEGMENT_SIZE)
+/* Caches hold the buffers of a shorter call. */
+#define TIMED_MIN (4 * NPU_SEGMENT_SIZE)
 
 enum way {
 	PAST_CACHES,
@@ -38,17 +38,21 @@ void npu_stores_choose(struct npu_run *run, size_t first)
 		run->chooser && run->chooser->last == PAST_CACHES;
 }
 
-/* The first segment is left out, as it waits for the other ranks to come. */
-void npu_stores_time(struct npu_run *run, uint64_t now_ns)
+void npu_stores_start_clock(struct npu_run *run, uint64_t now_ns)
 {
 	struct npu_stores *stores = &run->group->stores;
-	size_t len = run->call.count * run->call.size - NPU_SEGMENT_SIZE;
 
 	stores->timed_since = stores->timed_since ?: now_ns;
-	if (!run->ends)
-		return;
-	npu_chooser_note(run->chooser,
-			 run->plan.skips_caches ? PAST_CACHES : CACHED,
-			 (now_ns - stores->timed_since) * NPU_MIB / len);
+}
+
+void npu_stores_stop_clock(struct npu_run *run, uint64_t now_ns)
+{
+	struct npu_stores *stores = &run->group->stores;
+
+	if (stores->timed_since)
+		npu_chooser_note(run->chooser,
+				 run->plan.skips_caches ? PAST_CACHES : CACHED,
+				 (now_ns - stores->timed_since) * NPU_MIB /
+					 (run->call.count * run->call.size));
 	stores->timed_since = 0;
 }
