@@ -236,13 +236,17 @@ NPU_INLINE int take_turn(struct ring_channel *ring,
 
 	ring->watched =
 		len > NPU_RING_ONE_SLOT && len <= NPU_RING_WATCHED ? len : 0;
-	/* A longer answer takes so long that the peer's polls undo this. */
-	if (len <= NPU_RING_WATCHED)
-		npu_prefetch_to_write(npu_ring_slot(&reply->out));
+	/* Lines are asked for in the order of their use. The peer's polls take
+	 * back one that comes while its store waits behind another. */
+	if (ring->watched)
+		npu_ring_watch(&ring->in, len);
 	if (npu_ring_runs_on(len))
 		npu_prefetch_to_write(npu_ring_slot(&reply->out) + 1);
 	else if (ring->watched)
 		npu_ring_prepare(&reply->out, len);
+	/* A longer answer takes so long that the peer's polls undo this. */
+	if (len <= NPU_RING_WATCHED)
+		npu_prefetch_to_write(npu_ring_slot(&reply->out));
 	reply->sent_at_turn = reply->out.position;
 	ret = deliver(ring, frame, len);
 	if (npu_likely(!ret))
